@@ -1,0 +1,32 @@
+PYTHON ?= python3
+BIN := .venv/bin
+FOLDERS := core adapters recipes reports cli
+
+.PHONY: demo test lint types
+
+demo: .venv/base
+	$(BIN)/toughen run timeseries/demo method=standard
+	$(BIN)/toughen run timeseries/demo
+
+test: lint
+	$(BIN)/pytest
+
+lint: .venv/dev types
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+types:
+	@mkdir -p build/types/toughen
+	@$(foreach folder,$(FOLDERS),ln -sfn ../../../$(folder) build/types/toughen/$(folder);)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/base: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/dev: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable ".[dev]"
+	@touch $@ .venv/base
