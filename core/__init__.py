@@ -1,0 +1,9 @@
+"""The engine, which knows no modality.
+
+`__init__.pyi` lists the public names. Each is imported on first use, so that the command line can
+start without torch.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,43 @@
+"""The contract of a modality."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from .data import Samples, Splits
+from .errors import ToughenError
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """New samples to classify. Their labels mean nothing."""
+
+    samples: Samples
+    notes: Sequence[str] = ()
+
+
+class Adapter(ABC):
+    """One modality. Its constructor's parameters are the `data` keys of a recipe.
+
+    Attributes:
+        models: Short names for its models, each a class or an import path; the default first.
+    """
+
+    models: ClassVar[Mapping[str, str | Callable[..., Any]]] = {}
+
+    @abstractmethod
+    def read(self) -> Splits:
+        """Read the data. Its batches name their axes, so that any method can work on them."""
+
+    def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
+        """Settings that suit this data, by recipe section, for the keys that a recipe leaves out.
+
+        The default threat is given here, as in {"threat": {"eps": 8 / 255, "bounds": [0, 1]}}.
+        """
+        return {}
+
+    def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
+        """Read a file for `toughen predict`, given the classes and facts of the training data."""
+        raise ToughenError(f"The adapter {type(self).__name__} can't read files to predict on.")

@@ -1,0 +1,71 @@
+"""The contract of an attack."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+
+from ..batch import Batch
+from ..errors import ToughenError
+from ..model import evaluating, frozen
+from ..noise import Noise
+from ..regions import Ball
+from ..threats import Threat
+from .objectives import margin
+from .oracle import Oracle
+from .problem import Ledger, Problem
+
+PRUNE_EVERY = 2
+
+
+class Attack(ABC):
+    """The inner maximisation: searches a threat for inputs that the model gets wrong."""
+
+    @abstractmethod
+    def search(self, problem: Problem) -> None:
+        """Score perturbations with `problem.logits` or `problem.probe`; it keeps the best."""
+
+    @property
+    def name(self) -> str:
+        return type(self).__name__.lower()
+
+    def rank(self, logits: Tensor, y: Tensor) -> Tensor:
+        """What makes one perturbation better than another, when the attack is called alone."""
+        return margin(logits, y)
+
+    def adaptations(self, batch: Batch, classes: int) -> list[str]:
+        """Where the published attack has to be changed for this data."""
+        return []
+
+    def __call__(
+        self,
+        model: nn.Module,
+        batch: Batch | Sequence[Tensor],
+        threat: Threat,
+        *,
+        seed: int | None = None,
+    ) -> Tensor:
+        """Each sample's best perturbation δ, found with the model in eval mode.
+
+        With a seed, random draws follow each sample's index and torch's generator is left alone.
+        """
+        batch = Batch.of(batch)
+        threat.check(batch)
+        ledger = Ledger(batch, self.rank)
+        noise = None if seed is None else Noise.keyed(seed, batch)
+        problem = Problem.of(Oracle(model), batch, threat.bind(batch), noise, ledger)
+        with evaluating(model), frozen(model):
+            self.search(problem)
+        return ledger.delta
+
+
+def as_ball(problem: Problem, attack: str) -> Ball:
+    if not isinstance(problem.region, Ball):
+        raise ToughenError(f"{attack} needs an L∞ or L2 threat; for any other, use PGD or APGD.")
+    return problem.region
+
+
+def require_positive(**settings: float | None) -> None:
+    for name, value in settings.items():
+        if value is not None and not value > 0:
+            raise ToughenError(f"{name} must be above 0, not {value}.")

@@ -1,0 +1,101 @@
+"""The model, as an attack sees it."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from ..batch import Batch
+from ..model import logits
+from .objectives import Objective
+
+
+class Probe(NamedTuple):
+    """An objective's value and gradient at some inputs, and the logits there."""
+
+    value: Tensor
+    gradient: Tensor
+    logits: Tensor
+
+
+@dataclass
+class Passes:
+    """Counts of samples sent through a model."""
+
+    forward: int = 0
+    backward: int = 0
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """Answers queries for logits and input gradients, and counts them.
+
+    Attributes:
+        batch_size: Longer queries go through the model in parts. So an attack can work on many
+            samples at once, and the model's batches stay full as broken ones leave.
+        draws: The number of passes that each answer is the mean of, for a random model.
+    """
+
+    model: nn.Module
+    batch_size: int | None = None
+    draws: int = 1
+    passes: Passes = field(default_factory=Passes)
+
+    def logits(self, batch: Batch) -> Tensor:
+        with torch.no_grad():
+            draws = [
+                torch.cat([self._forward(batch[part]) for part in self._parts(batch)])
+                for _ in range(self.draws)
+            ]
+        return _mean(draws)
+
+    def probe(self, batch: Batch, objective: Objective, goal: Tensor) -> Probe:
+        return self.probes(batch, objective, [goal])[0]
+
+    def probes(self, batch: Batch, objective: Objective, goals: list[Tensor]) -> list[Probe]:
+        """A probe for each goal. They share their forward pass."""
+        answers = []
+        for part in self._parts(batch):
+            mine = [goal[part] for goal in goals]
+            total = self._differentiate(batch[part], objective, mine)
+            for _ in range(self.draws - 1):
+                again = self._differentiate(batch[part], objective, mine)
+                total = [Probe(*map(torch.add, *pair)) for pair in zip(total, again, strict=True)]
+            answers.append(total)
+        return [self._gather(parts) for parts in zip(*answers, strict=True)]
+
+    def _gather(self, parts: tuple[Probe, ...]) -> Probe:
+        probe = parts[0] if len(parts) == 1 else Probe(*map(torch.cat, zip(*parts, strict=True)))
+        return probe if self.draws == 1 else Probe(*(total / self.draws for total in probe))
+
+    def _differentiate(
+        self, batch: Batch, objective: Objective, goals: list[Tensor]
+    ) -> list[Probe]:
+        x = batch.x.detach().requires_grad_()
+        probes = []
+        with torch.enable_grad():
+            scores = self._forward(batch.with_inputs(x))
+            for left, goal in enumerate(goals, start=1 - len(goals)):
+                value = objective(scores, goal)
+                probes.append(
+                    Probe(value.detach(), self._backward(value, x, left < 0), scores.detach())
+                )
+        return probes
+
+    def _forward(self, batch: Batch) -> Tensor:
+        self.passes.forward += len(batch)
+        return logits(self.model, batch)
+
+    def _backward(self, value: Tensor, x: Tensor, again: bool) -> Tensor:
+        self.passes.backward += len(x)
+        # Sum, so that a sample's gradient doesn't depend on the size of its batch.
+        return torch.autograd.grad(value.sum(), x, retain_graph=again)[0]
+
+    def _parts(self, batch: Batch) -> list[slice]:
+        size = self.batch_size or len(batch)
+        return [slice(start, start + size) for start in range(0, len(batch), size)]
+
+
+def _mean(draws: list[Tensor]) -> Tensor:
+    return draws[0] if len(draws) == 1 else torch.stack(draws).mean(0)

@@ -1,0 +1,81 @@
+"""Projected gradient ascent, and its one-step form."""
+
+import torch
+from torch import Tensor
+
+from .base import PRUNE_EVERY, Attack, require_positive
+from .objectives import Objective, cross_entropy, log_odds, margin, short_name
+from .problem import Problem
+
+
+class PGD(Attack):
+    """δ ← Π(δ + α·direction(∇objective)), from a random start (Madry et al., 2018).
+
+    Args:
+        steps: Steps in each run.
+        step_size: α as a share of ε. By default 2.5 / steps, which can cross the ball.
+        restarts: Runs in all.
+        objective: Takes logits and labels, and gives a value per sample to maximise. The default
+            takes the steps of cross-entropy, and doesn't vanish on a confident model.
+        random_start: If false, start from the clean input.
+    """
+
+    def __init__(
+        self,
+        steps: int = 20,
+        step_size: float | None = None,
+        *,
+        restarts: int = 1,
+        objective: Objective = log_odds,
+        random_start: bool = True,
+    ) -> None:
+        require_positive(steps=steps, step_size=step_size, restarts=restarts)
+        self.steps, self.step_size = steps, step_size or 2.5 / steps
+        self.restarts, self.objective, self.random_start = restarts, objective, random_start
+
+    @property
+    def name(self) -> str:
+        return f"pgd-{short_name(self.objective)}-{self.steps}"
+
+    def rank(self, logits: Tensor, y: Tensor) -> Tensor:
+        # With several classes, the highest cross-entropy needn't be a wrong answer.
+        return (margin if self.objective in (cross_entropy, log_odds) else self.objective)(
+            logits, y
+        )
+
+    def search(self, problem: Problem) -> None:
+        for restart in range(self.restarts):
+            left, delta = self.ascend(problem.fork(restart))
+            if len(left):
+                left.logits(delta)
+
+    def ascend(self, problem: Problem, delta: Tensor | None = None) -> tuple[Problem, Tensor]:
+        """One run. Returns the rows still open and their last iterate, which is not yet scored."""
+        if delta is None:
+            region = problem.region
+            delta = region.start(problem.noise) if self.random_start else torch.zeros_like(region.x)
+        for step in range(self.steps):
+            if step % PRUNE_EVERY == 0:
+                problem, (delta,) = problem.prune(delta)
+                if not len(problem):
+                    break
+            direction = problem.region.direction(problem.probe(delta, self.objective).gradient)
+            delta = problem.region.project(delta.add(direction, alpha=self.step_size))
+        return problem, delta
+
+
+class FGSM(PGD):
+    """One step of the whole budget (Goodfellow et al., 2015)."""
+
+    def __init__(
+        self,
+        step_size: float = 1.0,
+        *,
+        objective: Objective = log_odds,
+        random_start: bool = False,
+    ) -> None:
+        super().__init__(1, step_size, objective=objective, random_start=random_start)
+
+    @property
+    def name(self) -> str:
+        return "fgsm"

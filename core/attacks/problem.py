@@ -1,0 +1,151 @@
+"""What an attack is given, and where its findings go."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..batch import Batch, per_sample
+from ..noise import Noise
+from ..regions import Region
+from .objectives import Objective, margin
+from .oracle import Oracle, Probe
+
+
+class Ledger:
+    """Keeps each sample's best perturbation among all that were scored.
+
+    So no attack can pass through a success and lose it. A NaN score ranks highest, because a model
+    that answers NaN has failed.
+    """
+
+    clean: Tensor | None = None
+
+    def __init__(self, batch: Batch, rank: Objective = margin) -> None:
+        self.y, self.rank = batch.y, rank
+        self.delta = torch.zeros_like(batch.x)
+        self.score = batch.x.new_full((len(batch),), -torch.inf)
+
+    def record(self, rows: Tensor, delta: Tensor, score: Tensor) -> None:
+        """Consider `delta` for the samples at `rows`, among which one may stand several times."""
+        score = score.to(self.score.dtype)
+        best = self.score.scatter_reduce(0, rows, score, "amax")
+        positions = torch.arange(len(rows), device=rows.device)
+        winners = torch.full_like(self.y, -1).scatter_reduce(
+            0, rows, torch.where(score == best[rows], positions, -1), "amax"
+        )
+        self._keep(best > self.score, winners, delta)
+        self.score = best
+
+    def settled(self) -> Tensor | None:
+        """Which samples need no more search, or None if all are searched to the end."""
+        return None
+
+    def _keep(self, improved: Tensor, winners: Tensor, delta: Tensor) -> None:
+        self.delta = torch.where(per_sample(improved, delta), delta[winners], self.delta)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Samples to attack. Every perturbation that is scored here goes into the ledger.
+
+    Attributes:
+        goal: The objective's second argument for each row; the label unless `aimed` changed it.
+        rows: Each row's sample in the ledger.
+        rough: The model in low precision, where that is faster.
+    """
+
+    oracle: Oracle
+    batch: Batch
+    region: Region
+    noise: Noise
+    goal: Tensor
+    rows: Tensor
+    ledger: Ledger | None
+    rough: Oracle | None = None
+
+    @classmethod
+    def of(
+        cls,
+        oracle: Oracle,
+        batch: Batch,
+        region: Region,
+        noise: Noise | None = None,
+        ledger: Ledger | None = None,
+    ) -> Self:
+        rows = torch.arange(len(batch), device=batch.x.device)
+        return cls(oracle, batch, region, noise or Noise(), batch.y, rows, ledger)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return replace(
+            self,
+            batch=self.batch[rows],
+            region=self.region[rows],
+            noise=self.noise[rows],
+            goal=self.goal[rows],
+            rows=self.rows[rows],
+        )
+
+    def logits(self, delta: Tensor) -> Tensor:
+        """Score a perturbation, without a gradient."""
+        logits = self.oracle.logits(self.perturbed(delta))
+        self.record(delta, logits)
+        return logits
+
+    def probe(self, delta: Tensor, objective: Objective) -> Probe:
+        """Score a perturbation, with the objective's gradient there."""
+        probe = self.oracle.probe(self.perturbed(delta), objective, self.goal)
+        self.record(delta, probe.logits)
+        return probe
+
+    def clean_logits(self) -> Tensor:
+        if self.ledger is None or self.ledger.clean is None:
+            return self.logits(torch.zeros_like(self.region.x))
+        return self.ledger.clean[self.rows]
+
+    def best_so_far(self) -> Tensor:
+        """The highest score that any attack has reached on each row's sample."""
+        if self.ledger is None:
+            return self.region.x.new_full((len(self),), -torch.inf)
+        return self.ledger.score[self.rows]
+
+    def perturbed(self, delta: Tensor) -> Batch:
+        return self.batch.with_inputs(self.region.apply(delta))
+
+    def record(self, delta: Tensor, logits: Tensor, only: Tensor | None = None) -> None:
+        """Enter perturbations that were scored through the oracle: all, or `only` some."""
+        if self.ledger is not None:
+            score = self.ledger.rank(logits, self.batch.y).nan_to_num(nan=torch.inf)
+            score = score if only is None else score.masked_fill(~only, -torch.inf)
+            self.ledger.record(self.rows, delta, score)
+
+    def roughly(self) -> Self:
+        """The problem with its quickest oracle, whose last digits can't be relied on."""
+        return replace(self, oracle=self.rough or self.oracle)
+
+    def aimed(self, goal: Tensor) -> Self:
+        return replace(self, goal=goal)
+
+    def targeting(self, classes: Tensor) -> Self:
+        """The problem for a targeted objective, with its own random draws for each class."""
+        pairs = torch.stack([self.batch.y, classes], dim=1)
+        return replace(self, goal=pairs, noise=self.noise.salted(classes))
+
+    def fork(self, *tags: object) -> Self:
+        """The same problem with other random draws."""
+        return replace(self, noise=self.noise.fork(*tags))
+
+    def prune(self, *state: Tensor) -> tuple[Self, list[Tensor]]:
+        """Drop the rows that are settled, from the problem and from an attack's state.
+
+        In evaluation this waits for the device, so call it every few steps. Elsewhere it is free.
+        """
+        settled = None if self.ledger is None else self.ledger.settled()
+        if settled is None or not settled[self.rows].any():
+            return self, list(state)
+        keep = (~settled[self.rows]).nonzero()[:, 0]
+        return self[keep], [tensor[keep] for tensor in state]

@@ -1,0 +1,169 @@
+"""Inputs with their labels and the meaning of their axes."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from .errors import ToughenError
+
+SPACE = "DHW"
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """A few samples. Every tensor has one row per sample.
+
+    Attributes:
+        x: Inputs, in the data's own units.
+        y: Class numbers, from 0.
+        mask: True where `x` holds data and false on padding. It is shaped (N, T), like `x`
+            without its channels, or so that it broadcasts against `x`.
+        index: Each sample's position in its data set, which keys its random draws and state.
+        axes: A letter for each axis after the first: T for time, C for channels, and D, H and W
+            for space. Other letters name axes with none of these meanings.
+        extras: Further keyword arguments for the model.
+        augmentation: What the adapter drew to augment each sample, such as a crop's corner.
+    """
+
+    x: Tensor
+    y: Tensor
+    mask: Tensor | None = None
+    index: Tensor | None = None
+    axes: str | None = None
+    extras: Mapping[str, Tensor] = field(default_factory=dict)
+    augmentation: Mapping[str, Tensor] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if len(self.x) != len(self.y):
+            raise ToughenError(
+                f"There are {len(self.x)} inputs but {len(self.y)} labels; give one label each."
+            )
+        if self.axes is not None and not len(self.axes) == len(set(self.axes)) == self.x.ndim - 1:
+            raise ToughenError(
+                f"axes={self.axes!r} doesn't fit inputs shaped {tuple(self.x.shape)}; "
+                "give one distinct letter for each axis after the first."
+            )
+
+    @classmethod
+    def of(cls, value: "Batch | Sequence[Tensor]") -> "Batch":
+        """A batch from a batch, an (x, y) pair or an (x, y, mask) triple."""
+        if isinstance(value, Batch):
+            return value
+        x, y, *mask = value
+        return cls(x, y, mask[0] if mask else None)
+
+    @classmethod
+    def join(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Batches of one shape, end to end."""
+
+        def joined(name: str) -> Tensor | None:
+            parts = [getattr(batch, name) for batch in batches]
+            return None if parts[0] is None else torch.cat(parts)
+
+        first = batches[0]
+        return cls(
+            torch.cat([batch.x for batch in batches]),
+            torch.cat([batch.y for batch in batches]),
+            joined("mask"),
+            joined("index"),
+            first.axes,
+            {key: torch.cat([batch.extras[key] for batch in batches]) for key in first.extras},
+        )
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Tensor | slice) -> Self:
+        return self._map(lambda tensor: tensor[rows])
+
+    def to(self, device: torch.device | str) -> Self:
+        return self._map(lambda tensor: tensor.to(device))
+
+    def with_inputs(self, x: Tensor) -> Self:
+        return replace(self, x=x)
+
+    def dims(self, letters: str, needed_by: str) -> tuple[int, ...]:
+        """The dimensions of `x` that are named by any of `letters`; there may be none."""
+        if self.axes is None:
+            raise ToughenError(
+                f"{needed_by} needs to know what the input's axes are. "
+                'Pass axes=, such as "CT" for series, "CHW" for images or "CTHW" for video.'
+            )
+        return tuple(1 + at for at, letter in enumerate(self.axes) if letter in letters)
+
+    def dim(self, letter: str, needed_by: str) -> int:
+        """The dimension of `x` that `letter` names."""
+        found = self.dims(letter, needed_by)
+        if not found:
+            raise ToughenError(f"{needed_by} needs an axis {letter}, but the axes are {self.axes}.")
+        return found[0]
+
+    @property
+    def valid(self) -> Tensor | None:
+        """The mask, as booleans that broadcast against `x`."""
+        if self.mask is None:
+            return None
+        mask, shape = self.mask.bool(), self.x.shape
+        if mask.ndim == len(shape):
+            layouts = [tuple(mask.shape)]
+        else:
+            layouts = [
+                tuple(size if dim in dims else 1 for dim, size in enumerate(shape))
+                for dims in self._mask_dims()
+                if tuple(shape[dim] for dim in dims) == mask.shape
+            ]
+        fitting = {
+            layout
+            for layout in layouts
+            if all(size in (1, full) for size, full in zip(layout, shape, strict=True))
+        }
+        if len(fitting) != 1:
+            raise ToughenError(
+                f"A mask shaped {tuple(mask.shape)} doesn't fit inputs shaped {tuple(shape)} in "
+                "exactly one way; pass axes=, or give the mask as many axes as the inputs."
+            )
+        return mask.reshape(fitting.pop())
+
+    def lengths(self, needed_by: str) -> Tensor:
+        """The number of time steps in each sample before its padding starts."""
+        time, valid = self.dim("T", needed_by), self.valid
+        steps = self.x.shape[time]
+        if valid is None:
+            return torch.full((len(self),), steps, device=self.x.device)
+        used = valid.movedim(time, 1).unsqueeze(-1).flatten(2).any(2)
+        return (used * torch.arange(1, steps + 1, device=used.device)).amax(1).expand(len(self))
+
+    def _mask_dims(self) -> list[tuple[int, ...]]:
+        """The sets of dimensions that a mask with fewer axes than `x` may span."""
+        inner = range(1, self.x.ndim)
+        if self.axes is None:
+            return [(0, dim) for dim in inner] + [(0, *inner[1:])]
+        channels = self.dims("C", "A mask")
+        return [(0, *self.dims("T", "A mask")), (0, *(d for d in inner if d not in channels))]
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        return replace(
+            self,
+            x=change(self.x),
+            y=change(self.y),
+            mask=None if self.mask is None else change(self.mask),
+            index=None if self.index is None else change(self.index),
+            extras={key: change(value) for key, value in self.extras.items()},
+            augmentation={key: change(value) for key, value in self.augmentation.items()},
+        )
+
+
+def per_sample(values: Tensor, like: Tensor) -> Tensor:
+    """One value per sample, shaped to broadcast against `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def along(values: Tensor, dim: int, like: Tensor) -> Tensor:
+    """Values shaped (K,) or (N, K), laid along dimension `dim` to broadcast against `like`."""
+    shape = [1] * like.ndim
+    shape[0] = len(values) if values.ndim == 2 else 1
+    shape[dim] = values.shape[-1]
+    return values.reshape(shape)

@@ -1,0 +1,154 @@
+"""Labelled samples that can be read in any order, and ways to divide them."""
+
+import copy
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .batch import Batch
+
+
+class Samples(ABC):
+    """A data set with random access.
+
+    Attributes:
+        labels: Each sample's class number, on the CPU.
+        groups: Optionally, a number shared by samples that a split must keep together.
+    """
+
+    labels: Tensor
+    groups: Tensor | None = None
+
+    @abstractmethod
+    def batch(self, rows: Tensor) -> Batch:
+        """The samples at `rows`, as the model sees them in evaluation, with `index` set."""
+
+    def training_batch(self, rows: Tensor) -> Batch:
+        """The samples at `rows`, augmented. Random draws come from torch's global generator."""
+        return self.batch(rows)
+
+    def to(self, device: torch.device) -> "Samples":
+        """The same samples, kept on `device` if they are small enough to live there."""
+        return self
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def batches(self, size: int) -> Iterator[Batch]:
+        return map(self.batch, torch.arange(len(self)).split(size))
+
+    def subset(self, rows: Tensor) -> "Samples":
+        return Subset(self, rows)
+
+    def positions(self) -> Tensor:
+        """Each sample's index in the data as it was read."""
+        return torch.arange(len(self))
+
+    def digest(self) -> str:
+        """A SHA-256 of the contents, which tells whether the data has changed."""
+        digest = hashlib.sha256()
+        for batch in self.batches(256):
+            for tensor in (batch.x, batch.y, batch.mask):
+                if tensor is not None:
+                    digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        return digest.hexdigest()
+
+
+class InMemory(Samples):
+    """Samples held whole, as one batch."""
+
+    def __init__(self, whole: Batch, groups: Tensor | None = None) -> None:
+        self.whole = replace(whole, index=torch.arange(len(whole), device=whole.x.device))
+        self.labels = whole.y.cpu()
+        self.groups = groups
+
+    def batch(self, rows: Tensor) -> Batch:
+        return self.whole[rows]
+
+    def to(self, device: torch.device) -> Samples:
+        # Leave most of a GPU to the model.
+        if device.type == "cuda" and self.whole.x.nbytes > torch.cuda.mem_get_info(device)[0] / 4:
+            return self
+        moved = copy.copy(self)
+        moved.whole = self.whole.to(device)
+        return moved
+
+
+class Subset(Samples):
+    """Some rows of other samples. Each keeps the index that it has there."""
+
+    def __init__(self, source: Samples, rows: Tensor) -> None:
+        self.source, self.rows = source, rows
+        self.labels = source.labels[rows]
+        self.groups = None if source.groups is None else source.groups[rows]
+
+    def batch(self, rows: Tensor) -> Batch:
+        return self.source.batch(self.rows[rows])
+
+    def training_batch(self, rows: Tensor) -> Batch:
+        return self.source.training_batch(self.rows[rows])
+
+    def to(self, device: torch.device) -> Samples:
+        return Subset(self.source.to(device), self.rows)
+
+    def positions(self) -> Tensor:
+        return self.source.positions()[self.rows]
+
+    def digest(self) -> str:
+        return hashlib.sha256(f"{self.source.digest()}{self.rows.tolist()}".encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Splits:
+    """What an adapter read.
+
+    Attributes:
+        train: Samples to learn from.
+        test: Samples to report on. Without them, a seeded part of `train` is set aside.
+        classes: The name of each class number.
+        facts: JSON values that describe the data, such as `channels`. A model's constructor gets
+            those that it names, and they are stored with its weights.
+        notes: Sentences on whatever the reader did that the user should know of.
+    """
+
+    train: Samples
+    test: Samples | None
+    classes: Sequence[str]
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+
+def split(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples]:
+    """Set aside about `share` of each class, in whole groups. Returns (the rest, that part).
+
+    No class loses its last group, so the part is empty when there is nothing to spare.
+    """
+    groups = torch.arange(len(samples)) if samples.groups is None else samples.groups
+    generator = torch.Generator().manual_seed(seed)
+    aside = torch.zeros(len(samples), dtype=torch.bool)
+    for label in samples.labels.unique():
+        members = samples.labels == label
+        taken = len(groups[members & aside].unique())
+        free = groups[members & ~aside].unique()
+        wanted = max(1, round(share * (taken + len(free)))) - taken
+        chosen = torch.randperm(len(free), generator=generator)[
+            : max(0, min(wanted, len(free) - 1))
+        ]
+        aside |= torch.isin(groups, free[chosen])
+    return samples.subset((~aside).nonzero()[:, 0]), samples.subset(aside.nonzero()[:, 0])
+
+
+def sample_across_classes(samples: Samples, count: int, seed: int) -> Samples:
+    """A seeded sample in which each class has its share of the whole, in the original order."""
+    if count >= len(samples):
+        return samples
+    generator = torch.Generator().manual_seed(seed)
+    shuffled = torch.randperm(len(samples), generator=generator)
+    by_class = shuffled[samples.labels[shuffled].argsort(stable=True)]
+    evenly = (2 * torch.arange(count) + 1) * len(samples) // (2 * count)
+    return samples.subset(by_class[evenly].sort().values)

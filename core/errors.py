@@ -1,0 +1,34 @@
+"""The one kind of error that a user can mend, and help with wording it."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+
+
+class ToughenError(ValueError):
+    """A fault in the input or the settings. The message names the cause and the remedy."""
+
+
+def did_you_mean(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing if none is near."""
+    nearest = get_close_matches(word, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Items joined by commas, cut short with a count of the rest."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - most:,} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+@contextmanager
+def reading(path: Path, remedy: str) -> Iterator[None]:
+    """Explain a failure to read a text file. `remedy` is for one in the wrong encoding."""
+    try:
+        yield
+    except UnicodeError as error:
+        raise ToughenError(f"{path} can't be decoded ({error}); {remedy}.") from error
+    except OSError as error:
+        raise ToughenError(f"Can't read {path}: {error.strerror}. Check the path.") from error

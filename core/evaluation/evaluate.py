@@ -1,0 +1,162 @@
+"""The one evaluator."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from ..attacks.base import require_positive
+from ..batch import Batch
+from ..errors import ToughenError
+from ..model import placement
+from ..precision import Precision
+from ..progress import Progress
+from ..randomness import seeded
+from ..sources import Data, count, stream
+from ..threats import Threat
+from .examination import Examination, Outcomes, Records
+from .findings import FINDINGS
+from .results import AttackRecord, Evaluation, Point, Score
+from .subject import Subject, borrowed
+from .suites import Suite, attacks_of, name_of
+
+# Attacks work on a chunk at a time, which bounds their memory whatever the size of the data.
+CHUNK_SAMPLES, CHUNK_ELEMENTS = 2048, 2**22
+
+
+def evaluate(
+    model: nn.Module,
+    data: Data,
+    threat: Threat,
+    *,
+    suite: Suite = "fast",
+    eps: float | Sequence[float] = (),
+    batch_size: int = 128,
+    mask: Tensor | None = None,
+    axes: str | None = None,
+    transfer: nn.Module | None = None,
+    keep_adversarial: bool = False,
+    precision: Precision = "auto",
+    seed: int = 0,
+    progress: Progress | None = None,
+) -> Evaluation:
+    """Attack a classifier, and count the samples that it gets right whatever is tried.
+
+    The model is attacked in eval mode on its own device, and is left as it was.
+
+    Args:
+        data: (x, y), a Dataset or a DataLoader. Labels are class numbers from 0.
+        suite: "fast", "pgd" (PGD-20), "auto" (AutoAttack), or attacks of your own choosing.
+        eps: Further budgets, for a curve.
+        batch_size: The most samples in one pass through the model.
+        mask: True where the inputs hold data. Nothing else is perturbed.
+        axes: The inputs' axes after the first, such as "CHW".
+        transfer: A second model, whose adversarial inputs are tried on this one too.
+        keep_adversarial: Whether to return each sample's worst input.
+        precision: "float32" keeps bfloat16 out of the search. Verdicts never use it.
+    """
+    if not isinstance(model, nn.Module) or not isinstance(threat, Threat):
+        raise ToughenError(
+            "Call evaluate(model, data, threat) with an nn.Module and, say, LInf(0.1)."
+        )
+    require_positive(batch_size=batch_size)
+    suite_name, began = name_of(suite), time.perf_counter()
+    further = torch.as_tensor(eps, dtype=torch.float64).flatten().tolist()
+    levels = sorted({threat.level, *further})
+    threat.at(levels[0]), threat.at(levels[-1])  # Refuses a negative or infinite budget.
+    progress = progress or Progress()
+    records: Records = {}
+    parts: list[Outcomes] = []
+    subject = source = None
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(seeded(torch.device("cpu"), seed, "data"))
+        total = count(data)
+        progress.start(f"Attacking ({suite_name})", total)
+        for chunk in _chunks(stream(data, batch_size, mask, axes)):
+            chunk = _placed(chunk, model, threat)
+            if subject is None:
+                device, region = chunk.x.device, threat.at(levels[-1]).bind(chunk)
+                model = stack.enter_context(borrowed(model, device, seed))
+                subject = Subject(model, chunk, region, batch_size, precision)
+                if transfer is not None:
+                    transfer = stack.enter_context(borrowed(transfer, device, seed))
+                    source = Subject(transfer, chunk, region, batch_size, "float32")
+                attacks = attacks_of(suite, "random-model" in subject.seen)
+            examination = Examination(subject, source, chunk, seed, records)
+            for outcomes in examination.run(threat, levels, attacks):  # noqa: B007
+                progress.advance(len(chunk) / len(levels))
+            if not keep_adversarial:
+                outcomes = outcomes._replace(adversarial=torch.empty(0))
+            parts.append(Outcomes(*(tensor.cpu() for tensor in outcomes)))
+            classes = examination.verdicts.clean.shape[1]
+    if subject is None:
+        raise ToughenError("The data holds no samples.")
+
+    labels, predicted, attacked, breaking = map(torch.cat, list(zip(*parts, strict=True))[:4])
+    if len(predicted.unique()) == 1 and len(labels.unique()) > 1:
+        subject.seen.add("constant-model")
+    curve = [Point(level, Score.of(breaking > level, labels, classes)) for level in levels]
+    return Evaluation(
+        suite=suite_name,
+        threat=threat.describe(),
+        seed=seed,
+        clean=Score.of(predicted == labels, labels, classes),
+        robust=curve[levels.index(threat.level)].robust,
+        curve=curve,
+        attacks=_with_clean_passes(records, subject, len(labels), int((predicted != labels).sum())),
+        warnings=[caution for code, caution in FINDINGS.items() if code in subject.seen],
+        seconds=time.perf_counter() - began,
+        labels=labels,
+        survived=breaking > threat.level,
+        predicted=predicted,
+        attacked=attacked,
+        breaking_eps=breaking,
+        adversarial=_joined([part.adversarial for part in parts]) if keep_adversarial else None,
+    )
+
+
+def _chunks(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Neighbouring batches of one shape, joined up to the size of a chunk."""
+    held: list[Batch] = []
+    samples = 0
+    for batch in batches:
+        most = min(CHUNK_SAMPLES, CHUNK_ELEMENTS // max(1, batch.x.shape[1:].numel()))
+        if held and (samples + len(batch) > most or batch.x.shape[1:] != held[0].x.shape[1:]):
+            yield Batch.join(held)
+            held, samples = [], 0
+        held.append(batch)
+        samples += len(batch)
+    if held:
+        yield Batch.join(held)
+
+
+def _placed(chunk: Batch, model: nn.Module, threat: Threat) -> Batch:
+    """The checked chunk, on the model's device and in its precision, or float32 if that is more."""
+    threat.check(chunk)
+    device, dtype = placement(model)
+    chunk = chunk.to(device or chunk.x.device)
+    return replace(chunk, x=chunk.x.to(torch.promote_types(dtype or chunk.x.dtype, torch.float32)))
+
+
+def _with_clean_passes(
+    records: Records, subject: Subject, n: int, wrong: int
+) -> list[AttackRecord]:
+    """The records by budget, after one for all the passes that no attack made."""
+    attacks = sorted(records.values(), key=lambda record: record.eps)
+    forward = subject.passes.forward - sum(record.forward for record in attacks)
+    backward = subject.passes.backward - sum(record.backward for record in attacks)
+    return [AttackRecord("clean", 0.0, n, wrong, forward, backward), *attacks]
+
+
+def _joined(parts: list[Tensor]) -> Tensor:
+    """Chunks end to end. Where their shapes differ, zeros pad them to the largest."""
+    shape = [max(sizes) for sizes in zip(*(part.shape[1:] for part in parts), strict=True)]
+    padded = []
+    for part in parts:
+        missing = [full - size for full, size in zip(shape, part.shape[1:], strict=True)]
+        padded.append(nn.functional.pad(part, [n for gap in reversed(missing) for n in (0, gap)]))
+    return torch.cat(padded)

@@ -1,0 +1,132 @@
+"""What an evaluation finds."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from torch import Tensor
+
+from ..cautions import Caution
+
+Z_95 = 1.959963984540054
+
+
+def wilson(correct: int, n: int) -> tuple[float, float]:
+    """The 95% Wilson score interval for a proportion."""
+    centre = (correct + Z_95**2 / 2) / (n + Z_95**2)
+    reach = Z_95 * math.sqrt(correct * (n - correct) / n + Z_95**2 / 4) / (n + Z_95**2)
+    return 0.0 if correct == 0 else centre - reach, 1.0 if correct == n else centre + reach
+
+
+@dataclass(frozen=True)
+class Score:
+    """An accuracy, with what is needed to weigh it.
+
+    Attributes:
+        interval: The 95% Wilson interval of `accuracy`.
+        balanced: The mean of the accuracies of the classes that have samples.
+        worst_class: The lowest of those accuracies.
+        per_class: (correct, n) for each class number.
+    """
+
+    accuracy: float
+    correct: int
+    n: int
+    interval: tuple[float, float]
+    balanced: float
+    worst_class: float
+    per_class: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def of(cls, right: Tensor, labels: Tensor, classes: int) -> Self:
+        counts = (rows.bincount(minlength=classes).tolist() for rows in (labels[right], labels))
+        per_class = tuple(zip(*counts, strict=True))
+        shares = [hits / n for hits, n in per_class if n]
+        correct, n = int(right.sum()), len(right)
+        balanced = sum(shares) / len(shares)
+        return cls(correct / n, correct, n, wilson(correct, n), balanced, min(shares), per_class)
+
+
+@dataclass
+class AttackRecord:
+    """What one attack did at one budget. Passes count samples, the evaluator's checks included.
+
+    Attributes:
+        adapted: Where it departs from the published attack, for this data.
+    """
+
+    name: str
+    eps: float
+    attacked: int = 0
+    broken: int = 0
+    forward: int = 0
+    backward: int = 0
+    seconds: float = 0.0
+    adapted: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Point:
+    """Robust accuracy at one budget."""
+
+    eps: float
+    robust: Score
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Evaluation:
+    """The outcome of `evaluate`. Each tensor is on the CPU, with a row per sample in input order.
+
+    Attributes:
+        robust: The samples that are right when clean and under every attack.
+        curve: Robust accuracy at each budget that was attacked, from the smallest up.
+        survived: Whether each sample counts as robust.
+        predicted: Each clean prediction; -1 where the model's output wasn't a number.
+        attacked: The prediction on each sample's worst input within the budget.
+        breaking_eps: The smallest budget at which a wrong answer was found: 0 for a sample that
+            is wrong when clean, and infinite where none was found.
+        adversarial: Each sample's worst input within the budget, if they were asked for.
+    """
+
+    suite: str
+    threat: dict[str, Any]
+    seed: int
+    clean: Score
+    robust: Score
+    curve: list[Point]
+    attacks: list[AttackRecord]
+    warnings: list[Caution]
+    seconds: float
+    labels: Tensor
+    survived: Tensor
+    predicted: Tensor
+    attacked: Tensor
+    breaking_eps: Tensor
+    adversarial: Tensor | None
+
+    @property
+    def trusted(self) -> bool:
+        """False if a warning says that the robust accuracy may be too high."""
+        return not any(warning.doubt for warning in self.warnings)
+
+    def summary(self) -> dict[str, Any]:
+        """Everything but the per-sample tensors, as JSON values."""
+        return {
+            "suite": self.suite,
+            "threat": self.threat,
+            "seed": self.seed,
+            "clean": asdict(self.clean),
+            "robust": asdict(self.robust),
+            "curve": [asdict(point) for point in self.curve],
+            "attacks": [asdict(record) for record in self.attacks],
+            "warnings": [asdict(warning) for warning in self.warnings],
+            "seconds": self.seconds,
+        }
+
+    def __repr__(self) -> str:
+        low, high = self.robust.interval
+        codes = [warning.code for warning in self.warnings]
+        return (
+            f"Evaluation(clean={self.clean.accuracy:.1%}, robust={self.robust.accuracy:.1%} "
+            f"[{low:.1%}, {high:.1%}], n={self.clean.n}, suite={self.suite!r}, warnings={codes})"
+        )

@@ -1,0 +1,38 @@
+"""The `eval` keys of a recipe."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from ..precision import Precision
+from ..threats import Threat
+
+CURVE = (0.25, 0.5, 1.5, 2.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluating:
+    """How to evaluate.
+
+    Attributes:
+        eps: Further budgets, for a curve. By default some shares of the threat's own.
+        limit: Attack only this many test samples, drawn across the classes.
+        transfer: A run folder whose model's adversarial inputs are tried too.
+        save_adversarial: Whether to store each sample's worst input.
+    """
+
+    suite: Annotated[tuple[str, ...], Field(min_length=1)] = ("fast",)
+    eps: tuple[Annotated[float, Field(ge=0, allow_inf_nan=False)], ...] | None = None
+    limit: Annotated[int, Field(ge=1)] | None = None
+    batch_size: Annotated[int, Field(ge=1)] = 128
+    precision: Precision = "auto"
+    transfer: Path | None = None
+    save_adversarial: bool = False
+
+    def budgets(self, suite: str, threat: Threat) -> tuple[float, ...]:
+        """Only `fast` draws a curve unasked: `auto` is costly, and `pgd` must match papers."""
+        if self.eps is not None:
+            return tuple(self.eps)
+        return tuple(round(share * threat.level, 12) for share in CURVE if suite == "fast")

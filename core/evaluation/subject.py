@@ -1,0 +1,167 @@
+"""The model under test: borrowed safely, examined for quirks, and tuned for the search."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..attacks.objectives import margin
+from ..attacks.oracle import Passes
+from ..batch import Batch
+from ..model import as_matrix, call, changed, check_labels, evaluating, frozen, placement
+from ..precision import Precision, autocast, uses_bf16
+from ..randomness import seeded
+from ..regions import Region
+from ..tuning import for_search, in_bf16
+from .disguises import Detached, Unsquashed, Wrapper
+from .oracles import WaryOracle
+
+DRAWS = 20
+PROBED = 16
+
+
+@contextmanager
+def borrowed(model: nn.Module, device: torch.device, seed: int) -> Iterator[nn.Module]:
+    """The model in eval mode and full precision. Afterwards it is as it was, and so is the RNG."""
+    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        model = model.module
+    if placement(model)[1] in (torch.float16, torch.bfloat16):
+        model = copy.deepcopy(model).float()
+    # A model that Accelerate has prepared stays in low precision, whatever encloses it.
+    exact: list[tuple[Any, str, Any]] = [
+        (module, "forward", vars(module)["_original_forward"])
+        for module in model.modules()
+        if "_original_forward" in vars(module)
+    ]
+    if device.type == "cuda":
+        exact += [
+            (b, "allow_tf32", False) for b in (torch.backends.cudnn, torch.backends.cuda.matmul)
+        ]
+    buffers = [
+        (module, name, buffer, buffer.clone())
+        for module in model.modules()
+        for name, buffer in module.named_buffers(recurse=False)
+    ]
+    try:
+        with (
+            changed(exact),
+            evaluating(model),
+            frozen(model),
+            seeded(device, seed, "evaluation"),
+            autocast(device, bf16=False),
+        ):
+            yield model
+    finally:
+        for module, name, buffer, before in buffers:
+            setattr(module, name, buffer)
+            if not torch.equal(buffer, before):
+                buffer.copy_(before)
+
+
+class Subject:
+    """A model's oracles, chosen by how it behaves on a few samples.
+
+    Attributes:
+        judge: The user's own model, which alone decides a verdict.
+        exact: What attacks search with, in full precision.
+        rough: The same in bfloat16, where that is faster and close enough.
+        seen: Codes of the findings so far.
+    """
+
+    def __init__(
+        self, model: nn.Module, batch: Batch, region: Region, batch_size: int, precision: Precision
+    ) -> None:
+        self.model, self.seen, self.passes = model, set[str](), Passes()
+        self.batch_size = batch_size
+        few = torch.arange(min(len(batch), PROBED, max(2, batch_size)), device=batch.x.device)
+        probe, self.guises = batch[few], list[type[Wrapper]]()
+        if self._returns_probabilities(probe):
+            self.seen.add("probabilities")
+            self.guises.append(Unsquashed)
+        self.judge = self.oracle(model)
+        self._compare_passes(probe)
+        self.exact, self.rough = self.judge, None
+        if not self._is_differentiable(probe):
+            self.exact = self.oracle(Detached(model))
+        elif not self.seen & {"random-model", "batch-dependent"}:
+            tuned = for_search(Wrapper(model), probe[:2])
+            self.exact = self.oracle(tuned)
+            if uses_bf16(precision, batch.x.device) and (low := in_bf16(tuned, probe[:2])):
+                self.rough = self._if_faithful(self.oracle(low), probe, region[few])
+        if "random-model" in self.seen:
+            self.exact = replace(self.exact, draws=DRAWS)
+
+    def oracle(self, model: nn.Module) -> WaryOracle:
+        """An oracle for the model or a variant of it, which shares this subject's counts."""
+        for guise in self.guises or [Wrapper]:
+            model = guise(model)
+        return WaryOracle(model, self.batch_size, passes=self.passes, seen=self.seen)
+
+    def seated(self, oracle: WaryOracle, batch: Batch) -> WaryOracle:
+        """The oracle for queries about `batch`."""
+        return replace(oracle, home=batch) if "batch-dependent" in self.seen else oracle
+
+    def _returns_probabilities(self, probe: Batch) -> bool:
+        def outputs(part: Batch) -> Tensor:
+            self.passes.forward += len(part)
+            with torch.no_grad():
+                scores = as_matrix(
+                    call(self.model, part.x.clone(), part.mask, part.extras), len(part)
+                )
+            return scores[scores.isfinite().all(1)]
+
+        def fits(scores: Tensor) -> bool:
+            adds_up = scores.shape[1] == 1 or ((scores.sum(1) - 1).abs() < 1e-4).all()
+            return bool(len(scores) and adds_up and ((scores >= 0) & (scores <= 1)).all())
+
+        if not fits(scores := outputs(probe)):
+            return False
+        if scores.shape[1] > 1:
+            return True
+        # A lone logit may fall between 0 and 1 by chance, but hardly on far larger inputs too.
+        larger = [probe.with_inputs(probe.x * factor) for factor in (100, -100)]
+        return fits(torch.cat([outputs(part) for part in larger] + [scores]))
+
+    def _compare_passes(self, probe: Batch) -> None:
+        whole = replace(self.judge, batch_size=None)
+        first = whole.logits(probe)
+        check_labels(probe.y, first.shape[1])
+        if any(_differ(first, whole.logits(probe)) for _ in range(2)):
+            self.seen.add("random-model")
+        elif len(probe) > 1:
+            alone = whole.logits(probe[torch.zeros_like(probe.y[:2])])
+            if _differ(first[:1], alone[:1], scale=first):
+                self.seen.add("batch-dependent")
+
+    def _is_differentiable(self, probe: Batch) -> bool:
+        try:
+            self.judge.probe(probe[:2], margin, probe.y[:2])
+        except torch.OutOfMemoryError:
+            raise
+        except RuntimeError:
+            return False
+        return True
+
+    def _if_faithful(self, rough: WaryOracle, probe: Batch, region: Region) -> WaryOracle | None:
+        """`rough`, if its errors are small beside what an attack within this budget can gain."""
+        seen = set(self.seen)
+        try:
+            theirs = rough.probe(probe, margin, probe.y)
+        except RuntimeError:
+            return None
+        finally:
+            self.seen &= seen  # A fault of bfloat16 alone is no fault of the model.
+        ours = self.exact.probe(probe, margin, probe.y)
+        gain = (ours.gradient * region.extreme(ours.gradient)).sum()
+        rough_gain = (ours.gradient * region.extreme(theirs.gradient)).sum()
+        error = (theirs.value - ours.value).abs().sum()
+        return rough if rough_gain > 0.9 * gain and error < 0.02 * gain else None
+
+
+def _differ(first: Tensor, second: Tensor, scale: Tensor | None = None) -> bool:
+    size = (first if scale is None else scale).nan_to_num(0, 0, 0).abs().max()
+    return bool((first - second).nan_to_num(0, 0, 0).abs().max() > 1e-4 * size)

@@ -1,0 +1,73 @@
+"""Methods that minimise cross-entropy, on clean or on attacked inputs."""
+
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from ..attacks import objectives
+from ..attacks.pgd import FGSM, PGD
+from ..batch import Batch
+from ..errors import ToughenError
+from ..model import logits
+from ..threats import Threat
+from .base import Loss, Method, accuracy
+
+
+class _CrossEntropy(Method):
+    def __init__(self, threat: Threat | None, attack: PGD | None, label_smoothing: float) -> None:
+        super().__init__(threat)
+        if not 0 <= label_smoothing < 1:
+            raise ToughenError(f"label_smoothing must be from 0 to below 1, not {label_smoothing}.")
+        self.attack, self.label_smoothing = attack, label_smoothing
+
+    def loss(self, model: nn.Module, batch: Batch) -> Loss:
+        if self.attack is not None:
+            batch = self.perturb(model, batch, self.attack)
+        scores = logits(model, batch)
+        loss = cross_entropy(scores, batch.y, label_smoothing=self.label_smoothing)
+        return Loss(loss, {"accuracy": accuracy(scores, batch.y)})
+
+
+class Standard(_CrossEntropy):
+    """CE(x), with no defence."""
+
+    defends = False
+
+    def __init__(self, threat: Threat | None = None, *, label_smoothing: float = 0.0) -> None:
+        super().__init__(threat, None, label_smoothing)
+
+
+class PGDAT(_CrossEntropy):
+    """CE(x + δ), with δ from PGD in train mode (Madry et al., 2018).
+
+    Args:
+        step_size: As a share of ε; by default 2.5 / steps.
+    """
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        *,
+        steps: int = 10,
+        step_size: float | None = None,
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(
+            threat, PGD(steps, step_size, objective=objectives.cross_entropy), label_smoothing
+        )
+
+
+class FastAT(_CrossEntropy):
+    """CE(x + δ), with δ from one step after a random start (Wong et al., 2020).
+
+    Args:
+        step_size: As a share of ε.
+    """
+
+    def __init__(
+        self, threat: Threat | None = None, *, step_size: float = 1.25, label_smoothing: float = 0.0
+    ) -> None:
+        super().__init__(threat, single_step(step_size), label_smoothing)
+
+
+def single_step(step_size: float) -> FGSM:
+    return FGSM(step_size, objective=objectives.cross_entropy, random_start=True)

@@ -1,0 +1,91 @@
+"""Frequency-domain consistency regularisation (Mao & Wilson)."""
+
+from typing import Literal
+
+from torch import nn
+from torch.nn.functional import cross_entropy
+
+from ..attacks import objectives
+from ..attacks.pgd import PGD
+from ..batch import Batch
+from ..consistency import spectral
+from ..errors import ToughenError
+from ..hidden import Tap
+from ..threats import Threat
+from ..weightings import Band, LearnedWeights
+from .base import Loss, Method, accuracy, require_weight
+
+
+class FDCR(Method):
+    """CE(x) + λ·Σₖ wₖ‖DFT(h(x))ₖ − DFT(h(x + δ))ₖ‖², on the hidden sequence h, with δ from PGD.
+
+    With uniform weights the DFT changes nothing: the term is the squared distance between the two
+    hidden sequences. Both views share one pass, and so one set of batch statistics.
+
+    Args:
+        weight: λ.
+        weighting: wₖ. Frequencies are shares of the Nyquist frequency.
+        cutoff: Where "low-pass" ends and "high-pass" begins.
+        band: The frequencies that "band" keeps.
+        reduction: "mean" divides the term by valid steps × features. "sum" is the paper's formula
+            as written, under which its λ = 1 gives a constant classifier.
+        adversarial_ce: The weight of an added CE(x + δ), which the paper's loss lacks.
+        step_size: As a share of ε; by default 2.5 / steps.
+        layer: The submodule whose output is h, for a model that doesn't mark one.
+        layer_axes: That output's axes, such as "TC", where they can't be told.
+    """
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        *,
+        weight: float = 1.0,
+        weighting: Literal["uniform", "low-pass", "high-pass", "band", "learned"] = "uniform",
+        cutoff: float = 0.25,
+        band: tuple[float, float] = (0.25, 0.75),
+        reduction: Literal["mean", "sum"] = "mean",
+        adversarial_ce: float = 0.0,
+        steps: int = 10,
+        step_size: float | None = None,
+        layer: str | None = None,
+        layer_axes: str | None = None,
+    ) -> None:
+        super().__init__(threat)
+        self.weight, self.reduction = require_weight("weight", weight), reduction
+        self.adversarial_ce = require_weight("adversarial_ce", adversarial_ce)
+        self.attack = PGD(steps, step_size, objective=objectives.cross_entropy)
+        self.tap = Tap(layer, layer_axes)
+        self.weights = _weights(weighting, cutoff, band)
+
+    def check(self, model: nn.Module, batch: Batch) -> None:
+        self.tap(model, batch)[1].dim("T", "FDCR")
+
+    def loss(self, model: nn.Module, batch: Batch) -> Loss:
+        n = len(batch)
+        scores, hidden = self.tap(
+            model, Batch.join([batch, self.perturb(model, batch, self.attack)])
+        )
+        drift = spectral(hidden[:n], hidden[n:], self.weights, self.reduction).mean()
+        loss = cross_entropy(scores[:n], batch.y) + self.weight * drift
+        if self.adversarial_ce:
+            loss = loss + self.adversarial_ce * cross_entropy(scores[n:], batch.y)
+        return Loss(
+            loss, {"accuracy": accuracy(scores[:n], batch.y), "consistency": drift.detach()}
+        )
+
+
+def _weights(weighting: str, cutoff: float, band: tuple[float, float]) -> nn.Module | None:
+    match weighting:
+        case "uniform":
+            return None
+        case "low-pass":
+            return Band(high=cutoff)
+        case "high-pass":
+            return Band(low=cutoff)
+        case "band":
+            return Band(*band)
+        case "learned":
+            return LearnedWeights()
+    raise ToughenError(
+        f"weighting must be uniform, low-pass, high-pass, band or learned, not {weighting!r}."
+    )

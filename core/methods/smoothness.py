@@ -1,0 +1,105 @@
+"""Methods that add to clean cross-entropy the most that a perturbation can shift a prediction."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from ..attacks.base import require_positive
+from ..attacks.oracle import Oracle
+from ..attacks.pgd import PGD
+from ..batch import Batch
+from ..consistency import kl
+from ..model import evaluating, frozen, logits, statistics_held
+from ..precision import autocast
+from ..randomness import rewound
+from ..threats import Threat
+from .base import Loss, Method, accuracy, require_weight
+
+
+def divergence(scores: Tensor, reference: Tensor) -> Tensor:
+    """KL(reference ‖ scores), as an objective that needs no label."""
+    return kl(reference, scores)
+
+
+class TRADES(Method):
+    """CE(x) + β·KL(p(x) ‖ p(x + δ)), where δ maximises that KL in eval mode (Zhang et al., 2019).
+
+    The paper starts from noise of 0.001 at ε = 8/255. Here it is that share of any ε.
+
+    Args:
+        step_size: As a share of ε; by default 2.5 / steps.
+    """
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        *,
+        beta: float = 6.0,
+        steps: int = 10,
+        step_size: float | None = None,
+    ) -> None:
+        super().__init__(threat)
+        self.beta = require_weight("beta", beta)
+        self.attack = PGD(steps, step_size, objective=divergence)
+
+    def loss(self, model: nn.Module, batch: Batch) -> Loss:
+        # In bfloat16 the faint start could round to the reference itself, where the KL has no
+        # gradient. A reference in full precision always differs.
+        with evaluating(model), autocast(batch.x.device, bf16=False):
+            reference = Oracle(model).logits(batch)
+        region = self.region(batch)
+        start = region.project(0.03 * region.direction(torch.randn_like(batch.x)))
+        attacked = self.perturb(
+            model, batch, self.attack, goal=reference, start=start, eval_mode=True
+        )
+        clean = logits(model, batch)
+        shift = kl(clean, logits(model, attacked)).mean()
+        metrics = {"accuracy": accuracy(clean, batch.y), "consistency": shift.detach()}
+        return Loss(cross_entropy(clean, batch.y) + self.beta * shift, metrics)
+
+
+class VAT(Method):
+    """CE(x) + weight·KL(p̂ ‖ p(x + δ)), with p̂ = p(x) held constant (Miyato et al., 2018).
+
+    δ spends the whole budget along a direction found by power iteration. Under an L2 threat that
+    is the paper's; under L∞ it is the direction's sign.
+
+    Args:
+        xi: The size of the probing step, as a share of ε. The paper's 10⁻⁶ rounds away in float32.
+    """
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        *,
+        weight: float = 1.0,
+        xi: float = 0.01,
+        iterations: int = 1,
+    ) -> None:
+        super().__init__(threat)
+        require_positive(xi=xi, iterations=iterations)
+        self.weight, self.xi, self.iterations = require_weight("weight", weight), xi, iterations
+
+    def loss(self, model: nn.Module, batch: Batch) -> Loss:
+        attacked = self.virtual(model, batch)
+        clean = logits(model, batch)
+        with statistics_held(model):
+            shift = kl(clean.detach(), logits(model, attacked)).mean()
+        metrics = {"accuracy": accuracy(clean, batch.y), "consistency": shift.detach()}
+        return Loss(cross_entropy(clean, batch.y) + self.weight * shift, metrics)
+
+    def virtual(self, model: nn.Module, batch: Batch) -> Batch:
+        """The batch, moved the way that its predictions are most sensitive to."""
+        region, oracle = self.region(batch), Oracle(model)
+        direction = region.direction(torch.randn_like(batch.x))
+        # Rounding to bfloat16, or another dropout mask, would drown so small a step.
+        with frozen(model), autocast(batch.x.device, bf16=False):
+            with rewound(batch.x.device):
+                reference = oracle.logits(batch)
+            for _ in range(self.iterations):
+                nudged = batch.with_inputs(region.x + self.xi * direction)
+                with rewound(batch.x.device):
+                    direction = region.direction(
+                        oracle.probe(nudged, divergence, reference).gradient
+                    )
+        return batch.with_inputs(region.apply(region.project(direction)))

@@ -1,0 +1,129 @@
+"""How any classifier is called, and how it is borrowed without being changed."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+
+from .batch import Batch
+from .errors import ToughenError
+
+
+def logits(model: nn.Module, batch: Batch) -> Tensor:
+    """The model's logits on a batch, shaped (N, classes) and in full precision.
+
+    One logit z for two classes becomes (0, z).
+    """
+    scores = as_matrix(call(model, batch.x, batch.mask, batch.extras), len(batch))
+    return nn.functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+
+
+def call(model: nn.Module, x: Tensor, mask: Tensor | None, extras: Mapping[str, Tensor]) -> Any:
+    """Run a model. It gets the mask if its `forward` has a parameter of that name."""
+    if mask is not None and takes_mask(model):
+        return model(x, mask=mask, **extras)
+    return model(x, **extras)
+
+
+def unwrapped(result: Any) -> Any:
+    """The scores in what a model returned: itself, its `logits`, or its first item."""
+    if isinstance(result, dict) and "logits" in result:
+        return result["logits"]
+    result = getattr(result, "logits", result)
+    return result[0] if isinstance(result, tuple | list) and result else result
+
+
+def as_matrix(result: Any, rows: int) -> Tensor:
+    scores = unwrapped(result)
+    if isinstance(scores, Tensor) and rows == 1 and scores.ndim < 2:
+        scores = scores.reshape(1, -1)  # A model that ends in squeeze() loses a batch of one.
+    if not isinstance(scores, Tensor) or scores.shape[:1] != (rows,) or scores.ndim > 2:
+        found = f"shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else repr(type(scores))
+        raise ToughenError(
+            f"The model must return logits shaped ({rows}, classes), but returned {found}."
+        )
+    return at_least_float32(scores.reshape(rows, -1))
+
+
+def takes_mask(function: Callable[..., Any]) -> bool:
+    while hasattr(function, "_orig_mod") or isinstance(
+        function, nn.DataParallel | nn.parallel.DistributedDataParallel
+    ):
+        function = next(function.children())  # type: ignore[attr-defined]
+    target = getattr(function, "forward", function)
+    return _names_mask(getattr(target, "__func__", target))
+
+
+@cache
+def _names_mask(function: Callable[..., Any]) -> bool:
+    schema = getattr(function, "schema", None)  # TorchScript has no Python signature.
+    if schema is not None:
+        return any(argument.name == "mask" for argument in schema.arguments)
+    return "mask" in inspect.signature(function).parameters
+
+
+def check_labels(labels: Tensor, classes: int) -> None:
+    if len(labels) and labels.max() >= classes:
+        raise ToughenError(
+            f"A label is {labels.max().item()}, but the model scores only classes 0 to "
+            f"{classes - 1}; number the labels from 0, or widen the model's last layer."
+        )
+
+
+def at_least_float32(tensor: Tensor) -> Tensor:
+    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
+
+
+def placement(model: nn.Module) -> tuple[torch.device | None, torch.dtype | None]:
+    """The device and the floating type of a model's weights, if it has any."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.is_floating_point():
+            return tensor.device, tensor.dtype
+    return None, None
+
+
+@contextmanager
+def changed(settings: list[tuple[Any, str, Any]]) -> Iterator[None]:
+    """Set each (object, attribute, value) for the length of a block."""
+    before = [(owner, name, getattr(owner, name)) for owner, name, _ in settings]
+    try:
+        for owner, name, value in settings:
+            setattr(owner, name, value)
+        yield
+    finally:
+        for owner, name, value in reversed(before):
+            setattr(owner, name, value)
+
+
+@contextmanager
+def statistics_held(model: nn.Module) -> Iterator[None]:
+    """Let train-mode passes use batch statistics without moving the running ones."""
+    norms = [m for m in model.modules() if isinstance(m, _NormBase) and m.training]
+    with changed([(norm, "track_running_stats", False) for norm in norms]):
+        yield
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put a model in eval mode, then give each module its own mode back."""
+    with changed([(module, "training", module.training) for module in model.modules()]):
+        model.eval()
+        # cuDNN differentiates a recurrent layer only in train mode; without dropout that is equal.
+        recurrent = [m for m in model.modules() if isinstance(m, nn.RNNBase)]
+        with changed(
+            [(m, "training", True) for m in recurrent] + [(m, "dropout", 0.0) for m in recurrent]
+        ):
+            yield
+
+
+@contextmanager
+def frozen(model: nn.Module) -> Iterator[None]:
+    """Hold weights and running statistics still, so that passes serve an attack alone."""
+    learning = [(weight, "requires_grad", False) for weight in model.parameters()]
+    with changed(learning), statistics_held(model):
+        yield

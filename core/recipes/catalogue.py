@@ -1,0 +1,40 @@
+"""The shipped recipes. Nothing here imports torch."""
+
+from importlib.util import find_spec
+from pathlib import Path
+
+from ..errors import ToughenError, did_you_mean, reading
+
+
+def shipped() -> dict[str, Path]:
+    spec = find_spec("toughen.recipes")
+    assert spec is not None and spec.submodule_search_locations is not None
+    files = [
+        file for root in spec.submodule_search_locations for file in Path(root).glob("*/*.yaml")
+    ]
+    return dict(sorted((f"{file.parent.name}/{file.stem}", file) for file in files))
+
+
+def locate(recipe: str) -> Path:
+    """The file of a recipe given by its path or its shipped name."""
+    path, known = Path(recipe).expanduser(), shipped()
+    if path.is_file():
+        return path
+    if (name := recipe.removesuffix(".yaml")) in known:
+        return known[name]
+    if (path / "recipe.yaml").is_file():
+        raise ToughenError(f"{recipe} is a run folder; its recipe is {path / 'recipe.yaml'}.")
+    hint = did_you_mean(recipe, known) or did_you_mean(f"/{recipe}", known)
+    raise ToughenError(
+        f"There is no recipe or file {recipe}.{hint} `toughen ls` lists the recipes."
+    )
+
+
+def read(path: Path) -> str:
+    with reading(path, "save it as UTF-8"):
+        return path.read_text(encoding="utf-8-sig")
+
+
+def description(path: Path) -> str:
+    """A recipe's opening comment."""
+    return read(path).partition("\n")[0].lstrip("# ")

@@ -1,0 +1,108 @@
+"""Finds a component by its short name, its import path, or its file."""
+
+import hashlib
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Mapping
+from functools import reduce
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from ..errors import ToughenError, did_you_mean, listing
+
+Registry = Mapping[str, str | Callable[..., Any]]
+
+METHODS: Registry = {
+    "standard": "toughen.core:Standard",
+    "pgd-at": "toughen.core:PGDAT",
+    "fast-at": "toughen.core:FastAT",
+    "trades": "toughen.core:TRADES",
+    "vat": "toughen.core:VAT",
+    "fdcr": "toughen.core:FDCR",
+}
+THREATS: Registry = {"linf": "toughen.core:LInf", "l2": "toughen.core:L2"}
+
+
+def adapters() -> Registry:
+    return {point.name: point.value for point in entry_points(group="toughen.adapters")}
+
+
+def find(name: str, registry: Registry, kind: str, *, trust: bool = True) -> Callable[..., Any]:
+    """The class or function that `name` stands for. Without `trust`, only a registered one."""
+    target = registry.get(name, registry.get(name.lower()))
+    if target is not None:
+        return _imported(target) if isinstance(target, str) else target
+    if ":" not in name and "." not in name:
+        raise ToughenError(
+            f"There is no {kind} {name}.{did_you_mean(name.lower(), registry)} Choose from "
+            f"{listing(registry, 30)}, or give an import path such as ./mine.py:Mine."
+        )
+    if not trust:
+        raise ToughenError(
+            f"This run's {kind} is {name}, and importing that runs code. If you trust whoever "
+            "made the run, pass --trust, or trust=True in Python."
+        )
+    return _imported(name)
+
+
+def file_of(name: str) -> str | None:
+    """The file that a component comes from, if it is named by one."""
+    file = name.rpartition(":")[0]
+    return file if file.endswith(".py") else None
+
+
+def located(name: str) -> str:
+    """The name with its file, if it has one, as an absolute path."""
+    file = file_of(name)
+    return f"{Path(file).expanduser().resolve()}{name.removeprefix(file)}" if file else name
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _imported(name: str) -> Callable[..., Any]:
+    source, _, attribute = name.rpartition(":" if ":" in name else ".")
+    if name.endswith(".py"):
+        raise ToughenError(f"Say what to take from {name}, as in {name}:Mine.")
+    if not source or (source.startswith(".") and not source.endswith(".py")):
+        raise ToughenError(f"{name} isn't an import path; write package.module:Name.")
+    # A console script, unlike `python -m`, doesn't look for modules in the working folder.
+    if os.curdir not in sys.path:
+        sys.path.append(os.curdir)
+    try:
+        module = _from_file(source) if source.endswith(".py") else importlib.import_module(source)
+    except ModuleNotFoundError as error:
+        raise ToughenError(
+            f"Can't import {name}: {error}. Install it, or mend the name."
+        ) from error
+    try:
+        found: Any = reduce(getattr, attribute.split("."), module)
+    except AttributeError as error:
+        raise ToughenError(
+            f"{source} has no {attribute}.{did_you_mean(attribute, dir(module))}"
+        ) from error
+    if not callable(found):
+        raise ToughenError(f"{name} must be a class or a function, but is {type(found).__name__}.")
+    return found
+
+
+def _from_file(source: str) -> Any:
+    path = Path(source).expanduser().resolve()
+    if not path.is_file():
+        raise ToughenError(f"There is no file {path}; mend the path before the colon.")
+    key = "_toughen_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    if key not in sys.modules:
+        spec = importlib.util.spec_from_file_location(key, path)
+        assert spec is not None and spec.loader is not None
+        sys.modules[key] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(sys.modules[key])
+        except BaseException:
+            del sys.modules[key]
+            raise
+    return sys.modules[key]

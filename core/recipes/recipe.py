@@ -1,0 +1,143 @@
+"""A checked recipe, with every default written out, and the components that it builds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from torch import nn
+
+from ..adapter import Adapter
+from ..errors import ToughenError
+from ..evaluation.settings import Evaluating
+from ..evaluation.suites import attacks_of
+from ..methods.base import Method
+from ..threats import Threat
+from ..training.settings import Training
+from . import components
+from .components import METHODS, THREATS, find
+from .document import COMPONENTS, Document
+from .schema import Faults, as_json, convert, parameters, validate
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a run is made from.
+
+    Attributes:
+        values: The recipe as JSON values, which is how a run stores it.
+        factories: The class or function of the adapter and of each component.
+        settings: Each section's arguments, in the types that its constructor asks for.
+    """
+
+    values: dict[str, Any]
+    factories: dict[str, Callable[..., Any]]
+    settings: dict[str, dict[str, Any]]
+
+    @classmethod
+    def resolve(
+        cls,
+        document: Document,
+        *,
+        facts: Mapping[str, Any] | None = None,
+        suggested: Mapping[str, Mapping[str, Any]] | None = None,
+        trust: bool = True,
+    ) -> Self:
+        """Check a document, and report all its faults together.
+
+        Args:
+            facts: What the data tells a model's constructor. Until they are known, a missing value
+                isn't a fault, since the data may yet give it.
+            suggested: The adapter's defaults for this data.
+        """
+        if not isinstance(document.get("adapter"), str):
+            raise ToughenError("The recipe names no adapter; add one, as in adapter: timeseries.")
+        adapter = find(document["adapter"], components.adapters(), "adapter", trust=trust)
+        models = getattr(adapter, "models", {})
+        registries = {"model": models, "method": METHODS, "threat": THREATS}
+        fallback = {"model": next(iter(models), ""), "method": "pgd-at", "threat": "linf"}
+        supplied = {"model": ["classes", *(facts or ())], "method": ["threat"]}
+
+        faults = Faults()
+        factories = {"data": adapter, "train": Training, "eval": Evaluating}
+        values: dict[str, Any] = {"adapter": components.located(str(document["adapter"]))}
+        settings = {}
+        for section in ("data", *COMPONENTS, "train", "eval"):
+            given, head = dict(document[section]), {}
+            if section in COMPONENTS:
+                name = str(given.pop("name", None) or fallback[section])
+                try:
+                    factories[section] = find(name, registries[section], section, trust=trust)
+                except ToughenError as error:
+                    faults.append(str(error))
+                    continue
+                known = name.lower() in registries[section]
+                head["name"] = name.lower() if known else components.located(name)
+            if section == "model" and (weights := given.pop("weights", None)) is not None:
+                head["weights"] = convert(weights, Path, "model.weights", faults)
+            accepted = parameters(factories[section])
+            offered = (suggested or {}).get(section, {})
+            settings[section] = validate(
+                factories[section],
+                {key: value for key, value in offered.items() if key in accepted} | given,
+                f"{section}.",
+                faults,
+                supplied=supplied.get(section, ()),
+                complete=facts is not None or section not in ("model", "threat"),
+            )
+            if section == "model":
+                settings[section].pop("weights", None)
+            values[section] = as_json(head | settings[section])
+        values["seed"] = convert(document.get("seed") or 0, int, "seed", faults)
+        faults.report()
+        for suite in settings["eval"]["suite"]:
+            attacks_of(suite)
+        return cls(values, factories, settings)
+
+    @property
+    def seed(self) -> int:
+        return int(self.values["seed"])
+
+    @property
+    def training(self) -> Training:
+        return Training(**self.settings["train"])
+
+    @property
+    def evaluating(self) -> Evaluating:
+        return Evaluating(**self.settings["eval"])
+
+    def adapter(self) -> Adapter:
+        return self._build("data", Adapter)
+
+    def threat(self) -> Threat:
+        return self._build("threat", Threat)
+
+    def method(self) -> Method:
+        needs_threat = "threat" in parameters(self.factories["method"])
+        return self._build("method", Method, {"threat": self.threat()} if needs_threat else {})
+
+    def model(self, facts: Mapping[str, Any]) -> nn.Module:
+        """A new model, given the facts that its constructor names and the recipe doesn't set."""
+        wanted = parameters(self.factories["model"])
+        return self._build("model", nn.Module, {k: v for k, v in facts.items() if k in wanted})
+
+    def files(self) -> dict[str, str]:
+        """The hash of each file of code or weights that the recipe names."""
+        names = {"adapter": self.values["adapter"]} | {
+            s: self.values[s]["name"] for s in COMPONENTS
+        }
+        paths = {key: components.file_of(name) for key, name in names.items()}
+        paths["model.weights"] = self.values["model"].get("weights")
+        return {key: components.digest(Path(path)) for key, path in paths.items() if path}
+
+    def _build(self, section: str, kind: type, supplied: Mapping[str, Any] | None = None) -> Any:
+        try:
+            built = self.factories[section](**{**(supplied or {}), **self.settings[section]})
+        except ToughenError as error:
+            raise ToughenError(f"In {section}: {error}") from error
+        if not isinstance(built, kind):
+            raise ToughenError(
+                f"The recipe's {section} gives a {type(built).__name__}, which must be a subclass "
+                f"of {kind.__name__}."
+            )
+        return built

@@ -1,0 +1,164 @@
+"""A constructor is the schema of its settings: its parameters are the keys, with their types."""
+
+import inspect
+import re
+import typing
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import is_dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
+from torch import Tensor
+
+from ..errors import ToughenError, did_you_mean, listing
+from .yaml_text import Typed
+
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
+FRACTION = re.compile(rf"\s*({NUMBER})\s*/\s*({NUMBER})\s*")
+
+
+class Faults(list[str]):
+    """Gathers faults, so that the user hears of them all at once."""
+
+    def report(self) -> None:
+        if len(self) == 1:
+            raise ToughenError(self[0])
+        if self:
+            raise ToughenError(f"{len(self)} settings need mending:\n- " + "\n- ".join(self))
+
+
+def parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """The parameters that can be given by name, with their annotations resolved."""
+    owner = factory.__init__ if inspect.isclass(factory) and not is_dataclass(factory) else factory
+    try:
+        hints = typing.get_type_hints(owner, include_extras=True)
+    except (NameError, TypeError):
+        hints = {}
+    return {
+        name: parameter.replace(annotation=hints.get(name, Any))
+        for name, parameter in inspect.signature(factory).parameters.items()
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+    }
+
+
+def validate(
+    factory: Callable[..., Any],
+    given: Mapping[str, Any],
+    section: str,
+    faults: Faults,
+    *,
+    supplied: Collection[str] = (),
+    complete: bool = True,
+) -> dict[str, Any]:
+    """The settings in their right types, with defaults filled in.
+
+    Args:
+        section: What precedes each key in messages, such as "train.".
+        supplied: Parameters that the caller will fill, so that they need no value here.
+        complete: Whether a required parameter without a value is a fault.
+    """
+    known = parameters(factory)
+    offered = [name for name in known if name not in supplied and not _python_only(known[name])]
+    settings: dict[str, Any] = {}
+    for name in offered:
+        default = known[name].default
+        if default is not inspect.Parameter.empty and _is_plain(default):
+            settings[name] = default
+        elif default is inspect.Parameter.empty and name not in given and complete:
+            faults.append(f"{section}{name} has no value; set it, as in {section}{name}=….")
+    for name, value in given.items():
+        if name in known and name != "threat" and not _python_only(known[name]):
+            settings[name] = convert(value, known[name].annotation, f"{section}{name}", faults)
+        elif _takes_any_keyword(factory):
+            settings[name] = _guess(value)
+        else:
+            keys = f"The keys here are {listing(offered, 30)}." if offered else "It takes no keys."
+            faults.append(f"{section}{name} is unknown.{did_you_mean(name, offered)} {keys}")
+    return settings
+
+
+def convert(value: Any, annotation: Any, key: str, faults: Faults) -> Any:
+    """`value` in the type that `annotation` asks for. Where that is a float, 8/255 is one."""
+    if annotation is Any or annotation is inspect.Parameter.empty:
+        return _guess(value)
+    try:
+        adapter = TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
+    except PydanticUserError:
+        adapter = TypeAdapter(annotation)
+    # A choice between text and a number would always fall to text.
+    either = _mentions(annotation, str) and (
+        _mentions(annotation, int) or _mentions(annotation, float)
+    )
+    plain = _guess(value) if either else _untyped(value, _mentions(annotation, float))
+    attempts = [plain] if isinstance(plain, list | dict) or plain is None else [plain, [plain]]
+    errors = []
+    for attempt in attempts:
+        try:
+            return adapter.validate_python(attempt)
+        except ValidationError as error:
+            errors.append(error.errors()[0]["msg"])
+    wanted = errors[0].removeprefix("Input ").split(", unable to")[0].replace("valid ", "")
+    wanted = wanted.replace("a integer", "an integer")
+    comma = isinstance(value, str) and re.fullmatch(r"-?\d+(,\d+)+", value)
+    hint = " Write decimals with a point, and lists in brackets." if comma else ""
+    faults.append(f"{key} is {'empty' if value is None else value}, but it {wanted}.{hint}")
+    return value
+
+
+def as_json(value: Any) -> Any:
+    """Settings as they are stored. Paths become absolute, so a run opens from any folder."""
+    if isinstance(value, Mapping):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, Path):
+        return str(value.expanduser().resolve())
+    return str(value) if isinstance(value, str) else getattr(value, "value", value)
+
+
+def _untyped(value: Any, fractions: bool) -> Any:
+    if isinstance(value, list):
+        return [_untyped(item, fractions) for item in value]
+    if isinstance(value, dict):
+        return _guess(value)
+    if not isinstance(value, str):
+        return value
+    if fractions and (match := FRACTION.fullmatch(value)) and float(match[2]):
+        return float(match[1]) / float(match[2])
+    return str(value)
+
+
+def _guess(value: Any) -> Any:
+    """The likeliest meaning of a value whose parameter has no annotation."""
+    if isinstance(value, list):
+        return [_guess(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _guess(item) for key, item in value.items()}
+    if not isinstance(value, Typed):
+        return value
+    if re.fullmatch(r"[-+]?(0|[1-9]\d*)|true|false|True|False", value):
+        return yaml.safe_load(str(value))
+    if re.fullmatch(NUMBER, value) and not value.isdigit():
+        return float(value)
+    return _untyped(value, fractions=True)
+
+
+def _mentions(annotation: Any, kind: type) -> bool:
+    return annotation is kind or any(_mentions(part, kind) for part in typing.get_args(annotation))
+
+
+def _python_only(parameter: inspect.Parameter) -> bool:
+    return _mentions(parameter.annotation, Tensor)
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or type(value) in (bool, int, float, str)
+
+
+def _takes_any_keyword(factory: Callable[..., Any]) -> bool:
+    found = inspect.signature(factory).parameters.values()
+    return any(parameter.kind is parameter.VAR_KEYWORD for parameter in found)

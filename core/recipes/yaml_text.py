@@ -1,0 +1,81 @@
+"""Reads YAML without guessing types.
+
+YAML would turn a folder named 007 into 7, a column named "no" into false, and leave 1e-3 as text.
+Here scalars stay as they were typed, and the setting that receives one decides what it means.
+"""
+
+from typing import Any
+
+import yaml
+
+from ..errors import ToughenError
+
+NULLS = ("", "~", "null", "Null", "NULL")
+
+
+class Typed(str):
+    """A scalar written without quotes, which may therefore stand for a number or a boolean."""
+
+
+def parse(text: str, source: str) -> Any:
+    try:
+        node = yaml.compose(text, yaml.BaseLoader)
+        return None if node is None else _value(node, source, budget=[100_000])
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        where = f", line {mark.line + 1}" if mark else ""
+        problem = getattr(error, "problem", None) or error
+        raise ToughenError(
+            f"{source}{where} isn't valid YAML: {problem}. Indent with spaces, and put quotes "
+            "around text that holds a colon or a bracket."
+        ) from error
+    except RecursionError as error:
+        raise ToughenError(
+            f"{source} nests too deeply; a recipe needs only a few levels."
+        ) from error
+
+
+def parse_value(text: str) -> Any:
+    """The value of a command-line override: a list, a mapping, null, or else text as typed."""
+    if text[:1] + text[-1:] in ("[]", "{}"):
+        return parse(text, text)
+    return None if text in NULLS else Typed(text)
+
+
+def dump(value: Any) -> str:
+    return yaml.dump(value, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_list(self, data: Any) -> yaml.SequenceNode:
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+
+
+def _value(node: yaml.Node, source: str, budget: list[int]) -> Any:
+    budget[0] -= 1
+    if budget[0] < 0:
+        raise ToughenError(f"{source} expands to over 100,000 values; remove its nested aliases.")
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, source, budget) for item in node.value]
+    if not isinstance(node, yaml.MappingNode):
+        quoted = getattr(node, "style", None)
+        return node.value if quoted else None if node.value in NULLS else Typed(node.value)
+    mapping: dict[str, Any] = {}
+    inherited: dict[str, Any] = {}
+    for key, item in node.value:
+        name, value = str(key.value), _value(item, source, budget)
+        if name == "<<" and isinstance(value, dict):
+            inherited = value
+        elif name in mapping:
+            raise ToughenError(
+                f"{source}, line {key.start_mark.line + 1}: {name} is set twice; keep one."
+            )
+        else:
+            mapping[name] = value
+    return inherited | mapping

@@ -1,0 +1,126 @@
+"""The files of a run."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from ..errors import ToughenError, listing
+from ..recipes import document, yaml_text
+from ..storage import FORMAT, check_format, write_text
+
+
+class RunFolder:
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser()
+        self.recipe_file = self.path / "recipe.yaml"
+        self.identity_file = self.path / "run.json"
+        self.checkpoint_file = self.path / "resume.safetensors"
+        self.model_file = self.path / "model.safetensors"
+        self.metrics_file = self.path / "metrics.jsonl"
+        self.results_file = self.path / "results.json"
+        self.samples_file = self.path / "samples.csv"
+        self.examples_file = self.path / "examples.safetensors"
+        self.report_file = self.path / "report.html"
+
+    def outcomes_file(self, number: int) -> Path:
+        """The per-sample outcomes of an evaluation, counted from 1."""
+        return self.path / "evaluations" / f"{number}.safetensors"
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Make the folder if need be, and keep other processes from writing to it."""
+        if self.path.is_file() or (
+            not self.identity_file.exists() and any(self.path.glob("[!.]*"))
+        ):
+            raise ToughenError(f"{self.path} exists and isn't a run folder; choose another --out.")
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout as error:
+            raise ToughenError(
+                f"Another process is writing to {self.path}; wait for it, or choose another --out."
+            ) from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def claim(self, recipe: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
+        """Store the recipe, unless the folder belongs to another recipe, code or data."""
+        if self.identity_file.exists():
+            stored = self.identity()
+            if changes := differences(stored["recipe"], recipe):
+                raise ToughenError(
+                    f"{self.path} holds a run of another recipe: {listing(changes, 5)}. Choose "
+                    "another --out, or use `toughen eval` to evaluate that run again."
+                )
+            if changed := [key for key, value in identity.items() if stored.get(key) != value]:
+                raise ToughenError(
+                    f"{self.path} holds a run whose {' and '.join(changed)} differed from this "
+                    "one's. Restore what changed, or choose another --out."
+                )
+        write_json(self.identity_file, {"format": FORMAT, **identity, "recipe": recipe})
+        write_text(self.recipe_file, yaml_text.dump(recipe))
+
+    def identity(self) -> dict[str, Any]:
+        return read_json(self.identity_file)
+
+    def require_model(self) -> None:
+        if not self.recipe_file.is_file():
+            raise ToughenError(f"{self.path} isn't a run folder; give one that `toughen run` made.")
+        self.identity()
+        if not self.model_file.is_file():
+            raise ToughenError(
+                f"The run in {self.path} hasn't finished training; repeat its command to resume it."
+            )
+
+    def document(self) -> document.Document:
+        return document.read(str(self.recipe_file))
+
+    def results(self) -> dict[str, Any] | None:
+        return read_json(self.results_file) if self.results_file.exists() else None
+
+    def evaluations(self) -> list[dict[str, Any]]:
+        return list((self.results() or {}).get("evaluations", []))
+
+    def history(self) -> list[dict[str, Any]]:
+        if not self.metrics_file.exists():
+            return []
+        return [json.loads(line) for line in self.metrics_file.read_text("utf-8").splitlines()]
+
+    def write_history(self, history: Sequence[Mapping[str, Any]]) -> None:
+        write_text(self.metrics_file, "".join(f"{json.dumps(epoch)}\n" for epoch in history))
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """The settings in which two recipes differ. The data may move, since its hash is compared."""
+    found = []
+    for key, before in old.items():
+        after = new.get(key)
+        if isinstance(before, Mapping) and isinstance(after, Mapping):
+            renamed = before.get("name") != after.get("name")
+            compared = (
+                {"name": before.get("name")} if renamed else dict.fromkeys(after) | dict(before)
+            )
+            found += differences(compared, after, f"{prefix}{key}.")
+        elif before != after and f"{prefix}{key}" != "data.path":
+            found.append(f"its {prefix}{key} is {before} and not {after}")
+    return found
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        stored: dict[str, Any] = json.loads(path.read_text("utf-8"))
+    except (OSError, ValueError) as error:
+        raise ToughenError(f"{path} is missing or damaged ({error}); restore it.") from error
+    check_format(stored, path)
+    return stored

@@ -1,0 +1,65 @@
+"""Opens a finished run."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from ..data import Samples
+from ..model import logits
+from ..randomness import rewound
+from ..recipes.recipe import Recipe
+from ..storage import read_tensors
+from .folder import RunFolder
+from .weights import assign
+
+
+@dataclass(frozen=True)
+class Trained:
+    """A run's model, and what is stored with it.
+
+    Attributes:
+        training: The kept epoch, the precision, the seconds and the warnings of training.
+    """
+
+    recipe: Recipe
+    model: nn.Module
+    classes: list[str]
+    facts: dict[str, Any]
+    training: dict[str, Any] | None
+
+    @classmethod
+    def open(cls, folder: RunFolder, trust: bool) -> Self:
+        folder.require_model()
+        state, stored = read_tensors(folder.model_file)
+        recipe = Recipe.resolve(folder.document(), facts=stored["facts"], trust=trust)
+        with rewound(torch.device("cpu")):
+            model = recipe.model(stored["facts"])
+        assign(model, state, folder.model_file)
+        return cls(recipe, model.eval(), stored["classes"], stored["facts"], stored["training"])
+
+    def logits(self, samples: Samples) -> Iterator[Tensor]:
+        device = best_device()
+        self.model.to(device)
+        for batch in samples.batches(self.recipe.evaluating.batch_size):
+            with torch.no_grad():
+                scores = logits(self.model, batch.to(device))
+            yield scores.cpu()
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
+def load(run: str | Path, *, trust: bool = False) -> nn.Module:
+    """A run's model, on the CPU and in eval mode. Its `class_names` name its outputs.
+
+    Args:
+        trust: Whether the run may name components by import path, which runs their code.
+    """
+    trained = Trained.open(RunFolder(run), trust)
+    vars(trained.model)["class_names"] = trained.classes
+    return trained.model

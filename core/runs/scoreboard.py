@@ -1,0 +1,117 @@
+"""Adds an evaluation to a run's files, and works out the headline over all of them."""
+
+import math
+import platform
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..evaluation.results import Evaluation, Point, Score
+from ..storage import FORMAT, read_tensors, write_tensors, write_text
+from .folder import RunFolder, write_json
+from .loading import Trained, best_device
+from .plan import Plan
+from .spreadsheet import as_csv
+
+
+def add(folder: RunFolder, trained: Trained, plan: Plan, result: Evaluation, index: Tensor) -> None:
+    """`results.json` is written last, so an evaluation is either in it whole or not at all."""
+    results = folder.results() or _opening(trained, plan)
+    evaluations = results["evaluations"]
+    entry = result.summary() | {"test_sha256": plan.data["test_sha256"], "versions": versions()}
+    entry["transfer"] = plan.recipe.values["eval"]["transfer"]
+    entry["headline"] = all(
+        entry[key] == (evaluations or [entry])[0][key] for key in ("threat", "test_sha256")
+    )
+    evaluations.append(entry)
+
+    names = ("labels", "predicted", "attacked", "survived", "breaking_eps", "adversarial")
+    tensors = {name: getattr(result, name) for name in names if getattr(result, name) is not None}
+    path = folder.outcomes_file(len(evaluations))
+    path.parent.mkdir(exist_ok=True)
+    write_tensors(path, {"index": index, **tensors}, {})
+
+    worst = _worst_case(folder, evaluations)
+    labels, classes = worst["labels"], len(trained.classes)
+    whole = [e for e in evaluations if e["headline"] and e["clean"]["n"] >= len(labels)]
+    levels = sorted({point["eps"] for evaluation in whole for point in evaluation["curve"]})
+    results["clean"] = asdict(Score.of(worst["predicted"] == labels, labels, classes))
+    results["robust"] = asdict(Score.of(worst["survived"], labels, classes))
+    results["curve"] = [
+        asdict(Point(eps, Score.of(worst["breaking_eps"] > eps, labels, classes))) for eps in levels
+    ]
+    results["cost"]["eval_seconds"] = sum(evaluation["seconds"] for evaluation in evaluations)
+    write_text(folder.samples_file, _samples_table(worst, trained.classes))
+    write_json(folder.results_file, results)
+
+
+def versions() -> dict[str, str]:
+    device = best_device()
+    return {
+        **{name: version(name) for name in ("toughen", "torch", "accelerate")},
+        "python": platform.python_version(),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+    }
+
+
+def _opening(trained: Trained, plan: Plan) -> dict[str, Any]:
+    return {
+        "format": FORMAT,
+        "clean": None,
+        "robust": None,
+        "curve": [],
+        "evaluations": [],
+        "training": trained.training,
+        "versions": versions(),
+        "data": plan.data,
+        "cost": {"train_seconds": (trained.training or {}).get("seconds", 0.0)},
+    }
+
+
+def _worst_case(folder: RunFolder, evaluations: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
+    """The first evaluation's samples, each with its worst outcome under the recipe's threat."""
+    worst = read_tensors(folder.outcomes_file(1))[0]
+    for number, evaluation in enumerate(evaluations[1:], start=2):
+        if not evaluation["headline"]:
+            continue
+        other = read_tensors(folder.outcomes_file(number))[0]
+        # Both indices ascend, so the shared samples line up.
+        ours = torch.isin(worst["index"], other["index"]).nonzero()[:, 0]
+        theirs = torch.isin(other["index"], worst["index"])
+        fell = worst["survived"][ours] & ~other["survived"][theirs]
+        worst["survived"][ours[fell]] = False
+        worst["attacked"][ours[fell]] = other["attacked"][theirs][fell]
+        worst["breaking_eps"][ours] = worst["breaking_eps"][ours].minimum(
+            other["breaking_eps"][theirs]
+        )
+    return worst
+
+
+def _samples_table(worst: dict[str, Tensor], classes: Sequence[str]) -> str:
+    def name(number: int) -> str:
+        return classes[number] if 0 <= number < len(classes) else ""
+
+    columns = ("index", "labels", "predicted", "attacked", "survived", "breaking_eps")
+    rows: list[Sequence[object]] = [
+        ("index", "label", "predicted", "attacked", "correct", "survived", "breaking_eps")
+    ]
+    for index, label, clean, attacked, survived, eps in zip(
+        *(worst[column].tolist() for column in columns), strict=True
+    ):
+        found = f"{eps:.6g}" if math.isfinite(eps) else ""
+        rows.append(
+            (
+                index,
+                name(label),
+                name(clean),
+                name(attacked),
+                int(clean == label),
+                int(survived),
+                found,
+            )
+        )
+    return as_csv(rows)

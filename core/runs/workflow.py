@@ -1,0 +1,205 @@
+"""What the commands do: train and evaluate a recipe, or evaluate what is already trained."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from ..errors import ToughenError, listing
+from ..evaluation.evaluate import evaluate
+from ..progress import Progress
+from ..recipes import document
+from ..storage import write_tensors
+from ..training.loop import Trainer
+from . import examples, scoreboard
+from .folder import RunFolder
+from .loading import Trained, best_device, load
+from .plan import Plan
+
+
+def run(
+    recipe: str, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
+) -> RunFolder | None:
+    """Train and evaluate, or finish doing so. Only the first process gets the folder."""
+    plan = _plan(recipe, overrides, progress)
+    trainer = checked_trainer(plan, progress)
+    identity = _identity(plan, "run")
+    folder = RunFolder(
+        out or _default_folder(recipe, plan.recipe.values["method"]["name"], plan, identity)
+    )
+    first = trainer.accelerator.is_main_process
+    with folder.locked() if first else nullcontext():
+        if first:
+            folder.claim(plan.recipe.values, identity)
+            progress.say(f"Run folder: {folder.path}")
+        finished = folder.model_file.exists()
+        trainer.accelerator.wait_for_everyone()
+        if not finished:
+            _train(folder, plan, trainer)
+        if not first:
+            return None
+        _evaluate(folder, plan, progress, again=False, trust=trust)
+    return folder
+
+
+def evaluate_recipe(
+    recipe: str, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
+) -> RunFolder:
+    """Evaluate a model that was trained elsewhere. The result is a run folder like any other."""
+    plan = _plan(recipe, overrides, progress)
+    model = plan.recipe.values["model"]
+    if "weights" not in model:
+        if model["name"] in plan.recipe.adapter().models:
+            raise ToughenError(
+                f"The recipe's {model['name']} is untrained. Give model.weights=FILE, evaluate a "
+                "run folder, or train it with `toughen run`."
+            )
+        progress.say(f"No model.weights is given, so {model['name']} is evaluated as it is built.")
+    built, identity = plan.new_model(), _identity(plan, "eval")
+    folder = RunFolder(out or _default_folder(recipe, "eval", plan, identity))
+    with folder.locked():
+        folder.claim(plan.recipe.values, identity)
+        if not folder.model_file.exists():
+            _store_model(folder, plan, built, training=None)
+        _evaluate(folder, plan, progress, again=False, trust=trust)
+    return folder
+
+
+def evaluate_run(
+    folder: RunFolder, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
+) -> tuple[RunFolder, int]:
+    """Add evaluations to a finished run, or to a copy of it in `out`.
+
+    Returns the folder, and the number of evaluations before the new ones.
+    """
+    trained = Trained.open(folder, trust)
+    keys = [document.split_override(text)[0] for text in overrides]
+    if fixed := [
+        key for key in keys if key.split(".")[0] in ("adapter", "model", "method", "train")
+    ]:
+        raise ToughenError(
+            f"{listing(fixed)} can't change in a finished run. Its evaluation takes the keys of "
+            "threat, eval and data, and seed; for another model, use `toughen run`."
+        )
+    progress.start("Reading", None)
+    changed = document.overridden(folder.document(), overrides)
+    # Another seed must not redraw a test part from samples that the model was trained on.
+    plan = Plan.of(changed, split_seed=trained.recipe.seed)
+    _check_same_task(trained, plan)
+    if out is not None and out.resolve() != folder.path.resolve():
+        folder = _copied(folder, RunFolder(out))
+    with folder.locked():
+        if not folder.evaluations() and overrides:
+            # The first evaluation defines the headline, so it has to be the recipe's own.
+            _evaluate(folder, Plan.of(folder.document()), progress, again=False, trust=trust)
+        earlier = len(folder.evaluations())
+        _evaluate(folder, plan, progress, again=True, trust=trust)
+    return folder, earlier
+
+
+def checked_trainer(plan: Plan, progress: Progress | None = None) -> Trainer:
+    """A trainer for the plan, after every check that can be made before a folder is written."""
+    recipe = plan.recipe
+    threat, method = recipe.threat(), recipe.method()
+    trainer = Trainer(plan.new_model(), method, threat, recipe.training, recipe.seed, progress)
+    trainer.check(plan.train)
+    for batch in plan.test.batches(recipe.evaluating.batch_size):
+        threat.check(batch)
+    return trainer
+
+
+def _plan(recipe: str, overrides: Sequence[str], progress: Progress) -> Plan:
+    written = document.overridden(document.read(recipe), overrides)
+    progress.start("Reading", None)
+    plan = Plan.of(written)
+    for note in plan.notes:
+        progress.say(note)
+    return plan
+
+
+def _identity(plan: Plan, command: str) -> dict[str, Any]:
+    return {"command": command, "data": plan.data["sha256"], "files": plan.recipe.files()}
+
+
+def _default_folder(recipe: str, label: str, plan: Plan, identity: dict[str, Any]) -> Path:
+    """A name that the same command finds again, and that another command doesn't."""
+    key = hashlib.sha256(json.dumps([plan.recipe.values, identity]).encode()).hexdigest()[:6]
+    return Path("runs") / f"{Path(recipe).stem}-{label.rpartition(':')[2].lower()}-{key}"
+
+
+def _train(folder: RunFolder, plan: Plan, trainer: Trainer) -> None:
+    outcome = trainer.run(plan.train, folder.checkpoint_file, folder.write_history)
+    if trainer.accelerator.is_main_process:
+        folder.write_history(outcome.history)
+        training = {
+            "kept_epoch": outcome.kept_epoch,
+            "precision": outcome.precision,
+            "seconds": sum(epoch["seconds"] for epoch in outcome.history),
+            "warnings": [asdict(caution) for caution in outcome.warnings],
+        }
+        _store_model(folder, plan, trainer.model, training)
+
+
+def _store_model(
+    folder: RunFolder, plan: Plan, model: nn.Module, training: dict[str, Any] | None
+) -> None:
+    stored = {"classes": plan.classes, "facts": plan.facts, "training": training}
+    write_tensors(folder.model_file, model.state_dict(), stored)
+
+
+def _evaluate(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust: bool) -> None:
+    """Run the plan's suites on the stored model: all `again`, or those that the run still lacks."""
+    trained, settings = Trained.open(folder, trust=True), plan.recipe.evaluating
+    model, threat, samples = trained.model.to(best_device()), plan.recipe.threat(), plan.attacked
+    source = load(settings.transfer, trust=trust).to(best_device()) if settings.transfer else None
+    if source is not None and source.class_names != trained.classes:
+        raise ToughenError(f"{settings.transfer} has other classes; choose another eval.transfer.")
+    done = [e["suite"] for e in folder.evaluations() if e["headline"]]
+    for suite in dict.fromkeys(settings.suite):
+        if suite in done and not again:
+            continue
+        result = evaluate(
+            model,
+            samples,
+            threat,
+            suite=suite,
+            eps=settings.budgets(suite, threat),
+            batch_size=settings.batch_size,
+            transfer=source,
+            keep_adversarial=settings.save_adversarial,
+            precision=settings.precision,
+            seed=plan.recipe.seed,
+            progress=progress,
+        )
+        if not folder.results_file.exists():
+            examples.store(folder, model, plan, result)
+        scoreboard.add(folder, trained, plan, result, samples.positions())
+
+
+def _check_same_task(trained: Trained, plan: Plan) -> None:
+    if plan.classes != trained.classes:
+        raise ToughenError(
+            f"The data has the classes {listing(plan.classes)}, but the model was trained on "
+            f"{listing(trained.classes)}; give data.path the same classes."
+        )
+    if plan.facts.get("channels") != trained.facts.get("channels"):
+        raise ToughenError(
+            f"The data has {plan.facts['channels']} channels, but the model takes "
+            f"{trained.facts['channels']}; give data.path the same kind of data."
+        )
+
+
+def _copied(source: RunFolder, target: RunFolder) -> RunFolder:
+    with target.locked():
+        if not target.identity_file.exists():
+            ignored = shutil.ignore_patterns(".*", target.path.name)
+            shutil.copytree(source.path, target.path, ignore=ignored, dirs_exist_ok=True)
+        elif target.identity() != source.identity():
+            raise ToughenError(f"{target.path} holds another run; choose another --out.")
+    return target

@@ -1,0 +1,63 @@
+"""Training from Python."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+
+from ..errors import ToughenError
+from ..methods.base import Method
+from ..progress import Progress
+from ..recipes.components import METHODS, find
+from ..recipes.schema import Faults, validate
+from ..sources import Data, as_samples
+from ..threats import LInf, Threat
+from .loop import Trainer
+from .settings import Training
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+def fit(
+    model: Model,
+    data: Data,
+    *,
+    method: str | Mapping[str, Any] | Method = "pgd-at",
+    threat: Threat | None = None,
+    mask: Tensor | None = None,
+    axes: str | None = None,
+    seed: int = 0,
+    progress: Progress | None = None,
+    **settings: Any,
+) -> Model:
+    """Train a model in place, and return it in eval mode.
+
+    Whatever went wrong in training, such as a collapse, is issued as a Python warning.
+
+    Args:
+        data: (x, y), a Dataset or a DataLoader. Labels are class numbers from 0.
+        method: A name such as "trades", a mapping such as {"name": "trades", "beta": 3}, or a
+            Method.
+        threat: What to train against; by default the method's own.
+        mask: True where the inputs hold data. Nothing else is perturbed.
+        axes: The inputs' axes after the first, such as "CT", for methods that need them.
+        settings: Any `train` key of a recipe, such as `epochs`, `batch_size` or `lr`.
+    """
+    faults = Faults()
+    settings = validate(Training, settings, "", faults)
+    if not isinstance(method, Method):
+        given = {"name": method} if isinstance(method, str) else dict(method)
+        factory = find(given.pop("name", ""), METHODS, "method")
+        given = validate(factory, given, "method.", faults, supplied=["threat"])
+        faults.report()
+        method = factory(**given)
+    faults.report()
+    assert isinstance(method, Method)
+    threat = threat or method.threat
+    if threat is None and method.defends:
+        raise ToughenError("Say what to train against, as in fit(…, threat=LInf(0.1)).")
+    trainer = Trainer(model, method, threat or LInf(0), Training(**settings), seed, progress)
+    for caution in trainer.run(as_samples(data, mask, axes)).warnings:
+        warnings.warn(caution.message, stacklevel=2)
+    return model

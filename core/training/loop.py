@@ -1,0 +1,276 @@
+"""The one training loop."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from accelerate.utils import broadcast
+from torch import Tensor, nn
+
+from ..batch import Batch
+from ..cautions import Caution
+from ..data import Samples, sample_across_classes, split
+from ..errors import ToughenError
+from ..methods.base import Loss, Method
+from ..model import changed, check_labels, evaluating, logits, placement
+from ..precision import autocast, uses_bf16
+from ..progress import Progress
+from ..randomness import seeded
+from ..threats import Threat
+from ..tuning import BF16_PAYS_FROM, channels_last, trace
+from . import selection
+from .averaging import Average, snapshot
+from .selection import Epoch
+from .settings import Training
+from .state import State
+
+MOST_SKIPS_IN_A_ROW = 10
+
+
+@dataclass(frozen=True)
+class Outcome:
+    history: list[Epoch]
+    kept_epoch: int
+    warnings: list[Caution]
+    precision: str
+
+
+class Learner(nn.Module):
+    """The model and the method as one module.
+
+    A distributed wrapper then sees one forward pass for each backward one, however often the
+    method runs the model, and the user's model is never wrapped itself.
+    """
+
+    def __init__(self, model: nn.Module, method: Method) -> None:
+        super().__init__()
+        self.model, self.method = model, method
+
+    def forward(self, batch: Batch) -> Loss:
+        return self.method(self.model, batch)
+
+
+class Trainer:
+    """Trains `model` in place, and leaves it in eval mode with the chosen weights."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        method: Method,
+        threat: Threat,
+        settings: Training,
+        seed: int = 0,
+        progress: Progress | None = None,
+    ) -> None:
+        self.model, self.method, self.threat = model, method, threat
+        self.settings, self.seed, self.progress = settings, seed, progress or Progress()
+        self.accelerator = Accelerator(cpu=not torch.accelerator.is_available())
+        # Accelerate's precision is global, and may have been set for the caller's own loop.
+        self.accelerator.native_amp, self.accelerator.scaler = False, None
+        self.device = self.accelerator.device
+        self.learner = Learner(model, method).to(self.device)
+        self.dtype = placement(model)[1]
+        self.bf16 = False
+        self.skips_in_a_row = 0
+
+    def run(
+        self,
+        data: Samples,
+        checkpoint: Path | None = None,
+        on_epoch: Callable[[Sequence[Epoch]], None] | None = None,
+    ) -> Outcome:
+        """Train, carrying on from `checkpoint` if it exists and rewriting it after each epoch."""
+        with changed([(self.method, "threat", self.threat)]), torch.enable_grad():
+            data = data.to(self.device)
+            example = self.check(data)
+            train, validation = data, None
+            if self.settings.validation:
+                train, validation = split(data, self.settings.validation, self.seed)
+                validation = sample_across_classes(validation, selection.MOST_SAMPLES, self.seed)
+            self.bf16 = self._gains_from_bf16(example)
+            with channels_last(self.model, example):
+                state = self._train(train, validation, checkpoint, on_epoch)
+        return self._conclude(state)
+
+    def check(self, train: Samples) -> Batch:
+        """Find what would go wrong, before any time is spent. Returns a small batch."""
+        with seeded(self.device, self.seed, "check"):
+            for batch in train.batches(self.settings.batch_size):
+                self.threat.check(batch)
+            example = self._place(train.batch(torch.arange(min(2, len(train)))))
+            with torch.no_grad(), evaluating(self.model):
+                check_labels(train.labels, logits(self.model, example).shape[1])
+                self.method.check(self.model, example)
+        return example
+
+    def _gains_from_bf16(self, example: Batch) -> bool:
+        precision = self.settings.precision
+        if not uses_bf16(precision, self.device) or self.dtype != torch.float32:
+            if precision == "bf16":
+                self.progress.say("This hardware or model can't run in bfloat16; using float32.")
+            return False
+        return precision == "bf16" or trace(self.model, example).work >= BF16_PAYS_FROM
+
+    def _train(
+        self,
+        train: Samples,
+        validation: Samples | None,
+        checkpoint: Path | None,
+        on_epoch: Callable[[Sequence[Epoch]], None] | None,
+    ) -> State:
+        settings = self.settings
+        average = Average(self.model, settings.average) if settings.average else None
+        state = State(self.learner, self._optimizer(), average)
+        if checkpoint is not None and checkpoint.exists():
+            state.restore(checkpoint)
+            self.progress.say(f"Resuming after epoch {len(state.history)} of {settings.epochs}.")
+        learner = self.accelerator.prepare_model(self.learner)
+        self.progress.start("Training", settings.epochs, len(state.history))
+        for number in range(len(state.history) + 1, settings.epochs + 1):
+            began = time.perf_counter()
+            epoch = self._epoch(learner, state, train, number)
+            state.history.append(epoch)
+            self._agree(state)
+            if validation and selection.is_due(number, settings.epochs):
+                self._validate(state, validation)
+            epoch["seconds"] = time.perf_counter() - began
+            if self.accelerator.is_main_process:
+                if checkpoint is not None:
+                    state.save(checkpoint)
+                if on_epoch is not None:
+                    on_epoch(state.history)
+                self.progress.epoch(epoch)
+        return state
+
+    def _optimizer(self) -> torch.optim.Optimizer:
+        settings = self.settings
+        weights = [weight for weight in self.learner.parameters() if weight.requires_grad]
+        if not weights:
+            raise ToughenError("The model has no weights that require a gradient; unfreeze some.")
+        shared: dict[str, Any] = {"lr": 0.0, "weight_decay": settings.weight_decay}
+        if settings.optimizer == "sgd":
+            return torch.optim.SGD(weights, momentum=settings.momentum, foreach=True, **shared)
+        return torch.optim.AdamW(weights, foreach=True, **shared)
+
+    def _epoch(self, learner: nn.Module, state: State, train: Samples, number: int) -> Epoch:
+        settings, rank = self.settings, self.accelerator.process_index
+        steps = self._steps(len(train), number)
+        totals: dict[str, Any] = defaultdict(float)
+        skipped = 0
+        self.learner.train()
+        with seeded(self.device, self.seed, "epoch", number, rank):
+            for step, parts in enumerate(steps, start=(number - 1) * len(steps)):
+                done = (step + 0.5) / (settings.epochs * len(steps))
+                self.method.threat = self.threat.at(self.threat.level * settings.budget(done))
+                for group in state.optimizer.param_groups:
+                    group["lr"] = settings.rate(done)
+                metrics = self._step(learner, state, [train.training_batch(rows) for rows in parts])
+                skipped += metrics is None
+                for name, value in (metrics or {}).items():
+                    totals[name] += value
+                if state.average and metrics is not None:
+                    state.average.update(step)
+                self.progress.advance(1 / len(steps))
+        means = {name: float(total) / (len(steps) - skipped) for name, total in totals.items()}
+        eps = self.threat.level * settings.budget(done)
+        return {"epoch": number, **means, "lr": settings.rate(done), "eps": eps, "skipped": skipped}
+
+    def _steps(self, n: int, epoch: int) -> list[list[Tensor]]:
+        """This process's rows for each batch of each step.
+
+        Batches are evened out, so there is no last batch of one for BatchNorm to fail on.
+        """
+        with seeded(torch.device("cpu"), self.seed, "order", epoch):
+            order = torch.randperm(n)
+        size, processes = self.settings.batch_size, self.accelerator.num_processes
+        count = max(1, min(math.ceil(n / size), n // (min(size, 2) * processes)))
+        rank, together = self.accelerator.process_index, self.settings.accumulate
+        batches = [rows[rank::processes] for rows in order.tensor_split(count)]
+        return [batches[first : first + together] for first in range(0, count, together)]
+
+    def _step(
+        self, learner: nn.Module, state: State, batches: list[Batch]
+    ) -> dict[str, Tensor] | None:
+        """One step of the optimiser. Returns its metrics, or None if it had to be skipped."""
+        buffers = [(buffer, buffer.clone()) for buffer in self.learner.buffers()]
+        metrics: dict[str, Any] = defaultdict(float)
+        for batch in batches:
+            share = len(batch) / sum(map(len, batches))
+            with nullcontext() if batch is batches[-1] else self.accelerator.no_sync(learner):
+                with autocast(self.device, self.bf16):
+                    loss, logged = learner(self._place(batch))
+                self.accelerator.backward(loss * share)
+            for name, value in {"loss": loss, **logged}.items():
+                metrics[name] += share * torch.as_tensor(value).detach()
+        weights = state.optimizer.param_groups[0]["params"]
+        norm = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
+        healthy = bool(self.accelerator.reduce(metrics["loss"] + norm).isfinite())
+        if healthy:
+            if self.settings.clip:
+                nn.utils.clip_grads_with_norm_(weights, self.settings.clip, norm)
+            state.optimizer.step()
+        else:
+            for buffer, before in buffers:
+                buffer.copy_(before)
+        state.optimizer.zero_grad()
+        self.skips_in_a_row = 0 if healthy else self.skips_in_a_row + 1
+        if self.skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
+            raise _diverged(
+                f"for {self.skips_in_a_row} steps in a row, in epoch {len(state.history) + 1}"
+            )
+        return metrics if healthy else None
+
+    def _place(self, batch: Batch) -> Batch:
+        batch = batch.to(self.device)
+        return replace(batch, x=batch.x.to(self.dtype)) if batch.x.is_floating_point() else batch
+
+    def _agree(self, state: State) -> None:
+        """Each process keeps its own running statistics, and all must go on with the same model."""
+        if self.accelerator.num_processes > 1:
+            averaged = state.average.state.values() if state.average else ()
+            for tensor in (*self.model.buffers(), *averaged):
+                tensor.copy_(broadcast(tensor.contiguous()))
+
+    def _validate(self, state: State, samples: Samples) -> None:
+        epoch = state.history[-1]
+        with _averaged(state), seeded(self.device, self.seed, "validation"):
+            with autocast(self.device, self.bf16):
+                batches = map(self._place, samples.batches(4 * self.settings.batch_size))
+                epoch["validation"] = selection.validate(
+                    self.model, batches, self.threat, self.settings.batch_size
+                )
+            if selection.best(state.history, self.method.defends) is epoch:
+                state.best = snapshot(self.model)
+
+    def _conclude(self, state: State) -> Outcome:
+        history = state.history
+        if not any("loss" in epoch for epoch in history):
+            raise _diverged("at every step")
+        kept, cautions = selection.choose(history, self.method.defends, self.settings.keep)
+        if kept != history[-1]["epoch"]:
+            self.model.load_state_dict(state.best)
+        elif state.average:
+            self.model.load_state_dict(state.average.state)
+        if skipped := sum(epoch["skipped"] for epoch in history):
+            message = f"{skipped} steps were skipped because their loss or gradient wasn't finite."
+            cautions.append(Caution("skipped-steps", message))
+        self.model.eval()
+        return Outcome(history, kept, cautions, "bf16" if self.bf16 else "float32")
+
+
+def _averaged(state: State) -> AbstractContextManager[None]:
+    return state.average.applied() if state.average else nullcontext()
+
+
+def _diverged(when: str) -> ToughenError:
+    return ToughenError(
+        f"Training stopped: the loss or its gradient wasn't finite {when}. Any checkpoint of an "
+        "earlier epoch is intact. Try a lower train.lr, train.clip=1 or train.precision=float32."
+    )

@@ -1,0 +1,67 @@
+"""The settings of the training loop. They are the `train` keys of a recipe."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from ..precision import Precision
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """How to train.
+
+    Attributes:
+        lr: The peak learning rate. By default 0.003 for AdamW and 0.1 for SGD.
+        momentum: For SGD.
+        schedule: "cyclic" rises linearly from 0 to the peak halfway, and falls back to 0. "step"
+            divides the rate by ten at each of the `milestones`.
+        lr_warmup: The share of training over which the rate first rises, unless it is cyclic.
+        eps_warmup: The share of training over which the budget rises linearly from 0.
+        accumulate: Batches for each step of the optimiser.
+        clip: The largest norm of the gradient.
+        average: The decay of a moving average of the weights, which is what gets evaluated.
+        validation: The share of the training data that is set aside to choose the checkpoint.
+        keep: "best" keeps earlier weights if they did clearly better on the validation part.
+    """
+
+    epochs: Count = 10
+    batch_size: Count = 64
+    optimizer: Literal["adamw", "sgd"] = "adamw"
+    lr: Positive | None = None
+    momentum: Fraction = 0.9
+    weight_decay: Annotated[float, Field(ge=0)] = 5e-4
+    schedule: Literal["cosine", "cyclic", "step", "constant"] = "cosine"
+    milestones: tuple[Share, ...] = (0.5, 0.75)
+    lr_warmup: Fraction = 0.05
+    eps_warmup: Share = 0.0
+    accumulate: Count = 1
+    clip: Positive | None = None
+    average: Fraction | None = None
+    validation: Fraction = 0.1
+    keep: Literal["best", "last"] = "best"
+    precision: Precision = "auto"
+
+    def rate(self, progress: float) -> float:
+        """The learning rate when a share `progress` of training is done."""
+        peak = self.lr or {"adamw": 3e-3, "sgd": 0.1}[self.optimizer]
+        if self.schedule == "cyclic":
+            return peak * (1 - abs(2 * progress - 1))
+        if progress < self.lr_warmup:
+            return peak * progress / self.lr_warmup
+        if self.schedule == "cosine":
+            fallen = (progress - self.lr_warmup) / (1 - self.lr_warmup)
+            return peak * (1 + math.cos(math.pi * fallen)) / 2
+        passed = sum(progress >= milestone for milestone in self.milestones)
+        return peak * 0.1**passed if self.schedule == "step" else peak
+
+    def budget(self, progress: float) -> float:
+        """The share of ε to train against."""
+        return min(1.0, progress / self.eps_warmup) if self.eps_warmup else 1.0

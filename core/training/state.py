@@ -1,0 +1,68 @@
+"""Everything that training changes, and how it is stored between epochs."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..storage import read_tensors, write_tensors
+from .averaging import Average
+from .selection import Epoch
+
+
+@dataclass
+class State:
+    """No generator is stored, because each epoch seeds its own.
+
+    Attributes:
+        learner: The model and the method together.
+        best: The weights of the best epoch so far.
+        history: The metrics of each finished epoch.
+    """
+
+    learner: nn.Module
+    optimizer: torch.optim.Optimizer
+    average: Average | None
+    best: dict[str, Tensor] = field(default_factory=dict)
+    history: list[Epoch] = field(default_factory=list)
+
+    def save(self, path: Path) -> None:
+        parts = {
+            "learner": self.learner.state_dict(),
+            "average": self.average.state if self.average else {},
+            "best": self.best,
+            "optimizer": {
+                f"{number}/{key}": value
+                for number, moments in self.optimizer.state_dict()["state"].items()
+                for key, value in moments.items()
+                if value is not None
+            },
+        }
+        tensors = {f"{part}/{key}": v for part, items in parts.items() for key, v in items.items()}
+        write_tensors(path, tensors, {"history": self.history})
+
+    def restore(self, path: Path) -> None:
+        tensors, facts = read_tensors(path)
+
+        def part(name: str) -> dict[str, Tensor]:
+            prefix = f"{name}/"
+            return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+        self.learner.load_state_dict(part("learner"))
+        if self.average:
+            for key, value in part("average").items():
+                self.average.state[key].copy_(value)
+        self.best, self.history = part("best"), facts["history"]
+
+        weights = [weight for group in self.optimizer.param_groups for weight in group["params"]]
+        moments: dict[int, dict[str, Tensor]] = {}
+        for name, value in part("optimizer").items():
+            number, key = name.split("/")
+            weight = weights[int(number)]
+            # A fused optimiser walks a weight and its moments together, so their layouts must
+            # match.
+            if value.shape == weight.shape:
+                value = torch.empty_like(weight).copy_(value)
+            moments.setdefault(int(number), {})[key] = value
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})

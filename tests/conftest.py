@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+from typer.testing import CliRunner
+
+from helpers import write_ucr
+from toughen.cli.commands import app
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+# The tests' tensors are tiny, and a second thread only adds waiting.
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.getenv("TOUGHEN_DATA", "TOUGHEN_DATA is not set"))
+    if not (folder / "ucr").is_dir():
+        pytest.skip("needs real data: set TOUGHEN_DATA to the folder that holds ucr/")
+    return folder.resolve()
+
+
+@pytest.fixture(scope="session")
+def toughen():
+    """Runs the command, and checks its exit code."""
+
+    def invoke(*arguments, code=0):
+        result = CliRunner().invoke(app, [str(a) for a in arguments], catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return invoke
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """A recipe and overrides that train in a moment."""
+    data = write_ucr(tmp_path / "data")
+    return ["timeseries/folder", f"data.path={data}", "train.epochs=6", "model.widths=[8]"]

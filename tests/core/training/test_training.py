@@ -1,0 +1,245 @@
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from helpers import Linear, same_weights, small_cnn, waves
+from toughen.adapters.timeseries import LSTM, ResNet
+from toughen.core import FDCR, LInf, Loss, Progress, Standard, ToughenError, evaluate, fit
+from toughen.core.precision import has_bf16
+from toughen.core.sources import as_samples
+from toughen.core.training.averaging import Average
+from toughen.core.training.loop import Trainer
+from toughen.core.training.selection import choose
+from toughen.core.training.settings import Training
+
+
+def trainer(method=None, progress=None, model=None, **settings):
+    settings = Training(**{"epochs": 4, "batch_size": 16, "validation": 0} | settings)
+    return Trainer(model or small_cnn(), method or Standard(), LInf(0.1), settings, 0, progress)
+
+
+def samples(n=48):
+    return as_samples(waves(n), axes="CT")
+
+
+@pytest.mark.parametrize("method", ["pgd-at", "fast-at", "trades", "vat"])
+def test_a_defence_gives_up_features_that_the_adversary_controls(method):
+    def data(n):
+        y = torch.arange(n) % 2
+        sign = 2.0 * y[:, None] - 1
+        # One strong but noisy feature, and many faint ones that the budget can reverse.
+        return torch.cat([sign + 0.5 * torch.randn(n, 1), 0.1 * sign.expand(n, 40)], 1), y
+
+    train, test, threat = data(400), data(400), LInf(0.2)
+    robust = {
+        name: evaluate(fit(nn.Linear(41, 2), train, method=name, threat=threat, lr=0.03), test, threat).robust.accuracy
+        for name in ("standard", method)
+    }
+    assert robust["standard"] < 0.2
+    assert robust[method] > (0.3 if method == "vat" else 0.8)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"optimizer": "sgd", "schedule": "cyclic", "accumulate": 2, "clip": 1.0},
+        {"optimizer": "adamw", "average": 0.9, "validation": 0.25, "eps_warmup": 0.8},
+    ],
+)
+def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, settings):
+    class Interrupt(Progress):
+        steps = 0
+
+        def advance(self, amount):
+            self.steps += amount
+            if self.steps > 2.3:
+                raise KeyboardInterrupt
+
+    def make(progress=None):
+        torch.manual_seed(0)
+        model = ResNet(2, 3, widths=[4])
+        return trainer(FDCR(steps=2, weighting="learned"), progress, model, **settings)
+
+    whole, resumed, path = make(), make(), tmp_path / "state"
+    expected = whole.run(samples())
+    with pytest.raises(KeyboardInterrupt):
+        make(Interrupt()).run(samples(), path)
+    heard = []
+    outcome = resumed.run(samples(), path, lambda history: heard.append(len(history)))
+    assert heard == [3, 4]
+    assert same_weights(whole.learner, resumed.learner)
+    assert whole.method.weights.knots.any()
+    assert [e["loss"] for e in outcome.history] == [e["loss"] for e in expected.history]
+
+
+def test_schedules():
+    def rates(**settings):
+        return [Training(lr=1.0, **settings).rate(at) for at in (0, 0.25, 0.5, 0.75, 1)]
+
+    assert rates(schedule="cyclic") == [0, 0.5, 1, 0.5, 0]
+    assert rates(schedule="cosine", lr_warmup=0.5) == pytest.approx([0, 0.5, 1, 0.5, 0])
+    assert rates(schedule="step", lr_warmup=0) == pytest.approx([1, 1, 0.1, 0.01, 0.01])
+
+
+def test_the_budget_warms_up_and_the_method_gets_its_threat_back():
+    class Spy(Standard):
+        def loss(self, model, batch):
+            seen.append(self.threat.eps)
+            return super().loss(model, batch)
+
+    seen, method = [], Spy()
+    trainer(method, batch_size=48, eps_warmup=0.5).run(samples())
+    assert seen == pytest.approx([0.025, 0.075, 0.1, 0.1])
+    assert method.threat is None
+
+
+def test_accumulating_equals_a_larger_batch():
+    models = [Linear((2, 24), 3), Linear((2, 24), 3)]
+    trainer(model=models[0], optimizer="sgd", batch_size=47).run(samples(47))
+    trainer(model=models[1], optimizer="sgd", batch_size=16, accumulate=3).run(samples(47))
+    torch.testing.assert_close(models[0].weight, models[1].weight)
+
+
+def test_clipping_bounds_the_step():
+    model, before = Linear((2, 24), 3), Linear((2, 24), 3)
+    settings = {"optimizer": "sgd", "schedule": "constant", "lr": 1.0, "weight_decay": 0}
+    trainer(model=model, epochs=1, batch_size=48, clip=0.01, **settings).run(samples())
+    moved = torch.cat([(model.weight - before.weight).flatten(), model.bias - before.bias])
+    assert moved.norm().item() == pytest.approx(0.01, rel=1e-3)
+
+
+def test_the_average_by_hand():
+    norm = nn.BatchNorm1d(1)
+    average = Average(norm, 0.5)
+    average.update(0)
+    assert average.state["weight"] == 1
+    norm.running_mean += 1
+    for step in (0, 100):
+        average.update(step)
+    assert average.state["running_mean"].item() == pytest.approx(0.95)
+
+
+def test_no_batch_holds_one_sample():
+    model = nn.Sequential(nn.Flatten(), nn.Linear(48, 3), nn.BatchNorm1d(3))
+    for size in (2, 16):
+        assert trainer(model=model, batch_size=size).run(samples(17)).history[-1]["skipped"] == 0
+
+
+class Poisoned(Standard):
+    def __init__(self, bad):
+        super().__init__()
+        self.bad, self.calls = bad, 0
+
+    def loss(self, model, batch):
+        self.calls += 1
+        if self.calls in self.bad:
+            batch = batch.with_inputs(batch.x * torch.nan)
+        return Loss(super().loss(model, batch).loss, {})
+
+
+def test_one_bad_step_is_skipped_counted_and_leaves_no_trace():
+    training = trainer(Poisoned({2}))
+    outcome = training.run(samples())
+    assert [epoch["skipped"] for epoch in outcome.history] == [1, 0, 0, 0]
+    assert [caution.code for caution in outcome.warnings] == ["skipped-steps"]
+    assert all(tensor.isfinite().all() for tensor in training.model.state_dict().values())
+
+
+def test_a_run_of_bad_steps_stops_with_a_sound_checkpoint(tmp_path):
+    with pytest.raises(ToughenError, match="10 steps in a row"):
+        trainer(Poisoned(range(4, 99)), epochs=9).run(samples(), tmp_path / "state")
+    recovered = trainer(epochs=9)
+    recovered.run(samples(), tmp_path / "state")
+    assert all(tensor.isfinite().all() for tensor in recovered.model.state_dict().values())
+
+
+def history(*checks):
+    keys = ("clean", "single_step", "robust", "constant")
+    return [
+        {"epoch": number, "validation": dict(zip(keys, check, strict=True), n=400)}
+        for number, check in enumerate(checks, start=1)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("last", "keep", "epoch", "codes"),
+    [
+        ((0.79, 0.52, 0.49, False), "best", 2, []),
+        ((0.85, 0.8, 0.02, False), "best", 1, ["collapse"]),
+        ((0.85, 0.8, 0.02, False), "last", 2, ["collapse"]),
+        ((0.5, 0.5, 0.5, True), "best", 1, ["constant-in-training"]),
+    ],
+)
+def test_choice_of_checkpoint(last, keep, epoch, codes):
+    kept, cautions = choose(history((0.8, 0.55, 0.5, False), last), True, keep)
+    assert (kept, [caution.code for caution in cautions]) == (epoch, codes)
+
+
+def test_a_model_that_turns_constant_gets_its_earlier_weights_back():
+    class Spoiler(Progress):
+        def epoch(self, metrics):
+            if metrics["epoch"] == 11:
+                model[-1].bias.data[0] = 1e4
+
+    model, data = small_cnn(), waves(150)
+    with pytest.warns(UserWarning, match="one answer.*were kept instead"):
+        fit(model, data, method="standard", epochs=12, lr=0.03, batch_size=16, progress=Spoiler())
+    assert (model(data[0]).argmax(1) == data[1]).float().mean() > 0.9
+
+
+def test_tensors_datasets_and_loaders_train_alike_and_leave_the_rng_alone():
+    dataset = TensorDataset(*waves())
+    sources = [waves(), dataset, DataLoader(dataset, 5), tuple(t.numpy() for t in waves())]
+    models = [small_cnn() for _ in sources]
+    state = torch.get_rng_state()
+    for model, data in zip(models, sources, strict=True):
+        fit(model, data, method={"name": "trades", "steps": 2}, threat=LInf(0.1), epochs=2, validation=0)
+    assert all(same_weights(models[0], model) and not model.training for model in models)
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+@pytest.mark.parametrize("network", [ResNet, LSTM])
+@pytest.mark.parametrize("hardware", [True, False])
+def test_bf16_is_used_only_where_the_hardware_has_it(monkeypatch, network, hardware):
+    if hardware and not has_bf16(torch.device("cpu")):
+        pytest.skip("this processor has no bfloat16")
+    if not hardware:
+        monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "AVX2")
+    model, types = network(2, 3), set()
+    model.head.register_forward_hook(lambda _, args, output: types.add(output.dtype))
+    method = FDCR(steps=1, weighting="low-pass")
+    outcome = trainer(method, model=model, precision="bf16", epochs=3).run(samples())
+    assert outcome.precision == ("bf16" if hardware else "float32")
+    assert (torch.bfloat16 in types) == hardware
+    assert outcome.history[-1]["loss"] < outcome.history[0]["loss"]
+
+
+def test_fit_names_every_bad_setting():
+    with pytest.raises(ToughenError, match=r"(?s)Did you mean epochs.*batch_size is 0"):
+        fit(small_cnn(), waves(), threat=LInf(0.1), epoch=3, batch_size=0)
+
+
+TWO_PROCESSES = """
+import sys, torch
+from toughen.adapters.timeseries import ResNet
+from toughen.core import LInf, fit
+torch.manual_seed(0)
+model, y = ResNet(1, 2, widths=[4]), torch.arange(41) % 2
+fit(model, (torch.randn(41, 1, 16) + y[:, None, None], y), method="trades", threat=LInf(0.1),
+    epochs=2, batch_size=8, accumulate=2, validation=0, average=0.9)
+assert torch.distributed.get_world_size() == 2
+torch.save(model.state_dict(), f"{sys.argv[1]}/{torch.distributed.get_rank()}.pt")
+"""
+
+
+def test_two_processes_end_with_equal_weights(tmp_path):
+    (tmp_path / "train.py").write_text(TWO_PROCESSES)
+    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
+    command = [sys.executable, *launch, "--master_port=29517", tmp_path / "train.py", tmp_path]
+    subprocess.run(command, check=True, timeout=300)
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, atol=0, rtol=0)
