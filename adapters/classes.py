@@ -1,0 +1,28 @@
+"""One map from labels to class numbers, for every split of a data set."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from toughen.core import ToughenError
+
+
+def ordered_classes(labels: Iterable[str]) -> list[str]:
+    """The distinct labels: by value if all are numbers, and otherwise as `sorted` orders text."""
+    classes = sorted(set(labels))
+    if all(re.fullmatch(r"[-+]?\d+(\.\d+)?", label) for label in classes):
+        classes.sort(key=float)
+    return classes
+
+
+def class_numbers(labels: Sequence[str], classes: Sequence[str], source: Path) -> list[int]:
+    numbers = {name: number for number, name in enumerate(classes)}
+    if unseen := Counter(label for label in labels if label not in numbers):
+        found = ", ".join(f"{label!r} ({n} samples)" for label, n in unseen.most_common(5))
+        known = ", ".join(classes[:12]) + ", …" * (len(classes) > 12)
+        raise ToughenError(
+            f"{source} has labels that the training data lacks: {found}. The classes are {known}. "
+            "Mend the spelling, remove those samples, or add training samples of that class."
+        )
+    return [numbers[label] for label in labels]

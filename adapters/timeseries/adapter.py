@@ -1,0 +1,177 @@
+"""The time-series adapter."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from toughen.core import Adapter, Batch, Splits, ToughenError, Unlabelled
+
+from ..classes import class_numbers, ordered_classes
+from .archives import Axes, read_arff, read_npz, read_ts
+from .cells import MISSING, Decimal
+from .files import fetch, find_files
+from .models import LSTM, ResNet
+from .series import Panel, class_name
+from .tables import Layout, Table
+
+
+class TimeSeries(Adapter):
+    """Series of any number of channels and any lengths.
+
+    Args:
+        path: A folder with *_TRAIN and *_TEST files, or one file.
+        name: A set of the UCR or UEA archive to fetch, if there is no `path`.
+        label: A table's label column: its name, or its number from 1, with -1 for the last.
+        ignore: Columns to leave out, given likewise.
+        decimal: The decimal mark, for a table that leaves it in doubt.
+        encoding: The encoding of text files.
+        axes: The order of channels and time in a three-axis .npz array.
+    """
+
+    models: ClassVar = {"resnet": ResNet, "lstm": LSTM}
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        name: str | None = None,
+        *,
+        label: str | None = None,
+        ignore: Sequence[str] = (),
+        decimal: Decimal | None = None,
+        encoding: str = "utf-8",
+        axes: Axes | None = None,
+    ) -> None:
+        self.path, self.name, self.axes = path and Path(path).expanduser(), name, axes
+        self.layout = Layout(label, ignore, decimal, encoding)
+
+    def read(self) -> Splits:
+        panels = self._panels()
+        train = panels[0]
+        classes = ordered_classes(_labels(train))
+        samples = [p.samples(class_numbers(_labels(p), classes, p.source)) for p in panels]
+        facts = _facts(samples[0].whole) | {"label_column": train.label_column}
+        notes = []
+        for panel, part in zip(panels, samples, strict=True):
+            notes += panel.notes + _compared(panel, part.whole, facts)
+        return Splits(samples[0], samples[1] if samples[1:] else None, classes, facts, notes)
+
+    def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
+        """A tenth of each channel's spread as the budget, and training scaled to the data."""
+        n, steps = len(splits.train), splits.facts["steps"]
+        eps = [float(f"{0.1 * std:.4g}") for std in splits.facts["std"]]
+        batch_size = min(64, max(16, 2 ** round(math.log2(n / 16))))
+        return {
+            "threat": {"eps": eps[0] if len(eps) == 1 else eps},
+            "model": {"stride": 1 if steps < 64 else 2 if steps < 1024 else 4},
+            # A small set needs as many steps of the optimiser as a large one, and so more epochs.
+            "train": {
+                "batch_size": batch_size,
+                "epochs": min(250, max(10, 1000 * batch_size // n)),
+            },
+        }
+
+    def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
+        if not path.is_file():
+            raise ToughenError(f"There is no file {path}; give files of series to predict on.")
+        if (parts := self._read_archive(path)) is None:
+            table = Table(path, self.layout)
+            panel = table.panel(_label_column_if_any(table, classes, facts))
+        else:
+            panel = _one_of(parts, "test")
+        samples = panel.samples([0] * len(panel.series))
+        return Unlabelled(samples, panel.notes + _compared(panel, samples.whole, facts))
+
+    def _panels(self) -> Sequence[Panel]:
+        """The training series, and then the test series if there are any."""
+        if self.path is None:
+            if self.name is None:
+                raise ToughenError(
+                    "data.path has no value; set it to a folder or a file of series."
+                )
+            return fetch(self.name)
+        train_file, test_file = find_files(self.path)
+        train = self._read(train_file, None)
+        first = _one_of(train, "train")
+        if test_file is not None:
+            return [first, _one_of(self._read(test_file, first.label_column), "test")]
+        return [first, train["test"]] if "test" in train and len(train) > 1 else [first]
+
+    def _read(self, path: Path, like: int | None) -> dict[str, Panel]:
+        if (parts := self._read_archive(path)) is not None:
+            return parts
+        table = Table(path, self.layout)
+        return {"": table.panel(table.label_column(like))}
+
+    def _read_archive(self, path: Path) -> dict[str, Panel] | None:
+        match path.suffix.lower():
+            case ".npz":
+                return read_npz(path, self.axes)
+            case ".ts":
+                return {"": read_ts(path, self.layout.encoding)}
+            case ".arff":
+                return {"": read_arff(path, self.layout.encoding)}
+            case ".xlsx" | ".xls" | ".parquet" | ".npy" | ".zip" | ".gz":
+                raise ToughenError(f"{path} can't be read; save it as .csv, .ts, .arff or .npz.")
+        return None
+
+
+def _one_of(parts: dict[str, Panel], wanted: str) -> Panel:
+    return parts.get(wanted) or parts.get("") or next(iter(parts.values()))
+
+
+def _labels(panel: Panel) -> Sequence[str]:
+    if panel.labels is None:
+        raise ToughenError(
+            f"{panel.source} has no labels; add them, or use it with `toughen predict`."
+        )
+    for number, label in enumerate(panel.labels, start=1):
+        if label.lower() in ("", "?", "nan"):
+            raise ToughenError(
+                f"{panel.source}: series {number} has no label; add one, or remove it."
+            )
+    return panel.labels
+
+
+def _facts(whole: Batch) -> dict[str, Any]:
+    values = whole.x.transpose(1, 2)
+    values = (values.flatten(0, 1) if whole.mask is None else values[whole.mask]).double()
+    return {
+        "channels": whole.x.shape[1],
+        "steps": whole.x.shape[2],
+        "shortest": int(whole.lengths("A series").min()),
+        "mean": values.mean(0).tolist(),
+        "std": values.std(0, correction=0).tolist(),
+    }
+
+
+def _compared(panel: Panel, whole: Batch, facts: Mapping[str, Any]) -> list[str]:
+    """Refuse other channels than in training, and note another length."""
+    _, channels, steps = whole.x.shape
+    if channels != facts["channels"]:
+        raise ToughenError(
+            f"{panel.source} has {channels} channels, but the training data has "
+            f"{facts['channels']}; give both the same channels."
+        )
+    if facts["shortest"] == facts["steps"] != steps:
+        return [
+            f"{panel.source.name}: its series have {steps} steps, and those in training "
+            f"{facts['steps']}."
+        ]
+    return []
+
+
+def _label_column_if_any(
+    table: Table, classes: Sequence[str], facts: Mapping[str, Any]
+) -> int | None:
+    """A table to predict on may have labels, which must not be taken for a time step."""
+    if (named := table.named_label_column()) is not None:
+        return named
+    spare = len(table.value_columns(None)) - facts["channels"] * facts["steps"]
+    fixed_length = facts["shortest"] == facts["steps"]
+    if (fixed_length and spare == 0) or (table.names and table.layout.label and spare != 1):
+        return None
+    column = table.label_column(facts["label_column"] or 0)
+    cells = {class_name(row.cells[column]) for row in table.rows}
+    labelled = all(cell in classes or cell.lower() in MISSING for cell in cells)
+    return column if labelled or (fixed_length and spare == 1) else None

@@ -1,0 +1,158 @@
+"""The .ts and ARFF formats, through sktime, and NumPy's .npz."""
+
+import re
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from toughen.core import ToughenError
+
+from .cells import read_text
+from .series import Panel, stacked
+
+Axes = Literal["CT", "TC"]
+
+
+def read_ts(path: Path, encoding: str) -> Panel:
+    from sktime.datasets import load_from_tsfile_to_dataframe
+
+    header, rows = _sections(path, encoding, comments="#%")
+    tags = {words[0]: words[1:2] for words in (line.lower().split() for line in header)}
+    if tags.get("@targetlabel") == ["true"]:
+        raise ToughenError(f"{path} holds regression targets; toughen needs class labels.")
+    labels = None
+    # sktime lower-cases labels and insists on some tags, so it gets the values alone.
+    if tags.get("@classlabel") != ["false"]:
+        rows, labels = _cut_labels(rows, ":", path)
+    timestamps = "true" if tags.get("@timestamps") == ["true"] else "false"
+    tagged = [
+        "@problemName x",
+        f"@timeStamps {timestamps}",
+        "@univariate false",
+        "@classLabel false",
+    ]
+    return Panel(
+        path, _parsed(load_from_tsfile_to_dataframe, [*tagged, "@data", *rows], path), labels
+    )
+
+
+def read_arff(path: Path, encoding: str) -> Panel:
+    from sktime.datasets import load_from_arff_to_dataframe
+
+    header, rows = _sections(path, encoding, comments="%")
+    attributes = [line.lower() for line in header if line.lower().startswith("@attribute")]
+    relational = any(
+        line.endswith(" relational") for line in map(" ".join, map(str.split, attributes))
+    )
+    labels = None
+    if (attributes and not re.search(r"\s(numeric|real)$", attributes[-1])) or _names_class(
+        attributes
+    ):
+        rows, labels = _cut_labels(rows, ",", path)
+    rows = [row.strip("'\"") for row in rows]
+    lines = ["@attribute x relational"] * relational + ["@data", *rows]
+    series = _parsed(
+        lambda file: load_from_arff_to_dataframe(file, has_class_labels=False), lines, path
+    )
+    return Panel(path, series, labels)
+
+
+def _names_class(attributes: Sequence[str]) -> bool:
+    return bool(attributes and re.match(r"@attribute\s+\W?(class|target|label)", attributes[-1]))
+
+
+def _sections(path: Path, encoding: str, comments: str) -> tuple[list[str], list[str]]:
+    """The lines before and after @data, without comments and blank lines."""
+    lines = [line.strip() for line in read_text(path, encoding).split("\n")]
+    lines = [line for line in lines if line and line[0] not in comments]
+    start = next((at for at, line in enumerate(lines) if line.lower() == "@data"), None)
+    if start is None or start == len(lines) - 1:
+        raise ToughenError(
+            f"{path} has no series after a line @data; check that it was saved whole."
+        )
+    return lines[:start], lines[start + 1 :]
+
+
+def _cut_labels(rows: Sequence[str], mark: str, path: Path) -> tuple[list[str], list[str]]:
+    values, labels = [], []
+    for number, row in enumerate(rows, start=1):
+        match = re.fullmatch(rf"""(.*){mark}\s*(?:'([^']*)'|"([^"]*)")""", row)
+        head, label = (match[1], match[2] or match[3] or "") if match else row.rpartition(mark)[::2]
+        if not head or (not match and "," in label):
+            raise ToughenError(f"{path}: series {number} has no label after a '{mark}'; add one.")
+        values.append(head.strip())
+        labels.append(label)
+    return values, labels
+
+
+def _parsed(load: Callable[[str], Any], lines: Sequence[str], path: Path) -> list[np.ndarray]:
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # pandas warns of the way that sktime builds wide frames.
+        clean = Path(folder) / f"series{path.suffix.lower()}"
+        clean.write_text("\n".join(lines), encoding="utf-8")
+        try:
+            frame = load(str(clean))
+            return [stacked([cell.to_numpy(float) for cell in row]) for row in frame.to_numpy()]
+        except (OSError, ValueError, IndexError) as error:
+            raise ToughenError(
+                f"{path} isn't a valid {path.suffix} file: {error}. Give every series the same "
+                "channels, of numbers with a decimal point."
+            ) from error
+
+
+def read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
+    """The parts of an archive: "train" and "test", or "" where its arrays are just x and y."""
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = {_array_key(name): archive[name] for name in archive.files}
+            found = ", ".join(archive.files)
+    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise ToughenError(
+            f"{path} is damaged or holds Python objects, which could run code. Save plain arrays "
+            "with numpy.savez, and pad shorter series with NaN."
+        ) from error
+    parts = {part: x for (kind, part), x in arrays.items() if kind == "x"}
+    if not parts:
+        raise ToughenError(
+            f"{path} holds the arrays {found}; name them x and y, or x_train, y_train, x_test and "
+            "y_test."
+        )
+    return {part: _from_arrays(path, x, arrays.get(("y", part)), axes) for part, x in parts.items()}
+
+
+def _array_key(name: str) -> tuple[str, str]:
+    part = next((part for part in ("train", "test") if part in name.lower()), "")
+    kind = name.lower().replace(part, "").strip("_- ")
+    return {"data": "x", "labels": "y", "label": "y"}.get(kind, kind), part
+
+
+def _from_arrays(path: Path, x: np.ndarray, y: np.ndarray | None, axes: Axes | None) -> Panel:
+    if x.ndim not in (2, 3) or x.dtype.kind not in "fiub":
+        raise ToughenError(
+            f"{path}: x is {x.dtype} shaped {x.shape}; give numbers shaped (series, steps) or "
+            "(series, channels, steps)."
+        )
+    if x.ndim == 3 and axes is None and x.shape[1] > x.shape[2] > 1:
+        raise ToughenError(
+            f"{path}: x is shaped {x.shape}, so its channels may come before or after its steps; "
+            "set data.axes=CT or data.axes=TC."
+        )
+    x = (
+        x[:, None]
+        if x.ndim == 2
+        else x.swapaxes(1, 2)
+        if axes == "TC" or (not axes and x.shape[2] == 1)
+        else x
+    )
+    if y is not None and (y.ndim == 0 or len(y) != len(x) or y.size != len(x)):
+        raise ToughenError(
+            f"{path}: y is shaped {y.shape}, for {len(x)} series; give one label each "
+            "(for one-hot labels, y.argmax(1))."
+        )
+    labels = None if y is None else y.ravel().astype(str).tolist()
+    return Panel(path, list(x.astype(float)), labels)

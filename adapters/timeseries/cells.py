@@ -1,0 +1,124 @@
+"""Splits a text table into cells, and reads numbers as people write them."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from toughen.core import ToughenError
+
+Decimal = Literal[".", ","]
+
+SEPARATORS = ("\t", ";", "|", ",", " ")
+MISSING = {"", "?", "nan", "na", "n/a", "#n/a", "null", "none"}
+NUMERIC = re.compile(r"[-+−]?(\d[\d.,'\u00a0\u202f]*|[.,]\d+)([eE][-+]?\d+)?")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+
+def read_text(path: Path, encoding: str) -> str:
+    remedy = "set data.encoding, such as to cp1252 or utf-16, or save it as UTF-8"
+    try:
+        text = path.read_text(encoding).removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise ToughenError(f"{path} isn't {encoding} text; {remedy}.") from error
+    except LookupError as error:
+        raise ToughenError(f"There is no encoding {encoding}; {remedy}.") from error
+    if "\0" in text:
+        raise ToughenError(f"{path} isn't {encoding} text; {remedy}.")
+    return text
+
+
+def rows_of(text: str) -> tuple[list[Row], str]:
+    """The rows that aren't blank, and their separator: the one that yields the most numbers."""
+    lines = [line for line in text.split("\n") if line.strip(" \t,;|")]
+    sample = "\n".join(lines[len(lines) // 2 :][:5])
+
+    def numeric_share(separator: str) -> float:
+        rows = _split(sample, separator) if separator in sample else []
+        cells = [cell for row in rows for cell in row.cells if cell]
+        return sum(map(is_number, cells)) / len(cells) if cells else -1
+
+    separator = max(SEPARATORS, key=numeric_share)
+    return _split(text, separator), separator
+
+
+def _split(text: str, separator: str) -> list[Row]:
+    if separator == " ":
+        text = "\n".join(line.strip() for line in text.replace("\t", " ").split("\n"))
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    try:
+        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except csv.Error:
+        return []  # An endless cell: this is the wrong separator, or a quote is never closed.
+    return [row for row in rows if any(row.cells)]
+
+
+def is_number(cell: str) -> bool:
+    return bool(NUMERIC.fullmatch(cell)) or cell.lower() in ("nan", "?", "inf", "-inf")
+
+
+def numbers(
+    rows: Sequence[Row], columns: Sequence[int], path: Path, separator: str, decimal: Decimal | None
+) -> np.ndarray:
+    """The chosen columns as floats, with NaN for what is missing."""
+    cells = [[row.cells[column] for column in columns] for row in rows]
+    decimal = decimal or _decimal_mark([cell for row in cells for cell in row], path, separator)
+    values = np.empty((len(rows), len(columns)))
+    for row, texts, target in zip(rows, cells, values, strict=True):
+        for at, text in enumerate(texts):
+            try:
+                target[at] = _number(text, decimal)
+            except ValueError:
+                raise ToughenError(
+                    f"{path}, line {row.line}, column {columns[at] + 1}: {text[:40]!r} isn't a "
+                    f"number with the decimal mark {decimal!r}. Mend the cell, or leave its column "
+                    "out with data.ignore."
+                ) from None
+    return values
+
+
+def _number(text: str, decimal: Decimal) -> float:
+    grouping = "," if decimal == "." else "."
+    try:
+        if grouping not in text:
+            return float(text.replace(",", "."))
+    except ValueError:
+        if text.lower() in MISSING:
+            return np.nan
+    text = text.replace("−", "-")
+    marks = rf"[{grouping}' \u00a0\u202f]"
+    if re.fullmatch(rf"[-+]?[1-9]\d{{0,2}}({marks}\d{{3}})+([{decimal}]\d*)?", text):
+        text = re.sub(marks, "", text)
+    if grouping in text:
+        raise ValueError(text)
+    return float(text.replace(",", "."))
+
+
+def _decimal_mark(cells: Sequence[str], path: Path, separator: str) -> Decimal:
+    """The first cell that can be read only one way decides. 1,234 could be read either way."""
+    doubtful = None
+    for cell in cells:
+        if ("," not in cell and "." not in cell) or not NUMERIC.fullmatch(cell.replace(" ", "")):
+            continue
+        last: Decimal = "," if cell.rfind(",") > cell.rfind(".") else "."
+        if cell.count(last) > 1:
+            return "." if last == "," else ","
+        if not re.fullmatch(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}", cell):
+            return last
+        # Only where semicolons separate the cells might a point stand between thousands.
+        if last == "," or separator == ";":
+            doubtful = doubtful or cell
+    if doubtful:
+        raise ToughenError(
+            f"{path}: {doubtful} could hold a decimal mark or a thousands separator; "
+            "set data.decimal=. or data.decimal=, to say which mark is the decimal one."
+        )
+    return "."

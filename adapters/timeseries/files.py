@@ -1,0 +1,84 @@
+"""Finds the training and test files of a data set."""
+
+import os
+import re
+import warnings
+from pathlib import Path
+
+from toughen.core import ToughenError
+
+from .series import Panel, stacked
+
+# Where one data set comes in several formats, the first of these is read.
+SUFFIXES = (".ts", ".tsv", ".arff", ".npz", ".csv", ".txt")
+
+
+def find_files(path: Path) -> tuple[Path, Path | None]:
+    """The training file, and the test file if there is one."""
+    if path.is_file():
+        return path, None
+    if not path.is_dir():
+        raise ToughenError(
+            f"There is no file or folder {path.absolute()}; set data.path to one that holds series."
+        )
+    files = [
+        file
+        for file in sorted(path.iterdir())
+        if file.is_file()
+        and file.suffix.lower() in SUFFIXES
+        and not re.match(r"\.|~\$|readme|licen[cs]e", file.name, re.IGNORECASE)
+    ]
+    files.sort(key=lambda file: SUFFIXES.index(file.suffix.lower()))
+    train, test = ([file for file in files if _part(file) == part] for part in ("train", "test"))
+    if not train and test:
+        raise ToughenError(f"{path} has {test[0].name} but no training file; name one *_TRAIN.")
+    if not files:
+        raise ToughenError(
+            f"{path} holds no {', '.join(SUFFIXES)} file; set data.path to the folder of one data "
+            "set, with files such as Name_TRAIN.tsv and Name_TEST.tsv."
+        )
+    return _only(train or files, path), _only(test, path) if test else None
+
+
+def _part(file: Path) -> str | None:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", file.stem)
+    parts = [word.lower().removesuffix("ing") for word in words]
+    return next((part for part in reversed(parts) if part in ("train", "test")), None)
+
+
+def _only(files: list[Path], folder: Path) -> Path:
+    """The one data set among `files`. The UEA archive also stores each of its channels alone."""
+    whole = [file for file in files if not re.search(r"Dimension\d+_", file.name)] or files
+    if len({file.stem.lower() for file in whole}) > 1:
+        raise ToughenError(
+            f"{folder} holds several data sets ({', '.join(file.name for file in whole[:4])}); set "
+            "data.path to one file, or to a folder with one *_TRAIN and one *_TEST file."
+        )
+    return whole[0]
+
+
+def fetch(name: str) -> tuple[Panel, Panel]:
+    """A data set of the UCR and UEA archives: one that sktime ships, or else a cached download."""
+    import sktime.datasets
+    from sktime.datasets import load_UCR_UEA_dataset
+
+    if not re.fullmatch(r"\w+", name):
+        raise ToughenError(f"data.name is {name}; give a name such as FordA, or set data.path.")
+    shipped = (Path(sktime.datasets.__file__).parent / "data" / name).is_dir()
+    cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "toughen" / "ucr"
+    panels = []
+    for part in ("TRAIN", "TEST"):
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                frame, labels = load_UCR_UEA_dataset(
+                    name, part, extract_path=None if shipped else str(cache)
+                )
+        except (OSError, RuntimeError, ValueError) as error:
+            raise ToughenError(
+                f"{name} couldn't be downloaded. Check its name and the connection, or get it from "
+                f"https://www.timeseriesclassification.com/description.php?Dataset={name}, unpack "
+                "it, and set data.path to its folder."
+            ) from error
+        series = [stacked([cell.to_numpy(float) for cell in row]) for row in frame.to_numpy()]
+        panels.append(Panel(Path(f"{name}_{part}"), series, list(labels)))
+    return panels[0], panels[1]

@@ -1,0 +1,142 @@
+"""Classifiers for series shaped (N, channels, steps), with a mask (N, steps) for padding."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from toughen.core import HiddenSequence, ToughenError
+
+from ..layers import Standardise
+
+
+class ResNet(nn.Module):
+    """The 1D ResNet of Wang et al. (2017): blocks of three convolutions, of sizes 8, 5 and 3.
+
+    The input is standardised with the training data's statistics, in place of the paper's opening
+    BatchNorm.
+
+    Args:
+        widths: The features of each block.
+        stride: How far each block shortens the series. The paper's network doesn't.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        classes: int,
+        mean: Sequence[float] = (0.0,),
+        std: Sequence[float] = (1.0,),
+        *,
+        widths: Sequence[int] = (64, 128, 128),
+        stride: int = 1,
+    ) -> None:
+        super().__init__()
+        if not widths or min(widths) < 1 or stride < 1:
+            raise ToughenError(f"widths and stride must be 1 or more, not {widths} and {stride}.")
+        self.standardise = Standardise(mean, std)
+        self.blocks = nn.ModuleList(Block(*pair, stride) for pair in pairwise([channels, *widths]))
+        self.hidden = HiddenSequence("CT")
+        self.head = nn.Linear(widths[-1], classes)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        # As pictures of height one, series get the channels-last kernels, which are the fastest.
+        features = self.standardise(x).unsqueeze(2).contiguous(memory_format=torch.channels_last)
+        valid = None if mask is None else mask.bool().reshape(len(x), 1, 1, -1)
+        features = _blank(features, valid)
+        for block in self.blocks:
+            features, valid = block(features, valid)
+        steps = None if valid is None else valid.flatten(1)
+        return self.head(_pool(self.hidden(features.squeeze(2), steps).transpose(1, 2), steps))
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int) -> None:
+        super().__init__()
+        self.stride = stride
+        self.first = Convolution(inputs, width, 8, stride)
+        self.second = Convolution(width, width, 5)
+        self.third = Convolution(width, width, 3)
+        self.shortcut = Convolution(inputs, width, 1, stride)
+
+    def forward(self, x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        valid = None if valid is None else valid[..., :: self.stride]
+        path = self.third(self.second(self.first(x, valid).relu_(), valid).relu_(), valid)
+        return (path + self.shortcut(x, valid)).relu_(), valid
+
+
+class Convolution(nn.Module):
+    """A convolution and its BatchNorm. Padding leaves as zeros and enters no statistic."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1) -> None:
+        super().__init__()
+        self.uneven = size % 2 == 0
+        self.convolution = nn.Conv2d(
+            inputs, outputs, (1, size), (1, stride), (0, (size - 1) // 2), bias=False
+        )
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
+        # An even kernel needs one more zero on the right, unless the stride steps over it.
+        if self.uneven and (x.shape[-1] - 1) % self.convolution.stride[1] == 0:
+            x = nn.functional.pad(x, (0, 1))
+        features = self.convolution(x)
+        if valid is None or not self.norm.training:
+            return _blank(self.norm(features), valid)
+        return _blank(_normalise_valid(self.norm, features, valid), valid)
+
+
+class LSTM(nn.Module):
+    """A forward LSTM, whose states are averaged over each series' valid steps."""
+
+    def __init__(
+        self,
+        channels: int,
+        classes: int,
+        mean: Sequence[float] = (0.0,),
+        std: Sequence[float] = (1.0,),
+        *,
+        width: int = 64,
+        layers: int = 2,
+    ) -> None:
+        super().__init__()
+        if width < 1 or layers < 1:
+            raise ToughenError(f"width and layers must be 1 or more, not {width} and {layers}.")
+        self.standardise = Standardise(mean, std)
+        self.lstm = nn.LSTM(channels, width, layers, batch_first=True)
+        self.hidden = HiddenSequence("TC")
+        self.head = nn.Linear(width, classes)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        steps = None if mask is None else mask.bool().reshape(len(x), -1)
+        x = _blank(self.standardise(x).transpose(1, 2), None if steps is None else steps[..., None])
+        # Padding comes last, so no valid state has seen it.
+        return self.head(_pool(self.hidden(self.lstm(x)[0], steps), steps))
+
+
+def _blank(features: Tensor, valid: Tensor | None) -> Tensor:
+    return features if valid is None else torch.where(valid, features, 0)
+
+
+def _pool(features: Tensor, steps: Tensor | None) -> Tensor:
+    """The mean of (N, steps, features) over the valid steps."""
+    if steps is None:
+        return features.mean(1)
+    return _blank(features, steps[..., None]).sum(1) / steps.sum(1, keepdim=True).clamp_min(1)
+
+
+def _normalise_valid(norm: nn.BatchNorm2d, features: Tensor, valid: Tensor) -> Tensor:
+    """What `norm` would do in train mode if only the valid steps were there."""
+    features, count = features.to(norm.weight.dtype), valid.sum()
+    mean = _blank(features, valid).sum((0, 2, 3), keepdim=True) / count
+    centred = _blank(features - mean, valid)
+    variance = centred.square().sum((0, 2, 3), keepdim=True) / count
+    if norm.track_running_stats:
+        assert norm.running_mean is not None and norm.running_var is not None and norm.momentum
+        with torch.no_grad():
+            unbiased = variance * count / (count - 1).clamp_min(1)
+            norm.running_mean.lerp_(mean.flatten(), norm.momentum)
+            norm.running_var.lerp_(unbiased.flatten(), norm.momentum)
+    scale = norm.weight.view_as(mean) * (variance + norm.eps).rsqrt()
+    return torch.addcmul(norm.bias.view_as(mean), centred, scale)

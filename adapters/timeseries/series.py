@@ -1,0 +1,90 @@
+"""Series as they come from any file, and how they become one padded batch."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from toughen.core import Batch, InMemory, ToughenError
+
+
+@dataclass
+class Panel:
+    """The series of one file.
+
+    Attributes:
+        series: Each shaped (channels, steps), with NaN for whatever is missing.
+        labels: As they are spelt, or None if the file has none.
+        label_column: Where a table had its labels, so that the next table is read alike.
+    """
+
+    source: Path
+    series: Sequence[np.ndarray]
+    labels: Sequence[str] | None
+    notes: list[str] = field(default_factory=list)
+    label_column: int | None = None
+
+    def __post_init__(self) -> None:
+        if not len(self.series):
+            raise ToughenError(f"{self.source} holds no series; check that it was saved whole.")
+        if self.labels is not None:
+            self.labels = [class_name(label) for label in self.labels]
+
+    def samples(self, y: Sequence[int]) -> InMemory:
+        """Trailing NaN becomes masked padding, and gaps are filled by linear interpolation."""
+        trimmed = [self._trimmed(number, values) for number, values in enumerate(self.series, 1)]
+        lengths = torch.tensor([values.shape[1] for values in trimmed])
+        x = np.zeros((len(trimmed), len(trimmed[0]), int(lengths.max())), np.float32)
+        gaps = [_fill(values) for values in trimmed]
+        for row, values in zip(x, trimmed, strict=True):
+            row[:, : values.shape[1]] = values
+        if any(gaps):
+            self.notes.append(
+                f"{self.source.name}: {sum(gaps):,} missing values in {np.count_nonzero(gaps):,} "
+                "series were filled by linear interpolation."
+            )
+        mask = torch.arange(x.shape[2]) < lengths[:, None]
+        whole = Batch(torch.from_numpy(x), torch.tensor(y), None if mask.all() else mask, axes="CT")
+        return InMemory(whole)
+
+    def _trimmed(self, number: int, values: np.ndarray) -> np.ndarray:
+        where, known = f"{self.source}: series {number}", ~np.isnan(values)
+        if len(values) != len(self.series[0]):
+            raise ToughenError(
+                f"{where} has {len(values)} channels, but the first has {len(self.series[0])}; "
+                "give every series the same channels."
+            )
+        if not values.size or not known.any(1).all():
+            raise ToughenError(f"{where} has a channel without any value; fill it or remove it.")
+        if np.nanmax(np.abs(values)) > np.finfo(np.float32).max:
+            raise ToughenError(f"{where} holds an infinite or enormous value; replace it with NaN.")
+        return values[:, : np.flatnonzero(known.any(0))[-1] + 1].astype(np.float32)
+
+
+def class_name(label: object) -> str:
+    """A label as it is spelt, except that 1.0 and 1.0000e+00 are the class 1."""
+    text = str(label).strip()
+    if re.fullmatch(r"[-+]?\d+([.,]0*|\.\d*[eE][-+]?\d+|[eE][-+]\d+)", text):
+        number = float(text.replace(",", "."))
+        return str(int(number)) if number.is_integer() else text
+    return text
+
+
+def stacked(channels: Sequence[np.ndarray]) -> np.ndarray:
+    """Channels of any lengths as one array, with NaN after the shorter ones."""
+    values = np.full((len(channels), max(map(len, channels), default=0)), np.nan)
+    for row, channel in zip(values, channels, strict=True):
+        row[: len(channel)] = channel
+    return values
+
+
+def _fill(values: np.ndarray) -> int:
+    """Fill the gaps in place, and count them."""
+    missing = np.isnan(values)
+    for channel, gap in zip(values, missing, strict=True):
+        if gap.any():
+            channel[gap] = np.interp(np.flatnonzero(gap), np.flatnonzero(~gap), channel[~gap])
+    return int(missing.sum())
