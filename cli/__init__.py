@@ -1,0 +1,5 @@
+"""The `toughen` command."""
+
+from .commands import main
+
+__all__ = ["main"]

@@ -1,0 +1,41 @@
+"""`toughen check`."""
+
+from collections.abc import Sequence
+
+import torch
+from rich import box
+from rich.table import Table
+
+from toughen.core.recipes import document, yaml_text
+from toughen.core.runs.plan import Plan
+from toughen.core.runs.workflow import checked_trainer
+from toughen.reports import wording
+
+from .display import console, printable
+
+
+def show_plan(recipe: str, overrides: Sequence[str]) -> None:
+    plan = Plan.of(document.overridden(document.read(recipe), overrides))
+    trainer, out = checked_trainer(plan), console()
+    out.print(printable(yaml_text.dump(plan.recipe.values)), soft_wrap=True)
+
+    table = Table("class", box=box.SIMPLE_HEAD, pad_edge=False, show_footer=True)
+    table.columns[0].footer = "all"
+    counts = []
+    for heading, samples in (("train", plan.train), ("test", plan.test)):
+        table.add_column(heading, f"{len(samples):,}", justify="right")
+        counts.append(samples.labels.bincount(minlength=len(plan.classes)).tolist())
+    for name, *sizes in zip(plan.classes, *counts, strict=True):
+        table.add_row(printable(name), *(f"{size:,}" for size in sizes))
+    out.print(table)
+
+    example = plan.train.batch(torch.arange(1))
+    padded = "" if example.mask is None else ", padded to the longest"
+    lines = [
+        f"Each sample: {' × '.join(map(str, example.x.shape[1:]))} (axes {example.axes}){padded}",
+        f"Data hash: {plan.data['sha256'][:16]}",
+        f"Threat: {wording.threat(trainer.threat.describe())}",
+        f"Model: {sum(weight.numel() for weight in trainer.model.parameters()):,} parameters",
+    ]
+    for line in (*lines, *plan.notes, "The recipe is ready to run."):
+        out.print(printable(line), soft_wrap=True)

@@ -1,0 +1,172 @@
+"""The commands. Each imports the engine only when it runs, so that --help and ls are instant."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from toughen.core.errors import ToughenError
+from toughen.core.recipes import catalogue
+
+if TYPE_CHECKING:
+    from toughen.core.runs.folder import RunFolder
+
+    from .gate import Requirement
+
+app = typer.Typer(
+    help="Train classifiers to withstand adversarial inputs, and measure how well they do.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Recipe = Annotated[str, typer.Argument(help="A name from `toughen ls`, or a YAML file.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Such as method=trades or threat.eps=8/255."),
+]
+Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder to write.")]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Open run folders that name code by an import path.")
+]
+Require = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="robust=0.7",
+        help="Exit 1 unless the 95% interval of this accuracy, robust or clean, lies at or above "
+        "the number, and the model isn't constant.",
+    ),
+]
+
+
+def main() -> None:
+    app(prog_name="toughen")
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    """What a user can mend ends with one message and exit code 2."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except (ToughenError, OSError) as error:
+        from .display import printable
+
+        remedy = (
+            "" if isinstance(error, ToughenError) else ". Check the path, its rights and the disk."
+        )
+        print(printable(f"Error: {error}{remedy}"), file=sys.stderr)
+        raise typer.Exit(2) from None
+
+
+@app.command()
+def run(recipe: Recipe, overrides: Overrides = None, out: Out = None, trust: Trust = False) -> None:
+    """Train, evaluate and write the report. Run it again to resume."""
+    with _explained():
+        catalogue.locate(recipe)
+        from toughen.core.runs import workflow
+
+        from .display import Display
+
+        with Display() as display:
+            folder = workflow.run(recipe, overrides or [], out, display, trust)
+        if folder is not None:
+            _conclude(folder, first=0, requirements=[])
+
+
+@app.command("eval")
+def evaluate(
+    run_or_recipe: Annotated[
+        str, typer.Argument(help="A run folder, or a recipe with model.weights.")
+    ],
+    overrides: Overrides = None,
+    out: Out = None,
+    trust: Trust = False,
+    require: Require = None,
+) -> None:
+    """Evaluate a finished run again, or a model of your own."""
+    with _explained():
+        from toughen.core.runs import workflow
+        from toughen.core.runs.folder import RunFolder
+
+        from .display import Display
+        from .gate import Requirement
+
+        requirements = [Requirement.parse(text) for text in require or []]
+        source = RunFolder(run_or_recipe)
+        is_run = source.recipe_file.exists() or (
+            source.path.is_dir() and run_or_recipe not in catalogue.shipped()
+        )
+        with Display() as display:
+            if is_run:
+                folder, first = workflow.evaluate_run(source, overrides or [], out, display, trust)
+            else:
+                folder, first = (
+                    workflow.evaluate_recipe(run_or_recipe, overrides or [], out, display, trust),
+                    0,
+                )
+        _conclude(folder, first, requirements)
+
+
+@app.command()
+def predict(
+    run: Annotated[Path, typer.Argument(help="A finished run folder.")],
+    files: Annotated[list[Path], typer.Argument(help="Files of samples, with or without labels.")],
+    trust: Trust = False,
+) -> None:
+    """Print labels and probabilities for new files, as CSV."""
+    with _explained():
+        from .predict import predictions
+
+        sys.stdout.write(predictions(run, files, trust))
+
+
+@app.command("ls")
+def list_recipes() -> None:
+    """List the shipped recipes."""
+    recipes = catalogue.shipped()
+    for name, path in recipes.items():
+        print(f"{name:{max(map(len, recipes))}}  {catalogue.description(path)}")
+
+
+@app.command("cp")
+def copy(
+    recipe: Recipe, file: Annotated[Path, typer.Argument(help="Where to put the copy.")]
+) -> None:
+    """Copy a recipe, to edit it."""
+    with _explained():
+        source = catalogue.locate(recipe)
+        target = file / source.name if file.is_dir() else file
+        if target.exists():
+            raise ToughenError(f"{target} exists already; remove it, or choose another name.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(source.read_bytes())
+        print(f"Wrote {target}")
+
+
+@app.command()
+def check(recipe: Recipe, overrides: Overrides = None) -> None:
+    """Validate a recipe, and show what its data holds."""
+    with _explained():
+        from .check import show_plan
+
+        show_plan(recipe, overrides or [])
+
+
+def _conclude(folder: "RunFolder", first: int, requirements: "list[Requirement]") -> None:
+    """Write the report, show the evaluations from number `first` on, and apply the gate to them."""
+    from toughen.reports import write_report
+
+    from .gate import failures
+    from .summary import show_results
+
+    write_report(folder.path)
+    show_results(folder, first)
+    if reasons := failures(folder, first, requirements):
+        print("\n".join(f"Failed: {reason}" for reason in reasons), file=sys.stderr)
+        raise typer.Exit(1)

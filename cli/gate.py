@@ -1,0 +1,49 @@
+"""The release gate of `toughen eval --require`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from toughen.core.errors import ToughenError
+from toughen.core.runs.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Requirement:
+    figure: str
+    least: float
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"(robust|clean)>?=(\d*\.?\d+)(%?)", text.replace(" ", "").lower())
+        if not match or (least := float(match[2]) / (100 if match[3] else 1)) > 1:
+            raise ToughenError(
+                f"--require {text} isn't a requirement; write robust= or clean= and a number from "
+                "0 to 1, as in --require robust=0.7."
+            )
+        return cls(match[1], least)
+
+
+def failures(folder: RunFolder, first: int, requirements: Sequence[Requirement]) -> list[str]:
+    """Why the evaluations from number `first` on fail the gate.
+
+    Those on the run's own threat answer for the headline too, since what an earlier suite broke
+    stays broken.
+    """
+    results = folder.results()
+    assert results is not None
+    evaluations = results["evaluations"][first:]
+    judged = evaluations + [results] * any(evaluation["headline"] for evaluation in evaluations)
+    reasons = []
+    for requirement in requirements:
+        lowest = min(scores[requirement.figure]["interval"][0] for scores in judged)
+        if lowest < requirement.least:
+            reasons.append(
+                f"{requirement.figure} accuracy may be as low as {lowest:.4f}, the lower end of "
+                f"its 95% interval, and {requirement.least:g} is required."
+            )
+    codes = {warning["code"] for evaluation in evaluations for warning in evaluation["warnings"]}
+    if requirements and "constant-model" in codes:
+        reasons.append("the model is constant: it gives one class for every sample.")
+    return reasons

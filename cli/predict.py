@@ -1,0 +1,31 @@
+"""`toughen predict`."""
+
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from toughen.core.evaluation.verdicts import predictions as top_class
+from toughen.core.runs.folder import RunFolder
+from toughen.core.runs.loading import Trained
+from toughen.core.runs.spreadsheet import as_csv
+
+from .display import printable
+
+
+def predictions(run: Path, files: Sequence[Path], trust: bool) -> str:
+    """A row for each sample: its file, its index there, its label and each class's probability."""
+    trained = Trained.open(RunFolder(run), trust)
+    adapter, classes = trained.recipe.adapter(), trained.classes
+    rows: list[Sequence[object]] = [("file", "index", "label", *(f"p({name})" for name in classes))]
+    for file in files:
+        new = adapter.read_new(file, classes, trained.facts)
+        for note in new.notes:
+            print(printable(note), file=sys.stderr)
+        logits = torch.cat(list(trained.logits(new.samples)))
+        answers = zip(top_class(logits).tolist(), logits.softmax(1).tolist(), strict=True)
+        for index, (number, chances) in enumerate(answers):
+            label = classes[number] if 0 <= number < len(classes) else ""
+            rows.append((str(file), index, label, *(f"{p:.6g}" for p in chances[: len(classes)])))
+    return as_csv(rows)

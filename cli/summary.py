@@ -1,0 +1,48 @@
+"""The closing table."""
+
+from rich import box
+from rich.table import Table
+
+from toughen.core.runs.folder import RunFolder
+from toughen.reports import wording
+
+from .display import console, printable
+
+
+def show_results(folder: RunFolder, first: int) -> None:
+    results, out = folder.results(), console()
+    assert results is not None
+    table = Table("suite", "threat", box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in ("n", "clean", "robust", "95% interval", "balanced"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    shown = results["evaluations"][first:]
+    for evaluation in shown:
+        robust = evaluation["robust"]
+        table.add_row(
+            evaluation["suite"],
+            wording.threat(evaluation["threat"]),
+            f"{robust['n']:,}",
+            wording.percent(evaluation["clean"]["accuracy"]),
+            wording.percent(robust["accuracy"]),
+            wording.interval(robust),
+            wording.percent(robust["balanced"]),
+        )
+    out.print(table)
+    lines = [
+        f"{evaluation['suite']}, robust by ε: "
+        + ", ".join(
+            f"{wording.percent(p['robust']['accuracy'])} at {wording.eps(p['eps'])}"
+            for p in evaluation["curve"]
+        )
+        for evaluation in shown
+        if len(evaluation["curve"]) > 1
+    ]
+    if len(results["evaluations"]) > 1:
+        worst = wording.percent(results["robust"]["accuracy"])
+        lines.append(f"Worst case over the suites, under the recipe's threat: {worst} robust.")
+    lines += [
+        f"Warning ({w['code']}): {w['message']}"
+        for w in wording.warnings(results["training"], shown)
+    ]
+    for line in (*lines, f"Report: {folder.report_file}"):
+        out.print(printable(line), soft_wrap=True)

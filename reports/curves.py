@@ -1,0 +1,80 @@
+"""Accuracy against the budget, and the course of training."""
+
+from collections.abc import Sequence
+
+from matplotlib.ticker import MaxNLocator, MultipleLocator
+
+from . import wording
+from .drawing import ATTACKED, CLEAN, FAINT, OTHER, as_percent, embedded, new_axes
+from .wording import Json
+
+
+def accuracy_against_eps(results: Json) -> str:
+    points = [{"eps": 0.0, "robust": results["clean"]}] + [p for p in results["curve"] if p["eps"]]
+    budgets = [point["eps"] for point in points]
+    axes = new_axes()
+    low, high = zip(*(point["robust"]["interval"] for point in points), strict=True)
+    axes.fill_between(budgets, low, high, color=CLEAN, alpha=0.15, linewidth=0)
+    axes.plot(
+        budgets, [p["robust"]["accuracy"] for p in points], "o-", color=CLEAN, label="accuracy"
+    )
+    if any(abs(p["robust"]["balanced"] - p["robust"]["accuracy"]) > 0.02 for p in points):
+        balanced = [point["robust"]["balanced"] for point in points]
+        axes.plot(budgets, balanced, "s--", color=OTHER, markersize=4, label="balanced accuracy")
+    own = results["evaluations"][0]["threat"]["eps"]
+    level = max(own) if isinstance(own, list) else own
+    axes.axvline(
+        level,
+        color=FAINT,
+        linestyle=":",
+        label="the threat's ε",
+    )
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    if "/255" in wording.eps(level):
+        axes.xaxis.set_major_locator(MultipleLocator(max(1, round(budgets[-1] * 255 / 4)) / 255))
+        axes.xaxis.set_major_formatter(lambda value, _: wording.eps(value))
+    axes.set_xlabel("ε of the widest channel" if isinstance(own, list) else "ε")
+    as_percent(axes)
+    axes.legend()
+    return embedded(axes)
+
+
+def training_loss(history: Sequence[Json]) -> str:
+    axes = new_axes()
+    for key, style, colour in (("loss", "-", CLEAN), ("consistency", "--", OTHER)):
+        if logged := [epoch for epoch in history if key in epoch]:
+            marker = "o" if len(logged) < 4 else ""
+            axes.plot(
+                *zip(*((e["epoch"], e[key]) for e in logged), strict=True),
+                marker + style,
+                color=colour,
+                label=key,
+            )
+    axes.set(xlabel="epoch", ylim=(0, None))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.legend()
+    return embedded(axes)
+
+
+def training_accuracy(history: Sequence[Json], kept_epoch: int) -> str | None:
+    axes = new_axes()
+    if logged := [(epoch["epoch"], epoch["accuracy"]) for epoch in history if "accuracy" in epoch]:
+        axes.plot(*zip(*logged, strict=True), color=FAINT, linewidth=1, label="training batches")
+    checked = [epoch for epoch in history if "validation" in epoch]
+    if not logged and not checked:
+        return None
+    lines = (
+        ("clean", "o-", CLEAN, "validation, clean"),
+        ("single_step", "^:", OTHER, "one step"),
+        ("robust", "s--", ATTACKED, "several steps"),
+    )
+    for key, style, colour, label in lines if checked else ():
+        values = [(epoch["epoch"], epoch["validation"][key]) for epoch in checked]
+        axes.plot(*zip(*values, strict=True), style, color=colour, markersize=4, label=label)
+    if kept_epoch != history[-1]["epoch"]:
+        axes.axvline(kept_epoch, color="black", linewidth=1, label="kept")
+    axes.set_xlabel("epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    as_percent(axes)
+    axes.legend(fontsize=9)
+    return embedded(axes)

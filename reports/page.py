@@ -1,0 +1,53 @@
+"""A run's report: one page that needs no other file."""
+
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from toughen.core.errors import ToughenError
+from toughen.core.runs.folder import RunFolder
+from toughen.core.storage import write_text
+
+from . import curves, wording
+from .drawing import styled
+from .examples import examples
+
+
+def write_report(run: str | Path) -> Path:
+    """Write `report.html` in a run folder, from the files there, and return its path."""
+    folder = RunFolder(run)
+    if (results := folder.results()) is None:
+        raise ToughenError(f"{folder.path} holds no results; finish it with `toughen run`.")
+    history, training = folder.history(), results["training"]
+    pages = Environment(
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for formatter in (
+        wording.percent,
+        wording.interval,
+        wording.eps,
+        wording.threat,
+        wording.duration,
+    ):
+        pages.filters[formatter.__name__] = formatter
+    pages.filters["count"] = "{:,}".format
+    with styled():
+        page = pages.get_template("run.html").render(
+            name=folder.path.resolve().name,
+            results=results,
+            recipe=folder.identity()["recipe"],
+            recipe_text=folder.recipe_file.read_text("utf-8"),
+            verdict=wording.verdict(results),
+            warnings=wording.warnings(training, results["evaluations"]),
+            curve=curves.accuracy_against_eps(results),
+            history=history,
+            loss=curves.training_loss(history) if history else None,
+            accuracy=curves.training_accuracy(history, training["kept_epoch"]) if history else None,
+            examples=examples(folder, results["data"]["classes"]),
+        )
+    write_text(folder.report_file, page)
+    return folder.report_file

@@ -1,0 +1,63 @@
+"""How results are put into words, on the page and in the terminal."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+Json = Mapping[str, Any]
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def interval(score: Json) -> str:
+    low, high = score["interval"]
+    return f"{100 * low:.1f}–{100 * high:.1f}%"
+
+
+def eps(value: float) -> str:
+    """A budget as people write it: 0.1, but 8/255."""
+    steps = value * 255
+    if abs(steps - round(steps)) < 1e-6 and float(f"{value:.4g}") != value and steps >= 0.5:
+        return f"{round(steps)}/255"
+    return f"{value:.4g}"
+
+
+def threat(described: Json) -> str:
+    name, budget = (
+        {"linf": "L∞", "l2": "L2"}.get(described["name"], described["name"]),
+        described["eps"],
+    )
+    if isinstance(budget, list):
+        return f"{name}, ε = {eps(min(budget))} to {eps(max(budget))} by channel"
+    return f"{name}, ε = {eps(budget)}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def warnings(training: Json | None, evaluations: Iterable[Json]) -> list[Json]:
+    """Each distinct warning, with those that cast doubt on the figure first."""
+    sources = [training or {"warnings": []}, *evaluations]
+    found = {warning["code"]: warning for source in sources for warning in source["warnings"]}
+    return sorted(found.values(), key=lambda warning: not warning["doubt"])
+
+
+def verdict(results: Json) -> str:
+    """The run's outcome in one sentence."""
+    clean, robust = results["clean"], results["robust"]
+    headline = [evaluation for evaluation in results["evaluations"] if evaluation["headline"]]
+    found = warnings(None, headline)
+    if any(warning["code"] == "constant-model" for warning in headline[0]["warnings"]):
+        return (
+            f"The model gives one class for all {clean['n']:,} test samples, so its robust "
+            f"accuracy of {percent(robust['accuracy'])} is no sign of robustness."
+        )
+    doubt = ", a figure that may be too high" if any(warning["doubt"] for warning in found) else ""
+    return (
+        f"The model gets {percent(clean['accuracy'])} of {clean['n']:,} test samples right, and "
+        f"{percent(robust['accuracy'])} under attack ({threat(headline[0]['threat'])}){doubt}."
+    )
