@@ -84,13 +84,10 @@ class TimeSeries(Adapter):
 
     def _panels(self) -> Sequence[Panel]:
         """The training series, and then the test series if there are any."""
-        if self.path is None:
-            if self.name is None:
-                raise ToughenError(
-                    "data.path has no value; set it to a folder or a file of series."
-                )
-            return fetch(self.name)
-        train_file, test_file = find_files(self.path)
+        path = self.path or (fetch(self.name) if self.name else None)
+        if path is None:
+            raise ToughenError("data.path has no value; set it to a folder or a file of series.")
+        train_file, test_file = find_files(path)
         train = self._read(train_file, None)
         first = _one_of(train, "train")
         if test_file is not None:

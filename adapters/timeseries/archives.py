@@ -55,6 +55,13 @@ def read_arff(path: Path, encoding: str) -> Panel:
     ):
         rows, labels = _cut_labels(rows, ",", path)
     rows = [row.strip("'\"") for row in rows]
+    declared = len(attributes) - (labels is not None)
+    for number, row in enumerate([] if relational else rows, start=1):
+        if row.count(",") + 1 != declared:
+            raise ToughenError(
+                f"{path} is ragged: series {number} has {row.count(',') + 1} values, but "
+                f"{declared} are declared. Mend it, or pad a shorter series with ?."
+            )
     lines = ["@attribute x relational"] * relational + ["@data", *rows]
     series = _parsed(
         lambda file: load_from_arff_to_dataframe(file, has_class_labels=False), lines, path

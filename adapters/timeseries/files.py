@@ -7,8 +7,6 @@ from pathlib import Path
 
 from toughen.core import ToughenError
 
-from .series import Panel, stacked
-
 # Where one data set comes in several formats, the first of these is read.
 SUFFIXES = (".ts", ".tsv", ".arff", ".npz", ".csv", ".txt")
 
@@ -48,7 +46,8 @@ def _part(file: Path) -> str | None:
 
 def _only(files: list[Path], folder: Path) -> Path:
     """The one data set among `files`. The UEA archive also stores each of its channels alone."""
-    whole = [file for file in files if not re.search(r"Dimension\d+_", file.name)] or files
+    named = [file for file in files if file.stem.rpartition("_")[0] == folder.name]
+    whole = named or [file for file in files if not re.search(r"Dimension\d+_", file.name)] or files
     if len({file.stem.lower() for file in whole}) > 1:
         raise ToughenError(
             f"{folder} holds several data sets ({', '.join(file.name for file in whole[:4])}); set "
@@ -57,28 +56,26 @@ def _only(files: list[Path], folder: Path) -> Path:
     return whole[0]
 
 
-def fetch(name: str) -> tuple[Panel, Panel]:
-    """A data set of the UCR and UEA archives: one that sktime ships, or else a cached download."""
+def fetch(name: str) -> Path:
+    """The folder of a UCR or UEA data set: one that sktime ships, or else a cached download.
+
+    Its files are then read like any others, because sktime's loader lower-cases labels.
+    """
     import sktime.datasets
-    from sktime.datasets import load_UCR_UEA_dataset
 
     if not re.fullmatch(r"\w+", name):
         raise ToughenError(f"data.name is {name}; give a name such as FordA, or set data.path.")
-    shipped = (Path(sktime.datasets.__file__).parent / "data" / name).is_dir()
     cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "toughen" / "ucr"
-    panels = []
-    for part in ("TRAIN", "TEST"):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                frame, labels = load_UCR_UEA_dataset(
-                    name, part, extract_path=None if shipped else str(cache)
-                )
-        except (OSError, RuntimeError, ValueError) as error:
-            raise ToughenError(
-                f"{name} couldn't be downloaded. Check its name and the connection, or get it from "
-                f"https://www.timeseriesclassification.com/description.php?Dataset={name}, unpack "
-                "it, and set data.path to its folder."
-            ) from error
-        series = [stacked([cell.to_numpy(float) for cell in row]) for row in frame.to_numpy()]
-        panels.append(Panel(Path(f"{name}_{part}"), series, list(labels)))
-    return panels[0], panels[1]
+    for root in (Path(sktime.datasets.__file__).parent / "data", cache):
+        if all((root / name / f"{name}_{part}.ts").is_file() for part in ("TRAIN", "TEST")):
+            return root / name
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            sktime.datasets.load_UCR_UEA_dataset(name, "train", extract_path=str(cache))
+    except (OSError, RuntimeError, ValueError) as error:
+        raise ToughenError(
+            f"{name} couldn't be downloaded. Check its name and the connection, or get it from "
+            f"https://www.timeseriesclassification.com/description.php?Dataset={name}, unpack it, "
+            "and set data.path to its folder."
+        ) from error
+    return cache / name

@@ -134,7 +134,9 @@ def _normalise_valid(norm: nn.BatchNorm2d, features: Tensor, valid: Tensor) -> T
     variance = centred.square().sum((0, 2, 3), keepdim=True) / count
     if norm.track_running_stats:
         assert norm.running_mean is not None and norm.running_var is not None and norm.momentum
+        assert norm.num_batches_tracked is not None
         with torch.no_grad():
+            norm.num_batches_tracked.add_(1)
             unbiased = variance * count / (count - 1).clamp_min(1)
             norm.running_mean.lerp_(mean.flatten(), norm.momentum)
             norm.running_var.lerp_(unbiased.flatten(), norm.momentum)

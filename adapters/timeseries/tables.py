@@ -14,6 +14,7 @@ from .series import Panel, class_name
 
 LABEL_NAMES = {"label", "labels", "class", "classes", "target", "category", "y", "class_label"}
 ID_NAMES = {"", "id", "index", "row", "name", "sample", "sample_id", "series_id", "unnamed:_0"}
+STEP_NUMBERS = (r"([^\W\d].*?|)(\d+)(\D*)", r"([^\W\d]\D*)(\d+)(\D.*)")
 
 
 @dataclass(frozen=True)
@@ -174,25 +175,33 @@ class Table:
 
     def _channels(self, columns: list[int]) -> list[list[int]]:
         """Columns named x_0, x_1, …, y_0, y_1, … are channels x and y, each in numerical order."""
-        groups: dict[str, dict[int, int]] = defaultdict(dict)
-        strays = []
-        for column in columns if self.names else ():
-            name = self.names[column] if self.names else ""
-            if match := re.fullmatch(r"([^\W\d].*?|)(\d+)(\D*)", name):
-                groups[f"{match[1]}#{match[3]}"][int(match[2])] = column
-            else:
-                strays.append(name)
+        names = {column: self.names[column] for column in columns} if self.names else {}
+        strays = [name for name in names.values() if not re.search(r"\d", name)]
         if strays and len(strays) < len(columns) / 4:
             raise ToughenError(
                 f"{self.path}: the column {strays[0]} isn't numbered like the time steps. Leave it "
                 f"out with data.ignore=[{', '.join(strays)}], or name it as data.label."
             )
-        steps = {tuple(sorted(group)) for group in groups.values()}
-        if len(steps) != 1 or sum(map(len, groups.values())) != len(columns) or len(*steps) < 2:
+        # Of two numbers in a name, as in t5_c1, the one that runs further is the time step.
+        readings = [found for pattern in STEP_NUMBERS if (found := _grouped(names, pattern))]
+        if not readings:
             return [columns]
-        if len(groups) > 1:
-            self.notes.append(f"{self.path.name}: the channels are {', '.join(sorted(groups))}.")
-        return [[group[step] for step in sorted(group)] for _, group in sorted(groups.items())]
+        channels = min(readings, key=len)
+        if len(channels) > 1:
+            self.notes.append(f"{self.path.name}: the channels are {', '.join(channels)}.")
+        return list(channels.values())
+
+
+def _grouped(names: dict[int, str], pattern: str) -> dict[str, list[int]] | None:
+    """Each channel's columns, if `pattern` finds the same step numbers in all of them."""
+    groups: dict[str, dict[int, int]] = defaultdict(dict)
+    for column, name in names.items():
+        if match := re.fullmatch(pattern, name):
+            groups[f"{match[1]}#{match[3]}"][int(match[2])] = column
+    steps = {tuple(sorted(group)) for group in groups.values()}
+    if len(steps) != 1 or len(*steps) < 2 or len(*steps) * len(groups) != len(names):
+        return None
+    return {key: [group[step] for step in sorted(group)] for key, group in sorted(groups.items())}
 
 
 def _key(name: str) -> str:

@@ -1,65 +1,70 @@
 """The attacks of the suite `fast`, which spend passes only where a verdict can still change."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from ..batch import Batch
-from .base import PRUNE_EVERY, Attack, require_positive
+from .base import Attack, require_positive
+from .climbing import FROM_A_RANDOM_POINT, FROM_THE_LINEAR_POINT, dot, follow
 from .objectives import rivals, targeted_margin
 from .pgd import PGD
 from .problem import Problem
+
+# A class is followed if this many times the linear estimate of its gain would make it the answer.
+LINEAR_SLACK = 1.3
+AUDITED = 12
+MOST_RESTARTS = 16
+# Where a restart beats a climb by this share, the margin has several peaks, and gets more patience.
+ROUGH = 0.05
+MOST_ELEMENTS = 2**23
 
 
 class Opening(PGD):
     """Three long steps on cross-entropy, which break most of the samples that can be broken."""
 
     def __init__(self) -> None:
-        super().__init__(3, 1.0)
+        super().__init__(3, 1.0, random_start=False)
 
     def search(self, problem: Problem) -> None:
         super().search(problem.roughly())
 
 
-class Round(NamedTuple):
-    """A run of ascent, and who goes on after it.
+@dataclass
+class Pairs:
+    """Each sample paired with each wrong class that is considered.
 
-    A pair of sample and class goes on if its best margin would pass zero after adding `promised`
-    times what its last gradient still promises, and `gained` times what it has gained so far.
-    On validation images, long attacks typically went on to find 0.9 times the promise.
+    Attributes:
+        rows: The sample's row in the problem.
+        clean: The class's margin on the clean input, which is negative.
+        gain: How far that margin is believed to rise within the budget.
+        climbed: Whether that belief rests on a climb, and not only on the clean gradient.
     """
 
-    steps: int
-    first_step: float
-    promised: float
-    gained: float
-    exact: bool = False
-    restart: bool = False
+    rows: Tensor
+    targets: Tensor
+    clean: Tensor
+    gain: Tensor
+    climbed: Tensor
 
+    @classmethod
+    def join(cls, parts: list[Self]) -> Self:
+        return cls(*(torch.cat([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
-ROUNDS = (
-    Round(1, 0, promised=2.0, gained=0.06),
-    Round(3, 1.0, promised=2.0, gained=0.04),
-    Round(8, 2.0, promised=1.5, gained=0.025),
-    Round(20, 2.0, promised=1.0, gained=0.01, exact=True, restart=True),
-    Round(40, 1.0, promised=0, gained=0, exact=True),
-)
-
-# A class is followed if this many times the linear estimate of its gain would make it the answer.
-LINEAR_SLACK = 1.4
-MOMENTUM = 0.5
-MOST_ELEMENTS = 2**23
+    def problem(self, whole: Problem, chosen: Tensor) -> Problem:
+        return whole[self.rows[chosen]].targeting(self.targets[chosen])
 
 
 class Cascade(Attack):
-    """Climbs the margin of every class that lies near the boundary, in ever longer rounds.
+    """Climbs the margin of every class that lies near the boundary, and audits what it left out.
 
-    One gradient for each wrong class tells which are near. After each round, the gradient bounds
-    what a concave margin could still gain (the Frank-Wolfe gap), and pairs that would fall well
-    short are dropped. That bound grows with a model's roughness, so rougher models are searched
-    for longer. On a linear model the first point is already the worst case.
+    One gradient for each wrong class estimates how near it is, which on a linear model can't miss.
+    The near ones are climbed in ever longer rounds, and dropped once they are hopeless. Both steps
+    trust the margin to be roughly concave. So a few pairs are then climbed again from random
+    points, and by however much they beat their estimates, all estimates are distrusted: every
+    pair within that error of the boundary is restarted, for as long as restarts find more.
 
     Args:
         classes: How many of the likeliest wrong classes to consider.
@@ -74,79 +79,73 @@ class Cascade(Attack):
         return [f"each sample's {left_out} least likely classes weren't tried"] * (left_out > 0)
 
     def search(self, problem: Problem) -> None:
-        for pairs, delta, clean in self._near_pairs(problem):
-            _follow(pairs, delta, clean)
-
-    def _near_pairs(self, problem: Problem) -> Iterator[tuple[Problem, Tensor, Tensor]]:
-        """Pairs worth following, with their first points and clean margins, in bounded waves."""
-        wave: list[tuple[Tensor, ...]] = []
-        size = max(1, MOST_ELEMENTS // (self.classes * problem.region.x[0].numel()))
-        parts = torch.arange(len(problem), device=problem.rows.device).split(size)
-        for part in parts:
-            rows, *rest = self._screen(problem[part].roughly())
-            wave.append((part[rows], *rest))
-            if part is parts[-1] or sum(found[2].numel() for found in wave) > MOST_ELEMENTS // 2:
-                rows, targets, delta, clean = map(torch.cat, zip(*wave, strict=True))
-                wave = []
-                yield problem[rows].targeting(targets), delta, clean
-
-    def _screen(self, problem: Problem) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """For each pair worth following: its row, class, first point and clean margin."""
-        region, y = problem.region, problem.batch.y
-        targets = rivals(problem.clean_logits(), y)[:, : self.classes].T
-        goals = [torch.stack([y, target], dim=1) for target in targets]
-        probes = problem.oracle.probes(problem.batch, targeted_margin, goals)
-        clean = torch.stack([probe.value for probe in probes])
-        points = torch.stack([region.extreme(probe.gradient) for probe in probes])
-        gains = torch.stack([_dot(p.gradient, at) for p, at in zip(probes, points, strict=True)])
-
-        # Where earlier attacks gained more than the gradients foretell, expect that of every class.
-        surprise = (problem.best_so_far() - clean[0]) / gains.amax(0).clamp_min(1e-30)
-        reach = clean + LINEAR_SLACK * surprise.nan_to_num().clamp(1, 1e6) * gains
-        near = (reach >= 0) | (reach == reach.amax(0))
-        ranks, rows = near.nonzero().T
-        return rows, targets[ranks, rows], points[ranks, rows], clean[ranks, rows]
+        targets = rivals(problem.clean_logits(), problem.batch.y)[:, : self.classes]
+        together = max(1, MOST_ELEMENTS // problem.region.x[0].numel())
+        rows = torch.arange(len(problem), device=targets.device)
+        parts = rows.split(max(1, together // targets.shape[1]))
+        pairs = Pairs.join([_from_clean(problem, part, targets[part]) for part in parts])
+        _audit(problem, pairs, together)
 
 
-def _follow(pairs: Problem, delta: Tensor, clean: Tensor) -> None:
-    best = torch.full_like(clean, -torch.inf)
-    gradient = torch.zeros_like(delta)
-    for number, stage in enumerate(ROUNDS):
-        if stage.restart:
-            twice = torch.arange(len(pairs), device=delta.device).repeat(2)
-            delta = torch.cat([delta, pairs.region.start(pairs.noise.fork(number))])
-            gradient = torch.cat([gradient, torch.zeros_like(gradient)])
-            pairs, clean, best = pairs[twice], clean[twice], best[twice]
-        pairs, (delta, gradient, best, clean) = _climb(pairs, stage, delta, gradient, best, clean)
-        if not len(pairs):
+def _from_clean(whole: Problem, rows: Tensor, targets: Tensor) -> Pairs:
+    """Estimate every pair's gain from its clean gradient, and climb those that are near."""
+    problem = whole[rows].roughly()
+    goals = [problem.targeting(target).goal for target in targets.T]
+    probes = problem.oracle.probes(problem.batch, targeted_margin, goals)
+    clean = torch.stack([probe.value for probe in probes])
+    # This ignores the bounds, so it errs on the high side.
+    gain = torch.stack([dot(p.gradient, problem.region.direction(p.gradient)) for p in probes])
+    reach = clean + LINEAR_SLACK * gain
+    near = ((reach >= 0) | (reach == reach.amax(0))).flatten()
+
+    pairs = Pairs(
+        rows.repeat(len(goals)), targets.T.flatten(), clean.flatten(), gain.flatten(), near
+    )
+    chosen = near.nonzero()[:, 0]
+    followed = pairs.problem(whole, chosen)
+    start = followed.region.extreme(torch.cat([probe.gradient for probe in probes])[chosen])
+    _, reachable = follow(followed, start, pairs.clean[chosen], FROM_THE_LINEAR_POINT)
+    pairs.gain[chosen] = reachable - pairs.clean[chosen]
+    return pairs
+
+
+def _audit(whole: Problem, pairs: Pairs, together: int) -> None:
+    # By how much estimates have been beaten: those from the clean gradient, and those from a climb.
+    error, quiet = pairs.gain.new_zeros(2), 0
+    for restart in range(MOST_RESTARTS + 1):
+        unsettled = ~whole.settled()[pairs.rows]
+        nearness = pairs.gain / -pairs.clean.clamp_max(-1e-30)
+        if restart:
+            chosen = (
+                unsettled & (nearness * (1 + 3 * error[pairs.climbed.long()]) >= 1)
+            ).nonzero()[:, 0]
+        else:
+            kinds = (unsettled & pairs.climbed, unsettled & ~pairs.climbed)
+            chosen = torch.cat([_spread(nearness, kind) for kind in kinds])
+        if not len(chosen):
             return
-        promised = _dot(gradient, pairs.region.extreme(gradient) - delta).clamp_min(0)
-        hope = best + stage.promised * promised + stage.gained * (best - clean).abs()
-        keep = (hope >= 0).nonzero()[:, 0]
-        pairs = pairs[keep]
-        delta, gradient, best, clean = (values[keep] for values in (delta, gradient, best, clean))
+        found = []
+        for part in chosen.split(together):
+            problem = pairs.problem(whole, part).fork(restart)
+            start = problem.region.start(problem.noise)
+            doubt = float(error[1]) / 2
+            found.append(follow(problem, start, pairs.clean[part], FROM_A_RANDOM_POINT, doubt)[0])
+        gain, believed = torch.cat(found) - pairs.clean[chosen], pairs.gain[chosen]
+        # A gain that is tiny beside the way still to go says little, however unexpected it is.
+        excess = ((gain - believed) / believed.maximum(-pairs.clean[chosen] / 4)).nan_to_num(0, 1e6)
+        error = error.scatter_reduce(0, pairs.climbed[chosen].long(), excess, "amax")
+        # A margin that outruns its clean gradient by more than the slack curves upwards, and then
+        # a climb that has slowed down may yet gather pace.
+        error[1] = error[1].maximum(error[0] + 1 - LINEAR_SLACK)
+        pairs.gain[chosen], pairs.climbed[chosen] = gain.maximum(believed), True
+        quiet = quiet + 1 if torch.equal(unsettled, ~whole.settled()[pairs.rows]) else 0
+        if restart and quiet >= (2 if error[1] < ROUGH else 4):
+            return
 
 
-def _climb(
-    pairs: Problem, stage: Round, delta: Tensor, gradient: Tensor, best: Tensor, clean: Tensor
-) -> tuple[Problem, list[Tensor]]:
-    """Ascend with momentum and a step that falls to zero. Ends on each pair's last point."""
-    velocity = gradient
-    for step in range(stage.steps):
-        if step % PRUNE_EVERY == 0:
-            pairs, (delta, velocity, best, clean) = pairs.prune(delta, velocity, best, clean)
-            if not len(pairs):
-                return pairs, [delta, velocity, best, clean]
-        region = pairs.region
-        if stage.first_step:
-            size = stage.first_step * (1 - step / stage.steps) ** 1.5
-            delta = region.project(delta + size * region.direction(region.movable(delta, velocity)))
-        value, gradient, _ = (pairs if stage.exact else pairs.roughly()).probe(
-            delta, targeted_margin
-        )
-        best, velocity = torch.maximum(best, value), gradient.add(velocity, alpha=MOMENTUM)
-    return pairs.prune(delta, gradient, best, clean)
-
-
-def _dot(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).flatten(1).sum(1)
+def _spread(nearness: Tensor, among: Tensor) -> Tensor:
+    """A few of the pairs in `among`: mostly near ones, and ever fewer of those further away."""
+    ranked = nearness.masked_fill(~among, -torch.inf).argsort(descending=True, stable=True)
+    ranks = torch.linspace(0, 1, AUDITED, device=ranked.device) ** 3 * (among.sum() - 1) / 2
+    spaced = ranks.long() + torch.arange(AUDITED, device=ranked.device)
+    return ranked[spaced[spaced < among.sum()]]

@@ -107,11 +107,12 @@ class Problem:
             return self.logits(torch.zeros_like(self.region.x))
         return self.ledger.clean[self.rows]
 
-    def best_so_far(self) -> Tensor:
-        """The highest score that any attack has reached on each row's sample."""
-        if self.ledger is None:
-            return self.region.x.new_full((len(self),), -torch.inf)
-        return self.ledger.score[self.rows]
+    def settled(self) -> Tensor:
+        """Which rows need no more search."""
+        settled = None if self.ledger is None else self.ledger.settled()
+        return (
+            torch.zeros_like(self.rows, dtype=torch.bool) if settled is None else settled[self.rows]
+        )
 
     def perturbed(self, delta: Tensor) -> Batch:
         return self.batch.with_inputs(self.region.apply(delta))
@@ -144,8 +145,9 @@ class Problem:
 
         In evaluation this waits for the device, so call it every few steps. Elsewhere it is free.
         """
-        settled = None if self.ledger is None else self.ledger.settled()
-        if settled is None or not settled[self.rows].any():
+        if self.ledger is None or (settled := self.ledger.settled()) is None:
+            return self, list(state)
+        if not settled[self.rows].any():
             return self, list(state)
         keep = (~settled[self.rows]).nonzero()[:, 0]
         return self[keep], [tensor[keep] for tensor in state]

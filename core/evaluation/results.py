@@ -49,7 +49,10 @@ class Score:
 
 @dataclass
 class AttackRecord:
-    """What one attack did at one budget. Passes count samples, the evaluator's checks included.
+    """What one attack did at one budget.
+
+    Passes count samples, and include the judge's. Only the few that check a tuned copy of the model
+    against the original are left out.
 
     Attributes:
         adapted: Where it departs from the published attack, for this data.

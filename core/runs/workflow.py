@@ -106,6 +106,8 @@ def evaluate_run(
 def checked_trainer(plan: Plan, progress: Progress | None = None) -> Trainer:
     """A trainer for the plan, after every check that can be made before a folder is written."""
     recipe = plan.recipe
+    if recipe.evaluating.transfer:
+        RunFolder(recipe.evaluating.transfer).require_model()
     threat, method = recipe.threat(), recipe.method()
     trainer = Trainer(plan.new_model(), method, threat, recipe.training, recipe.seed, progress)
     trainer.check(plan.train)

@@ -68,7 +68,9 @@ def test_a_tone_falls_in_its_own_band_only():
     tone = batch_of(torch.cos(math.pi / 2 * torch.arange(16.0))[None, None], "CT")
     silence = tone.with_inputs(torch.zeros(1, 1, 16))
     bands = (Band(high=0.25), Band(0.25, 0.75), Band(low=0.75))
-    assert [spectral(tone, silence, b).item() for b in bands] == pytest.approx([0, 0.5, 0], abs=1e-6)
+    assert [spectral(tone, silence, b).item() for b in bands] == pytest.approx(
+        [0, 0.5, 0], abs=1e-6
+    )
     _, frequencies, power = next(temporal_spectra(tone.with_inputs(tone.x.bfloat16())))
     assert frequencies[power.argmax()] == 0.5
 

@@ -94,5 +94,9 @@ def test_keyed_noise_ignores_the_batch_and_its_padding():
     assert torch.equal(Noise.keyed(3, batch[7:9]).uniform(batch.x[7:9, :, :20]), whole[7:9, :, :20])
     other = Noise.keyed(4, batch).uniform(batch.x)
     assert torch.histc(whole, 10, 0, 1).tolist() == pytest.approx([4000] * 10, rel=0.06)
-    for first, second in ((whole, other), (whole[1:], whole[:-1]), (whole[..., 1:], whole[..., :-1])):
+    for first, second in (
+        (whole, other),
+        (whole[1:], whole[:-1]),
+        (whole[..., 1:], whole[..., :-1]),
+    ):
         assert torch.corrcoef(torch.stack([first.flatten(), second.flatten()]))[0, 1].abs() < 0.02

@@ -131,7 +131,9 @@ def test_more_padding_changes_no_loss(monkeypatch, norm, network, kind, settings
         mask = torch.arange(steps) < lengths
         padded = torch.where(mask[:, None], nn.functional.pad(x, (0, steps - 12)), filler)
         torch.manual_seed(0)
-        model = (ResNet(2, 3, widths=[4, 4], stride=2) if network is ResNet else LSTM(2, 3)).double()
+        model = (
+            ResNet(2, 3, widths=[4, 4], stride=2) if network is ResNet else LSTM(2, 3)
+        ).double()
         batch = Batch(padded.double(), y, mask, axes="CT")
         losses.append(kind(norm(0.1), **settings)(model, batch).loss)
     torch.testing.assert_close(*losses)
@@ -141,7 +143,16 @@ def test_more_padding_changes_no_loss(monkeypatch, norm, network, kind, settings
 def test_an_attack_moves_no_statistic_takes_no_weight_gradient_and_never_waits(kind):
     class NoWaiting(TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
-            waits = ("item", "__bool__", "tolist", "numpy", "nonzero", "cpu", "__int__", "__float__")
+            waits = (
+                "item",
+                "__bool__",
+                "tolist",
+                "numpy",
+                "nonzero",
+                "cpu",
+                "__int__",
+                "__float__",
+            )
             assert getattr(func, "__name__", "") not in waits
             return func(*args, **(kwargs or {}))
 
@@ -163,7 +174,9 @@ class Recurrent(nn.Module):
         return self.head(self.rnn(x.permute(2, 0, 1))[0].mean(0))
 
 
-@pytest.mark.parametrize(("model", "layer", "axes"), [(small_cnn(), "4", "CT"), (Recurrent(), "rnn", "TC")])
+@pytest.mark.parametrize(
+    ("model", "layer", "axes"), [(small_cnn(), "4", "CT"), (Recurrent(), "rnn", "TC")]
+)
 def test_fdcr_reads_a_named_layer_of_any_model(model, layer, axes):
     batch, method = Batch(*waves(), axes="CT"), FDCR(LInf(0.1), layer=layer, weighting="low-pass")
     assert method.tap(model, batch)[1].axes == axes

@@ -36,7 +36,9 @@ def test_a_defence_gives_up_features_that_the_adversary_controls(method):
 
     train, test, threat = data(400), data(400), LInf(0.2)
     robust = {
-        name: evaluate(fit(nn.Linear(41, 2), train, method=name, threat=threat, lr=0.03), test, threat).robust.accuracy
+        name: evaluate(
+            fit(nn.Linear(41, 2), train, method=name, threat=threat, lr=0.03), test, threat
+        ).robust.accuracy
         for name in ("standard", method)
     }
     assert robust["standard"] < 0.2
@@ -197,7 +199,14 @@ def test_tensors_datasets_and_loaders_train_alike_and_leave_the_rng_alone():
     models = [small_cnn() for _ in sources]
     state = torch.get_rng_state()
     for model, data in zip(models, sources, strict=True):
-        fit(model, data, method={"name": "trades", "steps": 2}, threat=LInf(0.1), epochs=2, validation=0)
+        fit(
+            model,
+            data,
+            method={"name": "trades", "steps": 2},
+            threat=LInf(0.1),
+            epochs=2,
+            validation=0,
+        )
     assert all(same_weights(models[0], model) and not model.training for model in models)
     assert torch.equal(torch.get_rng_state(), state)
 

@@ -1,0 +1,83 @@
+"""Climbs targeted margins in ever longer rounds, and drops those that are hopeless."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .base import PRUNE_EVERY
+from .objectives import targeted_margin
+from .problem import Problem
+
+MOMENTUM = 0.5
+
+
+class Round(NamedTuple):
+    """A run of ascent, and who goes on after it.
+
+    The last gradient bounds what a concave margin could still gain: the Frank-Wolfe gap. On
+    validation images, long attacks typically went on to find 0.9 of it. A row goes on if its best
+    margin would pass zero after adding `gaps` times that bound and `gains` times its gain so far.
+    The gap grows with a model's roughness, so rougher models are searched for longer.
+
+    Attributes:
+        first_step: As a share of the budget. Steps shrink to zero over the round.
+        exact: Whether the round keeps out of low precision.
+    """
+
+    steps: int
+    first_step: float
+    gaps: float = 0
+    gains: float = 0
+    exact: bool = False
+
+
+_ENDGAME = (Round(16, 1.0, gaps=1.0, gains=0.005, exact=True), Round(32, 0.5, exact=True))
+FROM_THE_LINEAR_POINT = (
+    Round(1, 0, gaps=2.0, gains=0.06),
+    Round(3, 1.0, gaps=2.0, gains=0.04),
+    Round(8, 2.0, gaps=1.5, gains=0.02),
+    *_ENDGAME,
+)
+FROM_A_RANDOM_POINT = (Round(1, 0, gaps=torch.inf), Round(9, 2.0, gaps=1.5, gains=0.02), *_ENDGAME)
+
+
+def follow(
+    problem: Problem, delta: Tensor, clean: Tensor, rounds: Sequence[Round], doubt: float = 0
+) -> tuple[Tensor, Tensor]:
+    """Returns each row's best margin, and that margin plus what its last gradient still promised.
+
+    Args:
+        problem: Aimed at a wrong class in each row.
+        clean: Each row's margin on the clean input.
+        doubt: Added to each round's `gains`, for a model that has proved rough.
+    """
+    best, gap = torch.full_like(clean, -torch.inf), torch.zeros_like(clean)
+    rows, velocity = torch.arange(len(problem), device=clean.device), torch.zeros_like(delta)
+    gradient = velocity
+    for stage in rounds:
+        for step in range(stage.steps):
+            if step % PRUNE_EVERY == 0:
+                problem, (rows, delta, velocity) = problem.prune(rows, delta, velocity)
+            if not len(problem):
+                return best, best + gap
+            if stage.first_step:
+                size, region = stage.first_step * (1 - step / stage.steps) ** 1.5, problem.region
+                delta = region.project(
+                    delta + size * region.direction(region.movable(delta, velocity))
+                )
+            oracle = problem if stage.exact else problem.roughly()
+            value, gradient, _ = oracle.probe(delta, targeted_margin)
+            best[rows] = best[rows].maximum(value)
+            velocity = gradient.add(velocity, alpha=MOMENTUM)
+        if stage.gaps < torch.inf:
+            gap[rows] = dot(gradient, problem.region.extreme(gradient) - delta).clamp_min(0)
+            hope = best + stage.gaps * gap + (stage.gains + doubt) * (best - clean).abs()
+            keep = (hope[rows] >= 0).nonzero()[:, 0]
+            problem, rows, delta, velocity = problem[keep], rows[keep], delta[keep], velocity[keep]
+    return best, best + gap
+
+
+def dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).flatten(1).sum(1)

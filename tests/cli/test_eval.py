@@ -1,0 +1,144 @@
+import json
+import os
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from helpers import table, write_ucr
+from toughen.core import PGD, load
+from toughen.core.evaluation import suites
+
+
+def results_of(folder):
+    return json.loads((folder / "results.json").read_text("utf-8"))
+
+
+@pytest.fixture
+def run(toughen, tiny, tmp_path):
+    toughen("run", *tiny, "train.epochs=20", "--out", tmp_path / "run")
+    return tmp_path / "run"
+
+
+def test_evaluations_add_up_and_other_threats_stay_out_of_the_headline(toughen, run):
+    before, samples = results_of(run), (run / "samples.csv").read_text()
+    toughen("eval", run, "threat.eps=5", "eval.limit=6", "eval.suite=[pgd,fast]")
+    after = results_of(run)
+    assert after["evaluations"][0] == before["evaluations"][0]
+    assert [
+        (e["suite"], e["robust"]["n"], e["robust"]["correct"]) for e in after["evaluations"][1:]
+    ] == [("pgd", 6, 0), ("fast", 6, 0)]
+    assert after["robust"] == before["robust"] and (run / "samples.csv").read_text() == samples
+    assert "can't change" in toughen("eval", run, "train.epochs=1", code=2).stderr
+
+
+def test_the_headline_is_each_samples_worst_case(toughen, tiny, tmp_path, monkeypatch):
+    out = tmp_path / "run"
+    monkeypatch.setattr(suites, "PGD", lambda *_: PGD(1, 1e-3, random_start=False))
+    toughen(
+        "run",
+        *tiny,
+        "method=standard",
+        "train.epochs=20",
+        "threat.eps=2",
+        "eval.suite=pgd",
+        "--out",
+        out,
+    )
+    weak = results_of(out)["robust"]["correct"]
+    toughen("eval", out, "eval.suite=fast", "eval.limit=10")
+    assert weak - 10 <= results_of(out)["robust"]["correct"] < weak
+    toughen("eval", out, "eval.suite=[fast,pgd]")
+    results = results_of(out)
+    assert results["robust"]["correct"] == 0 < results["evaluations"][-1]["robust"]["correct"]
+    assert {row["survived"] for row in table((out / "samples.csv").read_text())} == {"0"}
+    toughen("eval", out, "--require", "robust=0.3", code=1)
+
+
+def test_a_curve_saved_inputs_and_transfer_in_a_copy(toughen, run, tmp_path):
+    out = tmp_path / "copy"
+    toughen(
+        "eval",
+        run,
+        "threat.eps=0.5",
+        "eval.eps=[0.1,1]",
+        "eval.save_adversarial=true",
+        f"eval.transfer={run}",
+        "--out",
+        out,
+    )
+    assert len(results_of(run)["evaluations"]) == 1
+    evaluation = results_of(out)["evaluations"][1]
+    assert [point["eps"] for point in evaluation["curve"]] == [0.1, 0.5, 1]
+    assert "transfer" in {attack["name"] for attack in evaluation["attacks"]}
+    saved = load_file(out / "evaluations" / "2.safetensors")
+    assert torch.equal(
+        load(out)(saved["adversarial"]).argmax(1) == saved["labels"], saved["survived"]
+    )
+
+
+def test_other_classes_are_refused(toughen, run, tmp_path):
+    other = write_ucr(tmp_path / "other", names=("a", "c"))
+    assert "trained on a, b" in toughen("eval", run, f"data.path={other}", code=2).stderr
+
+
+def test_the_gate_uses_the_lower_end_of_the_interval(toughen, run):
+    robust = results_of(run)["robust"]
+    low = robust["interval"][0]
+    assert low + 0.01 < robust["accuracy"]
+    toughen("eval", run, "--require", f"robust={low - 0.01}")
+    assert (
+        "Failed: robust" in toughen("eval", run, "--require", f"robust={low + 0.01}", code=1).stderr
+    )
+    assert "from 0 to 1" in toughen("eval", run, "--require", "robust=70", code=2).stderr
+
+
+MINE = """
+from torch import nn
+def net(width: int = 2):
+    return nn.Sequential(nn.Flatten(), nn.Linear(24, width))
+"""
+
+
+@pytest.fixture
+def own(tiny, tmp_path):
+    (tmp_path / "mine.py").write_text(MINE)
+    weights = tmp_path / "weights.pt"
+    return [
+        "eval",
+        *tiny[:2],
+        f"model={tmp_path}/mine.py:net",
+        f"model.weights={weights}",
+        "--out",
+        tmp_path / "out",
+    ], weights
+
+
+def test_ones_own_constant_model_fails_the_gate(toughen, own, tmp_path):
+    command, weights = own
+    torch.save(
+        {
+            "state_dict": {
+                "module.1.weight": torch.zeros(2, 24),
+                "module.1.bias": torch.tensor([0.0, 1]),
+            }
+        },
+        weights,
+    )
+    assert "constant" in toughen(*command, "--require", "robust=0.1", code=1).stderr
+    assert results_of(tmp_path / "out")["robust"]["accuracy"] == 0.5
+    assert "no sign of robustness" in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+def test_unfit_weights_are_refused_and_a_pickle_is_not_run(toughen, own, tiny, tmp_path):
+    class Planted:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    command, weights = own
+    torch.save({"1.weight": torch.zeros(3, 24)}, weights)
+    assert "it lacks 1.bias; shapes differ in 1.weight" in toughen(*command, code=2).stderr
+    torch.save({"1.weight": Planted()}, weights)
+    assert "more than tensors" in toughen(*command, code=2).stderr
+    assert not (tmp_path / "ran").exists()
+    assert "untrained" in toughen("eval", *tiny, code=2).stderr

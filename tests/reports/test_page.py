@@ -1,0 +1,31 @@
+import json
+import re
+
+import pytest
+
+from helpers import write_ucr
+from toughen.reports import wording
+
+NAMES = ("<script>alert(1)</script>", "$\\frac{$ [bold]\x1b[31m")
+
+
+def test_the_page_is_whole_offline_and_keeps_names_as_text(toughen, tiny, tmp_path):
+    data, out = write_ucr(tmp_path / "odd", NAMES), tmp_path / "run"
+    toughen("run", *tiny, f"data.path={data}", "train.epochs=20", "--out", out)
+    page = (out / "report.html").read_text("utf-8")
+    results = json.loads((out / "results.json").read_text("utf-8"))
+    assert f"gets {results['clean']['accuracy']:.1%} of 24 test samples right" in page
+    assert "<script" not in page and "&lt;script&gt;alert(1)" in page
+    sources = re.findall(r'(?:src|href)="([^"]*)"', page)
+    assert len(sources) == 1 + 1 + 8 + 2 and all(source.startswith("data:") for source in sources)
+    assert "batch_size: 16" in page and f"torch {results['versions']['torch']}" in page
+
+    shown = toughen("check", *tiny, f"data.path={data}").stdout
+    assert "[bold]" in shown and "\x1b" not in shown
+
+
+@pytest.mark.parametrize(
+    ("value", "text"), [(8 / 255, "8/255"), (0.2, "0.2"), (0.07, "0.07"), (0, "0")]
+)
+def test_budgets_read_as_they_were_written(value, text):
+    assert wording.eps(value) == text
