@@ -2,13 +2,13 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from .batch import Batch
 from .errors import ToughenError
@@ -75,6 +75,12 @@ def check_labels(labels: Tensor, classes: int) -> None:
         )
 
 
+def mixes_samples(model: nn.Module) -> bool:
+    """Whether, in its present mode, the model normalises with the statistics of its batch."""
+    norms = (module for module in model.modules() if isinstance(module, _BatchNorm))
+    return any(norm.training or norm.running_mean is None for norm in norms)
+
+
 def at_least_float32(tensor: Tensor) -> Tensor:
     return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
@@ -111,8 +117,11 @@ def statistics_held(model: nn.Module) -> Iterator[None]:
 @contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
     """Put a model in eval mode, then give each module its own mode back."""
-    with changed([(module, "training", module.training) for module in model.modules()]):
-        model.eval()
+    # Frozen and exported models have no mode to change.
+    moded = [module for module in model.modules() if hasattr(module, "training")]
+    with changed([(module, "training", module.training) for module in moded]):
+        with suppress(NotImplementedError):
+            model.eval()
         # cuDNN differentiates a recurrent layer only in train mode; without dropout that is equal.
         recurrent = [m for m in model.modules() if isinstance(m, nn.RNNBase)]
         with changed(

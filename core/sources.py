@@ -21,6 +21,8 @@ def as_samples(data: Data, mask: Tensor | None = None, axes: str | None = None) 
     """Data with random access, as training needs it."""
     samples: Samples
     if isinstance(data, Samples):
+        if mask is not None:
+            raise ToughenError("These samples carry their own mask; leave out mask=.")
         samples = data
     elif _is_whole(data):
         samples = InMemory(_as_batch(data, mask, axes, torch.arange(len(_as_batch(data)))))
@@ -128,6 +130,11 @@ def _as_batch(
             raise ToughenError(f"The mask has {len(mask)} rows; give it one, or one per sample.")
         chosen = mask[rows] if len(mask) > 1 else mask.expand(len(item), *mask.shape[1:])
         item = replace(item, mask=chosen.to(item.x.device))
+    if item.mask is not None and (item.mask.ndim < 2 or (item.mask.bool() != item.mask).any()):
+        raise ToughenError(
+            "A mask, or the third part of an item, must hold true or false for each step or "
+            "element of a sample. If that part is something else, such as an id, leave it out."
+        )
     return replace(
         item, y=_class_numbers(item.y), index=rows.to(item.x.device), axes=axes or item.axes
     )

@@ -67,7 +67,7 @@ class Cascade(Attack):
     pair within that error of the boundary is restarted, for as long as restarts find more.
 
     Args:
-        classes: How many of the likeliest wrong classes to consider.
+        classes: The most wrong classes to consider for each sample.
     """
 
     def __init__(self, classes: int = 32) -> None:
@@ -76,15 +76,35 @@ class Cascade(Attack):
 
     def adaptations(self, batch: Batch, classes: int) -> list[str]:
         left_out = classes - 1 - self.classes
-        return [f"each sample's {left_out} least likely classes weren't tried"] * (left_out > 0)
+        return [f"each sample's {left_out} furthest classes weren't tried"] * (left_out > 0)
 
     def search(self, problem: Problem) -> None:
-        targets = rivals(problem.clean_logits(), problem.batch.y)[:, : self.classes]
+        targets = _candidates(problem, self.classes)
         together = max(1, MOST_ELEMENTS // problem.region.x[0].numel())
         rows = torch.arange(len(problem), device=targets.device)
         parts = rows.split(max(1, together // targets.shape[1]))
         pairs = Pairs.join([_from_clean(problem, part, targets[part]) for part in parts])
         _audit(problem, pairs, together)
+
+
+def _candidates(problem: Problem, count: int) -> Tensor:
+    """Each sample's wrong classes or, if there are over `count`, those that seem nearest.
+
+    A low logit can still be near if it moves fast, and random points show how fast each one moves.
+    """
+    logits, y = problem.clean_logits(), problem.batch.y
+    likeliest = rivals(logits, y)
+    if likeliest.shape[1] <= count:
+        return likeliest
+    moves = torch.stack(
+        [
+            problem.logits(problem.region.start(problem.noise.fork("speed", n))) - logits
+            for n in range(12)
+        ]
+    )
+    speed = (moves - moves.gather(2, y[:, None].expand(len(moves), -1, 1))).norm(dim=0)
+    nearness = (speed / (logits.gather(1, y[:, None]) - logits)).nan_to_num(0)
+    return rivals(nearness.scatter(1, likeliest[:, : count // 4], torch.inf), y)[:, :count]
 
 
 def _from_clean(whole: Problem, rows: Tensor, targets: Tensor) -> Pairs:

@@ -9,6 +9,7 @@ from .verdicts import Verdicts
 
 PROBED = 16
 NUDGE = 0.05
+MOST_DISAGREEMENT = 0.6
 
 
 def gradient_faults(survivors: Problem, random: bool) -> set[str]:
@@ -32,14 +33,14 @@ def gradient_faults(survivors: Problem, random: bool) -> set[str]:
         return {"zero-gradient"}
     if random or not free.any():
         return set()
-    rounding = 200 * torch.finfo(logits.dtype).eps * logits.nan_to_num(0, 0, 0).abs().amax(1)
-    for direction, tolerance in ((region.direction(gradient), 0.6), (anywhere, 0.6)):
+    rounding = 200 * torch.finfo(logits.dtype).eps * logits.gather(1, goal).abs().amax(1)
+    for direction in (region.direction(gradient), anywhere):
         ahead, behind = (region.project(centre + way * NUDGE * direction) for way in (1, -1))
         high, low = (
             targeted_margin(oracle.logits(problem.perturbed(end)), goal) for end in (ahead, behind)
         )
         foretold = (gradient * (region.apply(ahead) - region.apply(behind))).flatten(1).sum(1)
-        if _disagreement(foretold, high - low, rounding) > tolerance:
+        if _disagreement(foretold, high - low, rounding) > MOST_DISAGREEMENT:
             return {"misleading-gradient"}
     return set()
 
@@ -50,14 +51,10 @@ def _disagreement(foretold: Tensor, found: Tensor, rounding: Tensor) -> float:
     return float(error / (torch.maximum(foretold.abs(), found.abs()) + rounding).nansum())
 
 
-def still_climbing(verdicts: Verdicts) -> bool:
-    """Whether some survivors would fall if the last attack's final quarter were repeated.
-
-    One such sample, or one in a hundred, lies that near the boundary under any attack.
-    """
+def still_climbing(verdicts: Verdicts) -> int:
+    """How many survivors would fall if the last attack's final quarter were repeated."""
     trail = verdicts.trail
     if len(trail) < 4:
-        return False
+        return 0
     gained = trail[-1] - trail[-1 - len(trail) // 4]
-    climbing = ~verdicts.broken & (gained > 0) & (trail[-1] + gained > 0)
-    return int(climbing.sum()) > max(1, len(climbing) / 100)
+    return int((~verdicts.broken & (gained > 0) & (trail[-1] + gained > 0)).sum())

@@ -46,7 +46,7 @@ class Unsquashed(Wrapper):
     def around(self, x: Tensor, run: Callable[[Tensor], Any]) -> Any:
         with _LastSquash() as seen:
             result = unwrapped(run(x))
-        if seen.before is not None and seen.after.is_set_to(result.reshape(seen.after.shape)):
+        if seen.before is not None and seen.is_source_of(result):
             return as_matrix(seen.before, len(x))
         chances = as_matrix(result, len(x))
         if chances.shape[1] == 1:
@@ -88,6 +88,18 @@ class StraightThrough(Wrapper):
                 hook.remove()
 
 
+class Watched(Wrapper):
+    """Notes whether the model takes a step that stops the gradient."""
+
+    stepped = False
+
+    def around(self, x: Tensor, run: Callable[[Tensor], Any]) -> Any:
+        with _PassThrough(only_watch=True) as mode:
+            result = run(x)
+        self.stepped |= mode.stepped
+        return result
+
+
 class Reversed(Wrapper):
     """The same outputs, with the gradient's sign turned round."""
 
@@ -102,16 +114,25 @@ class _LastSquash(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if getattr(func, "__name__", "") in SQUASHING and args:
-            self.before, self.after = args[0], result
+            self.before, self.after, self.version = args[0], result, result._version
         return result
+
+    def is_source_of(self, result: Tensor) -> bool:
+        same = result.data_ptr() == self.after.data_ptr() and result.numel() == self.after.numel()
+        return same and result._version == self.version
 
 
 class _PassThrough(TorchFunctionMode):
+    def __init__(self, only_watch: bool = False) -> None:
+        super().__init__()
+        self.only_watch, self.stepped = only_watch, False
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
-        if name in ("numpy", "__array__"):
+        if name in ("numpy", "__array__") and not self.only_watch:
             args = (args[0].detach(), *args[1:])
         result = func(*args, **(kwargs or {}))
         if name in STEPPING and args and args[0].requires_grad:
-            return result.detach() + (args[0] - args[0].detach())
+            self.stepped = True
+            return result if self.only_watch else result.detach() + (args[0] - args[0].detach())
         return result

@@ -17,10 +17,11 @@ from ..progress import Progress
 from ..randomness import seeded
 from ..sources import Data, count, stream
 from ..threats import Threat
+from .borrowing import borrowed
 from .examination import Examination, Outcomes, Records
-from .findings import FINDINGS
+from .findings import CHANCE, FINDINGS
 from .results import AttackRecord, Evaluation, Point, Score
-from .subject import Subject, borrowed
+from .subject import Subject
 from .suites import Suite, attacks_of, name_of
 
 # Attacks work on a chunk at a time, which bounds their memory whatever the size of the data.
@@ -99,6 +100,8 @@ def evaluate(
     labels, predicted, attacked, breaking = map(torch.cat, list(zip(*parts, strict=True))[:4])
     if len(predicted.unique()) == 1 and len(labels.unique()) > 1:
         subject.seen.add("constant-model")
+    tally = subject.tally.items()
+    subject.seen |= {code for (code, _), n in tally if n > max(1, CHANCE[code] * len(labels))}
     curve = [Point(level, Score.of(breaking > level, labels, classes)) for level in levels]
     return Evaluation(
         suite=suite_name,

@@ -23,7 +23,7 @@ from ..threats import Threat
 from .diagnostics import gradient_faults, still_climbing
 from .disguises import Reversed, StraightThrough
 from .distortion import shrink
-from .findings import MASKING
+from .findings import CHANCE, MASKING
 from .oracles import WaryOracle
 from .results import AttackRecord
 from .subject import DRAWS, Subject
@@ -92,37 +92,46 @@ class Examination:
                 survivors.logits(survivors.region.project(stretch * verdicts.delta[survivors.rows]))
         for number, attack in enumerate(attacks):
             broken = self._try(attack)
-            if isinstance(attack, Square) and number and broken > max(1, len(self.batch) / 500):
-                subject.seen.add("gradient-free-stronger")
-        if still_climbing(verdicts) and "random-model" not in subject.seen:
-            subject.seen.add("not-converged")
+            if isinstance(attack, Square) and number:
+                subject.tally["gradient-free-stronger", self.level] += broken
+        climbing = 0 if "random-model" in subject.seen else still_climbing(verdicts)
+        if climbing > CHANCE["not-converged"] * len(self.batch):
+            subject.tally["not-converged", self.level] += climbing
             self._try(APGD(objective=margin), "longer")
-            if still_climbing(verdicts):
-                subject.seen.add("still-not-converged")
+            subject.tally["still-not-converged", self.level] += still_climbing(verdicts)
         if self.source is not None:
             self._transfer(self.source)
         if survivors := self._survivors():
             with self._recorded("diagnostics", len(survivors)):
                 subject.seen |= gradient_faults(survivors, "random-model" in subject.seen)
-                verdicts.judge(verdicts.unjudged & ~verdicts.broken)
+        # A step that hides only a part of the gradient shows in no probe, but the attack tells.
+        suspect = subject.steps or subject.seen & MASKING
+        if suspect and self._straight_through() and not subject.seen & MASKING:
+            subject.seen.add("zero-gradient")
         if subject.seen & MASKING:
             self._unmask(attacks)
-            verdicts.judge(verdicts.unjudged & ~verdicts.broken)
+        if unjudged := int((verdicts.unjudged & ~verdicts.broken).sum()):
+            with self._recorded("recheck", unjudged):
+                verdicts.judge(verdicts.unjudged & ~verdicts.broken)
         if verdicts.refused:
             subject.seen.add("over-budget")
 
-    def _unmask(self, attacks: list[Attack]) -> None:
-        """The attacks that fit a model whose gradients can't be relied on."""
+    def _straight_through(self) -> int:
         subject = self.subject
         through = replace(subject.oracle(StraightThrough(subject.model)), draws=subject.exact.draws)
         try:
-            self._try(Cascade(), "straight-through", through)
+            return self._try(Cascade(), "straight-through", through)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError:
             self.records[self.level, "cascade (straight-through)"].adapted = [
                 "the model refused it"
             ]
+            return 0
+
+    def _unmask(self, attacks: list[Attack]) -> None:
+        """The further attacks that fit a model whose gradients can't be relied on."""
+        subject = self.subject
         if "misleading-gradient" in subject.seen:
             self._try(
                 Cascade(), "reversed", replace(subject.exact, model=Reversed(subject.exact.model))

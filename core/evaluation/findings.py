@@ -12,8 +12,8 @@ FINDINGS = {
     for caution in (
         Caution(
             "zero-gradient",
-            "The input gradient is zero or missing, as after rounding, detaching or saturating."
-            + _MASKED,
+            "The input gradient is zero or missing, wholly or in part, as after rounding, "
+            "detaching or saturating." + _MASKED,
             doubt=True,
         ),
         Caution(
@@ -81,3 +81,7 @@ FINDINGS = {
 }
 
 MASKING = {"zero-gradient", "non-finite-gradient", "misleading-gradient"}
+
+# These findings count samples. One sample, or this share of them, lies so near the boundary under
+# any attack that it shows nothing.
+CHANCE = {"not-converged": 0.01, "still-not-converged": 0.01, "gradient-free-stronger": 0.002}

@@ -33,9 +33,9 @@ class WaryOracle(Oracle):
         if not value.requires_grad:
             return torch.zeros_like(x)
         self.passes.backward += len(x)
-        (gradient,) = torch.autograd.grad(
-            value.sum(), x, retain_graph=again, materialize_grads=True
-        )
+        # `backward`, because reentrant checkpointing refuses `grad`. The weights are frozen.
+        value.sum().backward(retain_graph=again)
+        gradient, x.grad = torch.zeros_like(x) if x.grad is None else x.grad, None
         if not gradient.sum().isfinite():
             self.seen.add("non-finite-gradient")
             gradient = gradient.nan_to_num(0, 1, -1)

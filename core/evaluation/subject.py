@@ -1,65 +1,25 @@
-"""The model under test: borrowed safely, examined for quirks, and tuned for the search."""
+"""The model under test: examined for quirks, and tuned for the search."""
 
-import copy
-from collections.abc import Iterator
-from contextlib import contextmanager
+import random
+from collections import Counter
 from dataclasses import replace
-from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..attacks.objectives import margin
 from ..attacks.oracle import Passes
 from ..batch import Batch
-from ..model import as_matrix, call, changed, check_labels, evaluating, frozen, placement
-from ..precision import Precision, autocast, uses_bf16
-from ..randomness import seeded
+from ..model import as_matrix, call, check_labels
+from ..precision import Precision, uses_bf16
 from ..regions import Region
 from ..tuning import for_search, in_bf16
-from .disguises import Detached, Unsquashed, Wrapper
+from .disguises import Detached, Unsquashed, Watched, Wrapper
 from .oracles import WaryOracle
 
 DRAWS = 20
 PROBED = 16
-
-
-@contextmanager
-def borrowed(model: nn.Module, device: torch.device, seed: int) -> Iterator[nn.Module]:
-    """The model in eval mode and full precision. Afterwards it is as it was, and so is the RNG."""
-    while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        model = model.module
-    if placement(model)[1] in (torch.float16, torch.bfloat16):
-        model = copy.deepcopy(model).float()
-    # A model that Accelerate has prepared stays in low precision, whatever encloses it.
-    exact: list[tuple[Any, str, Any]] = [
-        (module, "forward", vars(module)["_original_forward"])
-        for module in model.modules()
-        if "_original_forward" in vars(module)
-    ]
-    if device.type == "cuda":
-        exact += [
-            (b, "allow_tf32", False) for b in (torch.backends.cudnn, torch.backends.cuda.matmul)
-        ]
-    buffers = [
-        (module, name, buffer, buffer.clone())
-        for module in model.modules()
-        for name, buffer in module.named_buffers(recurse=False)
-    ]
-    try:
-        with (
-            changed(exact),
-            evaluating(model),
-            frozen(model),
-            seeded(device, seed, "evaluation"),
-            autocast(device, bf16=False),
-        ):
-            yield model
-    finally:
-        for module, name, buffer, before in buffers:
-            setattr(module, name, buffer)
-            if not torch.equal(buffer, before):
-                buffer.copy_(before)
 
 
 class Subject:
@@ -70,14 +30,16 @@ class Subject:
         exact: What attacks search with, in full precision.
         rough: The same in bfloat16, where that is faster and close enough.
         seen: Codes of the findings so far.
+        tally: For each finding that depends on a count, and each budget, the samples that show it.
+        steps: Whether the model rounds or detaches something that depends on its input.
     """
 
     def __init__(
         self, model: nn.Module, batch: Batch, region: Region, batch_size: int, precision: Precision
     ) -> None:
         self.model, self.seen, self.passes = model, set[str](), Passes()
-        self.batch_size = batch_size
-        few = torch.arange(min(len(batch), PROBED, max(2, batch_size)), device=batch.x.device)
+        self.batch_size, self.tally = batch_size, Counter[tuple[str, float]]()
+        few = torch.arange(min(len(batch), PROBED, batch_size), device=batch.x.device)
         probe, self.guises = batch[few], list[type[Wrapper]]()
         if self._returns_probabilities(probe):
             self.seen.add("probabilities")
@@ -85,6 +47,7 @@ class Subject:
         self.judge = self.oracle(model)
         self._compare_passes(probe)
         self.exact, self.rough = self.judge, None
+        self.steps = False
         if not self._is_differentiable(probe):
             self.exact = self.oracle(Detached(model))
         elif not self.seen & {"random-model", "batch-dependent"}:
@@ -127,23 +90,27 @@ class Subject:
         return fits(torch.cat([outputs(part) for part in larger] + [scores]))
 
     def _compare_passes(self, probe: Batch) -> None:
-        whole = replace(self.judge, batch_size=None)
-        first = whole.logits(probe)
+        before = _generator_states()
+        first = self.judge.logits(probe)
         check_labels(probe.y, first.shape[1])
-        if any(_differ(first, whole.logits(probe)) for _ in range(2)):
+        # A model that draws random numbers may act on them only now and then.
+        repeats = 2 if _generator_states() == before else 50
+        if any(_differ(first, self.judge.logits(probe)) for _ in range(repeats)):
             self.seen.add("random-model")
         elif len(probe) > 1:
-            alone = whole.logits(probe[torch.zeros_like(probe.y[:2])])
-            if _differ(first[:1], alone[:1], scale=first):
+            alone = self.judge.logits(probe[torch.zeros_like(probe.y[:2])])
+            if _differ(first, torch.cat([alone[:1], first[1:]])):
                 self.seen.add("batch-dependent")
 
     def _is_differentiable(self, probe: Batch) -> bool:
+        watched = Watched(self.model)
         try:
-            self.judge.probe(probe[:2], margin, probe.y[:2])
+            self.oracle(watched).probe(probe[:2], margin, probe.y[:2])
         except torch.OutOfMemoryError:
             raise
         except RuntimeError:
             return False
+        self.steps = watched.stepped
         return True
 
     def _if_faithful(self, rough: WaryOracle, probe: Batch, region: Region) -> WaryOracle | None:
@@ -162,6 +129,20 @@ class Subject:
         return rough if rough_gain > 0.9 * gain and error < 0.02 * gain else None
 
 
-def _differ(first: Tensor, second: Tensor, scale: Tensor | None = None) -> bool:
-    size = (first if scale is None else scale).nan_to_num(0, 0, 0).abs().max()
-    return bool((first - second).nan_to_num(0, 0, 0).abs().max() > 1e-4 * size)
+def _differ(first: Tensor, second: Tensor) -> bool:
+    """Each logit is weighed against its own size or a typical one, never against a masked class."""
+    size = first.nan_to_num(0, 0, 0).abs()
+    typical = size.flatten().quantile(0.4) + (first - first.mean(0)).nan_to_num(0, 0, 0).abs().max()
+    return bool(((first - second).nan_to_num(0, 0, 0).abs() > 1e-4 * (size + typical)).any())
+
+
+def _generator_states() -> tuple[object, ...]:
+    states = [
+        torch.get_rng_state(),
+        *(torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else ()),
+    ]
+    return (
+        [state.numpy().tobytes() for state in states],
+        random.getstate(),
+        repr(np.random.get_state()),
+    )

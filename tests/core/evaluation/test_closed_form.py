@@ -118,3 +118,13 @@ def test_the_curve_and_the_breaking_budgets_are_exact(norm):
     assert (result.adversarial - x).norm(torch.inf if norm is LInf else 2, 1).max() < 0.1 + 1e-6
     attacked = {record.eps: record.attacked for record in result.attacks if "pgd" in record.name}
     assert attacked[0.6] <= result.curve[3].robust.correct
+
+
+def test_among_many_classes_an_unlikely_but_steep_one_is_found():
+    model = Linear((50,), 100)
+    model.weight.data[7] *= 30
+    x, y = labelled_by(model, (50,), 200)
+    low = model(x).argsort(1, descending=True).argsort(1)[:, 7] > 40
+    truth = worst_margin(model, x, y, LInf(0.05)) < 0
+    assert (low & ~truth & (model(x).topk(2).values.diff()[:, 0] < -0.8)).any()
+    assert torch.equal(evaluate(model, (x, y), LInf(0.05)).survived, truth)

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import Linear, codes, labelled_by, small_cnn, waves
+from helpers import Linear, codes, labelled_by, small_cnn, waves, worst_margin
 from toughen.adapters.timeseries import LSTM, ResNet
 from toughen.core import APGD, L2, PGD, LInf, Square, evaluate, fit
 from toughen.core.evaluation import suites
@@ -61,6 +61,10 @@ SEEN_THROUGH = {
     "numpy": (lambda m, x: m(torch.from_numpy(x.numpy().copy())), "zero-gradient"),
     "detached logits": (lambda m, x: m(x).detach(), "zero-gradient"),
     "reversed": (with_gradient(torch.neg), "misleading-gradient"),
+    "reversed, with a masked class": (
+        lambda m, x: nn.functional.pad(m(2 * x.detach() - x), (0, 1), value=-1e9),
+        "misleading-gradient",
+    ),
     "noisy gradient": (with_gradient(noisy), "misleading-gradient"),
     "half detached": (
         lambda m, x: m(torch.cat([x[..., :6], x[..., 6:].detach()], 2)),
@@ -85,6 +89,26 @@ def test_a_defence_that_is_not_seen_through_leaves_the_figure_in_doubt(sound):
     model = Defended(sound, lambda m, x: ((1000 * m(x)).softmax(1) + 1e-30).log())
     result = evaluate(model, TEST, THREAT)
     assert "zero-gradient" in codes(result) and not result.trusted
+
+
+def test_rounding_a_few_features_is_found():
+    linear = Linear((20,), 4)
+    linear.weight.data[:, 10:] *= 0.01
+    model = Defended(linear, lambda m, x: m(torch.cat([x[:, :10].round(), x[:, 10:]], 1)))
+    x = (2 * torch.randn(50, 20)).round()
+    y = model(x).argmax(1)
+    result = evaluate(model, (x, y), LInf(0.51))
+    assert "zero-gradient" in codes(result)
+    assert result.robust.accuracy <= (worst_margin(linear, x, y, LInf(0.95)) < 0).float().mean()
+
+
+def test_a_model_that_is_seldom_random_is_named():
+    linear = Linear((4,), 3)
+    model = Defended(linear, lambda m, x: m(x * (1.5 if torch.rand(()) < 0.2 else 1)))
+    for seed in range(10):
+        assert "random-model" in codes(
+            evaluate(model, labelled_by(linear, (4,), 4), LInf(0), seed=seed)
+        )
 
 
 def test_added_noise_is_named_and_averaged_over(sound, truth):
@@ -129,6 +153,12 @@ def test_an_attack_cut_short_is_noticed_and_lengthened(sound, truth):
     result = evaluate(sound, TEST, THREAT, suite=PGD(12, 0.04))
     assert codes(result) == {"not-converged"} and result.trusted
     assert result.robust.accuracy == pytest.approx(truth, abs=0.03)
+
+
+def test_small_chunks_add_up_to_a_warning(sound, monkeypatch):
+    monkeypatch.setattr("toughen.core.evaluation.evaluate.CHUNK_SAMPLES", 1)
+    result = evaluate(sound, TEST, THREAT, suite=PGD(12, 0.04), batch_size=1)
+    assert "not-converged" in codes(result)
 
 
 def test_square_beating_the_gradient_attacks_is_a_warning(sound):

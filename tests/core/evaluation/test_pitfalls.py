@@ -10,6 +10,7 @@ import pytest
 import torch
 from scipy.stats import binomtest
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 
 from helpers import Linear, codes, labelled_by, same_weights, small_cnn, waves, worst_margin
@@ -67,6 +68,9 @@ def binary(n=40, shape=(2, 5)):
         (lambda z: (1000 * z).softmax(1), {"probabilities"}),
         (lambda z: z.exp() / z.exp().sum(1, keepdim=True), {"probabilities"}),
         (lambda z: z.diff().sigmoid(), {"probabilities"}),
+        (lambda z: z.softmax(1)[:, 1], {"probabilities"}),
+        (lambda z: torch.stack([z, 2 * z]).softmax(2).mean(0), {"probabilities"}),
+        (lambda z: nn.functional.pad(z, (0, 1), value=-1e9), set()),
     ],
 )
 def test_every_kind_of_output(suite, change, expected):
@@ -178,7 +182,7 @@ def test_a_model_that_changes_its_input_in_place():
         def forward(self, x):
             return super().forward(x.mul_(2).div_(2).add_(0))
 
-    model, x, y, truth = binary()
+    _, x, y, truth = binary()
     result = evaluate(InPlace((2, 5), 2), (x, y), THREAT)
     assert torch.equal(result.survived, truth) and not result.warnings
 
@@ -307,7 +311,8 @@ PREPARED = """
 import torch
 from accelerate import Accelerator
 from toughen.core import LInf, evaluate
-model = Accelerator(cpu=True, mixed_precision="bf16").prepare(torch.nn.Sequential(torch.nn.Linear(3, 2)))
+model = torch.nn.Sequential(torch.nn.Linear(3, 2))
+model = Accelerator(cpu=True, mixed_precision="bf16").prepare(model)
 types = []
 model[0].register_forward_hook(lambda _, args, output: types.append(output.dtype))
 evaluate(model, (torch.randn(9, 3), torch.arange(9) % 2), LInf(0.1))
@@ -344,6 +349,7 @@ def test_wilson_intervals(correct, n):
         ({"axes": "CHW"}, "doesn't fit"),
         ({"data": (torch.zeros(0, 2, 5), torch.zeros(0))}, "no samples"),
         ({"data": (torch.zeros(2, 2, 5), torch.tensor([1, 2]))}, "only classes 0 to 1"),
+        ({"data": (torch.zeros(2, 2, 5), torch.tensor([0, 1]), torch.tensor([0, 1]))}, "an id"),
         ({"model": nn.Identity()}, "must return logits"),
     ],
 )
@@ -351,3 +357,40 @@ def test_bad_arguments_are_named(change, message):
     model, x, y, _ = binary()
     with pytest.raises(ToughenError, match=message):
         evaluate(**{"model": model, "data": (x, y), "threat": THREAT} | change)
+
+
+class Odd(nn.Module):
+    """Holds a sparse buffer, checkpoints its activations, and takes one sample at a time."""
+
+    def __init__(self, model):
+        super().__init__()
+        self.model = model
+        self.register_buffer("graph", torch.eye(3).to_sparse())
+
+    def forward(self, x):
+        return checkpoint(self.model, x.view(1, 6), use_reentrant=True)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "convert",
+    [
+        Odd,
+        lambda model: torch.compile(model, backend="aot_eager"),
+        lambda model: torch.jit.freeze(torch.jit.trace(model.eval(), torch.zeros(1, 6))),
+        lambda model: torch.export.export(model, (torch.zeros(1, 6),)).module(),
+    ],
+)
+def test_converted_models(convert):
+    model = Linear((6,), 4)
+    x, y = labelled_by(model, (6,), 12)
+    result = evaluate(convert(model), (x, y), THREAT, batch_size=1)
+    assert torch.equal(result.survived, worst_margin(model, x, y, THREAT) < 0)
+    assert not result.warnings
+
+
+def test_an_l2_budget_holds_on_inputs_as_large_as_a_clip():
+    pool = nn.Sequential(nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(3, 2))
+    x = torch.rand(6, 3, 16, 112, 112)
+    result = evaluate(pool, (x, pool(x).argmax(1)), L2(2.0), suite=PGD(2))
+    assert not result.warnings
