@@ -7,6 +7,17 @@ from pathlib import Path
 
 from toughen.core import ToughenError
 
+LABEL_NAMES = {"label", "labels", "class", "classes", "target", "category", "y", "class_label"}
+
+
+def class_name(label: object) -> str:
+    """A label as it is spelt, except that 1.0 and 1.0000e+00 are the class 1."""
+    text = str(label).strip()
+    if re.fullmatch(r"[-+]?\d+([.,]0*|\.\d*[eE][-+]?\d+|[eE][-+]\d+)", text):
+        number = float(text.replace(",", "."))
+        return str(int(number)) if number.is_integer() else text
+    return text
+
 
 def ordered_classes(labels: Iterable[str]) -> list[str]:
     """The distinct labels: by value if all are numbers, and otherwise as `sorted` orders text."""

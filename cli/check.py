@@ -6,16 +6,16 @@ import torch
 from rich import box
 from rich.table import Table
 
-from toughen.core.recipes import document, yaml_text
-from toughen.core.runs.plan import Plan
-from toughen.core.runs.workflow import checked_trainer
+from toughen.core.recipes import yaml_text
+from toughen.core.runs.workflow import checked_trainer, read_plan
 from toughen.reports import wording
 
-from .display import console, printable
+from .display import Display, console, printable
 
 
 def show_plan(recipe: str, overrides: Sequence[str]) -> None:
-    plan = Plan.of(document.overridden(document.read(recipe), overrides))
+    with Display() as display:
+        plan = read_plan(recipe, overrides, display)
     trainer, out = checked_trainer(plan), console()
     out.print(printable(yaml_text.dump(plan.recipe.values)), soft_wrap=True)
 
@@ -37,5 +37,5 @@ def show_plan(recipe: str, overrides: Sequence[str]) -> None:
         f"Threat: {wording.threat(trainer.threat.describe())}",
         f"Model: {sum(weight.numel() for weight in trainer.model.parameters()):,} parameters",
     ]
-    for line in (*lines, *plan.notes, "The recipe is ready to run."):
+    for line in (*lines, "The recipe is ready to run."):
         out.print(printable(line), soft_wrap=True)

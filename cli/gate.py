@@ -28,16 +28,13 @@ class Requirement:
 def failures(folder: RunFolder, first: int, requirements: Sequence[Requirement]) -> list[str]:
     """Why the evaluations from number `first` on fail the gate.
 
-    Those on the run's own threat answer for the headline too, since what an earlier suite broke
-    stays broken.
+    What an earlier suite broke under the same threat stays broken.
     """
-    results = folder.results()
-    assert results is not None
-    evaluations = results["evaluations"][first:]
-    judged = evaluations + [results] * any(evaluation["headline"] for evaluation in evaluations)
+    evaluations = folder.evaluations()[first:]
     reasons = []
     for requirement in requirements:
-        lowest = min(scores[requirement.figure]["interval"][0] for scores in judged)
+        key = "combined" if requirement.figure == "robust" else "clean"
+        lowest = min(evaluation[key]["interval"][0] for evaluation in evaluations)
         if lowest < requirement.least:
             reasons.append(
                 f"{requirement.figure} accuracy may be as low as {lowest:.4f}, the lower end of "

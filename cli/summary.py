@@ -38,8 +38,10 @@ def show_results(folder: RunFolder, first: int) -> None:
         if len(evaluation["curve"]) > 1
     ]
     if len(results["evaluations"]) > 1:
-        worst = wording.percent(results["robust"]["accuracy"])
-        lines.append(f"Worst case over the suites, under the recipe's threat: {worst} robust.")
+        worst, n = wording.percent(results["robust"]["accuracy"]), results["robust"]["n"]
+        lines.append(
+            f"Worst case over all suites, on the recipe's threat and {n:,} samples: {worst}."
+        )
     lines += [
         f"Warning ({w['code']}): {w['message']}"
         for w in wording.warnings(results["training"], shown)

@@ -25,6 +25,9 @@ from .methods.base import Method as Method
 from .methods.fdcr import FDCR as FDCR
 from .methods.smoothness import TRADES as TRADES
 from .methods.smoothness import VAT as VAT
+from .methods.vfat import VFATS as VFATS
+from .methods.vfat import VFATW as VFATW
+from .methods.vfat import VFATWS as VFATWS
 from .model import logits as logits
 from .progress import Progress as Progress
 from .regions import Region as Region

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from .data import Samples, Splits
 from .errors import ToughenError
+from .progress import Progress
 
 
 @dataclass(frozen=True)
@@ -23,9 +24,11 @@ class Adapter(ABC):
 
     Attributes:
         models: Short names for its models, each a class or an import path; the default first.
+        progress: Where a long read can say how far it is.
     """
 
     models: ClassVar[Mapping[str, str | Callable[..., Any]]] = {}
+    progress = Progress()
 
     @abstractmethod
     def read(self) -> Splits:

@@ -49,14 +49,21 @@ class Samples(ABC):
         """Each sample's index in the data as it was read."""
         return torch.arange(len(self))
 
-    def digest(self) -> str:
-        """A SHA-256 of the contents, which tells whether the data has changed."""
-        digest = hashlib.sha256()
+    def fingerprints(self) -> Tensor:
+        """A 64-bit hash of each sample's input, whatever its padding."""
+        hashes = []
         for batch in self.batches(256):
-            for tensor in (batch.x, batch.y, batch.mask):
-                if tensor is not None:
-                    digest.update(tensor.cpu().contiguous().numpy().tobytes())
-        return digest.hexdigest()
+            valid = None if batch.valid is None else batch.valid.expand_as(batch.x)
+            for row, x in enumerate(batch.x):
+                values = x if valid is None else x[valid[row]]
+                digest = hashlib.sha256(values.cpu().numpy().tobytes()).digest()
+                hashes.append(int.from_bytes(digest[:8], signed=True))
+        return torch.tensor(hashes)
+
+    def digest(self) -> str:
+        """A SHA-256 of the inputs and labels, which tells whether the data has changed."""
+        contents = torch.stack([self.fingerprints(), self.labels])
+        return hashlib.sha256(contents.numpy().tobytes()).hexdigest()
 
 
 class InMemory(Samples):
@@ -99,8 +106,20 @@ class Subset(Samples):
     def positions(self) -> Tensor:
         return self.source.positions()[self.rows]
 
-    def digest(self) -> str:
-        return hashlib.sha256(f"{self.source.digest()}{self.rows.tolist()}".encode()).hexdigest()
+    def fingerprints(self) -> Tensor:
+        return self.source.fingerprints()[self.rows]
+
+
+class Renumbered(Subset):
+    """Other samples, in which class k has become class `numbers[k]`."""
+
+    def __init__(self, source: Samples, numbers: Tensor) -> None:
+        super().__init__(source, torch.arange(len(source)))
+        self.labels = numbers[source.labels]
+
+    def batch(self, rows: Tensor) -> Batch:
+        batch = self.source.batch(rows)
+        return replace(batch, y=self.labels[rows].to(batch.y.device))
 
 
 @dataclass(frozen=True)

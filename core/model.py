@@ -23,6 +23,19 @@ def logits(model: nn.Module, batch: Batch) -> Tensor:
     return nn.functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
 
 
+def trial_run(model: nn.Module, batch: Batch) -> Tensor:
+    """The logits of a first pass, which is where a model that doesn't fit its data fails."""
+    try:
+        return logits(model, batch)
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        raise ToughenError(
+            f"The model can't run on inputs shaped {tuple(batch.x.shape)}: {error}. Change its "
+            "settings, or the data's shape."
+        ) from error
+
+
 def call(model: nn.Module, x: Tensor, mask: Tensor | None, extras: Mapping[str, Tensor]) -> Any:
     """Run a model. It gets the mask if its `forward` has a parameter of that name."""
     if mask is not None and takes_mask(model):

@@ -1,18 +1,19 @@
 """The time-series adapter."""
 
-import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 from toughen.core import Adapter, Batch, Splits, ToughenError, Unlabelled
 
-from ..classes import class_numbers, ordered_classes
+from ..classes import class_name, class_numbers, ordered_classes
+from ..schedule import suggested_training
 from .archives import Axes, read_arff, read_npz, read_ts
-from .cells import MISSING, Decimal
+from .cells import MISSING, Decimal, is_number
 from .files import fetch, find_files
 from .models import LSTM, ResNet
-from .series import Panel, class_name
+from .series import Panel
 from .tables import Layout, Table
 
 
@@ -50,7 +51,10 @@ class TimeSeries(Adapter):
         train = panels[0]
         classes = ordered_classes(_labels(train))
         samples = [p.samples(class_numbers(_labels(p), classes, p.source)) for p in panels]
-        facts = _facts(samples[0].whole) | {"label_column": train.label_column}
+        facts = _facts(samples[0].whole) | {
+            "label_column": train.label_column,
+            "names": train.names,
+        }
         notes = []
         for panel, part in zip(panels, samples, strict=True):
             notes += panel.notes + _compared(panel, part.whole, facts)
@@ -60,15 +64,10 @@ class TimeSeries(Adapter):
         """A tenth of each channel's spread as the budget, and training scaled to the data."""
         n, steps = len(splits.train), splits.facts["steps"]
         eps = [float(f"{0.1 * std:.4g}") for std in splits.facts["std"]]
-        batch_size = min(64, max(16, 2 ** round(math.log2(n / 16))))
         return {
             "threat": {"eps": eps[0] if len(eps) == 1 else eps},
             "model": {"stride": 1 if steps < 64 else 2 if steps < 1024 else 4},
-            # A small set needs as many steps of the optimiser as a large one, and so more epochs.
-            "train": {
-                "batch_size": batch_size,
-                "epochs": min(250, max(10, 1000 * batch_size // n)),
-            },
+            "train": suggested_training(n, steps=1000, most_epochs=250),
         }
 
     def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
@@ -76,6 +75,8 @@ class TimeSeries(Adapter):
             raise ToughenError(f"There is no file {path}; give files of series to predict on.")
         if (parts := self._read_archive(path)) is None:
             table = Table(path, self.layout)
+            if not table.names and table.width == facts["channels"] * facts["steps"]:
+                table = Table(path, replace(self.layout, ignore=()))  # It holds the values alone.
             panel = table.panel(_label_column_if_any(table, classes, facts))
         else:
             panel = _one_of(parts, "test")
@@ -87,18 +88,21 @@ class TimeSeries(Adapter):
         path = self.path or (fetch(self.name) if self.name else None)
         if path is None:
             raise ToughenError("data.path has no value; set it to a folder or a file of series.")
-        train_file, test_file = find_files(path)
+        train_file, test_file, unread = find_files(path)
         train = self._read(train_file, None)
         first = _one_of(train, "train")
+        if unread:
+            read = " and ".join(file.name for file in (train_file, test_file) if file)
+            first.notes.append(f"Read {read}, and not {', '.join(f.name for f in unread[:6])}.")
         if test_file is not None:
-            return [first, _one_of(self._read(test_file, first.label_column), "test")]
+            return [first, _one_of(self._read(test_file, first), "test")]
         return [first, train["test"]] if "test" in train and len(train) > 1 else [first]
 
-    def _read(self, path: Path, like: int | None) -> dict[str, Panel]:
+    def _read(self, path: Path, train: Panel | None) -> dict[str, Panel]:
         if (parts := self._read_archive(path)) is not None:
             return parts
-        table = Table(path, self.layout)
-        return {"": table.panel(table.label_column(like))}
+        table = Table(path, self.layout, training=train is None)
+        return {"": table.panel(table.label_column(train.label_column if train else None))}
 
     def _read_archive(self, path: Path) -> dict[str, Panel] | None:
         match path.suffix.lower():
@@ -122,8 +126,10 @@ def _labels(panel: Panel) -> Sequence[str]:
         raise ToughenError(
             f"{panel.source} has no labels; add them, or use it with `toughen predict`."
         )
+    # Among numbers NA marks a gap, but among words it may be North America.
+    numeric = all(is_number(label) or label.lower() in MISSING for label in panel.labels)
     for number, label in enumerate(panel.labels, start=1):
-        if label.lower() in ("", "?", "nan"):
+        if label.lower() in (MISSING if numeric else ("", "?", "nan")):
             raise ToughenError(
                 f"{panel.source}: series {number} has no label; add one, or remove it."
             )
@@ -143,12 +149,18 @@ def _facts(whole: Batch) -> dict[str, Any]:
 
 
 def _compared(panel: Panel, whole: Batch, facts: Mapping[str, Any]) -> list[str]:
-    """Refuse other channels than in training, and note another length."""
+    """Refuse other channels or columns than in training, and note another length."""
     _, channels, steps = whole.x.shape
     if channels != facts["channels"]:
         raise ToughenError(
             f"{panel.source} has {channels} channels, but the training data has "
             f"{facts['channels']}; give both the same channels."
+        )
+    ours, theirs = panel.names, facts["names"]
+    if ours and theirs and ours != theirs and (channels > 1 or sorted(ours) == sorted(theirs)):
+        raise ToughenError(
+            f"{panel.source} has the columns {', '.join(ours[:8])}, but the training data has "
+            f"{', '.join(theirs[:8])}; give them the same names, in the same order."
         )
     if facts["shortest"] == facts["steps"] != steps:
         return [

@@ -12,7 +12,7 @@ import numpy as np
 
 from toughen.core import ToughenError
 
-from .cells import read_text
+from ..text_files import read_text
 from .series import Panel, stacked
 
 Axes = Literal["CT", "TC"]
@@ -49,6 +49,12 @@ def read_arff(path: Path, encoding: str) -> Panel:
     relational = any(
         line.endswith(" relational") for line in map(" ".join, map(str.split, attributes))
     )
+    if attributes and re.match(
+        r"@attribute\s+\W?(id|index|class|label|target)\W?\s", attributes[0]
+    ):
+        raise ToughenError(
+            f"{path}: its first attribute isn't a time step. Remove any id, and put the class last."
+        )
     labels = None
     if (attributes and not re.search(r"\s(numeric|real)$", attributes[-1])) or _names_class(
         attributes
@@ -104,7 +110,10 @@ def _parsed(load: Callable[[str], Any], lines: Sequence[str], path: Path) -> lis
         clean.write_text("\n".join(lines), encoding="utf-8")
         try:
             frame = load(str(clean))
-            return [stacked([cell.to_numpy(float) for cell in row]) for row in frame.to_numpy()]
+            return [
+                stacked([cell.sort_index().to_numpy(float) for cell in row])
+                for row in frame.to_numpy()
+            ]
         except (OSError, ValueError, IndexError) as error:
             raise ToughenError(
                 f"{path} isn't a valid {path.suffix} file: {error}. Give every series the same "
@@ -129,7 +138,12 @@ def read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
             f"{path} holds the arrays {found}; name them x and y, or x_train, y_train, x_test and "
             "y_test."
         )
-    return {part: _from_arrays(path, x, arrays.get(("y", part)), axes) for part, x in parts.items()}
+    panels = {
+        part: _from_arrays(path, x, arrays.get(("y", part)), axes) for part, x in parts.items()
+    }
+    if unread := [f"{kind}_{part}".strip("_") for kind, part in arrays if kind not in ("x", "y")]:
+        next(iter(panels.values())).notes.append(f"{path.name}: {', '.join(unread)} went unread.")
+    return panels
 
 
 def _array_key(name: str) -> tuple[str, str]:
@@ -161,5 +175,9 @@ def _from_arrays(path: Path, x: np.ndarray, y: np.ndarray | None, axes: Axes | N
             f"{path}: y is shaped {y.shape}, for {len(x)} series; give one label each "
             "(for one-hot labels, y.argmax(1))."
         )
-    labels = None if y is None else y.ravel().astype(str).tolist()
+    labels = None if y is None else [_text(label) for label in y.ravel()]
     return Panel(path, list(x.astype(float)), labels)
+
+
+def _text(label: object) -> str:
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)

@@ -1,39 +1,20 @@
-"""Splits a text table into cells, and reads numbers as people write them."""
+"""Finds a table's separator, and reads its numbers as people write them."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from toughen.core import ToughenError
 
+from ..text_files import SEPARATORS, Row, split_rows
+
 Decimal = Literal[".", ","]
 
-SEPARATORS = ("\t", ";", "|", ",", " ")
 MISSING = {"", "?", "nan", "na", "n/a", "#n/a", "null", "none"}
 NUMERIC = re.compile(r"[-+−]?(\d[\d.,'\u00a0\u202f]*|[.,]\d+)([eE][-+]?\d+)?")
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-
-def read_text(path: Path, encoding: str) -> str:
-    remedy = "set data.encoding, such as to cp1252 or utf-16, or save it as UTF-8"
-    try:
-        text = path.read_text(encoding).removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise ToughenError(f"{path} isn't {encoding} text; {remedy}.") from error
-    except LookupError as error:
-        raise ToughenError(f"There is no encoding {encoding}; {remedy}.") from error
-    if "\0" in text:
-        raise ToughenError(f"{path} isn't {encoding} text; {remedy}.")
-    return text
 
 
 def rows_of(text: str) -> tuple[list[Row], str]:
@@ -42,23 +23,12 @@ def rows_of(text: str) -> tuple[list[Row], str]:
     sample = "\n".join(lines[len(lines) // 2 :][:5])
 
     def numeric_share(separator: str) -> float:
-        rows = _split(sample, separator) if separator in sample else []
+        rows = split_rows(sample, separator) if separator in sample else []
         cells = [cell for row in rows for cell in row.cells if cell]
         return sum(map(is_number, cells)) / len(cells) if cells else -1
 
     separator = max(SEPARATORS, key=numeric_share)
-    return _split(text, separator), separator
-
-
-def _split(text: str, separator: str) -> list[Row]:
-    if separator == " ":
-        text = "\n".join(line.strip() for line in text.replace("\t", " ").split("\n"))
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error:
-        return []  # An endless cell: this is the wrong separator, or a quote is never closed.
-    return [row for row in rows if any(row.cells)]
+    return split_rows(text, separator), separator
 
 
 def is_number(cell: str) -> bool:

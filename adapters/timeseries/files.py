@@ -1,20 +1,21 @@
 """Finds the training and test files of a data set."""
 
-import os
 import re
 import warnings
 from pathlib import Path
 
 from toughen.core import ToughenError
 
+from ..cache import cache_folder
+
 # Where one data set comes in several formats, the first of these is read.
 SUFFIXES = (".ts", ".tsv", ".arff", ".npz", ".csv", ".txt")
 
 
-def find_files(path: Path) -> tuple[Path, Path | None]:
-    """The training file, and the test file if there is one."""
+def find_files(path: Path) -> tuple[Path, Path | None, list[Path]]:
+    """The training file, the test file if there is one, and the data files left unread."""
     if path.is_file():
-        return path, None
+        return path, None, []
     if not path.is_dir():
         raise ToughenError(
             f"There is no file or folder {path.absolute()}; set data.path to one that holds series."
@@ -35,7 +36,8 @@ def find_files(path: Path) -> tuple[Path, Path | None]:
             f"{path} holds no {', '.join(SUFFIXES)} file; set data.path to the folder of one data "
             "set, with files such as Name_TRAIN.tsv and Name_TEST.tsv."
         )
-    return _only(train or files, path), _only(test, path) if test else None
+    chosen = _only(train or files, path), _only(test, path) if test else None
+    return *chosen, [file for file in files if file not in chosen]
 
 
 def _part(file: Path) -> str | None:
@@ -65,7 +67,7 @@ def fetch(name: str) -> Path:
 
     if not re.fullmatch(r"\w+", name):
         raise ToughenError(f"data.name is {name}; give a name such as FordA, or set data.path.")
-    cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "toughen" / "ucr"
+    cache = cache_folder("ucr")
     for root in (Path(sktime.datasets.__file__).parent / "data", cache):
         if all((root / name / f"{name}_{part}.ts").is_file() for part in ("TRAIN", "TEST")):
             return root / name

@@ -1,6 +1,5 @@
 """Series as they come from any file, and how they become one padded batch."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +8,8 @@ import numpy as np
 import torch
 
 from toughen.core import Batch, InMemory, ToughenError
+
+from ..classes import class_name
 
 
 @dataclass
@@ -19,6 +20,7 @@ class Panel:
         series: Each shaped (channels, steps), with NaN for whatever is missing.
         labels: As they are spelt, or None if the file has none.
         label_column: Where a table had its labels, so that the next table is read alike.
+        names: What a header called the channels or, if it didn't number them, the steps.
     """
 
     source: Path
@@ -26,6 +28,7 @@ class Panel:
     labels: Sequence[str] | None
     notes: list[str] = field(default_factory=list)
     label_column: int | None = None
+    names: list[str] | None = None
 
     def __post_init__(self) -> None:
         if not len(self.series):
@@ -36,6 +39,11 @@ class Panel:
     def samples(self, y: Sequence[int]) -> InMemory:
         """Trailing NaN becomes masked padding, and gaps are filled by linear interpolation."""
         trimmed = [self._trimmed(number, values) for number, values in enumerate(self.series, 1)]
+        if sum(map(_rounds_away, self.series)) > len(trimmed) / 2:
+            raise ToughenError(
+                f"{self.source}: its series vary too little beside their size for float32, which "
+                "models compute in; subtract their common offset."
+            )
         lengths = torch.tensor([values.shape[1] for values in trimmed])
         x = np.zeros((len(trimmed), len(trimmed[0]), int(lengths.max())), np.float32)
         gaps = [_fill(values) for values in trimmed]
@@ -64,21 +72,18 @@ class Panel:
         return values[:, : np.flatnonzero(known.any(0))[-1] + 1].astype(np.float32)
 
 
-def class_name(label: object) -> str:
-    """A label as it is spelt, except that 1.0 and 1.0000e+00 are the class 1."""
-    text = str(label).strip()
-    if re.fullmatch(r"[-+]?\d+([.,]0*|\.\d*[eE][-+]?\d+|[eE][-+]\d+)", text):
-        number = float(text.replace(",", "."))
-        return str(int(number)) if number.is_integer() else text
-    return text
-
-
 def stacked(channels: Sequence[np.ndarray]) -> np.ndarray:
     """Channels of any lengths as one array, with NaN after the shorter ones."""
     values = np.full((len(channels), max(map(len, channels), default=0)), np.nan)
     for row, channel in zip(values, channels, strict=True):
         row[: len(channel)] = channel
     return values
+
+
+def _rounds_away(values: np.ndarray) -> bool:
+    spread = np.nanmax(values, 1) - np.nanmin(values, 1)
+    rounding = np.nanmax(np.abs(values - values.astype(np.float32)), 1)
+    return bool(((spread > 0) & (rounding > spread / 20)).any())
 
 
 def _fill(values: np.ndarray) -> int:

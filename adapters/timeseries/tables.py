@@ -1,20 +1,20 @@
 """Tables with a series in each row: UCR's .tsv and .txt files, and CSV."""
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 
 from toughen.core import ToughenError
 
-from .cells import MISSING, Decimal, Row, is_number, numbers, read_text, rows_of
-from .series import Panel, class_name
+from ..classes import LABEL_NAMES, class_name
+from ..text_files import Row, column_key, read_text
+from .cells import MISSING, Decimal, is_number, numbers, rows_of
+from .headers import channels_of, first_series
+from .series import Panel
 
-LABEL_NAMES = {"label", "labels", "class", "classes", "target", "category", "y", "class_label"}
 ID_NAMES = {"", "id", "index", "row", "name", "sample", "sample_id", "series_id", "unnamed:_0"}
-STEP_NUMBERS = (r"([^\W\d].*?|)(\d+)(\D*)", r"([^\W\d]\D*)(\d+)(\D.*)")
 
 
 @dataclass(frozen=True)
@@ -33,17 +33,19 @@ class Table:
     Attributes:
         names: The header in lower case, if there is one.
         columns: The columns that aren't ignored, counted from 0.
+
+    Args:
+        training: Whether this is the training table, which must have every ignored column.
     """
 
-    def __init__(self, path: Path, layout: Layout) -> None:
+    def __init__(self, path: Path, layout: Layout, training: bool = False) -> None:
         self.path, self.layout, self.notes = path, layout, list[str]()
         rows, self.separator = rows_of(read_text(path, layout.encoding))
-        first = next((at for at, row in enumerate(rows) if _holds_values(row)), None)
+        first = first_series(rows, self._label_names())
         if first is None:
             raise ToughenError(
                 f"{path} has no row of numbers; give each series a row, with its label and values."
             )
-        first += self._is_numbered_header(rows[first:])
         self.rows = rows[first:]
         width = self._width()
         headers = [
@@ -51,7 +53,7 @@ class Table:
             for row in rows[:first]
             if 2 * sum(map(bool, row.cells)) > width <= len(row.cells) + 1
         ]
-        named = [row for row in headers if self._label_names() & set(map(_key, row.cells))]
+        named = [row for row in headers if self._label_names() & set(map(column_key, row.cells))]
         header = next(reversed(named or headers), None)
         self.names = self._names(header, width) if header else None
         if skipped := [row.line for row in rows[:first] if row is not header]:
@@ -59,10 +61,12 @@ class Table:
                 f"{path.name}: the text on line {', '.join(map(str, skipped))} was skipped."
             )
         ignored = {
-            self._column(name, "data.ignore", width, required=False) for name in layout.ignore
+            self._column(name, "data.ignore", width, required=training) for name in layout.ignore
         }
         self.columns = [column for column in range(width) if column not in ignored]
         self.width = width
+        if len(self._without_ids(self.columns)) < 2:
+            raise ToughenError(f"{path} has no columns left for the series; check data.ignore.")
 
     def label_column(self, like: int | None = None) -> int:
         """Where the labels are: as set, by the header, as in a table `like` it, or at an end."""
@@ -77,8 +81,15 @@ class Table:
             c: [class_name(row.cells[c]) for row in self.rows] for c in (columns[0], columns[-1])
         }
         whole = [c for c, labels in ends.items() if not any(map(_is_fraction, labels))]
-        repeating = [c for c in whole if len(set(ends[c])) < len(self.rows)]
-        texts = [c for c in repeating if not any(map(is_number, ends[c])) and all(ends[c])]
+        filled = [c for c in whole if not any(label.lower() in MISSING for label in ends[c])]
+        repeating = [c for c in filled if len(set(ends[c])) < len(self.rows)]
+        texts = [c for c in repeating if not any(map(is_number, ends[c]))]
+        # UCR's own files have their labels first. Other tables follow no rule.
+        if len(texts or repeating) > 1 and self.path.suffix.lower() not in (".tsv", ".txt"):
+            raise ToughenError(
+                f"{self.path}: the first column and the last could both hold the labels; set "
+                "data.label=1 or data.label=-1."
+            )
         if not whole:
             raise ToughenError(
                 f"{self.path}: neither the first column nor the last holds class labels; set "
@@ -108,34 +119,33 @@ class Table:
             self.notes.append(
                 f"{self.path.name}: column {column + 1} names the rows, and was left out."
             )
-        channels = self._channels(columns)
-        ordered = [column for channel in channels for column in channel]
+        channels = {"": columns}
+        if self.names:
+            channels = channels_of({column: self.names[column] for column in columns}, self.path)
+        ordered = [column for channel in channels.values() for column in channel]
         values = numbers(self.rows, ordered, self.path, self.separator, self.layout.decimal)
-        series = list(values.reshape(len(values), len(channels), -1))
-        if label is None:
-            return Panel(self.path, series, None, self.notes)
-        labels = [row.cells[label] for row in self.rows]
-        end = 0 if not columns or label < columns[0] else -1
-        return Panel(self.path, series, labels, self.notes, end)
+        labels = None if label is None else [row.cells[label] for row in self.rows]
+        panel = Panel(
+            self.path, list(values.reshape(len(values), len(channels), -1)), labels, self.notes
+        )
+        if label is not None:
+            panel.label_column = 0 if label < columns[0] else -1
+        if len(channels) > 1:
+            panel.names = list(channels)
+            self.notes.append(f"{self.path.name}: the channels are {', '.join(channels)}.")
+        elif self.names and "" in channels:
+            panel.names = [self.names[column] for column in ordered]
+        return panel
 
     def _label_names(self) -> set[str]:
-        return LABEL_NAMES if self.layout.label is None else {_key(self.layout.label)}
+        if self.layout.label is None:
+            return LABEL_NAMES
+        return (
+            set() if re.fullmatch(r"-?\d+", self.layout.label) else {column_key(self.layout.label)}
+        )
 
     def _without_ids(self, columns: list[int]) -> list[int]:
         return [c for c in columns if not self.names or self.names[c] not in ID_NAMES]
-
-    def _is_numbered_header(self, rows: Sequence[Row]) -> bool:
-        """Whether the first row numbers the time steps, as in `label,0,1,2`."""
-        cells = rows[0].cells
-        steps = [float(cell) for cell in cells if re.fullmatch(r"-?\d+(\.\d+)?", cell)]
-        words = [(at, cell) for at, cell in enumerate(cells) if cell and not is_number(cell)]
-        recurs = any(row.cells[at : at + 1] == [word] for row in rows[1:] for at, word in words)
-        if len(rows) < 2 or recurs or len(steps) < 2 or any(a >= b for a, b in pairwise(steps)):
-            return False
-        counted = [cell for cell in cells if is_number(cell)] in (
-            [str(start + n) for n in range(len(steps))] for start in (0, 1)
-        )
-        return counted or any(_key(word) in self._label_names() for _, word in words)
 
     def _width(self) -> int:
         widths = Counter(len(row.cells) for row in self.rows)
@@ -157,12 +167,12 @@ class Table:
                 f"{self.path} is ragged: the header on line {header.line} has {len(header.cells)} "
                 f"cells, but the rows have {width}; name every column."
             )
-        return [_key(cell) for cell in header.cells[:width]]
+        return [column_key(cell) for cell in header.cells[:width]]
 
     def _column(self, name: str, key: str, width: int, required: bool) -> int | None:
         """A column by its name, or by its number from 1; -1 is the last."""
-        if self.names and _key(name) in self.names and not re.fullmatch(r"-?\d+", name):
-            return self.names.index(_key(name))
+        if self.names and column_key(name) in self.names and not re.fullmatch(r"-?\d+", name):
+            return self.names.index(column_key(name))
         if re.fullmatch(r"-?\d+", name) and 0 < abs(int(name)) <= width:
             return int(name) - 1 if int(name) > 0 else width + int(name)
         if required:
@@ -172,46 +182,6 @@ class Table:
                 f"name, or to its number from 1 to {width}."
             )
         return None
-
-    def _channels(self, columns: list[int]) -> list[list[int]]:
-        """Columns named x_0, x_1, …, y_0, y_1, … are channels x and y, each in numerical order."""
-        names = {column: self.names[column] for column in columns} if self.names else {}
-        strays = [name for name in names.values() if not re.search(r"\d", name)]
-        if strays and len(strays) < len(columns) / 4:
-            raise ToughenError(
-                f"{self.path}: the column {strays[0]} isn't numbered like the time steps. Leave it "
-                f"out with data.ignore=[{', '.join(strays)}], or name it as data.label."
-            )
-        # Of two numbers in a name, as in t5_c1, the one that runs further is the time step.
-        readings = [found for pattern in STEP_NUMBERS if (found := _grouped(names, pattern))]
-        if not readings:
-            return [columns]
-        channels = min(readings, key=len)
-        if len(channels) > 1:
-            self.notes.append(f"{self.path.name}: the channels are {', '.join(channels)}.")
-        return list(channels.values())
-
-
-def _grouped(names: dict[int, str], pattern: str) -> dict[str, list[int]] | None:
-    """Each channel's columns, if `pattern` finds the same step numbers in all of them."""
-    groups: dict[str, dict[int, int]] = defaultdict(dict)
-    for column, name in names.items():
-        if match := re.fullmatch(pattern, name):
-            groups[f"{match[1]}#{match[3]}"][int(match[2])] = column
-    steps = {tuple(sorted(group)) for group in groups.values()}
-    if len(steps) != 1 or len(*steps) < 2 or len(*steps) * len(groups) != len(names):
-        return None
-    return {key: [group[step] for step in sorted(group)] for key, group in sorted(groups.items())}
-
-
-def _key(name: str) -> str:
-    return re.sub(r"\s+", "_", name.lstrip("# ").strip().casefold())
-
-
-def _holds_values(row: Row) -> bool:
-    filled = [cell for cell in row.cells if cell.lower() not in MISSING]
-    numeric = sum(map(is_number, filled))
-    return numeric >= 2 and 2 * numeric >= len(filled)
 
 
 def _is_fraction(label: str) -> bool:

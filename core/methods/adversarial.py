@@ -1,15 +1,13 @@
 """Methods that minimise cross-entropy, on clean or on attacked inputs."""
 
 from torch import nn
-from torch.nn.functional import cross_entropy
 
 from ..attacks import objectives
 from ..attacks.pgd import FGSM, PGD
 from ..batch import Batch
 from ..errors import ToughenError
-from ..model import logits
 from ..threats import Threat
-from .base import Loss, Method, accuracy
+from .base import Loss, Method, classification
 
 
 class _CrossEntropy(Method):
@@ -22,9 +20,7 @@ class _CrossEntropy(Method):
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
         if self.attack is not None:
             batch = self.perturb(model, batch, self.attack)
-        scores = logits(model, batch)
-        loss = cross_entropy(scores, batch.y, label_smoothing=self.label_smoothing)
-        return Loss(loss, {"accuracy": accuracy(scores, batch.y)})
+        return classification(model, batch, self.label_smoothing)
 
 
 class Standard(_CrossEntropy):

@@ -12,7 +12,7 @@ from ..attacks.pgd import PGD
 from ..attacks.problem import Problem
 from ..batch import Batch
 from ..errors import ToughenError
-from ..model import evaluating, frozen
+from ..model import evaluating, frozen, logits
 from ..regions import Region
 from ..threats import Threat
 
@@ -81,6 +81,13 @@ class Method(nn.Module, ABC):
 
 def accuracy(logits: Tensor, y: Tensor) -> Tensor:
     return (logits.argmax(1) == y).float().mean()
+
+
+def classification(model: nn.Module, batch: Batch, label_smoothing: float = 0.0) -> Loss:
+    """Cross-entropy on the batch as it is."""
+    scores = logits(model, batch)
+    loss = nn.functional.cross_entropy(scores, batch.y, label_smoothing=label_smoothing)
+    return Loss(loss, {"accuracy": accuracy(scores, batch.y)})
 
 
 def require_weight(name: str, value: float) -> float:

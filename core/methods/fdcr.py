@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
@@ -58,7 +59,14 @@ class FDCR(Method):
         self.weights = _weights(weighting, cutoff, band)
 
     def check(self, model: nn.Module, batch: Batch) -> None:
-        self.tap(model, batch)[1].dim("T", "FDCR")
+        hidden = self.tap(model, batch)[1]
+        steps = hidden.x.shape[hidden.dim("T", "FDCR")]
+        frequencies = 2 * torch.arange(steps // 2 + 1, device=batch.x.device) / steps
+        if self.weights is not None and not self.weights(frequencies).any():
+            raise ToughenError(
+                f"The hidden sequence has {steps} steps, so none of its frequencies lies in FDCR's "
+                "band, and it wouldn't defend at all. Widen the band, or name an earlier layer."
+            )
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
         n = len(batch)

@@ -21,6 +21,9 @@ METHODS: Registry = {
     "fast-at": "toughen.core:FastAT",
     "trades": "toughen.core:TRADES",
     "vat": "toughen.core:VAT",
+    "vfat-w": "toughen.core:VFATW",
+    "vfat-s": "toughen.core:VFATS",
+    "vfat-ws": "toughen.core:VFATWS",
     "fdcr": "toughen.core:FDCR",
 }
 THREATS: Registry = {"linf": "toughen.core:LInf", "l2": "toughen.core:L2"}

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
+from pydantic import Field
 from torch import nn
 
 from ..adapter import Adapter
@@ -88,7 +89,9 @@ class Recipe:
             if section == "model":
                 settings[section].pop("weights", None)
             values[section] = as_json(head | settings[section])
-        values["seed"] = convert(document.get("seed") or 0, int, "seed", faults)
+        values["seed"] = convert(
+            document.get("seed") or 0, Annotated[int, Field(ge=0, lt=2**63)], "seed", faults
+        )
         faults.report()
         for suite in settings["eval"]["suite"]:
             attacks_of(suite)

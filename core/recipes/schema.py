@@ -84,7 +84,9 @@ def convert(value: Any, annotation: Any, key: str, faults: Faults) -> Any:
     if annotation is Any or annotation is inspect.Parameter.empty:
         return _guess(value)
     try:
-        adapter = TypeAdapter(annotation, config=ConfigDict(arbitrary_types_allowed=True))
+        adapter = TypeAdapter(
+            annotation, config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
+        )
     except PydanticUserError:
         adapter = TypeAdapter(annotation)
     # A choice between text and a number would always fall to text.

@@ -20,6 +20,7 @@ class RunFolder:
         self.identity_file = self.path / "run.json"
         self.checkpoint_file = self.path / "resume.safetensors"
         self.model_file = self.path / "model.safetensors"
+        self.seen_file = self.path / "seen.safetensors"
         self.metrics_file = self.path / "metrics.jsonl"
         self.results_file = self.path / "results.json"
         self.samples_file = self.path / "samples.csv"
@@ -64,11 +65,13 @@ class RunFolder:
                     f"{self.path} holds a run whose {' and '.join(changed)} differed from this "
                     "one's. Restore what changed, or choose another --out."
                 )
+            if stored["recipe"] == recipe and self.recipe_file.exists():
+                return
         write_json(self.identity_file, {"format": FORMAT, **identity, "recipe": recipe})
         write_text(self.recipe_file, yaml_text.dump(recipe))
 
     def identity(self) -> dict[str, Any]:
-        return read_json(self.identity_file)
+        return read_json(self.identity_file, "recipe")
 
     def require_model(self) -> None:
         if not self.recipe_file.is_file():
@@ -83,7 +86,7 @@ class RunFolder:
         return document.read(str(self.recipe_file))
 
     def results(self) -> dict[str, Any] | None:
-        return read_json(self.results_file) if self.results_file.exists() else None
+        return read_json(self.results_file, "evaluations") if self.results_file.exists() else None
 
     def evaluations(self) -> list[dict[str, Any]]:
         return list((self.results() or {}).get("evaluations", []))
@@ -91,7 +94,8 @@ class RunFolder:
     def history(self) -> list[dict[str, Any]]:
         if not self.metrics_file.exists():
             return []
-        return [json.loads(line) for line in self.metrics_file.read_text("utf-8").splitlines()]
+        with _damage_explained(self.metrics_file):
+            return [json.loads(line) for line in self.metrics_file.read_text("utf-8").splitlines()]
 
     def write_history(self, history: Sequence[Mapping[str, Any]]) -> None:
         write_text(self.metrics_file, "".join(f"{json.dumps(epoch)}\n" for epoch in history))
@@ -117,10 +121,18 @@ def write_json(path: Path, value: Any) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False, allow_nan=False) + "\n")
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        stored: dict[str, Any] = json.loads(path.read_text("utf-8"))
-    except (OSError, ValueError) as error:
-        raise ToughenError(f"{path} is missing or damaged ({error}); restore it.") from error
+def read_json(path: Path, expected: str) -> dict[str, Any]:
+    with _damage_explained(path):
+        stored = dict(json.loads(path.read_text("utf-8")))
     check_format(stored, path)
+    if expected not in stored:
+        raise ToughenError(f"{path} is damaged, for it has no {expected}; restore it.")
     return stored
+
+
+@contextmanager
+def _damage_explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError, TypeError) as error:
+        raise ToughenError(f"{path} is missing or damaged ({error}); restore it.") from error

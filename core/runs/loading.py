@@ -1,6 +1,6 @@
 """Opens a finished run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -9,11 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from ..data import Samples
+from ..errors import ToughenError, listing
 from ..model import logits
 from ..randomness import rewound
 from ..recipes.recipe import Recipe
 from ..storage import read_tensors
-from .folder import RunFolder
+from .folder import RunFolder, differences
 from .weights import assign
 
 
@@ -36,10 +37,31 @@ class Trained:
         folder.require_model()
         state, stored = read_tensors(folder.model_file)
         recipe = Recipe.resolve(folder.document(), facts=stored["facts"], trust=trust)
+        built = folder.identity()["recipe"]["model"]
+        # An argument that a later release has added is no edit.
+        named = {key: recipe.values["model"].get(key) for key in built}
+        if built["name"] == named["name"] and (edits := differences(built, named, "model.")):
+            raise ToughenError(
+                f"{folder.recipe_file} was edited after training: {listing(edits)}. Undo that, "
+                "and edit a copy."
+            )
         with rewound(torch.device("cpu")):
             model = recipe.model(stored["facts"])
         assign(model, state, folder.model_file)
         return cls(recipe, model.eval(), stored["classes"], stored["facts"], stored["training"])
+
+    def require_fit(self, classes: Sequence[str], facts: Mapping[str, Any], what: str) -> None:
+        """Refuse data, or a second model, with classes or channels that this model lacks."""
+        if not set(classes) <= set(self.classes):
+            raise ToughenError(
+                f"{what} has the classes {listing(classes)}, but the model was trained on "
+                f"{listing(self.classes)}; choose one with the same."
+            )
+        if facts.get("channels") != self.facts.get("channels"):
+            raise ToughenError(
+                f"{what} has {facts.get('channels')} channels, but the model takes "
+                f"{self.facts.get('channels')}; choose one with the same."
+            )
 
     def logits(self, samples: Samples) -> Iterator[Tensor]:
         device = best_device()
@@ -51,7 +73,7 @@ class Trained:
 
 
 def best_device() -> torch.device:
-    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def load(run: str | Path, *, trust: bool = False) -> nn.Module:

@@ -10,11 +10,14 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from ..data import Samples, sample_across_classes, split
+from ..adapter import Adapter
+from ..data import Renumbered, Samples, Splits, sample_across_classes, split
 from ..errors import ToughenError
+from ..progress import Progress
 from ..randomness import seeded
 from ..recipes.document import Document
 from ..recipes.recipe import Recipe
+from .loading import Trained
 from .weights import load_weights
 
 TEST_SHARE = 0.2
@@ -30,27 +33,48 @@ class Plan:
     notes: Sequence[str]
 
     @classmethod
-    def of(cls, document: Document, *, trust: bool = True, split_seed: int | None = None) -> Self:
-        """Check the recipe, read its data, and fill in the defaults that depend on the data.
-
-        Args:
-            split_seed: Divides data that has no test part, in place of the recipe's seed.
-        """
-        draft = Recipe.resolve(document, trust=trust)
-        adapter = draft.adapter()
-        splits = adapter.read()
+    def of(cls, document: Document, progress: Progress) -> Self:
+        """Check the recipe, read its data, and fill in the defaults that depend on the data."""
+        draft = Recipe.resolve(document)
+        adapter, splits = _read(draft, progress)
         if len(splits.classes) < 2:
             raise ToughenError(
                 f"The training data has only the class {', '.join(splits.classes)}; a classifier "
                 "needs two or more. Check which part of the data holds the labels."
             )
         facts = {**splits.facts, "classes": len(splits.classes)}
-        recipe = Recipe.resolve(
-            document, facts=facts, suggested=adapter.suggest(splits), trust=trust
-        )
+        recipe = Recipe.resolve(document, facts=facts, suggested=adapter.suggest(splits))
+        return cls._divided(recipe, splits, facts, recipe.seed).announced(progress)
+
+    @classmethod
+    def for_run(cls, document: Document, trained: Trained, digest: str, progress: Progress) -> Self:
+        """A plan to evaluate a run again: on its own data, whose hash is `digest`, or other."""
+        recipe = Recipe.resolve(document, facts=trained.facts)
+        _, splits = _read(recipe, progress)
+        if list(splits.classes) == trained.classes and len(splits.train) > len(splits.classes):
+            # The run's own seed, since another would draw a test part from the training samples.
+            plan = cls._divided(recipe, splits, trained.facts, trained.recipe.seed)
+            if plan.data["sha256"] == digest:
+                return plan.announced(progress)
+        if recipe.values["data"] == trained.recipe.values["data"]:
+            raise ToughenError(
+                "The run's data has changed since it was trained. Restore it or, to evaluate on "
+                "other data, put that elsewhere and give its data.path."
+            )
+        trained.require_fit(splits.classes, splits.facts, "The data")
+        numbers = torch.tensor([trained.classes.index(name) for name in splits.classes])
+        test = Renumbered(splits.test or splits.train, numbers)
+        notes = [
+            *splits.notes,
+            f"Evaluating on {len(test):,} samples that aren't the run's test part.",
+        ]
+        plan = cls(recipe, splits.train, test, trained.classes, trained.facts, notes)
+        return plan.announced(progress)
+
+    @classmethod
+    def _divided(cls, recipe: Recipe, splits: Splits, facts: dict[str, Any], seed: int) -> Self:
         train, test, notes = splits.train, splits.test, list(splits.notes)
         if test is None:
-            seed = recipe.seed if split_seed is None else split_seed
             train, test = split(train, TEST_SHARE, seed)
             if not len(test):
                 raise ToughenError(
@@ -61,6 +85,11 @@ class Plan:
                 f"were set aside in a stratified split with seed {seed}."
             )
         return cls(recipe, train, test, list(splits.classes), facts, notes)
+
+    def announced(self, progress: Progress) -> Self:
+        for note in self.notes:
+            progress.say(note)
+        return self
 
     @property
     def attacked(self) -> Samples:
@@ -82,9 +111,22 @@ class Plan:
         }
 
     def new_model(self) -> nn.Module:
-        """The model before training: seeded, or from `model.weights`."""
+        """The model before training: seeded, and then from `model.weights` if that is set.
+
+        Otherwise its `initialise` method runs, if it has one. That is the place to fetch pretrained
+        weights, since opening a finished run doesn't call it.
+        """
         with seeded(torch.device("cpu"), self.recipe.seed, "model"):
             model = self.recipe.model(self.facts)
         if weights := self.recipe.values["model"].get("weights"):
             load_weights(model, Path(weights))
+        elif callable(initialise := getattr(model, "initialise", None)):
+            initialise()
         return model
+
+
+def _read(recipe: Recipe, progress: Progress) -> tuple[Adapter, Splits]:
+    adapter = recipe.adapter()
+    adapter.progress = progress
+    progress.start("Reading", None)
+    return adapter, adapter.read()

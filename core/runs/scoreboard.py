@@ -24,9 +24,8 @@ def add(folder: RunFolder, trained: Trained, plan: Plan, result: Evaluation, ind
     evaluations = results["evaluations"]
     entry = result.summary() | {"test_sha256": plan.data["test_sha256"], "versions": versions()}
     entry["transfer"] = plan.recipe.values["eval"]["transfer"]
-    entry["headline"] = all(
-        entry[key] == (evaluations or [entry])[0][key] for key in ("threat", "test_sha256")
-    )
+    entry["notes"] = list(plan.notes)
+    entry["headline"] = _alike(entry, (evaluations or [entry])[0])
     evaluations.append(entry)
 
     names = ("labels", "predicted", "attacked", "survived", "breaking_eps", "adversarial")
@@ -35,8 +34,11 @@ def add(folder: RunFolder, trained: Trained, plan: Plan, result: Evaluation, ind
     path.parent.mkdir(exist_ok=True)
     write_tensors(path, {"index": index, **tensors}, {})
 
-    worst = _worst_case(folder, evaluations)
-    labels, classes = worst["labels"], len(trained.classes)
+    classes = len(trained.classes)
+    own = _worst_case(folder, evaluations, len(evaluations))
+    entry["combined"] = asdict(Score.of(own["survived"], own["labels"], classes))
+    worst = _worst_case(folder, evaluations, 1)
+    labels = worst["labels"]
     whole = [e for e in evaluations if e["headline"] and e["clean"]["n"] >= len(labels)]
     levels = sorted({point["eps"] for evaluation in whole for point in evaluation["curve"]})
     results["clean"] = asdict(Score.of(worst["predicted"] == labels, labels, classes))
@@ -72,11 +74,18 @@ def _opening(trained: Trained, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _worst_case(folder: RunFolder, evaluations: Sequence[dict[str, Any]]) -> dict[str, Tensor]:
-    """The first evaluation's samples, each with its worst outcome under the recipe's threat."""
-    worst = read_tensors(folder.outcomes_file(1))[0]
-    for number, evaluation in enumerate(evaluations[1:], start=2):
-        if not evaluation["headline"]:
+def _alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Worst cases combine only within one threat, on one test set."""
+    return all(first[key] == second[key] for key in ("threat", "test_sha256"))
+
+
+def _worst_case(
+    folder: RunFolder, evaluations: Sequence[dict[str, Any]], base: int
+) -> dict[str, Tensor]:
+    """The samples of evaluation number `base`, each with its worst outcome in any like it."""
+    worst = read_tensors(folder.outcomes_file(base))[0]
+    for number, evaluation in enumerate(evaluations, start=1):
+        if number == base or not _alike(evaluation, evaluations[base - 1]):
             continue
         other = read_tensors(folder.outcomes_file(number))[0]
         # Both indices ascend, so the shared samples line up.

@@ -9,17 +9,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from ..errors import ToughenError, listing
-from ..evaluation.evaluate import evaluate
+from ..model import evaluating, trial_run
 from ..progress import Progress
 from ..recipes import document
 from ..storage import write_tensors
 from ..training.loop import Trainer
-from . import examples, scoreboard
+from .assessment import assess
 from .folder import RunFolder
-from .loading import Trained, best_device, load
+from .loading import Trained
 from .plan import Plan
 
 
@@ -27,7 +28,7 @@ def run(
     recipe: str, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
 ) -> RunFolder | None:
     """Train and evaluate, or finish doing so. Only the first process gets the folder."""
-    plan = _plan(recipe, overrides, progress)
+    plan = read_plan(recipe, overrides, progress)
     trainer = checked_trainer(plan, progress)
     identity = _identity(plan, "run")
     folder = RunFolder(
@@ -44,7 +45,7 @@ def run(
             _train(folder, plan, trainer)
         if not first:
             return None
-        _evaluate(folder, plan, progress, again=False, trust=trust)
+        assess(folder, plan, progress, again=False, trust=trust)
     return folder
 
 
@@ -52,7 +53,7 @@ def evaluate_recipe(
     recipe: str, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
 ) -> RunFolder:
     """Evaluate a model that was trained elsewhere. The result is a run folder like any other."""
-    plan = _plan(recipe, overrides, progress)
+    plan = read_plan(recipe, overrides, progress)
     model = plan.recipe.values["model"]
     if "weights" not in model:
         if model["name"] in plan.recipe.adapter().models:
@@ -62,12 +63,14 @@ def evaluate_recipe(
             )
         progress.say(f"No model.weights is given, so {model['name']} is evaluated as it is built.")
     built, identity = plan.new_model(), _identity(plan, "eval")
+    with torch.no_grad(), evaluating(built):
+        trial_run(built, plan.test.batch(torch.arange(min(2, len(plan.test)))))
     folder = RunFolder(out or _default_folder(recipe, "eval", plan, identity))
     with folder.locked():
         folder.claim(plan.recipe.values, identity)
         if not folder.model_file.exists():
             _store_model(folder, plan, built, training=None)
-        _evaluate(folder, plan, progress, again=False, trust=trust)
+        assess(folder, plan, progress, again=False, trust=trust)
     return folder
 
 
@@ -87,19 +90,22 @@ def evaluate_run(
             f"{listing(fixed)} can't change in a finished run. Its evaluation takes the keys of "
             "threat, eval and data, and seed; for another model, use `toughen run`."
         )
-    progress.start("Reading", None)
     changed = document.overridden(folder.document(), overrides)
-    # Another seed must not redraw a test part from samples that the model was trained on.
-    plan = Plan.of(changed, split_seed=trained.recipe.seed)
-    _check_same_task(trained, plan)
+    plan = Plan.for_run(changed, trained, folder.identity()["data"], progress)
     if out is not None and out.resolve() != folder.path.resolve():
         folder = _copied(folder, RunFolder(out))
     with folder.locked():
         if not folder.evaluations() and overrides:
             # The first evaluation defines the headline, so it has to be the recipe's own.
-            _evaluate(folder, Plan.of(folder.document()), progress, again=False, trust=trust)
+            assess(
+                folder,
+                Plan.for_run(folder.document(), trained, folder.identity()["data"], progress),
+                progress,
+                again=False,
+                trust=trust,
+            )
         earlier = len(folder.evaluations())
-        _evaluate(folder, plan, progress, again=True, trust=trust)
+        assess(folder, plan, progress, again=True, trust=trust)
     return folder, earlier
 
 
@@ -116,13 +122,8 @@ def checked_trainer(plan: Plan, progress: Progress | None = None) -> Trainer:
     return trainer
 
 
-def _plan(recipe: str, overrides: Sequence[str], progress: Progress) -> Plan:
-    written = document.overridden(document.read(recipe), overrides)
-    progress.start("Reading", None)
-    plan = Plan.of(written)
-    for note in plan.notes:
-        progress.say(note)
-    return plan
+def read_plan(recipe: str, overrides: Sequence[str], progress: Progress) -> Plan:
+    return Plan.of(document.overridden(document.read(recipe), overrides), progress)
 
 
 def _identity(plan: Plan, command: str) -> dict[str, Any]:
@@ -145,6 +146,7 @@ def _train(folder: RunFolder, plan: Plan, trainer: Trainer) -> None:
             "seconds": sum(epoch["seconds"] for epoch in outcome.history),
             "warnings": [asdict(caution) for caution in outcome.warnings],
         }
+        write_tensors(folder.seen_file, {"fingerprints": plan.train.fingerprints()}, {})
         _store_model(folder, plan, trainer.model, training)
 
 
@@ -155,52 +157,12 @@ def _store_model(
     write_tensors(folder.model_file, model.state_dict(), stored)
 
 
-def _evaluate(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust: bool) -> None:
-    """Run the plan's suites on the stored model: all `again`, or those that the run still lacks."""
-    trained, settings = Trained.open(folder, trust=True), plan.recipe.evaluating
-    model, threat, samples = trained.model.to(best_device()), plan.recipe.threat(), plan.attacked
-    source = load(settings.transfer, trust=trust).to(best_device()) if settings.transfer else None
-    if source is not None and source.class_names != trained.classes:
-        raise ToughenError(f"{settings.transfer} has other classes; choose another eval.transfer.")
-    done = [e["suite"] for e in folder.evaluations() if e["headline"]]
-    for suite in dict.fromkeys(settings.suite):
-        if suite in done and not again:
-            continue
-        result = evaluate(
-            model,
-            samples,
-            threat,
-            suite=suite,
-            eps=settings.budgets(suite, threat),
-            batch_size=settings.batch_size,
-            transfer=source,
-            keep_adversarial=settings.save_adversarial,
-            precision=settings.precision,
-            seed=plan.recipe.seed,
-            progress=progress,
-        )
-        if not folder.results_file.exists():
-            examples.store(folder, model, plan, result)
-        scoreboard.add(folder, trained, plan, result, samples.positions())
-
-
-def _check_same_task(trained: Trained, plan: Plan) -> None:
-    if plan.classes != trained.classes:
-        raise ToughenError(
-            f"The data has the classes {listing(plan.classes)}, but the model was trained on "
-            f"{listing(trained.classes)}; give data.path the same classes."
-        )
-    if plan.facts.get("channels") != trained.facts.get("channels"):
-        raise ToughenError(
-            f"The data has {plan.facts['channels']} channels, but the model takes "
-            f"{trained.facts['channels']}; give data.path the same kind of data."
-        )
-
-
 def _copied(source: RunFolder, target: RunFolder) -> RunFolder:
+    if target.path.resolve().is_relative_to(source.path.resolve()):
+        raise ToughenError(f"{target.path} lies inside the run; choose an --out beside it.")
     with target.locked():
         if not target.identity_file.exists():
-            ignored = shutil.ignore_patterns(".*", target.path.name)
+            ignored = shutil.ignore_patterns(".*")
             shutil.copytree(source.path, target.path, ignore=ignored, dirs_exist_ok=True)
         elif target.identity() != source.identity():
             raise ToughenError(f"{target.path} holds another run; choose another --out.")

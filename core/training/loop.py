@@ -19,7 +19,7 @@ from ..cautions import Caution
 from ..data import Samples, sample_across_classes, split
 from ..errors import ToughenError
 from ..methods.base import Loss, Method
-from ..model import changed, check_labels, evaluating, logits, placement
+from ..model import changed, check_labels, evaluating, placement, trial_run
 from ..precision import autocast, uses_bf16
 from ..progress import Progress
 from ..randomness import seeded
@@ -71,7 +71,7 @@ class Trainer:
     ) -> None:
         self.model, self.method, self.threat = model, method, threat
         self.settings, self.seed, self.progress = settings, seed, progress or Progress()
-        self.accelerator = Accelerator(cpu=not torch.accelerator.is_available())
+        self.accelerator = Accelerator(cpu=not torch.cuda.is_available())
         # Accelerate's precision is global, and may have been set for the caller's own loop.
         self.accelerator.native_amp, self.accelerator.scaler = False, None
         self.device = self.accelerator.device
@@ -105,8 +105,9 @@ class Trainer:
             for batch in train.batches(self.settings.batch_size):
                 self.threat.check(batch)
             example = self._place(train.batch(torch.arange(min(2, len(train)))))
+            self.threat.bind(example)
             with torch.no_grad(), evaluating(self.model):
-                check_labels(train.labels, logits(self.model, example).shape[1])
+                check_labels(train.labels, trial_run(self.model, example).shape[1])
                 self.method.check(self.model, example)
         return example
 

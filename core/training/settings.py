@@ -35,7 +35,7 @@ class Training:
     epochs: Count = 10
     batch_size: Count = 64
     optimizer: Literal["adamw", "sgd"] = "adamw"
-    lr: Positive | None = None
+    lr: Annotated[float, Field(gt=0, le=1000)] | None = None
     momentum: Fraction = 0.9
     weight_decay: Annotated[float, Field(ge=0)] = 5e-4
     schedule: Literal["cosine", "cyclic", "step", "constant"] = "cosine"

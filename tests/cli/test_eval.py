@@ -142,3 +142,34 @@ def test_unfit_weights_are_refused_and_a_pickle_is_not_run(toughen, own, tiny, t
     assert "more than tensors" in toughen(*command, code=2).stderr
     assert not (tmp_path / "ran").exists()
     assert "untrained" in toughen("eval", *tiny, code=2).stderr
+
+
+def test_another_file_is_evaluated_whole_and_training_samples_are_named(toughen, run, tmp_path):
+    lines = (tmp_path / "data" / "Waves_TRAIN.tsv").read_text().splitlines()
+    (tmp_path / "only_b.tsv").write_text("\n".join(lines[1::2]))
+    shown = toughen("eval", run, f"data.path={tmp_path}/only_b.tsv").stdout
+    assert "12 of the 12 samples are in the training data" in shown
+    first, second = results_of(run)["evaluations"]
+    assert second["clean"]["per_class"] == [[0, 0], [12, 12]]
+    assert not second["headline"] and not first["warnings"]
+
+
+def test_changed_data_or_an_edited_model_is_refused(toughen, run, tmp_path):
+    recipe = (run / "recipe.yaml").read_text()
+    (run / "recipe.yaml").write_text(recipe.replace("stride: 1", "stride: 4"))
+    assert "edited after training" in toughen("eval", run, code=2).stderr
+    (run / "recipe.yaml").write_text(recipe)
+    write_ucr(tmp_path / "data", n=26)
+    assert "data has changed" in toughen("eval", run, code=2).stderr
+
+
+def test_the_gate_judges_the_samples_just_evaluated(toughen, tiny, tmp_path):
+    toughen("run", *tiny, "train.epochs=20", "eval.limit=2", "--out", tmp_path / "run")
+    toughen("eval", tmp_path / "run", "--require", "clean=0.6", code=1)
+    toughen("eval", tmp_path / "run", "eval.limit=null", "--require", "clean=0.6")
+
+
+@pytest.mark.parametrize("file", ["run.json", "results.json", "metrics.jsonl", "model.safetensors"])
+def test_a_damaged_file_is_named(toughen, run, file):
+    (run / file).write_text("[]" if file.endswith("json") else "{")
+    assert file in toughen("eval", run, code=2).stderr

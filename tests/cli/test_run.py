@@ -93,6 +93,11 @@ def test_default_folders_differ_by_recipe(toughen, tiny, tmp_path, monkeypatch):
         ("threat.bounds=[0,1]", "", "Inputs range from"),
         ("threat.eps=-1", "", "eps must be"),
         ("method.step_size=0", "", "In method: step_size must be above 0"),
+        ("threat.eps=[0.1,0.2]", "", "the data has 1 channels"),
+        ("threat.bounds=[-5,inf]", "", "finite"),
+        ("seed=" + "9" * 23, "", "seed is"),
+        ("model.channels=3", "", "can't run on inputs shaped"),
+        ("method={name: fdcr, weighting: band, band: [0.51, 0.52]}", "", "Widen the band"),
         ("eval.transfer=nowhere", "", "isn't a run folder"),
     ],
 )

@@ -49,6 +49,7 @@ SAME = {
     "pandas index.csv": ",0,1,2,label\n" + each_line(LAST, lambda n, line: f"{n},{line}"),
     "ids.csv": "ID,label,t0,t1,t2\n" + each_line(ROWS, lambda n, line: f"{n + 101},{line}"),
     "savetxt.csv": "# label,t0,t1,t2\n" + ROWS,
+    "months.csv": "label,Nov-24,Dec-24,Jan-25\n" + ROWS,
     "title.csv": "Sensor export 2024,,,\nBy: line 3\n\nlabel,t0,t1,t2\n" + ROWS,
     "label last.csv": "t0,t1,t2,label\n" + LAST,
     "label last unnamed.csv": LAST,
@@ -86,6 +87,14 @@ def test_every_way_of_saving_gives_the_same_data(tmp_path, name):
         ("a.csv", "0.5,1,0.5\n0.7,2,0.1\n", "neither the first column nor the last.*data.label"),
         ("a.csv", "label,class,a,b\n" + ROWS, "could both hold the labels"),
         ("a.csv", "label,age,t0,t1,t2,t3\n1,30,1,2,3,4\n", r"data.ignore=\[age\]"),
+        ("a.csv", "label,t0,t1,t2,fold1\n1,1,2,3,4\n", r"data.ignore=\[fold1\]"),
+        ("a.csv", "id,time,value,label\n1,0,5,a\n1,1,6,a\n", "a time step in each row"),
+        ("a.csv", "label,x0,x1,x2,y0,y1\na,1,2,3,4,5\n", "different steps"),
+        ("a.csv", "2,err,err,err\n" + ROWS, "line 1, column 2"),
+        ("a.csv", "1,5,7,0\n1,6,3,0\n2,5,7,1\n", "first column and the last could both"),
+        ("a.csv", ROWS + "NA,1,2,3\n", "series 5 has no label"),
+        ("a.csv", "a,1000000001,1000000002\nb,1000000003,1000000001\n", "common offset"),
+        ("a.arff", ARFF.replace("@attribute a ", "@attribute id ") + LAST, "first attribute"),
         ("a.csv", "", "no row of numbers"),
         ("a.ts", TS, "no series"),
         ("a.ts", TS + TS_ROWS + "1,2,3\n", "series 5 has no label"),
@@ -160,6 +169,29 @@ def test_a_header_can_name_channels(tmp_path, text):
     assert read(tmp_path, "a.csv", text)[1].x[0].tolist() == [[1, 2, 3], [4, 5, 6]]
 
 
+@pytest.mark.parametrize("header", ["species,400,410,425,470", "kind,0.0,0.1,0.2,0.3", "0,1,2,3,4"])
+def test_a_header_of_numbers_is_no_series_and_a_short_first_series_is_no_header(tmp_path, header):
+    rows = "a,0.5,NaN,NaN,NaN\nb,4,3,2,1.5\na,2,1,4,3.5\n"
+    for text in (rows, f"{header}\n{rows}"):
+        splits, batch = read(tmp_path, "a.csv", text, label="1")
+        assert (splits.classes, batch.mask.sum(1).tolist()) == (["a", "b"], [1, 4, 4])
+
+
+def test_a_column_to_ignore_must_exist(tmp_path):
+    with pytest.raises(ToughenError, match="no column subject"):
+        read(tmp_path, "a.csv", ROWS, ignore=["subject"])
+
+
+@pytest.mark.parametrize(
+    ("train", "test"), [("acc0,acc1,gyro0,gyro1", "imu0,imu1,gyro0,gyro1"), ("a,b,c,d", "d,c,b,a")]
+)
+def test_columns_must_be_named_alike_in_both_parts(tmp_path, train, test):
+    for part, names in (("train", train), ("test", test)):
+        (tmp_path / f"{part}.csv").write_text(f"label,{names}\na,1,2,3,4\n")
+    with pytest.raises(ToughenError, match="same names, in the same order"):
+        TimeSeries(tmp_path).read()
+
+
 def test_npz_archives(tmp_path):
     x, y, path = np.arange(24.0).reshape(2, 3, 4), np.array(["b", "a"]), tmp_path / "a.npz"
     np.savez(path, X_train=x, y_train=y, X_test=x[:1], y_test=y[:1])
@@ -192,7 +224,7 @@ def test_a_folder_has_one_class_map_and_ignores_clutter(tmp_path):
 def test_a_test_table_of_another_length_is_refused_if_it_may_have_lost_its_labels(tmp_path):
     (tmp_path / "train.csv").write_text(ROWS)
     (tmp_path / "test.csv").write_text("0.5,1,2\n0.7,1,2\n")
-    with pytest.raises(ToughenError, match="labels that the training data lacks: '0.5'"):
+    with pytest.raises(ToughenError, match=r"labels that the training data lacks: '0\.5'"):
         TimeSeries(tmp_path).read()
 
 
@@ -203,7 +235,7 @@ def test_a_failed_download_says_where_to_get_the_data(monkeypatch, tmp_path):
         raise RuntimeError("no mirror answered")
 
     monkeypatch.setattr("sktime.datasets.load_UCR_UEA_dataset", offline)
-    with pytest.raises(ToughenError, match=r"timeseriesclassification.com.*FordA.*data\.path"):
+    with pytest.raises(ToughenError, match=r"timeseriesclassification\.com.*FordA.*data\.path"):
         TimeSeries(name="FordA").read()
 
 

@@ -126,3 +126,12 @@ def test_the_reference_lists_every_key():
             for section in document.SECTIONS:
                 for key in values[section]:
                     assert f"`{key}`" in reference or f"`{section}.{key}`" in reference
+
+
+@pytest.mark.parametrize("name", ["video/ucf101", "video/hmdb51"])
+@pytest.mark.parametrize(
+    ("model", "lr"), [("resnet18", 0.2), ("preact-resnet18", 0.09), ("swin-t", 0.09)]
+)
+def test_each_video_network_gets_the_papers_rate(name, model, lr):
+    training = resolved(f"model={model}", recipe=name).training
+    assert (training.rate(0.5), training.batch_size, training.epochs) == (lr, 60, 40)

@@ -1,0 +1,116 @@
+"""Decodes each file once, into an array on disk that is memory-mapped when it is needed."""
+
+import hashlib
+import os
+import uuid
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from toughen.core import Progress, ToughenError
+
+MOST_NAMED = 30
+
+
+def cache_folder(name: str) -> Path:
+    """Never beside the data, which may be read-only."""
+    return Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache") / "toughen" / name
+
+
+class Undecodable(Exception):
+    """A file can't be decoded. The message says why."""
+
+
+class Decoded(NamedTuple):
+    file: Path
+    sha256: str
+
+    def array(self) -> np.ndarray:
+        return np.load(self.file, mmap_mode="r")
+
+
+class Cache:
+    """An array for each file, so that folds and subsets share what is decoded.
+
+    Args:
+        decode: Gives a file's array, or raises Undecodable.
+        settings: Whatever else the array depends on. A change to them or to the file decodes anew.
+    """
+
+    def __init__(
+        self, folder: Path, decode: Callable[[Path], np.ndarray], settings: object
+    ) -> None:
+        self.folder, self.decode, self.settings = folder, decode, settings
+
+    def fill(
+        self, paths: Iterable[Path], progress: Progress
+    ) -> tuple[dict[Path, Decoded], dict[Path, str]]:
+        """What was decoded, and what is wrong with each file that wasn't."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        decoded, faults, wanted = {}, {}, []
+        for path in dict.fromkeys(paths):
+            if not path.is_file():
+                faults[path] = "missing"
+            elif found := self._stored(path):
+                decoded[path] = found
+            else:
+                wanted.append(path)
+        if wanted:
+            progress.start(f"Decoding {len(wanted):,} files", len(wanted))
+        pool = ThreadPoolExecutor(min(16, os.cpu_count() or 1))
+        try:
+            for path, job in [(path, pool.submit(self._store, path)) for path in wanted]:
+                try:
+                    decoded[path] = job.result()
+                except Undecodable as error:
+                    faults[path] = str(error)
+                progress.advance(1)
+        finally:
+            pool.shutdown(cancel_futures=True)
+        return decoded, faults
+
+    def complaint(self, faults: dict[Path, str], remedy: str) -> ToughenError:
+        """One error that names all bad files, or else a file that does."""
+        ordered = sorted(faults.items(), key=lambda fault: fault[1] == "missing")
+        lines = [f"- {path}: {reason}" for path, reason in ordered]
+        missing = sum(reason == "missing" for reason in faults.values())
+        if len(lines) > MOST_NAMED:
+            everything = self.folder / "bad-files.txt"
+            everything.write_text(
+                "\n".join(lines) + "\n", encoding="utf-8", errors="backslashreplace"
+            )
+            lines[MOST_NAMED:] = [f"- and {len(lines) - MOST_NAMED:,} more; {everything} names all"]
+        counts = f"{missing:,} missing, {len(faults) - missing:,} unreadable"
+        return ToughenError("\n".join([f"Some files can't be used ({counts}):", *lines, remedy]))
+
+    def _file(self, path: Path) -> Path:
+        status = path.stat()
+        key = (
+            path.resolve(),
+            status.st_size,
+            status.st_mtime_ns,
+            status.st_ctime_ns,
+            self.settings,
+        )
+        return self.folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()[:32]}.npy"
+
+    def _stored(self, path: Path) -> Decoded | None:
+        file = self._file(path)
+        try:
+            found = Decoded(file, file.with_suffix(".sha256").read_text())
+            found.array()
+        except (OSError, ValueError, EOFError):
+            return None
+        return found if len(found.sha256) == 64 else None
+
+    def _store(self, path: Path) -> Decoded:
+        file, array = self._file(path), np.ascontiguousarray(self.decode(path))
+        draft = file.with_name(f"{uuid.uuid4().hex}.partial.npy")
+        np.save(draft, array)
+        draft.replace(file)
+        sha256 = hashlib.sha256(array.data).hexdigest()
+        file.with_suffix(".sha256").write_text(sha256)
+        return Decoded(file, sha256)

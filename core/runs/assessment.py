@@ -1,0 +1,64 @@
+"""Evaluates the model that a run folder holds, and stores what was found."""
+
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from ..cautions import Caution
+from ..data import Samples
+from ..evaluation.evaluate import evaluate
+from ..progress import Progress
+from ..storage import read_tensors
+from . import examples, scoreboard
+from .folder import RunFolder
+from .loading import Trained, best_device
+from .plan import Plan
+
+
+def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust: bool) -> None:
+    """Run the plan's suites on the stored model: all `again`, or those that the run still lacks."""
+    trained, settings = Trained.open(folder, trust=True), plan.recipe.evaluating
+    model, threat, samples = trained.model.to(best_device()), plan.recipe.threat(), plan.attacked
+    source = _transfer_source(settings.transfer, trained, trust) if settings.transfer else None
+    done = [e["suite"] for e in folder.evaluations() if e["headline"]]
+    for suite in dict.fromkeys(settings.suite):
+        if suite in done and not again:
+            continue
+        result = evaluate(
+            model,
+            samples,
+            threat,
+            suite=suite,
+            eps=settings.budgets(suite, threat),
+            batch_size=settings.batch_size,
+            transfer=source,
+            keep_adversarial=settings.save_adversarial,
+            precision=settings.precision,
+            seed=plan.recipe.seed,
+            progress=progress,
+        )
+        result.warnings.extend(_overlap(folder, samples))
+        if not folder.results_file.exists():
+            examples.store(folder, model, plan, result)
+        scoreboard.add(folder, trained, plan, result, samples.positions())
+
+
+def _overlap(folder: RunFolder, samples: Samples) -> list[Caution]:
+    """A warning if the model was trained on some of the samples."""
+    if not folder.seen_file.exists():
+        return []
+    seen = read_tensors(folder.seen_file)[0]["fingerprints"]
+    shared = int(torch.isin(samples.fingerprints(), seen).sum())
+    message = (
+        f"{shared:,} of the {len(samples):,} samples are in the training data too, which flatters "
+        "every figure."
+    )
+    return [Caution("seen-in-training", message, doubt=shared > len(samples) / 100)] * bool(shared)
+
+
+def _transfer_source(run: Path, trained: Trained, trust: bool) -> nn.Module:
+    source = Trained.open(RunFolder(run), trust)
+    trained.require_fit(source.classes, source.facts, "eval.transfer")
+    source.require_fit(trained.classes, trained.facts, "This run")
+    return source.model.to(best_device())
