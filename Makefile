@@ -9,7 +9,7 @@ demo: .venv/base
 	$(BIN)/toughen run timeseries/demo
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/dev types
 	$(BIN)/ruff check .

@@ -1,24 +1,34 @@
 """Clean and attacked samples. How one is drawn follows from its axes, not from its adapter."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+import torch
 
 from toughen.core.batch import Batch
+from toughen.core.methods.vfat import VFATWS
+from toughen.core.randomness import seeded
+from toughen.core.recipes.schema import parameters
 from toughen.core.runs.folder import RunFolder
 from toughen.core.storage import read_tensors
+from toughen.core.views import View
 
+from . import frames
 from .signals import signal_figures
+from .wording import Json
 
 
-@dataclass(frozen=True)
+@dataclass
 class Example:
-    """One test sample. Each of its figures is a description and a data URL."""
+    """One test sample. Each figure and strip is a description and a data URL."""
 
     index: int
     label: str
     predicted: str
     attacked: str
-    figures: list[tuple[str, str]]
+    figures: list[tuple[str, str]] = field(default_factory=list)
+    strips: list[tuple[str, str]] = field(default_factory=list)
+    animation: str | None = None
 
 
 def examples(folder: RunFolder, classes: Sequence[str]) -> list[Example]:
@@ -27,20 +37,31 @@ def examples(folder: RunFolder, classes: Sequence[str]) -> list[Example]:
     stored, facts = read_tensors(folder.examples_file)
     clean = Batch(stored["clean"], stored["labels"], stored.get("mask"), axes=facts["axes"])
     attacked = clean.with_inputs(stored["adversarial"])
-    if not clean.axes or not {"T"} <= set(clean.axes) <= {"C", "T"}:
-        return []
 
-    def name(key: str, row: int) -> str:
-        number = int(stored[key][row])
-        return classes[number] if 0 <= number < len(classes) else "no class"
+    def names(key: str) -> list[str]:
+        return [classes[n] if 0 <= n < len(classes) else "no class" for n in stored[key].tolist()]
 
-    return [
-        Example(
-            int(stored["index"][row]),
-            name("labels", row),
-            name("predicted", row),
-            name("attacked", row),
-            figures=signal_figures(clean[row : row + 1], attacked[row : row + 1]),
-        )
-        for row in range(len(clean))
-    ]
+    rows = zip(
+        stored["index"].tolist(),
+        names("labels"),
+        names("predicted"),
+        names("attacked"),
+        strict=True,
+    )
+    found = [Example(*row) for row in rows]
+    if clean.axes in ("T", "CT", "TC"):
+        for row, example in enumerate(found):
+            example.figures = signal_figures(clean[row : row + 1], attacked[row : row + 1])
+    elif clean.axes == "CTHW" and clean.x.shape[1] in (1, 3):
+        with seeded(torch.device("cpu"), "views"):
+            stages = frames.stages(clean, attacked, _views(folder.identity()["recipe"]["method"]))
+        for row, example in enumerate(found):
+            example.strips = [(name, frames.strip(clips[row])) for name, clips in stages.items()]
+            example.animation = frames.animation(clean.x[row], attacked.x[row])
+    return [example for example in found if example.figures or example.strips]
+
+
+def _views(method: Json) -> dict[str, View]:
+    """The run's own views as far as it has them, and otherwise those of VFAT-WS."""
+    own = method if method["name"].startswith("vfat-") else {}
+    return VFATWS(**{key: own[key] for key in parameters(VFATWS) if key in own}).views

@@ -46,3 +46,8 @@ def tiny(tmp_path):
     """A recipe and overrides that train in a moment."""
     data = write_ucr(tmp_path / "data")
     return ["timeseries/folder", f"data.path={data}", "train.epochs=6", "model.widths=[8]"]
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))

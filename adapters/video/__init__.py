@@ -1,0 +1,9 @@
+"""Video: UCF-101, HMDB-51, class folders and tables of clips, with 3D ResNets and Video Swin."""
+
+from ..extras import needing
+
+with needing("video"):
+    from .adapter import Video
+    from .models import PreActResNet3D, ResNet3D, SwinT, TorchVision
+
+__all__ = ["PreActResNet3D", "ResNet3D", "SwinT", "TorchVision", "Video"]

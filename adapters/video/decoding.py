@@ -1,0 +1,81 @@
+"""From a video file to a fixed number of upright, square frames."""
+
+from pathlib import Path
+
+import av
+import numpy as np
+from av.container import InputContainer
+from av.video.stream import VideoStream
+
+from ..cache import Undecodable
+
+SUFFIXES = (
+    ".avi",
+    ".mp4",
+    ".mov",
+    ".mkv",
+    ".webm",
+    ".m4v",
+    ".mpg",
+    ".mpeg",
+    ".wmv",
+    ".flv",
+    ".3gp",
+)
+
+
+def decode(path: Path, frames: int, side: int) -> np.ndarray:
+    """Frames from the middles of equal spans of the clip, as bytes shaped (frames, side, side, 3).
+
+    The shorter side is scaled to `side`, and the longer one cropped about its centre. A clip with
+    too few frames repeats them.
+    """
+    try:
+        # Headers overstate the number of frames. Packets are nearly always right, and cheap to
+        # count.
+        with _opened(path) as container:
+            expected = sum(packet.size > 0 for packet in container.demux(_stream(container)))
+        pictures, found = _sample(path, expected, frames, side)
+        if found and found != expected:
+            pictures, _ = _sample(path, found, frames, side)
+    except av.FFmpegError as error:
+        raise Undecodable(error.strerror or "can't be decoded") from error
+    if len(pictures) != frames:
+        raise Undecodable("holds no frames")
+    return np.stack(pictures)
+
+
+def _opened(path: Path) -> InputContainer:
+    if not path.stat().st_size:
+        raise Undecodable("empty")
+    # Some of HMDB-51's metadata isn't UTF-8. A playlist must not reach for the network.
+    options = {"protocol_whitelist": "file"}
+    return av.open(str(path.absolute()), "r", metadata_errors="ignore", options=options)
+
+
+def _stream(container: InputContainer) -> VideoStream:
+    stream = container.streams.best("video")
+    if not isinstance(stream, VideoStream):
+        raise Undecodable("holds no video")
+    return stream
+
+
+def _sample(path: Path, total: int, frames: int, side: int) -> tuple[list[np.ndarray], int]:
+    """The frames that a clip of `total` frames would give, and how many it really has."""
+    wanted = [(2 * number + 1) * total // (2 * frames) for number in range(frames)]
+    pictures: list[np.ndarray] = []
+    count = 0
+    with _opened(path) as container:
+        stream = _stream(container)
+        for count, frame in enumerate(container.decode(stream), start=1):
+            if repeats := wanted.count(count - 1):
+                pictures += [_square(frame, float(stream.sample_aspect_ratio or 1), side)] * repeats
+    return pictures, count
+
+
+def _square(frame: av.VideoFrame, pixel_aspect: float, side: int) -> np.ndarray:
+    shown = frame.width * pixel_aspect / frame.height
+    width, height = round(side * max(1, shown)), round(side * max(1, 1 / shown))
+    picture = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
+    top, left = (height - side) // 2, (width - side) // 2
+    return np.rot90(picture[top : top + side, left : left + side], round(frame.rotation / 90))

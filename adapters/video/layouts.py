@@ -1,0 +1,93 @@
+"""The official lists of UCF-101 and HMDB-51."""
+
+import re
+from collections import Counter
+from pathlib import Path
+
+from toughen.core import ToughenError
+
+from ..listings import Entry, Listing, files_under
+from ..text_files import read_text
+from .decoding import SUFFIXES
+
+USUAL_LISTS = ("ucfTrainTestlist", "testTrainMulti_7030_splits")
+
+
+def find_lists(path: Path, lists: str | None) -> Path | None:
+    """The folder of lists: inside the data's folder, beside it, or wherever `lists` points."""
+    if lists is None:
+        beside = [path.parent] if path.name.lower() in ("ucf-101", "ucf101", "hmdb51_org") else []
+        places = [root / name for root in (path, *beside) for name in USUAL_LISTS]
+    else:
+        places = [root / Path(lists).expanduser() for root in (path, path.parent, Path.cwd())]
+    found = next((place for place in places if place.is_dir()), None)
+    if lists is not None and found is None:
+        raise ToughenError(
+            f"There is no folder {lists} in or beside {path}; set data.lists to the folder of "
+            "official lists, or to null for plain class folders."
+        )
+    return found
+
+
+def official(path: Path, lists: Path, fold: int, encoding: str) -> Listing:
+    if (lists / f"trainlist{fold:02}.txt").is_file():
+        names = [
+            _ucf101(lists / f"{part}list{fold:02}.txt", encoding) for part in ("train", "test")
+        ]
+    elif files := sorted(lists.glob(f"[!.]*_test_split{fold}.txt")):
+        names = _hmdb51(files, encoding)
+    else:
+        raise ToughenError(
+            f"{lists} has neither trainlist{fold:02}.txt nor *_test_split{fold}.txt; check "
+            "data.lists and data.fold."
+        )
+    # Copies of UCF-101 differ in the case of a folder, and in how deep the class folders lie.
+    present = {
+        (file.parent.name.lower(), file.name.lower()): file for file in files_under(path, SUFFIXES)
+    }
+    roots = Counter(file.parent.parent for file in present.values())
+    root = max(roots, key=roots.__getitem__, default=path)
+    train, test = (
+        [
+            Entry(present.get((label.lower(), name.lower()), root / label / name), label)
+            for label, name in part
+        ]
+        for part in names
+    )
+    return Listing(train, test)
+
+
+def source_video(entry: Entry) -> str | None:
+    """What a clip was cut from, if its name says so as those of the two data sets do."""
+    ucf101 = re.fullmatch(r"(v_.+_g\d+)_c\d+", entry.path.stem)
+    hmdb51 = re.fullmatch(rf"(.+_{re.escape(entry.label)})_[fhlu]_[cn]m_np\d+_.+", entry.path.stem)
+    match = ucf101 or hmdb51
+    return match[1] if match else None
+
+
+def _ucf101(file: Path, encoding: str) -> list[tuple[str, str]]:
+    """Each clip's folder is its class. The ids in the training list add nothing, and have gaps."""
+    rows = _lines(
+        file, encoding, r"(?:.*[/\\])?([^/\\]+)[/\\]([^/\\]+\.\w+)(?:\s+\d+)?", "Class/clip.avi"
+    )
+    return [(label, name) for label, name in rows]
+
+
+def _hmdb51(files: list[Path], encoding: str) -> list[list[tuple[str, str]]]:
+    parts: dict[str, list[tuple[str, str]]] = {"0": [], "1": [], "2": []}  # Unused, train, test.
+    for file in files:
+        for name, code in _lines(file, encoding, r"(.+?)\s+([012])", "clip.avi 1"):
+            parts[code].append((file.name.rpartition("_test_split")[0], name))
+    return [parts["1"], parts["2"]]
+
+
+def _lines(file: Path, encoding: str, pattern: str, example: str) -> list[tuple[str, ...]]:
+    if not file.is_file():
+        raise ToughenError(f"There is no file {file}; restore the official lists.")
+    rows = []
+    for number, line in enumerate(read_text(file, encoding).split("\n"), start=1):
+        if match := re.fullmatch(pattern, line.strip()):
+            rows.append(match.groups())
+        elif line.strip():
+            raise ToughenError(f"{file}, line {number} isn't like {example!r}; mend or remove it.")
+    return rows

@@ -1,0 +1,121 @@
+"""Classifiers for clips shaped (N, 3, frames, height, width), with values from 0 to 1."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor, nn
+
+from toughen.core import HiddenSequence, ToughenError
+
+from ..extras import needing
+from ..layers import Standardise
+from ..resnet import convolution, stages
+
+# The statistics of Kinetics-400, which video networks customarily use on any footage.
+MEAN, STD = (0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989)
+
+
+class ResNet3D(nn.Module):
+    """The 3D ResNet-18 of Hara et al. (2018), with convolutions for shortcuts.
+
+    The hidden sequence is the output of the second stage. Later ones have next to no time left.
+
+    Args:
+        width: The features of the first stage.
+        blocks: The blocks in each stage.
+        stem: The size of the first convolution in time, height and width.
+    """
+
+    preactivation = False
+
+    def __init__(
+        self,
+        classes: int,
+        *,
+        width: int = 64,
+        blocks: Sequence[int] = (2, 2, 2, 2),
+        stem: tuple[int, int, int] = (7, 7, 7),
+    ) -> None:
+        super().__init__()
+        if not blocks or min(width, *blocks, *stem) < 1:
+            raise ToughenError(
+                f"width, blocks and stem must be 1 or more: {width}, {blocks}, {stem}."
+            )
+        self.standardise = Standardise(MEAN, STD)
+        self.stem = nn.Sequential(
+            convolution(3, width, stem, (1, 2, 2)),
+            nn.BatchNorm3d(width),
+            nn.ReLU(inplace=True),
+            nn.MaxPool3d(3, 2, 1),
+        )
+        built = stages(3, width, blocks, self.preactivation)
+        self.early, self.late = nn.Sequential(*built[:2]), nn.Sequential(*built[2:])
+        self.hidden = HiddenSequence("CTHW")
+        self.head = nn.Linear(width * 2 ** (len(blocks) - 1), classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = self.late(self.hidden(self.early(self.stem(self.standardise(x)))))
+        return self.head(features.mean((2, 3, 4)))
+
+
+class PreActResNet3D(ResNet3D):
+    """Its pre-activation form, which has no BatchNorm after the last block."""
+
+    preactivation = True
+
+
+class TorchVision(nn.Module):
+    """One of torchvision's video networks.
+
+    Args:
+        network: Its name there, such as r2plus1d_18, mc3_18, s3d, mvit_v2_s or swin3d_s.
+        pretrained: Whether training starts from torchvision's Kinetics-400 weights.
+    """
+
+    def __init__(self, classes: int, *, network: str = "r3d_18", pretrained: bool = False) -> None:
+        super().__init__()
+        with needing("video"):
+            from torchvision import models
+
+        if network not in (known := models.list_models(models.video)):
+            raise ToughenError(
+                f"torchvision has no network {network}; choose from {', '.join(known)}."
+            )
+        self.published: Any = models.get_model_weights(network)["DEFAULT"]
+        self.pretrained, preprocessing = pretrained, self.published.transforms()
+        self.standardise = Standardise(preprocessing.mean, preprocessing.std)
+        self.network: Any = models.get_model(network, weights=None, num_classes=classes)
+        if hasattr(self.network, "avgpool"):
+            self.network.avgpool = nn.Sequential(HiddenSequence("CTHW"), self.network.avgpool)
+
+    def initialise(self) -> None:
+        """Fetch the pretrained weights. Opening a run never calls this, so it needs no network."""
+        if not self.pretrained:
+            return
+        try:
+            state = self.published.get_state_dict(
+                progress=False, check_hash=True, weights_only=True
+            )
+        except OSError as error:
+            raise ToughenError(
+                f"{self.published.url} couldn't be downloaded ({error}). Put that file in torch's "
+                "cache, ~/.cache/torch/hub/checkpoints, or set model.pretrained=false."
+            ) from error
+        own = self.network.state_dict()
+        # Only the last layer differs in shape, and it keeps its fresh weights.
+        self.network.load_state_dict(
+            own | {k: v for k, v in state.items() if v.shape == own[k].shape}
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.network(self.standardise(x))
+
+
+class SwinT(TorchVision):
+    """Video Swin-T (Liu et al., 2022), with that paper's dropout before the last layer."""
+
+    def __init__(self, classes: int, *, pretrained: bool = False, dropout: float = 0.5) -> None:
+        super().__init__(classes, network="swin3d_t", pretrained=pretrained)
+        if not 0 <= dropout < 1:
+            raise ToughenError(f"dropout must be from 0 to below 1, not {dropout}.")
+        self.network.avgpool.append(nn.Dropout(dropout))

@@ -1,0 +1,67 @@
+"""A clip as strips of frames, and as an animation beside its attacked copy."""
+
+import io
+from collections.abc import Mapping
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from toughen.core.batch import Batch
+from toughen.core.frequency import gaussian_split
+from toughen.core.views import View
+
+from .drawing import data_url
+
+STRIP_FRAMES = 8
+MOST_LOSSLESS_PIXELS = 64 * 64
+
+
+def stages(clean: Batch, attacked: Batch, views: Mapping[str, View]) -> dict[str, Tensor]:
+    """What each row of a strip shows, for all samples, from 0 to 1."""
+    weak = views["weak"]
+    low, high = gaussian_split(clean, weak.kernel, weak.sigma)
+    return {
+        "clean": clean.x,
+        "low band": low,
+        "high band, amplified": _amplified(high),
+        "weak view": weak(clean).x,
+        "strong view": views["strong"](clean).x,
+        "attacked": attacked.x,
+        "perturbation, amplified": _amplified(attacked.x - clean.x),
+    }
+
+
+def strip(clip: Tensor) -> str:
+    """Evenly spaced frames of a clip shaped (C, T, H, W), side by side."""
+    shown = torch.linspace(0, clip.shape[1] - 1, min(STRIP_FRAMES, clip.shape[1])).round().long()
+    return _encoded([_beside(list(clip[:, shown].unbind(1)))], clip)
+
+
+def animation(clean: Tensor, attacked: Tensor) -> str:
+    pairs = zip(clean.unbind(1), attacked.unbind(1), strict=True)
+    return _encoded([_beside(list(pair)) for pair in pairs], clean)
+
+
+def _amplified(change: Tensor) -> Tensor:
+    """Grey for no change, and black and white for all but the largest hundredth."""
+    sizes = change.flatten(1).abs()
+    scale = sizes.kthvalue(max(1, int(0.99 * sizes.shape[1])), dim=1).values.clamp_min(1e-9)
+    return 0.5 + change / (2 * scale.view(-1, 1, 1, 1, 1))
+
+
+def _beside(frames: list[Tensor]) -> Tensor:
+    gap = frames[0].new_ones(*frames[0].shape[:2], max(1, frames[0].shape[2] // 40))
+    return torch.cat([part for frame in frames for part in (gap, frame)][1:], dim=2)
+
+
+def _encoded(frames: list[Tensor], clip: Tensor) -> str:
+    """Small frames keep every pixel. Large ones are compressed, to keep the page small."""
+    pixels = [(frame.clamp(0, 1) * 255).round().byte().expand(3, -1, -1) for frame in frames]
+    first, *rest = (Image.fromarray(frame.permute(1, 2, 0).numpy()) for frame in pixels)
+    file, lossless = io.BytesIO(), clip[0, 0].numel() <= MOST_LOSSLESS_PIXELS
+    timing = {"duration": max(80, 2000 // len(frames)), "loop": 0}
+    first.save(
+        file, "WEBP", save_all=True, append_images=rest, lossless=lossless, quality=85, **timing
+    )
+    return data_url("image/webp", file.getvalue())
