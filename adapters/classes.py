@@ -1,7 +1,8 @@
 """One map from labels to class numbers, for every split of a data set."""
 
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -12,7 +13,7 @@ LABEL_NAMES = {"label", "labels", "class", "classes", "target", "category", "y",
 
 def class_name(label: object) -> str:
     """A label as it is spelt, except that 1.0 and 1.0000e+00 are the class 1."""
-    text = str(label).strip()
+    text = unicodedata.normalize("NFC", str(label).strip())
     if re.fullmatch(r"[-+]?\d+([.,]0*|\.\d*[eE][-+]?\d+|[eE][-+]\d+)", text):
         number = float(text.replace(",", "."))
         return str(int(number)) if number.is_integer() else text
@@ -25,6 +26,25 @@ def ordered_classes(labels: Iterable[str]) -> list[str]:
     if all(re.fullmatch(r"[-+]?\d+(\.\d+)?", label) for label in classes):
         classes.sort(key=float)
     return classes
+
+
+def check_spellings(labels: Iterable[str], source: Path) -> list[str]:
+    """Refuse a rare label that is a common one mistyped, and note any others that look alike."""
+    spellings: dict[str, list[tuple[str, int]]] = defaultdict(list)
+    for label, count in Counter(labels).most_common():
+        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(". ")].append(
+            (label, count)
+        )
+    notes = []
+    for alike in (found for found in spellings.values() if len(found) > 1):
+        (usual, many), (other, few) = alike[0], alike[-1]
+        if 3 * few <= many and len(usual) > 1:
+            raise ToughenError(
+                f"{source} has {many} samples of {usual!r} and {few} of {other!r}. Spell them "
+                "alike or, if they are two classes, give them names that differ more."
+            )
+        notes.append(f"{usual!r} and {other!r} look alike, but are taken as two classes.")
+    return notes
 
 
 def class_numbers(labels: Sequence[str], classes: Sequence[str], source: Path) -> list[int]:

@@ -1,6 +1,7 @@
 """Data sets with a file for each sample: class folders, or a table of paths and labels."""
 
 import os
+import unicodedata
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,8 @@ from .classes import LABEL_NAMES, class_name
 from .text_files import SEPARATORS, Row, column_key, read_text, split_rows
 
 TABLES = (".csv", ".tsv", ".txt")
+SPLIT_NAMES = ("split", "set", "subset")
+KNOWN_NAMES = {*LABEL_NAMES, *SPLIT_NAMES, "group"}
 PARTS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
@@ -82,7 +85,9 @@ def _class_folders(
     entries = []
     for file in files_under(root, suffixes):
         if file.parent != root:
-            entries.append(Entry(file, file.relative_to(root).parts[0]))
+            entries.append(
+                Entry(file, unicodedata.normalize("NFC", file.relative_to(root).parts[0]))
+            )
         elif not strays_allowed:
             raise ToughenError(f"{file} lies outside the class folders; move it into one, or away.")
     return entries
@@ -118,9 +123,10 @@ def _table(path: Path, suffixes: Collection[str], encoding: str) -> dict[str, li
     if first is None:
         raise ToughenError(f"{path} has no row with a file's path and a label; add such rows.")
     rows, above = rows[first:], [[column_key(cell) for cell in row.cells] for row in rows[:first]]
-    header = next((names for names in reversed(above) if LABEL_NAMES & set(names)), [])
+    header = next((names for names in reversed(above) if KNOWN_NAMES & set(names)), [])
     file_at = next(at for at, cell in enumerate(rows[0].cells) if is_file(cell))
     filled = {at for row in rows for at, cell in enumerate(row.cells) if cell} - {file_at}
+    filled -= {at for at, name in enumerate(header) if name in KNOWN_NAMES}
     labels_at = [at for at, name in enumerate(header) if name in LABEL_NAMES] or sorted(filled)
     if len(labels_at) != 1:
         raise ToughenError(
@@ -136,7 +142,7 @@ def _table(path: Path, suffixes: Collection[str], encoding: str) -> dict[str, li
             raise ToughenError(
                 f"{where} has more cells than the header; quote any that hold the separator."
             )
-        split = next((named[key] for key in ("split", "set", "subset") if key in named), "train")
+        split = next((named[key] for key in SPLIT_NAMES if key in named), "train")
         if split.lower() not in PARTS:
             raise ToughenError(f"{where}: the split is {split!r}; write train, validation or test.")
         file = path.parent / Path(cells[file_at].replace("\\", "/")).expanduser()

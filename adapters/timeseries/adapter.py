@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from toughen.core import Adapter, Batch, Splits, ToughenError, Unlabelled
 
-from ..classes import class_name, class_numbers, ordered_classes
+from ..classes import check_spellings, class_name, class_numbers, ordered_classes
 from ..schedule import suggested_training
 from .archives import Axes, read_arff, read_npz, read_ts
 from .cells import MISSING, Decimal, is_number
@@ -15,6 +15,8 @@ from .files import fetch, find_files
 from .models import LSTM, ResNet
 from .series import Panel
 from .tables import Layout, Table
+
+TOTALS = ("total", "totals", "grand total", "sum")
 
 
 class TimeSeries(Adapter):
@@ -55,7 +57,7 @@ class TimeSeries(Adapter):
             "label_column": train.label_column,
             "names": train.names,
         }
-        notes = []
+        notes = check_spellings(_labels(train), train.source)
         for panel, part in zip(panels, samples, strict=True):
             notes += panel.notes + _compared(panel, part.whole, facts)
         return Splits(samples[0], samples[1] if samples[1:] else None, classes, facts, notes)
@@ -133,6 +135,10 @@ def _labels(panel: Panel) -> Sequence[str]:
             raise ToughenError(
                 f"{panel.source}: series {number} has no label; add one, or remove it."
             )
+    if panel.labels[-1].lower() in TOTALS and panel.labels.count(panel.labels[-1]) == 1:
+        raise ToughenError(
+            f"{panel.source} ends with a row {panel.labels[-1]}, which isn't a series; remove it."
+        )
     return panel.labels
 
 

@@ -10,7 +10,7 @@ import torch
 from toughen.core import Adapter, Splits, ToughenError, Unlabelled
 
 from ..cache import Cache, Decoded, cache_folder
-from ..classes import class_numbers, ordered_classes
+from ..classes import check_spellings, class_numbers, ordered_classes
 from ..listings import Entry, Listing, list_files
 from ..schedule import suggested_training
 from .clips import Clips, stored_side
@@ -78,6 +78,7 @@ class Video(Adapter):
         notes = listing.notes + [
             f"{len(faults):,} missing or unreadable files were skipped."
         ] * bool(faults)
+        notes += check_spellings((entry.label for entry in train), source)
         classes = ordered_classes(entry.label for entry in train)
         samples = [
             self._clips(part, class_numbers([e.label for e in part], classes, source), decoded)

@@ -41,6 +41,8 @@ def official(path: Path, lists: Path, fold: int, encoding: str) -> Listing:
             f"{lists} has neither trainlist{fold:02}.txt nor *_test_split{fold}.txt; check "
             "data.lists and data.fold."
         )
+    if not all(names):
+        raise ToughenError(f"The lists in {lists} name no training or no test clip; restore them.")
     # Copies of UCF-101 differ in the case of a folder, and in how deep the class folders lie.
     present = {
         (file.parent.name.lower(), file.name.lower()): file for file in files_under(path, SUFFIXES)

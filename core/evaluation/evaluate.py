@@ -1,6 +1,7 @@
 """The one evaluator."""
 
 import time
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -18,7 +19,7 @@ from ..randomness import seeded
 from ..sources import Data, count, stream
 from ..threats import Threat
 from .borrowing import borrowed
-from .examination import Examination, Outcomes, Records
+from .examination import Examination, Records
 from .findings import CHANCE, FINDINGS
 from .results import AttackRecord, Evaluation, Point, Score
 from .subject import Subject
@@ -70,7 +71,8 @@ def evaluate(
     threat.at(levels[0]), threat.at(levels[-1])  # Refuses a negative or infinite budget.
     progress = progress or Progress()
     records: Records = {}
-    parts: list[Outcomes] = []
+    # Not tensors: small ones that outlive a chunk pin its freed memory, which then adds up.
+    columns, worst = (array("q"), array("q"), array("q"), array("d")), []
     subject = source = None
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
@@ -90,14 +92,16 @@ def evaluate(
             examination = Examination(subject, source, chunk, seed, records)
             for outcomes in examination.run(threat, levels, attacks):  # noqa: B007
                 progress.advance(len(chunk) / len(levels))
-            if not keep_adversarial:
-                outcomes = outcomes._replace(adversarial=torch.empty(0))
-            parts.append(Outcomes(*(tensor.cpu() for tensor in outcomes)))
+            for column, values in zip(columns, outcomes, strict=False):
+                column.extend(values.tolist())
+            if keep_adversarial:
+                worst.append(outcomes.adversarial.cpu())
             classes = examination.verdicts.clean.shape[1]
     if subject is None:
         raise ToughenError("The data holds no samples.")
 
-    labels, predicted, attacked, breaking = map(torch.cat, list(zip(*parts, strict=True))[:4])
+    labels, predicted, attacked = (torch.tensor(column) for column in columns[:3])
+    breaking = torch.tensor(columns[3], dtype=torch.float64)
     if len(predicted.unique()) == 1 and len(labels.unique()) > 1:
         subject.seen.add("constant-model")
     tally = subject.tally.items()
@@ -118,7 +122,7 @@ def evaluate(
         predicted=predicted,
         attacked=attacked,
         breaking_eps=breaking,
-        adversarial=_joined([part.adversarial for part in parts]) if keep_adversarial else None,
+        adversarial=_joined(worst) if keep_adversarial else None,
     )
 
 

@@ -95,6 +95,8 @@ def test_every_way_of_saving_gives_the_same_data(tmp_path, name):
         ("a.csv", ROWS + "NA,1,2,3\n", "series 5 has no label"),
         ("a.csv", "a,1000000001,1000000002\nb,1000000003,1000000001\n", "common offset"),
         ("a.arff", ARFF.replace("@attribute a ", "@attribute id ") + LAST, "first attribute"),
+        ("a.csv", "walk,1,2.5\n" * 3 + "Walk.,1,2.5\n", "3 samples of 'walk' and 1 of 'Walk.'"),
+        ("a.csv", ROWS + "Total,4,5,6.5\n", "ends with a row Total"),
         ("a.csv", "", "no row of numbers"),
         ("a.ts", TS, "no series"),
         ("a.ts", TS + TS_ROWS + "1,2,3\n", "series 5 has no label"),
@@ -125,6 +127,7 @@ def test_settings_settle_what_a_file_leaves_open(tmp_path):
     ("labels", "classes"),
     [
         (["1", "-1", "1.0", "-1.0000e+00"], ["-1", "1"]),
+        (["é", "e\u0301", "x", "x"], ["x", "é"]),
         (["10", "9", "2", "9"], ["2", "9", "10"]),
         (["007", "7", "1.10", "1.1"], ["1.1", "1.10", "007", "7"]),
         (["target", "NA", "None", "target"], ["NA", "None", "target"]),

@@ -108,6 +108,7 @@ def test_a_table_may_give_splits_and_groups(class_folders):
         ("path,label\na.avi,x\nb.avi,\n", "line 3 lacks a path or a label"),
         ("path,label\na.avi,x\nb, c.avi,x\n", "line 3 has more cells"),
         ("path,label,split\na.avi,x,later\n", "line 2: the split is 'later'"),
+        ("path,split\na.avi,train\n", "which column holds the labels"),
         ("path,label\n", "no row with a file's path"),
     ],
 )
