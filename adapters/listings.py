@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,16 +11,11 @@ from typing import NamedTuple
 from toughen.core import ToughenError
 
 from .classes import LABEL_NAMES, class_name
+from .parts import SPLIT_NAMES, by_part, children, part_of
 from .text_files import SEPARATORS, Row, column_key, read_text, split_rows
 
 TABLES = (".csv", ".tsv", ".txt")
-SPLIT_NAMES = ("split", "set", "subset")
 KNOWN_NAMES = {*LABEL_NAMES, *SPLIT_NAMES, "group"}
-PARTS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 
 
 class Entry(NamedTuple):
@@ -39,61 +35,68 @@ class Listing:
     notes: list[str] = field(default_factory=list)
 
 
+Parts = dict[str, list[Entry]]
+
+
 def list_files(path: Path, suffixes: Collection[str], encoding: str) -> Listing:
-    """The samples in a table, in class folders, or in folders train and test of those."""
+    """The samples in a table, in class folders, or in either of those for each part."""
     if path.is_file():
         return _from_parts(_table(path, suffixes, encoding), path)
-    parts = {
-        PARTS[f.name.lower()]: f for f in _children(path) if f.is_dir() and f.name.lower() in PARTS
-    }
-    if "train" in parts and any(child.is_dir() for child in _children(parts["train"])):
-        return _from_parts({part: _class_folders(f, suffixes) for part, f in parts.items()}, path)
-    entries = [] if parts else _class_folders(path, suffixes, strays_allowed=True)
-    tables = [file for file in _children(path) if file.suffix.lower() in TABLES[:2]]
-    if tables and len({entry.label for entry in entries}) < 2:
-        named = {PARTS.get(file.stem.lower()): file for file in tables}
-        if "train" in named:
-            found = {p: _table(f, suffixes, encoding)["train"] for p, f in named.items() if p}
-            return _from_parts(found, path)
-        if len(tables) == 1:
-            return list_files(tables[0], suffixes, encoding)
-    if not entries:
+    folders = [f for f in children(path) if f.is_dir() and any(files_under(f, suffixes))]
+    tables = [file for file in children(path) if file.suffix.lower() in TABLES[:2]]
+    others = [folder for folder in folders if not part_of(folder.name)]
+    if any(c.is_dir() for train in by_part(folders).get("train", []) for c in children(train)):
+        if others:
+            raise ToughenError(
+                f"{others[0]} lies beside a folder of training classes, and isn't named train, "
+                "validation or test; rename it, or move it away."
+            )
+        return _from_folders(by_part(folders), suffixes, path)
+    if "train" in (named := by_part(tables)):
+        parts: Parts = {}
+        for default, table in ((part, file) for part, files in named.items() for file in files):
+            for part, entries in _table(table, suffixes, encoding, default).items():
+                parts.setdefault(part, []).extend(entries)
+        return _from_parts(parts, path)
+    if len(tables) == 1 and not (others and len(folders) > 1):
+        return list_files(tables[0], suffixes, encoding)
+    if not others:
         raise ToughenError(
             f"{path} has no class folders of {', '.join(suffixes)} files. Give each class a "
             "folder, or set data.path to a table of paths and labels."
         )
-    return Listing(_class_folders(path, suffixes))
+    return _from_folders({"train": [path]}, suffixes, path)
 
 
-def files_under(folder: Path, suffixes: Collection[str]) -> Iterator[Path]:
-    for child in _children(folder):
+def files_under(folder: Path, suffixes: Collection[str] | None = None) -> Iterator[Path]:
+    for child in children(folder):
         if child.is_dir():
             yield from files_under(child, suffixes)
-        elif child.suffix.lower() in suffixes:
+        elif suffixes is None or child.suffix.lower() in suffixes:
             yield child
 
 
-def _children(folder: Path) -> list[Path]:
-    return sorted(
-        child for child in folder.iterdir() if not child.name.startswith((".", "__MACOSX"))
-    )
+def _from_folders(roots: dict[str, list[Path]], suffixes: Collection[str], source: Path) -> Listing:
+    parts: Parts = {part: [] for part in roots}
+    ignored = Counter[str]()
+    for part, root in ((part, root) for part, folders in roots.items() for root in folders):
+        for file in files_under(root):
+            if file.suffix.lower() not in suffixes:
+                ignored[file.suffix.lower() or "no suffix"] += file.parent != root
+            elif file.parent == root:
+                raise ToughenError(
+                    f"{file} lies outside the class folders; move it into one, or away."
+                )
+            else:
+                label = unicodedata.normalize("NFC", file.relative_to(root).parts[0])
+                parts[part].append(Entry(file, label))
+    listing = _from_parts(parts, source)
+    if kinds := ", ".join(f"{n:,} with {suffix}" for suffix, n in (+ignored).most_common(5)):
+        listing.notes.append(f"Files of other kinds in the class folders were ignored: {kinds}.")
+    return listing
 
 
-def _class_folders(
-    root: Path, suffixes: Collection[str], strays_allowed: bool = False
-) -> list[Entry]:
-    entries = []
-    for file in files_under(root, suffixes):
-        if file.parent != root:
-            entries.append(
-                Entry(file, unicodedata.normalize("NFC", file.relative_to(root).parts[0]))
-            )
-        elif not strays_allowed:
-            raise ToughenError(f"{file} lies outside the class folders; move it into one, or away.")
-    return entries
-
-
-def _from_parts(parts: dict[str, list[Entry]], source: Path) -> Listing:
+def _from_parts(parts: Parts, source: Path) -> Listing:
     train, validation, test = (parts.get(part, []) for part in ("train", "validation", "test"))
     if not train:
         raise ToughenError(f"{source} has no training samples; mark some as train.")
@@ -104,36 +107,22 @@ def _from_parts(parts: dict[str, list[Entry]], source: Path) -> Listing:
     return Listing(train, test or validation, notes)
 
 
-def _table(path: Path, suffixes: Collection[str], encoding: str) -> dict[str, list[Entry]]:
-    """Rows of a path and a label, and with a header perhaps a `split` and a `group`."""
-
-    def is_file(cell: str) -> bool:
-        return os.path.splitext(cell)[1].lower() in suffixes  # noqa: PTH122
-
-    def is_sample(row: Row) -> bool:
-        return len(row.cells) > 1 and any(map(is_file, row.cells))
-
-    if path.suffix.lower() not in TABLES:
-        raise ToughenError(f"{path} isn't a table; set data.path to a folder or a .csv file.")
-    text = read_text(path, encoding)
-    rows = max(
-        (split_rows(text, s) for s in SEPARATORS), key=lambda rows: sum(map(is_sample, rows))
-    )
-    first = next((at for at, row in enumerate(rows) if is_sample(row)), None)
-    if first is None:
-        raise ToughenError(f"{path} has no row with a file's path and a label; add such rows.")
-    rows, above = rows[first:], [[column_key(cell) for cell in row.cells] for row in rows[:first]]
-    header = next((names for names in reversed(above) if KNOWN_NAMES & set(names)), [])
-    file_at = next(at for at, cell in enumerate(rows[0].cells) if is_file(cell))
+def _table(path: Path, suffixes: Collection[str], encoding: str, part: str = "train") -> Parts:
+    """Rows of a path and a label, perhaps with a part and, under a header, a `group`."""
+    header, rows, file_at = _rows(path, suffixes, encoding)
     filled = {at for row in rows for at, cell in enumerate(row.cells) if cell} - {file_at}
     filled -= {at for at, name in enumerate(header) if name in KNOWN_NAMES}
-    labels_at = [at for at, name in enumerate(header) if name in LABEL_NAMES] or sorted(filled)
+    splits_at = [at for at, name in enumerate(header) if name in SPLIT_NAMES] or [
+        at for at in sorted(filled) if all(part_of("".join(r.cells[at : at + 1])) for r in rows)
+    ]
+    labels_at = [at for at, name in enumerate(header) if name in LABEL_NAMES]
+    labels_at = labels_at or sorted(filled - set(splits_at))
     if len(labels_at) != 1:
         raise ToughenError(
             f"{path}: which column holds the labels? Give the table a header that names one "
             "column label, and put quotes around paths that hold the separator."
         )
-    parts: dict[str, list[Entry]] = {}
+    parts: Parts = {}
     for line, cells in rows:
         where, named = f"{path}, line {line}", dict(zip(header, cells, strict=False))
         if len(cells) <= max(file_at, *labels_at) or not (cells[file_at] and cells[labels_at[0]]):
@@ -142,10 +131,41 @@ def _table(path: Path, suffixes: Collection[str], encoding: str) -> dict[str, li
             raise ToughenError(
                 f"{where} has more cells than the header; quote any that hold the separator."
             )
-        split = next((named[key] for key in SPLIT_NAMES if key in named), "train")
-        if split.lower() not in PARTS:
+        split = "".join(cells[splits_at[0] :][:1]) if splits_at else part
+        if not (side := part_of(split)):
             raise ToughenError(f"{where}: the split is {split!r}; write train, validation or test.")
-        file = path.parent / Path(cells[file_at].replace("\\", "/")).expanduser()
+        # Unlike pathlib's, this leaves a name such as ~draft.mp4 as it is.
+        file = path.parent / os.path.expanduser(cells[file_at].replace("\\", "/"))  # noqa: PTH111
         entry = Entry(file, class_name(cells[labels_at[0]]), named.get("group") or None)
-        parts.setdefault(PARTS[split.lower()], []).append(entry)
+        parts.setdefault(side, []).append(entry)
     return parts
+
+
+def _rows(path: Path, suffixes: Collection[str], encoding: str) -> tuple[list[str], list[Row], int]:
+    """A table's header if it has one, its rows of samples, and the column of the paths."""
+
+    def file_column(row: Row) -> int | None:
+        found = (at for at, cell in enumerate(row.cells) if Path(cell).suffix.lower() in suffixes)
+        return next(found, None) if len(row.cells) > 1 else None
+
+    if path.suffix.lower() not in TABLES:
+        raise ToughenError(f"{path} isn't a table; set data.path to a folder or a .csv file.")
+    text = read_text(path, encoding)
+    rows = max(
+        (split_rows(text, separator) for separator in SEPARATORS),
+        key=lambda rows: sum(file_column(row) is not None for row in rows),
+    )
+    for first, row in enumerate(rows):  # noqa: B007
+        if (file_at := file_column(row)) is not None:
+            break
+    else:
+        raise ToughenError(f"{path} has no row with a file's path and a label; add such rows.")
+    for at in reversed(range(first)):
+        if KNOWN_NAMES & set(header := [column_key(cell) for cell in rows[at].cells]):
+            return header, rows[at + 1 :], file_at
+    # A row that names a file of some other kind is a sample too, and no title.
+    while first and any(rows[first - 1].cells[file_at:]) and len(rows[first - 1].cells) > 1:
+        if not Path(rows[first - 1].cells[file_at]).suffix:
+            break
+        first -= 1
+    return [], rows[first:], file_at

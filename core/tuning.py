@@ -85,6 +85,8 @@ def channels_last(model: nn.Module, example: Batch) -> Iterator[None]:
             layout = LAYOUTS[weight.ndim] if fast else torch.contiguous_format
             weight.data = torch.empty_like(weight, memory_format=layout).copy_(weight.data)
 
+    if example.x.device.type == "cpu" and any(map(_upsets_onednn, model.modules())):
+        weights.clear()
     lay_out(fast=True)
     try:
         try:
@@ -94,6 +96,13 @@ def channels_last(model: nn.Module, example: Batch) -> Iterator[None]:
         yield
     finally:
         lay_out(fast=False)
+
+
+def _upsets_onednn(module: nn.Module) -> bool:
+    """oneDNN writes out of bounds for the channels-last weight gradient of such a convolution."""
+    if not isinstance(module, nn.Conv2d | nn.Conv3d):
+        return False
+    return max(module.kernel_size) == 1 < max(module.stride) and module.weight.shape[1] < 16
 
 
 def for_search(model: nn.Module, example: Batch) -> nn.Module:

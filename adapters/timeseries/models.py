@@ -58,12 +58,13 @@ class Block(nn.Module):
         self.first = Convolution(inputs, width, 8, stride)
         self.second = Convolution(width, width, 5)
         self.third = Convolution(width, width, 3)
-        self.shortcut = Convolution(inputs, width, 1, stride)
+        self.shortcut = Convolution(inputs, width, 1)
 
     def forward(self, x: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor | None]:
         valid = None if valid is None else valid[..., :: self.stride]
         path = self.third(self.second(self.first(x, valid).relu_(), valid).relu_(), valid)
-        return (path + self.shortcut(x, valid)).relu_(), valid
+        # Given the stride itself, a narrow convolution of size one corrupts memory in oneDNN.
+        return (path + self.shortcut(x[..., :: self.stride], valid)).relu_(), valid
 
 
 class Convolution(nn.Module):

@@ -5,12 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
-
 from toughen.core import Adapter, Splits, ToughenError, Unlabelled
 
 from ..cache import Cache, Decoded, cache_folder
 from ..classes import check_spellings, class_numbers, ordered_classes
+from ..groups import linked
 from ..listings import Entry, Listing, list_files
 from ..schedule import suggested_training
 from .clips import Clips, stored_side
@@ -75,9 +74,7 @@ class Video(Adapter):
         if faults and not (self.skip_bad and train and (test or not listing.test)):
             remedy = "Mend or remove them, check data.lists, or set data.skip_bad=true."
             raise self.cache.complaint(faults, "Too few are left." if self.skip_bad else remedy)
-        notes = listing.notes + [
-            f"{len(faults):,} missing or unreadable files were skipped."
-        ] * bool(faults)
+        notes = listing.notes + _losses(listing, train, test) + _shared_groups(train, test)
         notes += check_spellings((entry.label for entry in train), source)
         classes = ordered_classes(entry.label for entry in train)
         samples = [
@@ -118,7 +115,30 @@ class Video(Adapter):
         self, entries: list[Entry], labels: list[int], decoded: dict[Path, Decoded]
     ) -> Clips:
         # Clips of one source look alike, as do copies, so no split made here may part them.
-        names = [e.group or source_video(e) or decoded[e.path].sha256 for e in entries]
-        numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-        groups = torch.tensor([numbers[name] for name in names])
-        return Clips([decoded[e.path] for e in entries], labels, groups, self.size, self.flip)
+        clips = [decoded[entry.path] for entry in entries]
+        groups = linked([_group(entry) for entry in entries], [clip.sha256 for clip in clips])
+        return Clips(clips, labels, groups, self.size, self.flip)
+
+
+def _group(entry: Entry) -> str | None:
+    return entry.group or source_video(entry)
+
+
+def _losses(listing: Listing, train: list[Entry], test: list[Entry]) -> list[str]:
+    skipped = len(listing.train) + len(listing.test) - len(train) - len(test)
+    notes = [f"{skipped:,} missing or unreadable files were skipped."] * bool(skipped)
+    if lost := len(listing.test) - len(test):
+        notes.append(f"That leaves {len(test):,} of the {len(test) + lost:,} test clips.")
+    if gone := sorted({entry.label for entry in listing.train} - {entry.label for entry in train}):
+        names = ", ".join(gone[:12]) + ", …" * (len(gone) > 12)
+        notes.append(f"These classes have no training clip left: {names}.")
+    return notes
+
+
+def _shared_groups(train: list[Entry], test: list[Entry]) -> list[str]:
+    seen = {_group(entry) for entry in train} - {None}
+    shared = sum(_group(entry) in seen for entry in test)
+    note = (
+        f"{shared:,} test clips share a source or group with training clips, which flatters them."
+    )
+    return [note] * bool(shared)

@@ -10,17 +10,8 @@ from av.video.stream import VideoStream
 from ..cache import Undecodable
 
 SUFFIXES = (
-    ".avi",
-    ".mp4",
-    ".mov",
-    ".mkv",
-    ".webm",
-    ".m4v",
-    ".mpg",
-    ".mpeg",
-    ".wmv",
-    ".flv",
-    ".3gp",
+    *(".avi", ".mp4", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv"),
+    *(".3gp", ".3g2", ".asf", ".m2ts", ".mts", ".mxf", ".ogv", ".ts", ".vob"),
 )
 
 
@@ -31,10 +22,7 @@ def decode(path: Path, frames: int, side: int) -> np.ndarray:
     too few frames repeats them.
     """
     try:
-        # Headers overstate the number of frames. Packets are nearly always right, and cheap to
-        # count.
-        with _opened(path) as container:
-            expected = sum(packet.size > 0 for packet in container.demux(_stream(container)))
+        expected = _count_packets(path)
         pictures, found = _sample(path, expected, frames, side)
         if found and found != expected:
             pictures, _ = _sample(path, found, frames, side)
@@ -60,6 +48,22 @@ def _stream(container: InputContainer) -> VideoStream:
     return stream
 
 
+def _count_packets(path: Path) -> int:
+    """Headers overstate the number of frames. Packets are nearly always right, and cheap."""
+    count, end, last = 0, 0.0, None
+    with _opened(path) as container:
+        video = _stream(container).index
+        for last in (packet for packet in container.demux() if packet.size):
+            count += last.stream.index == video
+            if last.pts is not None and last.time_base:
+                end = max(end, float((last.pts + (last.duration or 0)) * last.time_base))
+        # Matroska drops a half-read packet unmarked, but its stated duration can be believed.
+        stated = (container.duration or 0) / av.time_base * ("matroska" in container.format.name)
+    if (last is not None and last.is_corrupt) or end < 0.9 * stated - 0.25:
+        raise Undecodable("cut short")
+    return count
+
+
 def _sample(path: Path, total: int, frames: int, side: int) -> tuple[list[np.ndarray], int]:
     """The frames that a clip of `total` frames would give, and how many it really has."""
     wanted = [(2 * number + 1) * total // (2 * frames) for number in range(frames)]
@@ -78,4 +82,15 @@ def _square(frame: av.VideoFrame, pixel_aspect: float, side: int) -> np.ndarray:
     width, height = round(side * max(1, shown)), round(side * max(1, 1 / shown))
     picture = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
     top, left = (height - side) // 2, (width - side) // 2
-    return np.rot90(picture[top : top + side, left : left + side], round(frame.rotation / 90))
+    return _upright(picture[top : top + side, left : left + side], frame)
+
+
+def _upright(picture: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
+    """A stored (x, y) is shown at (ax + cy, bx + dy). `frame.rotation` would miss a mirror."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return picture
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
+    if abs(b) > abs(a):
+        picture, a, d = picture.swapaxes(0, 1), c, b
+    return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]

@@ -1,7 +1,6 @@
 """The official lists of UCF-101 and HMDB-51."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 from toughen.core import ToughenError
@@ -10,13 +9,14 @@ from ..listings import Entry, Listing, files_under
 from ..text_files import read_text
 from .decoding import SUFFIXES
 
+USUAL_ROOTS = ("ucf-101", "ucf101", "hmdb51_org")
 USUAL_LISTS = ("ucfTrainTestlist", "testTrainMulti_7030_splits")
 
 
 def find_lists(path: Path, lists: str | None) -> Path | None:
     """The folder of lists: inside the data's folder, beside it, or wherever `lists` points."""
     if lists is None:
-        beside = [path.parent] if path.name.lower() in ("ucf-101", "ucf101", "hmdb51_org") else []
+        beside = [path.parent] if path.name.lower() in USUAL_ROOTS else []
         places = [root / name for root in (path, *beside) for name in USUAL_LISTS]
     else:
         places = [root / Path(lists).expanduser() for root in (path, path.parent, Path.cwd())]
@@ -44,11 +44,12 @@ def official(path: Path, lists: Path, fold: int, encoding: str) -> Listing:
     if not all(names):
         raise ToughenError(f"The lists in {lists} name no training or no test clip; restore them.")
     # Copies of UCF-101 differ in the case of a folder, and in how deep the class folders lie.
-    present = {
-        (file.parent.name.lower(), file.name.lower()): file for file in files_under(path, SUFFIXES)
+    clips = {
+        file: (file.parent.name.lower(), file.name.lower()) for file in files_under(path, SUFFIXES)
     }
-    roots = Counter(file.parent.parent for file in present.values())
-    root = max(roots, key=roots.__getitem__, default=path)
+    listed = {(label.lower(), name.lower()) for part in names for label, name in part}
+    root = _root(sorted({f.parent.parent for f, key in clips.items() if key in listed}), path)
+    present = {key: file for file, key in clips.items() if file.parent.parent == root}
     train, test = (
         [
             Entry(present.get((label.lower(), name.lower()), root / label / name), label)
@@ -59,10 +60,21 @@ def official(path: Path, lists: Path, fold: int, encoding: str) -> Listing:
     return Listing(train, test)
 
 
+def _root(candidates: list[Path], path: Path) -> Path:
+    """The folder of class folders, among those that hold listed clips."""
+    usual = [root for root in candidates if root.name.lower() in USUAL_ROOTS]
+    if len(found := usual or candidates) > 1:
+        raise ToughenError(
+            f"Both {found[0]} and {found[1]} hold clips that the lists name; set data.path to the "
+            "one that you mean, and data.lists to the folder of lists."
+        )
+    return found[0] if found else path
+
+
 def source_video(entry: Entry) -> str | None:
     """What a clip was cut from, if its name says so as those of the two data sets do."""
     ucf101 = re.fullmatch(r"(v_.+_g\d+)_c\d+", entry.path.stem)
-    hmdb51 = re.fullmatch(rf"(.+_{re.escape(entry.label)})_[fhlu]_[cn]m_np\d+_.+", entry.path.stem)
+    hmdb51 = re.fullmatch(rf"(.+)_{re.escape(entry.label)}_[fhlu]_[cn]m_np\d+_.+", entry.path.stem)
     match = ucf101 or hmdb51
     return match[1] if match else None
 

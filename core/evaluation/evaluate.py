@@ -72,7 +72,8 @@ def evaluate(
     progress = progress or Progress()
     records: Records = {}
     # Not tensors: small ones that outlive a chunk pin its freed memory, which then adds up.
-    columns, worst = (array("q"), array("q"), array("q"), array("d")), []
+    columns: list[array] = [array(kind) for kind in "qqqd"]
+    worst = []
     subject = source = None
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))

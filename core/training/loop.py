@@ -200,12 +200,26 @@ class Trainer:
         self, learner: nn.Module, state: State, batches: list[Batch]
     ) -> dict[str, Tensor] | None:
         """One step of the optimiser. Returns its metrics, or None if it had to be skipped."""
+        # Some bfloat16 kernels give NaN where float32 doesn't, so such a step gets a second try.
+        metrics = self._attempt(learner, state, batches, self.bf16)
+        if metrics is None and self.bf16:
+            metrics = self._attempt(learner, state, batches, bf16=False)
+        self.skips_in_a_row = self.skips_in_a_row + 1 if metrics is None else 0
+        if self.skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
+            raise _diverged(
+                f"for {self.skips_in_a_row} steps in a row, in epoch {len(state.history) + 1}"
+            )
+        return metrics
+
+    def _attempt(
+        self, learner: nn.Module, state: State, batches: list[Batch], bf16: bool
+    ) -> dict[str, Tensor] | None:
         buffers = [(buffer, buffer.clone()) for buffer in self.learner.buffers()]
         metrics: dict[str, Any] = defaultdict(float)
         for batch in batches:
             share = len(batch) / sum(map(len, batches))
             with nullcontext() if batch is batches[-1] else self.accelerator.no_sync(learner):
-                with autocast(self.device, self.bf16):
+                with autocast(self.device, bf16):
                     loss, logged = learner(self._place(batch))
                 self.accelerator.backward(loss * share)
             for name, value in {"loss": loss, **logged}.items():
@@ -221,11 +235,6 @@ class Trainer:
             for buffer, before in buffers:
                 buffer.copy_(before)
         state.optimizer.zero_grad()
-        self.skips_in_a_row = 0 if healthy else self.skips_in_a_row + 1
-        if self.skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
-            raise _diverged(
-                f"for {self.skips_in_a_row} steps in a row, in epoch {len(state.history) + 1}"
-            )
         return metrics if healthy else None
 
     def _place(self, batch: Batch) -> Batch:

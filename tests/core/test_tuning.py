@@ -74,3 +74,9 @@ def test_bf16_needs_the_hardware_and_leave_to_use_it(monkeypatch, hardware, cap,
     monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", cap)
     assert has_bf16(CPU) == (expected and torch.backends.mkldnn.is_available())
+
+
+def test_a_narrow_strided_pointwise_convolution_keeps_its_layout():
+    model = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 2, 1, 2), nn.Flatten())
+    with channels_last(model, Batch(torch.randn(2, 3, 10, 10), torch.arange(2))):
+        assert model[0].weight.is_contiguous()

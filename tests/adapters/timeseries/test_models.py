@@ -36,3 +36,11 @@ def test_a_series_gets_the_same_logits_beside_longer_ones(model):
 def test_the_papers_network_keeps_the_length():
     _, hidden = Tap()(ResNet(1, 2), Batch(torch.randn(2, 1, 37), torch.zeros(2), axes="CT"))
     assert hidden.x.shape == (2, 128, 37)
+
+
+def test_a_strided_resnet_on_few_channels_has_true_weight_gradients():
+    model, x = ResNet(3, 2, widths=[4, 8], stride=2), torch.randn(32, 3, 500)
+    weight = model.blocks[0].shortcut.convolution.weight
+    (single,) = torch.autograd.grad(model(x).square().sum(), weight)
+    (double,) = torch.autograd.grad(model.double()(x.double()).square().sum(), weight)
+    torch.testing.assert_close(single.double(), double, rtol=1e-2, atol=1e-3)

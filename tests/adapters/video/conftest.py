@@ -19,6 +19,7 @@ def write_clip():
         codec="mpeg4",
         rate=25,
         rotation=0,
+        mirrored=False,
     ):
         if pictures is None:
             pictures = [np.full((*size[::-1], 3), level + 5 * n, np.uint8) for n in range(frames)]
@@ -27,8 +28,8 @@ def write_clip():
             stream = container.add_stream(codec, Fraction(rate))
             stream.height, stream.width = pictures[0].shape[:2]
             stream.pix_fmt, stream.bit_rate = "yuv420p", 2_000_000
-            if rotation:
-                stream.set_display_rotation(rotation)
+            if rotation or mirrored:
+                stream.set_display_rotation(rotation, hflip=mirrored)
             for picture in pictures:
                 container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
             container.mux(stream.encode())

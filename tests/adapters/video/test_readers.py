@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from toughen.adapters.cache import Undecodable
 from toughen.adapters.video import Video, adapter
 from toughen.adapters.video.decoding import decode
 from toughen.core import ToughenError
@@ -184,6 +185,12 @@ def test_ucf101_lists(tmp_path, write_clip):
     assert splits.train.groups.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
     with pytest.raises(ToughenError, match=r"neither trainlist01\.txt"):
         read(tmp_path)
+    shutil.copytree(tmp_path / "UCF-101", tmp_path / "UCF-101_adv")
+    write_clip(tmp_path / "UCF-101_adv" / names[-1], level=0)
+    assert read(tmp_path, fold=2).train.digest() == splits.train.digest()
+    (tmp_path / "UCF-101").rename(tmp_path / "other")
+    with pytest.raises(ToughenError, match=r"Both .* hold clips"):
+        read(tmp_path, fold=2)
 
 
 def test_real_ucf101_folds(real_data):
@@ -207,4 +214,70 @@ def test_real_hmdb51_clips(real_data):
     splits = read(real_data / "hmdb51", skip_bad=True)
     assert splits.classes == ["cartwheel", "wave"]
     assert (splits.train.labels.tolist(), splits.test.labels.tolist()) == ([0, 1], [1])
-    assert "5,097 missing" in splits.notes[0]
+    assert "5,097 missing" in splits.notes[0] and "1 of the 1,530 test clips" in splits.notes[1]
+    assert "no training clip left: brush_hair, catch" in splits.notes[2]
+
+
+def test_a_mirrored_clip_comes_the_right_way_round(tmp_path, write_clip):
+    stored = np.zeros((32, 32, 3), np.uint8)
+    stored[:16, 16:] = 255
+    frame = decode(write_clip(tmp_path / "a.mp4", [stored] * 2, mirrored=True), 1, 16)[0]
+    quarters = frame.reshape(2, 8, 2, 8, 3).mean((1, 3, 4))
+    assert (quarters > 128).tolist() == [[True, False], [False, False]]
+
+
+@pytest.mark.parametrize("suffix", [".avi", ".mkv", ".mp4"])
+def test_a_download_that_broke_off_is_no_shorter_clip(tmp_path, write_clip, suffix):
+    noise = list(np.random.default_rng(0).integers(0, 255, (50, 32, 32, 3), np.uint8))
+    path = write_clip(tmp_path / f"a{suffix}", noise)
+    assert len(decode(path, 4, 16)) == 4
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(Undecodable):
+        decode(path, 4, 16)
+
+
+def test_parts_under_any_usual_name(class_folders, tmp_path):
+    for name in ("train_set", "val", "Eval", "Test Set"):
+        shutil.copytree(class_folders, tmp_path / "set" / name)
+    splits = read(tmp_path / "set")
+    assert (splits.classes, len(splits.train), len(splits.test)) == (["dark", "light é"], 30, 10)
+    shutil.copytree(class_folders, tmp_path / "set" / "holdout")
+    with pytest.raises(ToughenError, match="holdout lies beside"):
+        read(tmp_path / "set")
+
+
+def test_a_class_may_be_called_train_and_other_files_are_counted(class_folders):
+    (class_folders / "dark").rename(class_folders / "train")
+    (class_folders / "train/take 0.avi").rename(class_folders / "train/take 0.xyz")
+    splits = read(class_folders)
+    assert (splits.classes, len(splits.train)) == (["light é", "train"], 9)
+    assert "1 with .xyz" in splits.notes[0]
+
+
+@pytest.mark.parametrize("column", ["", ",{part}"])
+def test_tables_of_parts_beside_class_folders_decide_the_split(class_folders, column):
+    for part, takes in (("train", (0, 1, 2)), ("test", (4,))):
+        end = column.format(part=part)
+        rows = [f"{c}/take {n}.avi,{c}{end}" for c in ("dark", "light é") for n in takes]
+        (class_folders / f"{part}.csv").write_text("\n".join(rows), encoding="utf-8")
+    splits = read(class_folders)
+    assert (len(splits.train), len(splits.test)) == (6, 2)
+
+
+@pytest.mark.parametrize("header", ["path,label,stage\n", ""])
+def test_no_row_of_a_table_vanishes(class_folders, header):
+    (class_folders / "dark/take 0.avi").rename(class_folders / "~odd.divx")
+    rows = "~odd.divx,a,train\ndark/take 1.avi,b,train\ndark/take 2.avi,b,test\n"
+    (class_folders / "list.csv").write_text(header + rows)
+    splits = read(class_folders / "list.csv")
+    assert (splits.train.labels.tolist(), splits.test.labels.tolist()) == ([0, 1], [1])
+
+
+def test_copies_join_their_groups_and_a_group_on_both_sides_is_noted(class_folders):
+    shutil.copy(class_folders / "dark/take 0.avi", class_folders / "dark/take 1.avi")
+    sides = ["train,a", "train,b", "train,b", "train,c", "test,c"]
+    rows = [f"dark/take {n}.avi,{n % 2},{side}" for n, side in enumerate(sides)]
+    (class_folders / "list.csv").write_text("\n".join(["file,label,split,group", *rows]))
+    splits = read(class_folders / "list.csv")
+    assert splits.train.groups.tolist() == [0, 0, 0, 1]
+    assert "1 test clips share a source or group" in splits.notes[0]

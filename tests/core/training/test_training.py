@@ -252,3 +252,17 @@ def test_two_processes_end_with_equal_weights(tmp_path):
     subprocess.run(command, check=True, timeout=300)
     first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
     torch.testing.assert_close(first, second, atol=0, rtol=0)
+
+
+def test_a_step_that_fails_only_in_bfloat16_is_repeated_in_float32(monkeypatch):
+    class Fragile(nn.Linear):
+        def forward(self, x):
+            scores = super().forward(x)
+            return scores * torch.nan if scores.dtype == torch.bfloat16 else scores
+
+    monkeypatch.setattr("toughen.core.precision.has_bf16", lambda device: True)
+    data, models = (torch.randn(32, 4), torch.arange(32) % 2), [Fragile(4, 2), Fragile(4, 2)]
+    models[1].load_state_dict(models[0].state_dict())
+    for model, precision in zip(models, ("bf16", "float32"), strict=True):
+        fit(model, data, method="standard", epochs=2, validation=0, precision=precision)
+    assert torch.equal(models[0].weight, models[1].weight)
