@@ -20,3 +20,14 @@ class Standardise(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         shape = (-1, *[1] * (x.ndim - 2))
         return (x - self.mean.view(shape)) / self.std.view(shape)
+
+
+def blank(features: Tensor, valid: Tensor | None) -> Tensor:
+    return features if valid is None else torch.where(valid, features, 0)
+
+
+def mean_over_steps(features: Tensor, steps: Tensor | None) -> Tensor:
+    """The mean of (N, steps, features) over the valid steps."""
+    if steps is None:
+        return features.mean(1)
+    return blank(features, steps[..., None]).sum(1) / steps.sum(1, keepdim=True).clamp_min(1)

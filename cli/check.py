@@ -6,6 +6,7 @@ import torch
 from rich import box
 from rich.table import Table
 
+from toughen.core.data import Samples
 from toughen.core.recipes import yaml_text
 from toughen.core.runs.workflow import checked_trainer, read_plan
 from toughen.reports import wording
@@ -29,13 +30,19 @@ def show_plan(recipe: str, overrides: Sequence[str]) -> None:
         table.add_row(printable(name), *(f"{size:,}" for size in sizes))
     out.print(table)
 
-    example = plan.train.batch(torch.arange(1))
-    padded = "" if example.mask is None else ", padded to the longest"
     lines = [
-        f"Each sample: {' × '.join(map(str, example.x.shape[1:]))} (axes {example.axes}){padded}",
+        f"Each sample: {_shape(plan.train)}",
         f"Data hash: {plan.data['sha256'][:16]}",
         f"Threat: {wording.threat(trainer.threat.describe())}",
         f"Model: {sum(weight.numel() for weight in trainer.model.parameters()):,} parameters",
     ]
     for line in (*lines, "The recipe is ready to run."):
         out.print(printable(line), soft_wrap=True)
+
+
+def _shape(samples: Samples) -> str:
+    if (lengths := samples.lengths) is not None:
+        return f"{lengths.min()} to {lengths.max()} steps, with a median of {lengths.median()}"
+    example = samples.batch(torch.arange(1))
+    padded = "" if example.mask is None else ", padded to the longest"
+    return f"{' × '.join(map(str, example.x.shape[1:]))} (axes {example.axes}){padded}"

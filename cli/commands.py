@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -82,7 +82,7 @@ def run(recipe: Recipe, overrides: Overrides = None, out: Out = None, trust: Tru
 @app.command("eval")
 def evaluate(
     run_or_recipe: Annotated[
-        str, typer.Argument(help="A run folder, or a recipe with model.weights.")
+        str, typer.Argument(help="A run folder, or a recipe whose model is trained already.")
     ],
     overrides: Overrides = None,
     out: Out = None,
@@ -124,6 +124,28 @@ def predict(
         from .predict import predictions
 
         sys.stdout.write(predictions(run, files, trust))
+
+
+@app.command()
+def export(
+    run: Annotated[Path, typer.Argument(help="A finished run folder.")],
+    form: Annotated[
+        Literal["onnx", "pt2", "hf"],
+        typer.Option("--format", help="For ONNX Runtime, torch.export.load or from_pretrained."),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="By default RUN/onnx, RUN/pt2 or RUN/hf.")
+    ] = None,
+    trust: Trust = False,
+) -> None:
+    """Write a run's model for use without toughen."""
+    with _explained():
+        from toughen.core.runs.export import export
+        from toughen.core.runs.folder import RunFolder
+
+        from .summary import show_export
+
+        show_export(export(RunFolder(run), form, out, trust))
 
 
 @app.command("ls")

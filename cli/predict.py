@@ -4,8 +4,6 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
-
 from toughen.core.evaluation.verdicts import predictions as top_class
 from toughen.core.runs.folder import RunFolder
 from toughen.core.runs.loading import Trained
@@ -23,7 +21,7 @@ def predictions(run: Path, files: Sequence[Path], trust: bool) -> str:
         new = adapter.read_new(file, classes, trained.facts)
         for note in new.notes:
             print(printable(note), file=sys.stderr)
-        logits = torch.cat(list(trained.logits(new.samples)))
+        logits = trained.logits(new.samples)
         answers = zip(top_class(logits).tolist(), logits.softmax(1).tolist(), strict=True)
         for index, (number, chances) in enumerate(answers):
             label = classes[number] if 0 <= number < len(classes) else ""

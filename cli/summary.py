@@ -1,4 +1,4 @@
-"""The closing table."""
+"""What a command says when it ends."""
 
 from rich import box
 from rich.table import Table
@@ -29,7 +29,7 @@ def show_results(folder: RunFolder, first: int) -> None:
         )
     out.print(table)
     lines = [
-        f"{evaluation['suite']}, robust by ε: "
+        f"{_label(evaluation)}: "
         + ", ".join(
             f"{wording.percent(p['robust']['accuracy'])} at {wording.eps(p['eps'])}"
             for p in evaluation["curve"]
@@ -37,7 +37,7 @@ def show_results(folder: RunFolder, first: int) -> None:
         for evaluation in shown
         if len(evaluation["curve"]) > 1
     ]
-    if len(results["evaluations"]) > 1:
+    if sum(evaluation["headline"] for evaluation in results["evaluations"]) > 1:
         worst, n = wording.percent(results["robust"]["accuracy"]), results["robust"]["n"]
         lines.append(
             f"Worst case over all suites, on the recipe's threat and {n:,} samples: {worst}."
@@ -48,3 +48,21 @@ def show_results(folder: RunFolder, first: int) -> None:
     ]
     for line in (*lines, f"Report: {folder.report_file}"):
         out.print(printable(line), soft_wrap=True)
+
+
+def show_export(described: wording.Json) -> None:
+    inputs = [
+        f"{name} ({found['dtype']}, {' × '.join(map(str, found['shape']))})"
+        for name, found in described["inputs"].items()
+    ]
+    for line in (
+        f"Inputs: {', '.join(inputs)}",
+        f"Its logits differ from the run's by at most {described['largest_error']:.1g}.",
+        f"Wrote {described['folder']}",
+    ):
+        console().print(printable(line), soft_wrap=True)
+
+
+def _label(evaluation: wording.Json) -> str:
+    swapped = wording.swaps_words(evaluation["threat"])
+    return "Robust by words swapped" if swapped else f"{evaluation['suite']}, robust by ε"

@@ -23,6 +23,7 @@ from .methods.adversarial import Standard as Standard
 from .methods.base import Loss as Loss
 from .methods.base import Method as Method
 from .methods.fdcr import FDCR as FDCR
+from .methods.freelb import FreeLB as FreeLB
 from .methods.smoothness import TRADES as TRADES
 from .methods.smoothness import VAT as VAT
 from .methods.vfat import VFATS as VFATS
@@ -35,4 +36,6 @@ from .runs.loading import load as load
 from .threats import L2 as L2
 from .threats import LInf as LInf
 from .threats import Threat as Threat
+from .threats import WordSwaps as WordSwaps
+from .tokens import Lexicon as Lexicon
 from .training.fit import fit as fit

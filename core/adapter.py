@@ -24,15 +24,25 @@ class Adapter(ABC):
 
     Attributes:
         models: Short names for its models, each a class or an import path; the default first.
+        published: The class that builds a model of any other name, such as one from a hub.
         progress: Where a long read can say how far it is.
     """
 
     models: ClassVar[Mapping[str, str | Callable[..., Any]]] = {}
+    published: ClassVar[Callable[..., Any] | None] = None
     progress = Progress()
 
     @abstractmethod
     def read(self) -> Splits:
         """Read the data. Its batches name their axes, so that any method can work on them."""
+
+    def read_for(self, model: str, facts: Mapping[str, Any] | None) -> Splits:
+        """Read the data for the model of this name, if that matters, as a tokenizer does.
+
+        Args:
+            facts: Those that are stored with the model, if it has been trained already.
+        """
+        return self.read()
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         """Settings that suit this data, by recipe section, for the keys that a recipe leaves out.

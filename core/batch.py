@@ -26,6 +26,8 @@ class Batch:
             for space. Other letters name axes with none of these meanings.
         extras: Further keyword arguments for the model.
         augmentation: What the adapter drew to augment each sample, such as a crop's corner.
+        fixed: Shaped (N, T), and true at steps that hold data but that no threat may change.
+        tokens: Shaped (N, T), where `x` holds the embeddings of these tokens.
     """
 
     x: Tensor
@@ -35,6 +37,8 @@ class Batch:
     axes: str | None = None
     extras: Mapping[str, Tensor] = field(default_factory=dict)
     augmentation: Mapping[str, Tensor] = field(default_factory=dict)
+    fixed: Tensor | None = None
+    tokens: Tensor | None = None
 
     def __post_init__(self) -> None:
         if len(self.x) != len(self.y):
@@ -71,16 +75,18 @@ class Batch:
             joined("index"),
             first.axes,
             {key: torch.cat([batch.extras[key] for batch in batches]) for key in first.extras},
+            fixed=joined("fixed"),
+            tokens=joined("tokens"),
         )
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: Tensor | slice) -> Self:
-        return self._map(lambda tensor: tensor[rows])
+        return self.map(lambda tensor: tensor[rows])
 
     def to(self, device: torch.device | str) -> Self:
-        return self._map(lambda tensor: tensor.to(device))
+        return self.map(lambda tensor: tensor.to(device))
 
     def with_inputs(self, x: Tensor) -> Self:
         return replace(self, x=x)
@@ -127,6 +133,14 @@ class Batch:
             )
         return mask.reshape(fitting.pop())
 
+    @property
+    def free(self) -> Tensor | None:
+        """Where a threat may change `x`, as booleans that broadcast against it."""
+        if self.fixed is None:
+            return self.valid
+        free, valid = along(~self.fixed, self.dim("T", "A fixed step"), self.x), self.valid
+        return free if valid is None else free & valid
+
     def lengths(self, needed_by: str) -> Tensor:
         """The number of time steps in each sample before its padding starts."""
         time, valid = self.dim("T", needed_by), self.valid
@@ -144,7 +158,8 @@ class Batch:
         channels = self.dims("C", "A mask")
         return [(0, *self.dims("T", "A mask")), (0, *(d for d in inner if d not in channels))]
 
-    def _map(self, change: Callable[[Tensor], Tensor]) -> Self:
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        """The batch with each of its tensors changed."""
         return replace(
             self,
             x=change(self.x),
@@ -153,6 +168,8 @@ class Batch:
             index=None if self.index is None else change(self.index),
             extras={key: change(value) for key, value in self.extras.items()},
             augmentation={key: change(value) for key, value in self.augmentation.items()},
+            fixed=None if self.fixed is None else change(self.fixed),
+            tokens=None if self.tokens is None else change(self.tokens),
         )
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .batch import Batch
+from .tokens import Lexicon
 
 
 class Samples(ABC):
@@ -19,10 +20,15 @@ class Samples(ABC):
     Attributes:
         labels: Each sample's class number, on the CPU.
         groups: Optionally, a number shared by samples that a split must keep together.
+        lengths: Each sample's length, if batches are padded to their longest. Samples of like
+            length then share a batch.
+        lexicon: For tokens, what an attack needs in order to swap words.
     """
 
     labels: Tensor
     groups: Tensor | None = None
+    lengths: Tensor | None = None
+    lexicon: Lexicon | None = None
 
     @abstractmethod
     def batch(self, rows: Tensor) -> Batch:
@@ -93,6 +99,8 @@ class Subset(Samples):
         self.source, self.rows = source, rows
         self.labels = source.labels[rows]
         self.groups = None if source.groups is None else source.groups[rows]
+        self.lengths = None if source.lengths is None else source.lengths[rows]
+        self.lexicon = source.lexicon
 
     def batch(self, rows: Tensor) -> Batch:
         return self.source.batch(self.rows[rows])
@@ -160,6 +168,17 @@ def split(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples]:
         ]
         aside |= torch.isin(groups, free[chosen])
     return samples.subset((~aside).nonzero()[:, 0]), samples.subset(aside.nonzero()[:, 0])
+
+
+def length_order(samples: Samples) -> Tensor:
+    """The rows from the longest sample down, so that batches need little padding."""
+    if samples.lengths is None:
+        return torch.arange(len(samples))
+    return samples.lengths.argsort(descending=True, stable=True)
+
+
+def by_length(samples: Samples) -> Samples:
+    return samples if samples.lengths is None else samples.subset(length_order(samples))
 
 
 def sample_across_classes(samples: Samples, count: int, seed: int) -> Samples:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from .batch import Batch
 from .errors import ToughenError, did_you_mean, listing
 from .model import logits
+from .tokens import embedded
 
 
 class HiddenSequence(nn.Module):
@@ -36,7 +37,7 @@ class Tap:
 
     def __call__(self, model: nn.Module, batch: Batch) -> tuple[Tensor, Batch]:
         """The logits and the hidden sequence, from one pass."""
-        module, seen = self.find(model), []
+        module, seen, batch = self.find(model), [], embedded(model, batch)
         hook = module.register_forward_hook(lambda _, args, output: seen.append((args, output)))
         try:
             scores = logits(model, batch)

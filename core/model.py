@@ -12,14 +12,18 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from .batch import Batch
 from .errors import ToughenError
+from .tokens import embedded
 
 
 def logits(model: nn.Module, batch: Batch) -> Tensor:
-    """The model's logits on a batch, shaped (N, classes) and in full precision.
+    """The model's logits on a batch, shaped (N, classes) and in full precision."""
+    batch = embedded(model, batch)
+    return as_logits(call(model, batch.x, batch.mask, batch.extras), len(batch))
 
-    One logit z for two classes becomes (0, z).
-    """
-    scores = as_matrix(call(model, batch.x, batch.mask, batch.extras), len(batch))
+
+def as_logits(result: Any, rows: int) -> Tensor:
+    """One logit z for two classes becomes (0, z)."""
+    scores = as_matrix(result, rows)
     return nn.functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
 
 
@@ -53,7 +57,7 @@ def unwrapped(result: Any) -> Any:
 
 def as_matrix(result: Any, rows: int) -> Tensor:
     scores = unwrapped(result)
-    if isinstance(scores, Tensor) and rows == 1 and scores.ndim < 2:
+    if isinstance(scores, Tensor) and scores.ndim < 2 and rows == 1:
         scores = scores.reshape(1, -1)  # A model that ends in squeeze() loses a batch of one.
     if not isinstance(scores, Tensor) or scores.shape[:1] != (rows,) or scores.ndim > 2:
         found = f"shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else repr(type(scores))

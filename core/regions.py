@@ -162,11 +162,25 @@ class L2Ball(Ball):
     def movable(self, delta: Tensor, gradient: Tensor) -> Tensor:
         return gradient if self.bounds is None else gradient * (self.room(gradient, delta) > 1e-6)
 
+    def _peak(self, vector: Tensor) -> Tensor:
+        return per_sample(vector.abs().flatten(1).amax(1), vector)
+
     def _unit(self, vector: Tensor) -> Tensor:
         # Dividing by the peak first keeps the squares of a faint gradient from vanishing.
         tiny = torch.finfo(vector.dtype).tiny
-        vector = vector / per_sample(vector.abs().flatten(1).amax(1), vector).clamp_min(tiny)
+        vector = vector / self._peak(vector).clamp_min(tiny)
         return vector / self.norm(vector).clamp_min(tiny)
+
+
+@dataclass(frozen=True, eq=False)
+class TokenBalls(L2Ball):
+    """‖δₜ / εₜ‖₂ ≤ 1 for each token t, over the last axis. It has no bounds."""
+
+    def norm(self, shares: Tensor) -> Tensor:
+        return shares.square().sum(-1, keepdim=True).sqrt()
+
+    def _peak(self, vector: Tensor) -> Tensor:
+        return vector.abs().amax(-1, keepdim=True)
 
 
 def fill_level(rates: Tensor, caps: Tensor, total: Tensor, steps: int = 12) -> Tensor:

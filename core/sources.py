@@ -7,14 +7,23 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 from .batch import Batch
 from .data import InMemory, Samples
 from .errors import ToughenError
+from .recipes import components
 
 Data = Samples | Batch | Sequence[Any] | Dataset | DataLoader
+
+
+def adopted(model: nn.Module, data: Any, tokenizer: Any) -> tuple[nn.Module, Data]:
+    """With a tokenizer, the model and the data as its adapter presents them to the engine."""
+    if tokenizer is None:
+        return model, data
+    adapter: Any = components.find("text", components.adapters(), "adapter")
+    return adapter.adopt(model, data, tokenizer)
 
 
 def as_samples(data: Data, mask: Tensor | None = None, axes: str | None = None) -> Samples:
@@ -115,7 +124,9 @@ def _as_batch(
     """A checked batch. It holds `rows` of the data set, or else the rows from `first` on."""
     if not isinstance(item, Batch):
         if isinstance(item, Mapping | Tensor) or len(item) not in (2, 3):
-            raise ToughenError("Each item of the data must be (x, y) or (x, y, mask).")
+            raise ToughenError(
+                "Each item of the data must be (x, y) or (x, y, mask). For text, pass tokenizer=."
+            )
         try:
             item = Batch.of([torch.as_tensor(part).detach() for part in item])
         except (TypeError, ValueError, RuntimeError) as error:

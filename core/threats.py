@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self
 import torch
 from torch import Tensor
 
-from .batch import Batch, along
+from .batch import Batch, along, per_sample
 from .errors import ToughenError
-from .regions import Ball, L2Ball, LInfBall, Region
+from .regions import Ball, L2Ball, LInfBall, Region, TokenBalls
 
 
 class Threat(ABC):
@@ -45,27 +45,33 @@ class Threat(ABC):
 
 
 class NormThreat(Threat):
-    """A budget in a norm. Padding is never perturbed.
+    """A budget in a norm. Padding and fixed steps, such as special tokens, are never perturbed.
+
+    On embeddings, each token has the whole budget to itself.
 
     Args:
         eps: The budget in the data's own units, or a list with one for each channel.
         bounds: The lowest and highest valid input. Without them nothing is clipped.
+        relative: Whether `eps` is a share of the size of each token or else each sample: its RMS
+            for L∞, and its norm for L2. By default it is on embeddings, whose scale means nothing.
         support: Booleans that broadcast against one sample, true where it may change.
     """
 
     name: ClassVar[str]
     ball: ClassVar[type[Ball]]
+    token_ball: ClassVar[type[Ball]]
 
     def __init__(
         self,
         eps: float | Sequence[float],
         bounds: tuple[float, float] | None = None,
         *,
+        relative: bool | None = None,
         support: Tensor | None = None,
     ) -> None:
         if bounds is not None and not (len(bounds) == 2 and bounds[0] < bounds[1]):
             raise ToughenError(f"bounds must be (lowest, highest), not {tuple(bounds)}.")
-        self.eps = _budget(eps)
+        self.eps, self.relative = _budget(eps), relative
         self.bounds = None if bounds is None else (float(bounds[0]), float(bounds[1]))
         self.support = None if support is None else torch.as_tensor(support).bool()
 
@@ -75,10 +81,14 @@ class NormThreat(Threat):
             eps = along(x.new_tensor(self.eps), self._channel_dim(batch), x)
         else:
             eps = x.new_full([1] * x.ndim, self.eps)
-        for allowed in (batch.valid, self.support):
+        tokens = batch.tokens is not None
+        if tokens if self.relative is None else self.relative:
+            eps = eps * self._sizes(batch)
+        for allowed in (batch.free, self.support):
             if allowed is not None:
                 eps = eps * allowed.to(x.device)
-        return self.ball(x, eps.expand(len(x), *eps.shape[1:]), self.bounds)
+        ball = self.token_ball if tokens else self.ball
+        return ball(x, eps.expand(len(x), *eps.shape[1:]), self.bounds)
 
     def check(self, batch: Batch) -> None:
         if not batch.x.is_floating_point():
@@ -86,6 +96,8 @@ class NormThreat(Threat):
                 f"Inputs are {batch.x.dtype}, which can't be perturbed by small amounts; "
                 "convert them to floats, such as with x.float() / 255."
             )
+        if batch.tokens is not None and self.bounds is not None:
+            raise ToughenError("Embeddings have no valid range; leave out the threat's bounds.")
         if self.support is not None:
             sample = (1, *batch.x.shape[1:])
             pairs = zip(reversed(self.support.shape), reversed(sample), strict=False)
@@ -111,12 +123,25 @@ class NormThreat(Threat):
 
     def describe(self) -> dict[str, Any]:
         description = {"name": self.name, "eps": _plain(self.eps), "bounds": _plain(self.bounds)}
+        if self.relative is not None:
+            description["relative"] = self.relative
         if self.support is not None:
             description["support"] = self.support.float().mean().item()
         return description
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.eps}, bounds={self.bounds})"
+
+    def _sizes(self, batch: Batch) -> Tensor:
+        """What a relative budget is a share of."""
+        x = batch.x.detach()
+        if batch.tokens is not None:
+            squares, count = x.square().sum(-1, keepdim=True), x.new_tensor(x.shape[-1])
+        else:
+            valid = torch.ones_like(x) if batch.valid is None else batch.valid.expand_as(x)
+            squares = per_sample((x * valid).square().flatten(1).sum(1), x)
+            count = per_sample(valid.flatten(1).sum(1), x).clamp_min(1)
+        return (squares / count if self.ball is LInfBall else squares).sqrt()
 
     def _channel_dim(self, batch: Batch) -> int:
         dim = batch.dim("C", "A budget per channel")
@@ -132,14 +157,41 @@ class LInf(NormThreat):
     """Every element may move by up to `eps`."""
 
     name = "linf"
-    ball = LInfBall
+    ball = token_ball = LInfBall
 
 
 class L2(NormThreat):
-    """Each sample may move by a Euclidean distance of up to `eps`."""
+    """Each sample, or each token's embedding, may move by a Euclidean distance of up to `eps`."""
 
     name = "l2"
-    ball = L2Ball
+    ball, token_ball = L2Ball, TokenBalls
+
+
+class WordSwaps(Threat):
+    """Up to `eps` words may each give way to another. It is for evaluation, and not for training.
+
+    Args:
+        neighbours: A word's substitutes are so many words, the nearest by cosine in the model's own
+            embeddings. They needn't keep the sentence's meaning.
+    """
+
+    def __init__(self, eps: float = 3, *, neighbours: int = 50) -> None:
+        if not (eps >= 0 and float(eps).is_integer()):
+            raise ToughenError(f"eps counts swapped words, so it must be 0, 1, 2, …, not {eps}.")
+        if neighbours < 1:
+            raise ToughenError(f"neighbours must be 1 or more, not {neighbours}.")
+        self.eps, self.neighbours = float(eps), neighbours
+
+    def bind(self, batch: Batch) -> Region:
+        raise ToughenError(
+            "Word swaps can only be evaluated. Train against linf or l2, and set eval.swaps."
+        )
+
+    def at(self, level: float) -> Self:
+        return type(self)(level, neighbours=self.neighbours)
+
+    def describe(self) -> dict[str, Any]:
+        return {"name": "word-swaps", "eps": self.eps, "neighbours": self.neighbours}
 
 
 def _budget(eps: Any) -> float | tuple[float, ...]:

@@ -58,8 +58,8 @@ class View:
             view = self._mixed(batch.with_inputs(view), self.mix)
         if bounds is not None:
             view = view.clamp(*bounds)
-        valid = batch.valid
-        return batch.with_inputs(view if valid is None else torch.where(valid, view, batch.x))
+        free = batch.free
+        return batch.with_inputs(view if free is None else torch.where(free, view, batch.x))
 
     def _shifted(self, high: Batch) -> Tensor:
         user = "TF-AUG"

@@ -34,6 +34,8 @@ def accuracy_against_eps(results: Json) -> str:
         axes.xaxis.set_major_locator(MultipleLocator(max(1, round(budgets[-1] * 255 / 4)) / 255))
         axes.xaxis.set_major_formatter(lambda value, _: wording.eps(value))
     axes.set_xlabel("ε of the widest channel" if isinstance(own, list) else "ε")
+    if wording.swaps_words(results["evaluations"][0]["threat"]):
+        axes.set(xlabel="ε, in words swapped", xticks=budgets)
     as_percent(axes)
     axes.legend()
     return embedded(axes)

@@ -35,11 +35,13 @@ def examples(folder: RunFolder, classes: Sequence[str]) -> list[Example]:
     if not folder.examples_file.exists():
         return []
     stored, facts = read_tensors(folder.examples_file)
+    if "adversarial" not in stored:
+        return []
     clean = Batch(stored["clean"], stored["labels"], stored.get("mask"), axes=facts["axes"])
     attacked = clean.with_inputs(stored["adversarial"])
 
     def names(key: str) -> list[str]:
-        return [classes[n] if 0 <= n < len(classes) else "no class" for n in stored[key].tolist()]
+        return [class_named(number, classes) for number in stored[key].tolist()]
 
     rows = zip(
         stored["index"].tolist(),
@@ -59,6 +61,10 @@ def examples(folder: RunFolder, classes: Sequence[str]) -> list[Example]:
             example.strips = [(name, frames.strip(clips[row])) for name, clips in stages.items()]
             example.animation = frames.animation(clean.x[row], attacked.x[row])
     return [example for example in found if example.figures or example.strips]
+
+
+def class_named(number: int, classes: Sequence[str]) -> str:
+    return classes[number] if 0 <= number < len(classes) else "no class"
 
 
 def _views(method: Json) -> dict[str, View]:

@@ -11,6 +11,8 @@ from toughen.core.storage import write_text
 from . import curves, wording
 from .drawing import styled
 from .examples import examples
+from .sentences import word_swaps
+from .spectra import hidden_spectrum
 
 
 def write_report(run: str | Path) -> Path:
@@ -48,6 +50,8 @@ def write_report(run: str | Path) -> Path:
             loss=curves.training_loss(history) if history else None,
             accuracy=curves.training_accuracy(history, training["kept_epoch"]) if history else None,
             examples=examples(folder, results["data"]["classes"]),
+            swaps=word_swaps(folder, results),
+            spectrum=hidden_spectrum(folder),
         )
     write_text(folder.report_file, page)
     return folder.report_file

@@ -5,6 +5,8 @@ from typing import Any
 
 Json = Mapping[str, Any]
 
+NORMS = {"linf": "L∞", "l2": "L2"}
+
 
 def percent(share: float) -> str:
     return f"{share:.1%}"
@@ -23,11 +25,15 @@ def eps(value: float) -> str:
     return f"{value:.4g}"
 
 
+def swaps_words(described: Json) -> bool:
+    return bool(described["name"] == "word-swaps")
+
+
 def threat(described: Json) -> str:
-    name, budget = (
-        {"linf": "L∞", "l2": "L2"}.get(described["name"], described["name"]),
-        described["eps"],
-    )
+    name, budget = described["name"], described["eps"]
+    if swaps_words(described):
+        return f"up to {budget:.0f} word{'' if budget == 1 else 's'} swapped"
+    name = "relative " * bool(described.get("relative")) + NORMS.get(name, name)
     if isinstance(budget, list):
         return f"{name}, ε = {eps(min(budget))} to {eps(max(budget))} by channel"
     return f"{name}, ε = {eps(budget)}"

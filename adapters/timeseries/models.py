@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from toughen.core import HiddenSequence, ToughenError
 
-from ..layers import Standardise
+from ..layers import Standardise, blank, mean_over_steps
 
 
 class ResNet(nn.Module):
@@ -44,11 +44,13 @@ class ResNet(nn.Module):
         # As pictures of height one, series get the channels-last kernels, which are the fastest.
         features = self.standardise(x).unsqueeze(2).contiguous(memory_format=torch.channels_last)
         valid = None if mask is None else mask.bool().reshape(len(x), 1, 1, -1)
-        features = _blank(features, valid)
+        features = blank(features, valid)
         for block in self.blocks:
             features, valid = block(features, valid)
         steps = None if valid is None else valid.flatten(1)
-        return self.head(_pool(self.hidden(features.squeeze(2), steps).transpose(1, 2), steps))
+        return self.head(
+            mean_over_steps(self.hidden(features.squeeze(2), steps).transpose(1, 2), steps)
+        )
 
 
 class Block(nn.Module):
@@ -84,8 +86,8 @@ class Convolution(nn.Module):
             x = nn.functional.pad(x, (0, 1))
         features = self.convolution(x)
         if valid is None or not self.norm.training:
-            return _blank(self.norm(features), valid)
-        return _blank(_normalise_valid(self.norm, features, valid), valid)
+            return blank(self.norm(features), valid)
+        return blank(_normalise_valid(self.norm, features, valid), valid)
 
 
 class LSTM(nn.Module):
@@ -111,27 +113,16 @@ class LSTM(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         steps = None if mask is None else mask.bool().reshape(len(x), -1)
-        x = _blank(self.standardise(x).transpose(1, 2), None if steps is None else steps[..., None])
+        x = blank(self.standardise(x).transpose(1, 2), None if steps is None else steps[..., None])
         # Padding comes last, so no valid state has seen it.
-        return self.head(_pool(self.hidden(self.lstm(x)[0], steps), steps))
-
-
-def _blank(features: Tensor, valid: Tensor | None) -> Tensor:
-    return features if valid is None else torch.where(valid, features, 0)
-
-
-def _pool(features: Tensor, steps: Tensor | None) -> Tensor:
-    """The mean of (N, steps, features) over the valid steps."""
-    if steps is None:
-        return features.mean(1)
-    return _blank(features, steps[..., None]).sum(1) / steps.sum(1, keepdim=True).clamp_min(1)
+        return self.head(mean_over_steps(self.hidden(self.lstm(x)[0], steps), steps))
 
 
 def _normalise_valid(norm: nn.BatchNorm2d, features: Tensor, valid: Tensor) -> Tensor:
     """What `norm` would do in train mode if only the valid steps were there."""
     features, count = features.to(norm.weight.dtype), valid.sum()
-    mean = _blank(features, valid).sum((0, 2, 3), keepdim=True) / count
-    centred = _blank(features - mean, valid)
+    mean = blank(features, valid).sum((0, 2, 3), keepdim=True) / count
+    centred = blank(features - mean, valid)
     variance = centred.square().sum((0, 2, 3), keepdim=True) / count
     if norm.track_running_stats:
         assert norm.running_mean is not None and norm.running_var is not None and norm.momentum

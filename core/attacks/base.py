@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 
 from ..batch import Batch
@@ -11,6 +12,7 @@ from ..model import evaluating, frozen
 from ..noise import Noise
 from ..regions import Ball
 from ..threats import Threat
+from ..tokens import embedded
 from .objectives import margin
 from .oracle import Oracle
 from .problem import Ledger, Problem
@@ -49,7 +51,8 @@ class Attack(ABC):
 
         With a seed, random draws follow each sample's index and torch's generator is left alone.
         """
-        batch = Batch.of(batch)
+        with torch.no_grad(), evaluating(model):
+            batch = embedded(model, Batch.of(batch))
         threat.check(batch)
         ledger = Ledger(batch, self.rank)
         noise = None if seed is None else Noise.keyed(seed, batch)

@@ -10,7 +10,7 @@ from torch import Tensor
 from ..batch import Batch, per_sample
 from ..frequency import take
 from ..noise import Noise
-from ..regions import Ball, L2Ball
+from ..regions import Ball, L2Ball, TokenBalls
 from .base import Attack, as_ball, require_positive
 from .objectives import margin
 from .problem import Problem
@@ -44,7 +44,9 @@ class Square(Attack):
     def search(self, problem: Problem) -> None:
         ball = as_ball(problem, "Square")
         grid = Grid.of(problem.batch, ball)
-        start, propose = (_tiles, _move_mass) if isinstance(ball, L2Ball) else (_stripes, _flip)
+        # Tokens can't lend each other their budgets, so each is kept at the edge of its own.
+        shared = isinstance(ball, L2Ball) and not isinstance(ball, TokenBalls)
+        start, propose = (_tiles, _move_mass) if shared else (_stripes, _flip)
         shares = start(ball, grid, problem.noise)
         best = self._score(problem, shares)
         channels = [1 if dim in grid.dims else size for dim, size in enumerate(ball.x.shape)][1:]
@@ -72,7 +74,8 @@ class Square(Attack):
 
     def _score(self, problem: Problem, shares: Tensor) -> Tensor:
         ball = as_ball(problem, "Square")
-        return margin(problem.logits(ball.clip(shares * ball.eps)), problem.batch.y)
+        within = ball.project if isinstance(ball, TokenBalls) else ball.clip
+        return margin(problem.logits(within(shares * ball.eps)), problem.batch.y)
 
 
 def _signs(draws: Tensor) -> Tensor:

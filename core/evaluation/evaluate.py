@@ -5,23 +5,28 @@ from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ..attacks.base import require_positive
 from ..batch import Batch
+from ..data import Samples, by_length, length_order
 from ..errors import ToughenError
-from ..model import placement
+from ..model import evaluating, placement
 from ..precision import Precision
 from ..progress import Progress
 from ..randomness import seeded
-from ..sources import Data, count, stream
-from ..threats import Threat
+from ..sources import Data, adopted, count, stream
+from ..threats import Threat, WordSwaps
+from ..tokens import Lexicon, embedded, holds_tokens
 from .borrowing import borrowed
 from .examination import Examination, Records
 from .findings import CHANCE, FINDINGS
 from .results import AttackRecord, Evaluation, Point, Score
+from .rewording import NEARBY, Rewording
 from .subject import Subject
 from .suites import Suite, attacks_of, name_of
 
@@ -39,6 +44,7 @@ def evaluate(
     batch_size: int = 128,
     mask: Tensor | None = None,
     axes: str | None = None,
+    tokenizer: Any = None,
     transfer: nn.Module | None = None,
     keep_adversarial: bool = False,
     precision: Precision = "auto",
@@ -56,6 +62,7 @@ def evaluate(
         batch_size: The most samples in one pass through the model.
         mask: True where the inputs hold data. Nothing else is perturbed.
         axes: The inputs' axes after the first, such as "CHW".
+        tokenizer: For a transformers model. `data` then holds texts or token ids, and labels.
         transfer: A second model, whose adversarial inputs are tried on this one too.
         keep_adversarial: Whether to return each sample's worst input.
         precision: "float32" keeps bfloat16 out of the search. Verdicts never use it.
@@ -68,8 +75,13 @@ def evaluate(
     suite_name, began = name_of(suite), time.perf_counter()
     further = torch.as_tensor(eps, dtype=torch.float64).flatten().tolist()
     levels = sorted({threat.level, *further})
-    threat.at(levels[0]), threat.at(levels[-1])  # Refuses a negative or infinite budget.
+    for level in levels:
+        threat.at(level)  # Refuses a budget that makes no sense.
     progress = progress or Progress()
+    model, data = adopted(model, data, tokenizer)
+    lexicon, order = _lexicon(data, threat), None
+    if isinstance(data, Samples) and data.lengths is not None:
+        order, data = length_order(data).argsort(), by_length(data)
     records: Records = {}
     # Not tensors: small ones that outlive a chunk pin its freed memory, which then adds up.
     columns: list[array] = [array(kind) for kind in "qqqd"]
@@ -78,31 +90,45 @@ def evaluate(
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(seeded(torch.device("cpu"), seed, "data"))
-        total = count(data)
-        progress.start(f"Attacking ({suite_name})", total)
-        for chunk in _chunks(stream(data, batch_size, mask, axes)):
-            chunk = _placed(chunk, model, threat)
+        progress.start(f"Attacking ({'word swaps' if lexicon else suite_name})", count(data))
+        batches = stream(data, batch_size, mask, axes)
+        for chunk in _chunks(map(partial(_placed, model=model, threat=threat), batches)):
             if subject is None:
-                device, region = chunk.x.device, threat.at(levels[-1]).bind(chunk)
+                device = chunk.x.device
+                region = (NEARBY if lexicon else threat.at(levels[-1])).bind(chunk)
                 model = stack.enter_context(borrowed(model, device, seed))
                 subject = Subject(model, chunk, region, batch_size, precision)
                 if transfer is not None:
+                    if chunk.tokens is not None:
+                        raise ToughenError(
+                            "Two models don't share their embeddings, so nothing can transfer "
+                            "between them; leave out transfer."
+                        )
                     transfer = stack.enter_context(borrowed(transfer, device, seed))
                     source = Subject(transfer, chunk, region, batch_size, "float32")
                 attacks = attacks_of(suite, "random-model" in subject.seen)
-            examination = Examination(subject, source, chunk, seed, records)
-            for outcomes in examination.run(threat, levels, attacks):  # noqa: B007
+            if lexicon and isinstance(threat, WordSwaps):
+                steps = Rewording(subject, lexicon, chunk, seed, records).run(threat, levels, suite)
+            else:
+                examination = Examination(subject, source, chunk, seed, records)
+                steps = examination.run(threat, levels, attacks)
+            for outcomes in steps:  # noqa: B007
                 progress.advance(len(chunk) / len(levels))
             for column, values in zip(columns, outcomes, strict=False):
                 column.extend(values.tolist())
             if keep_adversarial:
                 worst.append(outcomes.adversarial.cpu())
-            classes = examination.verdicts.clean.shape[1]
     if subject is None:
         raise ToughenError("The data holds no samples.")
 
-    labels, predicted, attacked = (torch.tensor(column) for column in columns[:3])
-    breaking = torch.tensor(columns[3], dtype=torch.float64)
+    rows = slice(None) if order is None else order
+    labels, predicted, attacked = (torch.tensor(column)[rows] for column in columns[:3])
+    breaking, classes = torch.tensor(columns[3], dtype=torch.float64)[rows], subject.classes
+    adversarial, sentences = _joined(worst)[rows] if keep_adversarial else None, None
+    if lexicon and adversarial is not None and isinstance(data, Samples):
+        pairs = zip(data.positions()[rows].tolist(), adversarial, strict=True)
+        pieces = (lexicon.rewritten(index, tokens) or [] for index, tokens in pairs)
+        sentences = ["".join(text for text, _ in sentence) for sentence in pieces]
     if len(predicted.unique()) == 1 and len(labels.unique()) > 1:
         subject.seen.add("constant-model")
     tally = subject.tally.items()
@@ -123,8 +149,20 @@ def evaluate(
         predicted=predicted,
         attacked=attacked,
         breaking_eps=breaking,
-        adversarial=_joined(worst) if keep_adversarial else None,
+        adversarial=adversarial,
+        sentences=sentences,
     )
+
+
+def _lexicon(data: Data, threat: Threat) -> Lexicon | None:
+    """The data's lexicon, if the threat needs one."""
+    if not isinstance(threat, WordSwaps):
+        return None
+    if not isinstance(data, Samples) or data.lexicon is None:
+        raise ToughenError(
+            "Word swaps need the samples' text. Use the text adapter, or pass texts and tokenizer=."
+        )
+    return data.lexicon
 
 
 def _chunks(batches: Iterable[Batch]) -> Iterator[Batch]:
@@ -142,12 +180,15 @@ def _chunks(batches: Iterable[Batch]) -> Iterator[Batch]:
         yield Batch.join(held)
 
 
-def _placed(chunk: Batch, model: nn.Module, threat: Threat) -> Batch:
-    """The checked chunk, on the model's device and in its precision, or float32 if that is more."""
-    threat.check(chunk)
+def _placed(batch: Batch, model: nn.Module, threat: Threat) -> Batch:
+    """The checked batch, on the model's device and in its precision, or float32 if that is more."""
     device, dtype = placement(model)
-    chunk = chunk.to(device or chunk.x.device)
-    return replace(chunk, x=chunk.x.to(torch.promote_types(dtype or chunk.x.dtype, torch.float32)))
+    if holds_tokens(model, batch):
+        with torch.no_grad(), evaluating(model):
+            batch = embedded(model, batch.to(device or batch.x.device))
+    threat.check(batch)
+    batch = batch.to(device or batch.x.device)
+    return replace(batch, x=batch.x.to(torch.promote_types(dtype or batch.x.dtype, torch.float32)))
 
 
 def _with_clean_passes(

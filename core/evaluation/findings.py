@@ -30,6 +30,12 @@ FINDINGS = {
             doubt=True,
         ),
         Caution(
+            "unguided-swaps",
+            "The gradient is zero, not finite or misleading, and it is what chooses the words to "
+            "swap. The robust accuracy may be too high.",
+            doubt=True,
+        ),
+        Caution(
             "random-model",
             "The same input gives different outputs. Attacks averaged over the model's draws, and "
             "each verdict rests on single draws. An attacker who may try again will do better.",

@@ -88,7 +88,9 @@ class Evaluation:
         attacked: The prediction on each sample's worst input within the budget.
         breaking_eps: The smallest budget at which a wrong answer was found: 0 for a sample that
             is wrong when clean, and infinite where none was found.
-        adversarial: Each sample's worst input within the budget, if they were asked for.
+        adversarial: Each sample's worst input within the budget, if they were asked for. For
+            tokens that is their embeddings or, under word swaps, the new tokens.
+        sentences: Under word swaps, the text of each of those inputs.
     """
 
     suite: str
@@ -106,6 +108,7 @@ class Evaluation:
     attacked: Tensor
     breaking_eps: Tensor
     adversarial: Tensor | None
+    sentences: list[str] | None = None
 
     @property
     def trusted(self) -> bool:

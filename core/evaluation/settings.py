@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ..precision import Precision
-from ..threats import Threat
+from ..threats import Threat, WordSwaps
 
 CURVE = (0.25, 0.5, 1.5, 2.0)
 
@@ -19,6 +19,7 @@ class Evaluating:
     Attributes:
         eps: Further budgets, for a curve. By default some shares of the threat's own.
         limit: Attack only this many test samples, drawn across the classes.
+        swaps: For text, also measure the accuracy when up to this many words are swapped.
         transfer: A run folder whose model's adversarial inputs are tried too.
         save_adversarial: Whether to store each sample's worst input.
     """
@@ -28,11 +29,14 @@ class Evaluating:
     limit: Annotated[int, Field(ge=1)] | None = None
     batch_size: Annotated[int, Field(ge=1)] = 128
     precision: Precision = "auto"
+    swaps: Annotated[int, Field(ge=1)] | None = None
     transfer: Path | None = None
     save_adversarial: bool = False
 
     def budgets(self, suite: str, threat: Threat) -> tuple[float, ...]:
         """Only `fast` draws a curve unasked: `auto` is costly, and `pgd` must match papers."""
+        if isinstance(threat, WordSwaps):
+            return tuple(range(1, int(threat.level)))
         if self.eps is not None:
             return tuple(self.eps)
         return tuple(round(share * threat.level, 12) for share in CURVE if suite == "fast")

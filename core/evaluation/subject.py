@@ -92,7 +92,8 @@ class Subject:
     def _compare_passes(self, probe: Batch) -> None:
         before = _generator_states()
         first = self.judge.logits(probe)
-        check_labels(probe.y, first.shape[1])
+        self.classes = first.shape[1]
+        check_labels(probe.y, self.classes)
         # A model that draws random numbers may act on them only now and then.
         repeats = 2 if _generator_states() == before else 50
         if any(_differ(first, self.judge.logits(probe)) for _ in range(repeats)):

@@ -15,6 +15,7 @@ from ..errors import ToughenError
 from ..model import evaluating, frozen, logits
 from ..regions import Region
 from ..threats import Threat
+from ..tokens import embedded, holds_tokens, trimmed
 
 
 class Loss(NamedTuple):
@@ -42,13 +43,16 @@ class Method(nn.Module, ABC):
 
     @abstractmethod
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
-        """The mean loss over the batch."""
+        """The mean loss over the batch. Tokens have become embeddings, which carry a gradient."""
 
     def check(self, model: nn.Module, batch: Batch) -> None:
         """Raise a ToughenError, before training, if the method has no meaning for these."""
 
     def forward(self, model: nn.Module, batch: Batch | Sequence[Tensor]) -> Loss:
-        return self.loss(model, Batch.of(batch))
+        batch = Batch.of(batch)
+        if holds_tokens(model, batch):
+            batch = embedded(model, trimmed(batch))
+        return self.loss(model, batch)
 
     def region(self, batch: Batch) -> Region:
         if self.threat is None:
@@ -76,7 +80,13 @@ class Method(nn.Module, ABC):
         problem = Problem.of(Oracle(model), batch, self.region(batch))
         with evaluating(model) if eval_mode else nullcontext(), frozen(model):
             _, delta = attack.ascend(problem if goal is None else problem.aimed(goal), start)
-        return problem.perturbed(delta)
+        return moved_to(batch, problem.region.apply(delta))
+
+
+def moved_to(batch: Batch, inputs: Tensor) -> Batch:
+    """The batch at `inputs`, as x plus a constant, so that an embedding table keeps learning."""
+    x = batch.x
+    return batch.with_inputs(inputs + (x - x.detach()) if x.requires_grad else inputs)
 
 
 def accuracy(logits: Tensor, y: Tensor) -> Tensor:

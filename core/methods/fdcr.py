@@ -3,7 +3,7 @@
 from typing import Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from ..attacks import objectives
@@ -12,6 +12,8 @@ from ..batch import Batch
 from ..consistency import spectral
 from ..errors import ToughenError
 from ..hidden import Tap
+from ..model import mixes_samples
+from ..randomness import rewound
 from ..threats import Threat
 from ..weightings import Band, LearnedWeights
 from .base import Loss, Method, accuracy, require_weight
@@ -21,7 +23,8 @@ class FDCR(Method):
     """CE(x) + λ·Σₖ wₖ‖DFT(h(x))ₖ − DFT(h(x + δ))ₖ‖², on the hidden sequence h, with δ from PGD.
 
     With uniform weights the DFT changes nothing: the term is the squared distance between the two
-    hidden sequences. Both views share one pass, and so one set of batch statistics.
+    hidden sequences. The views differ in δ alone: they share their batch statistics if the model
+    has any, and otherwise their dropout masks.
 
     Args:
         weight: λ.
@@ -69,17 +72,22 @@ class FDCR(Method):
             )
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
-        n = len(batch)
-        scores, hidden = self.tap(
-            model, Batch.join([batch, self.perturb(model, batch, self.attack)])
-        )
-        drift = spectral(hidden[:n], hidden[n:], self.weights, self.reduction).mean()
-        loss = cross_entropy(scores[:n], batch.y) + self.weight * drift
+        attacked = self.perturb(model, batch, self.attack)
+        (scores, hidden), (attacked_scores, moved) = self._both(model, batch, attacked)
+        drift = spectral(hidden, moved, self.weights, self.reduction).mean()
+        loss = cross_entropy(scores, batch.y) + self.weight * drift
         if self.adversarial_ce:
-            loss = loss + self.adversarial_ce * cross_entropy(scores[n:], batch.y)
-        return Loss(
-            loss, {"accuracy": accuracy(scores[:n], batch.y), "consistency": drift.detach()}
-        )
+            loss = loss + self.adversarial_ce * cross_entropy(attacked_scores, batch.y)
+        return Loss(loss, {"accuracy": accuracy(scores, batch.y), "consistency": drift.detach()})
+
+    def _both(self, model: nn.Module, clean: Batch, attacked: Batch) -> list[tuple[Tensor, Batch]]:
+        if mixes_samples(model):
+            n = len(clean)
+            scores, hidden = self.tap(model, Batch.join([clean, attacked]))
+            return [(scores[:n], hidden[:n]), (scores[n:], hidden[n:])]
+        with rewound(clean.x.device):
+            first = self.tap(model, clean)
+        return [first, self.tap(model, attacked)]
 
 
 def _weights(weighting: str, cutoff: float, band: tuple[float, float]) -> nn.Module | None:

@@ -13,7 +13,7 @@ from ..model import evaluating, frozen, logits, statistics_held
 from ..precision import autocast
 from ..randomness import rewound
 from ..threats import Threat
-from .base import Loss, Method, accuracy, require_weight
+from .base import Loss, Method, accuracy, moved_to, require_weight
 
 
 def divergence(scores: Tensor, reference: Tensor) -> Tensor:
@@ -102,4 +102,4 @@ class VAT(Method):
                     direction = region.direction(
                         oracle.probe(nudged, divergence, reference).gradient
                     )
-        return batch.with_inputs(region.apply(region.project(direction)))
+        return moved_to(batch, region.apply(region.project(direction)))

@@ -21,12 +21,17 @@ METHODS: Registry = {
     "fast-at": "toughen.core:FastAT",
     "trades": "toughen.core:TRADES",
     "vat": "toughen.core:VAT",
+    "freelb": "toughen.core:FreeLB",
     "vfat-w": "toughen.core:VFATW",
     "vfat-s": "toughen.core:VFATS",
     "vfat-ws": "toughen.core:VFATWS",
     "fdcr": "toughen.core:FDCR",
 }
-THREATS: Registry = {"linf": "toughen.core:LInf", "l2": "toughen.core:L2"}
+THREATS: Registry = {
+    "linf": "toughen.core:LInf",
+    "l2": "toughen.core:L2",
+    "word-swaps": "toughen.core:WordSwaps",
+}
 
 
 def adapters() -> Registry:
@@ -64,6 +69,10 @@ def located(name: str) -> str:
 
 
 def digest(path: Path) -> str:
+    """The hash of a file, or of the files directly in a folder."""
+    if path.is_dir():
+        files = [(file.name, digest(file)) for file in sorted(path.glob("[!.]*")) if file.is_file()]
+        return hashlib.sha256(ascii(files).encode()).hexdigest()
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -13,7 +13,7 @@ from ..errors import ToughenError
 from ..evaluation.settings import Evaluating
 from ..evaluation.suites import attacks_of
 from ..methods.base import Method
-from ..threats import Threat
+from ..threats import Threat, WordSwaps
 from ..training.settings import Training
 from . import components
 from .components import METHODS, THREATS, find
@@ -67,17 +67,22 @@ class Recipe:
             given, head = dict(document[section]), {}
             if section in COMPONENTS:
                 name = str(given.pop("name", None) or fallback[section])
-                try:
-                    factories[section] = find(name, registries[section], section, trust=trust)
-                except ToughenError as error:
-                    faults.append(str(error))
-                    continue
                 known = name.lower() in registries[section]
-                head["name"] = name.lower() if known else components.located(name)
+                published = getattr(adapter, "published", None) if section == "model" else None
+                if published and not known and ":" not in name and not name.endswith(".py"):
+                    factories[section], head["name"] = published, _name_or_folder(name)
+                else:
+                    try:
+                        factories[section] = find(name, registries[section], section, trust=trust)
+                    except ToughenError as error:
+                        faults.append(str(error))
+                        continue
+                    head["name"] = name.lower() if known else components.located(name)
             if section == "model" and (weights := given.pop("weights", None)) is not None:
                 head["weights"] = convert(weights, Path, "model.weights", faults)
             accepted = parameters(factories[section])
-            offered = (suggested or {}).get(section, {})
+            # A budget that suits the data's norm is no count of words.
+            offered = {} if factories[section] is WordSwaps else (suggested or {}).get(section, {})
             settings[section] = validate(
                 factories[section],
                 {key: value for key, value in offered.items() if key in accepted} | given,
@@ -130,6 +135,8 @@ class Recipe:
             s: self.values[s]["name"] for s in COMPONENTS
         }
         paths = {key: components.file_of(name) for key, name in names.items()}
+        if Path(names["model"]).is_absolute() and Path(names["model"]).is_dir():
+            paths["model"] = names["model"]
         paths["model.weights"] = self.values["model"].get("weights")
         return {key: components.digest(Path(path)) for key, path in paths.items() if path}
 
@@ -144,3 +151,8 @@ class Recipe:
                 f"of {kind.__name__}."
             )
         return built
+
+
+def _name_or_folder(name: str) -> str:
+    path = Path(name).expanduser()
+    return str(path.resolve()) if path.is_dir() else name

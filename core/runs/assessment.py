@@ -10,6 +10,7 @@ from ..data import Samples
 from ..evaluation.evaluate import evaluate
 from ..progress import Progress
 from ..storage import read_tensors
+from ..threats import WordSwaps
 from . import examples, scoreboard
 from .folder import RunFolder
 from .loading import Trained, best_device
@@ -22,9 +23,18 @@ def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust
     model, threat, samples = trained.model.to(best_device()), plan.recipe.threat(), plan.attacked
     source = _transfer_source(settings.transfer, trained, trust) if settings.transfer else None
     done = [e["suite"] for e in folder.evaluations() if e["headline"]]
-    for suite in dict.fromkeys(settings.suite):
-        if suite in done and not again:
-            continue
+    work = [
+        (suite, threat) for suite in dict.fromkeys(settings.suite) if again or suite not in done
+    ]
+    # A budget of zero asks for clean accuracy alone.
+    if settings.swaps and threat.level and not isinstance(threat, WordSwaps):
+        swaps = WordSwaps(settings.swaps)
+        key = (swaps.describe(), plan.data["test_sha256"])
+        sizes = [
+            e["clean"]["n"] for e in folder.evaluations() if (e["threat"], e["test_sha256"]) == key
+        ]
+        work += [("fast", swaps)] * (max(sizes, default=0) < len(samples))
+    for suite, threat in work:
         result = evaluate(
             model,
             samples,
@@ -33,7 +43,7 @@ def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust
             eps=settings.budgets(suite, threat),
             batch_size=settings.batch_size,
             transfer=source,
-            keep_adversarial=settings.save_adversarial,
+            keep_adversarial=settings.save_adversarial or isinstance(threat, WordSwaps),
             precision=settings.precision,
             seed=plan.recipe.seed,
             progress=progress,
@@ -41,6 +51,8 @@ def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust
         result.warnings.extend(_overlap(folder, samples))
         if not folder.results_file.exists():
             examples.store(folder, model, plan, result)
+        if result.sentences is not None:
+            examples.store_sentences(folder, samples, result)
         scoreboard.add(folder, trained, plan, result, samples.positions())
 
 

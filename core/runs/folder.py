@@ -25,6 +25,7 @@ class RunFolder:
         self.results_file = self.path / "results.json"
         self.samples_file = self.path / "samples.csv"
         self.examples_file = self.path / "examples.safetensors"
+        self.sentences_file = self.path / "sentences.json"
         self.report_file = self.path / "report.html"
 
     def outcomes_file(self, number: int) -> Path:

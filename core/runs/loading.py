@@ -1,6 +1,6 @@
 """Opens a finished run."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from ..data import Samples
+from ..data import Samples, by_length, length_order
 from ..errors import ToughenError, listing
 from ..model import logits
 from ..randomness import rewound
@@ -63,13 +63,13 @@ class Trained:
                 f"{self.facts.get('channels')}; choose one with the same."
             )
 
-    def logits(self, samples: Samples) -> Iterator[Tensor]:
+    def logits(self, samples: Samples) -> Tensor:
         device = best_device()
         self.model.to(device)
-        for batch in samples.batches(self.recipe.evaluating.batch_size):
-            with torch.no_grad():
-                scores = logits(self.model, batch.to(device))
-            yield scores.cpu()
+        batches = by_length(samples).batches(self.recipe.evaluating.batch_size)
+        with torch.no_grad():
+            scores = [logits(self.model, batch.to(device)).cpu() for batch in batches]
+        return torch.cat(scores)[length_order(samples).argsort()]
 
 
 def best_device() -> torch.device:

@@ -36,7 +36,7 @@ class Plan:
     def of(cls, document: Document, progress: Progress) -> Self:
         """Check the recipe, read its data, and fill in the defaults that depend on the data."""
         draft = Recipe.resolve(document)
-        adapter, splits = _read(draft, progress)
+        adapter, splits = _read(draft, None, progress)
         if len(splits.classes) < 2:
             raise ToughenError(
                 f"The training data has only the class {', '.join(splits.classes)}; a classifier "
@@ -50,7 +50,7 @@ class Plan:
     def for_run(cls, document: Document, trained: Trained, digest: str, progress: Progress) -> Self:
         """A plan to evaluate a run again: on its own data, whose hash is `digest`, or other."""
         recipe = Recipe.resolve(document, facts=trained.facts)
-        _, splits = _read(recipe, progress)
+        _, splits = _read(recipe, trained.facts, progress)
         if list(splits.classes) == trained.classes and len(splits.train) > len(splits.classes):
             # The run's own seed, since another would draw a test part from the training samples.
             plan = cls._divided(recipe, splits, trained.facts, trained.recipe.seed)
@@ -114,19 +114,22 @@ class Plan:
         """The model before training: seeded, and then from `model.weights` if that is set.
 
         Otherwise its `initialise` method runs, if it has one. That is the place to fetch pretrained
-        weights, since opening a finished run doesn't call it.
+        weights, since opening a finished run doesn't call it. If some weights stay random,
+        it may say so in the model's attribute `untrained`, and `toughen eval` then refuses it.
         """
         with seeded(torch.device("cpu"), self.recipe.seed, "model"):
             model = self.recipe.model(self.facts)
-        if weights := self.recipe.values["model"].get("weights"):
-            load_weights(model, Path(weights))
-        elif callable(initialise := getattr(model, "initialise", None)):
-            initialise()
+            if weights := self.recipe.values["model"].get("weights"):
+                load_weights(model, Path(weights))
+            elif callable(initialise := getattr(model, "initialise", None)):
+                initialise()
         return model
 
 
-def _read(recipe: Recipe, progress: Progress) -> tuple[Adapter, Splits]:
+def _read(
+    recipe: Recipe, facts: dict[str, Any] | None, progress: Progress
+) -> tuple[Adapter, Splits]:
     adapter = recipe.adapter()
     adapter.progress = progress
     progress.start("Reading", None)
-    return adapter, adapter.read()
+    return adapter, adapter.read_for(recipe.values["model"]["name"], facts)

@@ -32,7 +32,7 @@ def add(folder: RunFolder, trained: Trained, plan: Plan, result: Evaluation, ind
     tensors = {name: getattr(result, name) for name in names if getattr(result, name) is not None}
     path = folder.outcomes_file(len(evaluations))
     path.parent.mkdir(exist_ok=True)
-    write_tensors(path, {"index": index, **tensors}, {})
+    write_tensors(path, {"index": index, **tensors}, {"sentences": result.sentences})
 
     classes = len(trained.classes)
     own = _worst_case(folder, evaluations, len(evaluations))

@@ -61,8 +61,12 @@ def evaluate_recipe(
                 f"The recipe's {model['name']} is untrained. Give model.weights=FILE, evaluate a "
                 "run folder, or train it with `toughen run`."
             )
-        progress.say(f"No model.weights is given, so {model['name']} is evaluated as it is built.")
+        if plan.recipe.factories["model"] is not plan.recipe.adapter().published:
+            progress.say(f"No model.weights is given, so {model['name']} is evaluated as built.")
     built, identity = plan.new_model(), _identity(plan, "eval")
+    if reason := getattr(built, "untrained", None):
+        raise ToughenError(f"{reason} Train it with `toughen run`, or name a fine-tuned model.")
+    _check_evaluation(plan)
     with torch.no_grad(), evaluating(built):
         trial_run(built, plan.test.batch(torch.arange(min(2, len(plan.test)))))
     folder = RunFolder(out or _default_folder(recipe, "eval", plan, identity))
@@ -92,6 +96,7 @@ def evaluate_run(
         )
     changed = document.overridden(folder.document(), overrides)
     plan = Plan.for_run(changed, trained, folder.identity()["data"], progress)
+    _check_evaluation(plan)
     if out is not None and out.resolve() != folder.path.resolve():
         folder = _copied(folder, RunFolder(out))
     with folder.locked():
@@ -112,14 +117,22 @@ def evaluate_run(
 def checked_trainer(plan: Plan, progress: Progress | None = None) -> Trainer:
     """A trainer for the plan, after every check that can be made before a folder is written."""
     recipe = plan.recipe
-    if recipe.evaluating.transfer:
-        RunFolder(recipe.evaluating.transfer).require_model()
+    _check_evaluation(plan)
     threat, method = recipe.threat(), recipe.method()
     trainer = Trainer(plan.new_model(), method, threat, recipe.training, recipe.seed, progress)
     trainer.check(plan.train)
-    for batch in plan.test.batches(recipe.evaluating.batch_size):
-        threat.check(batch)
+    trainer.check_threat(plan.test)
     return trainer
+
+
+def _check_evaluation(plan: Plan) -> None:
+    settings = plan.recipe.evaluating
+    if settings.swaps and plan.test.lexicon is None:
+        raise ToughenError("eval.swaps needs words, and this data has none; leave it out.")
+    if settings.transfer and plan.test.lexicon is not None:
+        raise ToughenError("Two models don't share their embeddings; leave out eval.transfer.")
+    if settings.transfer:
+        RunFolder(settings.transfer).require_model()
 
 
 def read_plan(recipe: str, overrides: Sequence[str], progress: Progress) -> Plan:

@@ -11,7 +11,7 @@ from ..methods.base import Method
 from ..progress import Progress
 from ..recipes.components import METHODS, find
 from ..recipes.schema import Faults, validate
-from ..sources import Data, as_samples
+from ..sources import Data, adopted, as_samples
 from ..threats import LInf, Threat
 from .loop import Trainer
 from .settings import Training
@@ -27,6 +27,7 @@ def fit(
     threat: Threat | None = None,
     mask: Tensor | None = None,
     axes: str | None = None,
+    tokenizer: Any = None,
     seed: int = 0,
     progress: Progress | None = None,
     **settings: Any,
@@ -42,6 +43,7 @@ def fit(
         threat: What to train against; by default the method's own.
         mask: True where the inputs hold data. Nothing else is perturbed.
         axes: The inputs' axes after the first, such as "CT", for methods that need them.
+        tokenizer: As for `evaluate`.
         settings: Any `train` key of a recipe, such as `epochs`, `batch_size` or `lr`.
     """
     faults = Faults()
@@ -57,7 +59,8 @@ def fit(
     threat = threat or method.threat
     if threat is None and method.defends:
         raise ToughenError("Say what to train against, as in fit(…, threat=LInf(0.1)).")
-    trainer = Trainer(model, method, threat or LInf(0), Training(**settings), seed, progress)
+    learner, data = adopted(model, data, tokenizer)
+    trainer = Trainer(learner, method, threat or LInf(0), Training(**settings), seed, progress)
     for caution in trainer.run(as_samples(data, mask, axes)).warnings:
         warnings.warn(caution.message, stacklevel=2)
     return model

@@ -1,6 +1,5 @@
 """The one training loop."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -16,7 +15,7 @@ from torch import Tensor, nn
 
 from ..batch import Batch
 from ..cautions import Caution
-from ..data import Samples, sample_across_classes, split
+from ..data import Samples, by_length, sample_across_classes, split
 from ..errors import ToughenError
 from ..methods.base import Loss, Method
 from ..model import changed, check_labels, evaluating, placement, trial_run
@@ -24,9 +23,11 @@ from ..precision import autocast, uses_bf16
 from ..progress import Progress
 from ..randomness import seeded
 from ..threats import Threat
+from ..tokens import embedded, holds_tokens
 from ..tuning import BF16_PAYS_FROM, channels_last, trace
 from . import selection
 from .averaging import Average, snapshot
+from .order import shuffled_batches
 from .selection import Epoch
 from .settings import Training
 from .state import State
@@ -102,14 +103,22 @@ class Trainer:
     def check(self, train: Samples) -> Batch:
         """Find what would go wrong, before any time is spent. Returns a small batch."""
         with seeded(self.device, self.seed, "check"):
-            for batch in train.batches(self.settings.batch_size):
-                self.threat.check(batch)
             example = self._place(train.batch(torch.arange(min(2, len(train)))))
-            self.threat.bind(example)
             with torch.no_grad(), evaluating(self.model):
+                self.check_threat(train)
+                example = embedded(self.model, example)
+                self.threat.check(example)
+                self.threat.bind(example)
                 check_labels(train.labels, trial_run(self.model, example).shape[1])
                 self.method.check(self.model, example)
         return example
+
+    def check_threat(self, samples: Samples) -> None:
+        """Refuse inputs that the threat doesn't fit. Tokens have no values that could be amiss."""
+        for batch in samples.batches(self.settings.batch_size):
+            if holds_tokens(self.model, batch):
+                return
+            self.threat.check(batch)
 
     def _gains_from_bf16(self, example: Batch) -> bool:
         precision = self.settings.precision
@@ -162,7 +171,7 @@ class Trainer:
 
     def _epoch(self, learner: nn.Module, state: State, train: Samples, number: int) -> Epoch:
         settings, rank = self.settings, self.accelerator.process_index
-        steps = self._steps(len(train), number)
+        steps = self._steps(train, number)
         totals: dict[str, Any] = defaultdict(float)
         skipped = 0
         self.learner.train()
@@ -183,18 +192,13 @@ class Trainer:
         eps = self.threat.level * settings.budget(done)
         return {"epoch": number, **means, "lr": settings.rate(done), "eps": eps, "skipped": skipped}
 
-    def _steps(self, n: int, epoch: int) -> list[list[Tensor]]:
-        """This process's rows for each batch of each step.
-
-        Batches are evened out, so there is no last batch of one for BatchNorm to fail on.
-        """
+    def _steps(self, train: Samples, epoch: int) -> list[list[Tensor]]:
+        """This process's rows for each batch of each step."""
+        rank, processes = self.accelerator.process_index, self.accelerator.num_processes
         with seeded(torch.device("cpu"), self.seed, "order", epoch):
-            order = torch.randperm(n)
-        size, processes = self.settings.batch_size, self.accelerator.num_processes
-        count = max(1, min(math.ceil(n / size), n // (min(size, 2) * processes)))
-        rank, together = self.accelerator.process_index, self.settings.accumulate
-        batches = [rows[rank::processes] for rows in order.tensor_split(count)]
-        return [batches[first : first + together] for first in range(0, count, together)]
+            shuffled = shuffled_batches(train, self.settings.batch_size, processes)
+        batches, together = [rows[rank::processes] for rows in shuffled], self.settings.accumulate
+        return [batches[first : first + together] for first in range(0, len(batches), together)]
 
     def _step(
         self, learner: nn.Module, state: State, batches: list[Batch]
@@ -252,7 +256,7 @@ class Trainer:
         epoch = state.history[-1]
         with _averaged(state), seeded(self.device, self.seed, "validation"):
             with autocast(self.device, self.bf16):
-                batches = map(self._place, samples.batches(4 * self.settings.batch_size))
+                batches = map(self._place, by_length(samples).batches(4 * self.settings.batch_size))
                 epoch["validation"] = selection.validate(
                     self.model, batches, self.threat, self.settings.batch_size
                 )

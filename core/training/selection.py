@@ -17,6 +17,7 @@ from ..evaluation.verdicts import Verdicts
 from ..model import evaluating, frozen
 from ..noise import Noise
 from ..threats import Threat
+from ..tokens import embedded
 
 Epoch = dict[str, Any]
 
@@ -39,7 +40,7 @@ def validate(
     answers: set[int] = set()
     labels = []
     with evaluating(model), frozen(model):
-        for batch in batches:
+        for batch in (embedded(model, batch) for batch in batches):
             labels.append(batch.y)
             verdicts = Verdicts(oracle, batch, threat.bind(batch))
             answers.update(verdicts.predicted.tolist())

@@ -1,0 +1,179 @@
+"""The text adapter."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch import nn
+
+from toughen.core import Adapter, Samples, Splits, ToughenError, Unlabelled
+
+from ..classes import check_spellings, class_numbers, ordered_classes
+from ..schedule import suggested_training
+from ..text_files import read_text
+from . import adoption, pretrained
+from .columns import Columns, Passage
+from .corpus import Corpus, from_hub, from_path
+from .encoder import Encoder
+from .labels import Matched, label_names, match
+from .models import LSTM
+from .tables import read_table
+from .texts import Texts
+
+
+class Text(Adapter):
+    """Texts, or pairs of texts.
+
+    Args:
+        path: A table, a folder of tables named after their parts, or class folders of .txt files.
+        name: A data set on the Hugging Face hub, for when there is no path.
+        config: Which of its configurations.
+        split: The part to report on, such as dev. By default test, or dev if test has no labels.
+        text: The column of the texts, by its name or its number from 1.
+        pair: The column of each sample's second text.
+        label: The column of the labels.
+        max_length: The most tokens in a sample, if the model can take so many.
+        tokenizer: A published one, for an LSTM or a model of your own, in place of a word list.
+        encoding: The encoding of text files.
+    """
+
+    models: ClassVar = {"lstm": LSTM}
+    published = pretrained.Pretrained
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        *,
+        name: str | None = None,
+        config: str | None = None,
+        split: str | None = None,
+        text: str | None = None,
+        pair: str | None = None,
+        label: str | None = None,
+        max_length: int = 512,
+        tokenizer: str | None = None,
+        encoding: str = "utf-8",
+    ) -> None:
+        if max_length < 1:
+            raise ToughenError(f"max_length must be 1 or more, not {max_length}.")
+        self.path, self.name, self.config = path and Path(path).expanduser(), name, config
+        self.split, self.columns = split, Columns(text, pair, label)
+        self.max_length, self.tokenizer, self.encoding = max_length, tokenizer, encoding
+
+    def read(self) -> Splits:
+        return self.read_for("lstm", None)
+
+    def read_for(self, model: str, facts: Mapping[str, Any] | None) -> Splits:
+        corpus = self._corpus()
+        train, test = corpus.divided(self.split)
+        source, given = Path(corpus.source), [row.label or "" for row in train]
+        notes = corpus.notes + check_spellings(given, source)
+        labels = corpus.order or ordered_classes(given)
+        facts = dict(facts or self._facts(model, train, labels))
+        names = facts.get("label_names")
+        matched = (names and match(labels, names)) or Matched.as_given(labels)
+        if matched.classes != labels:
+            pairs = ", ".join(
+                f"{name} as {matched.classes[n]}" for name, n in matched.numbers.items()
+            )
+            notes.append(f"The labels are read as the model's classes: {pairs}.")
+        encoder, samples = Encoder(**facts["tokenizer"]), []
+        for part, rows in (
+            (("training texts", train), ("test texts", test)) if test else [("texts", train)]
+        ):
+            _require_form(rows, facts, source)
+            found = class_numbers([row.label or "" for row in rows], labels, source)
+            numbers = [matched.numbers[labels[number]] for number in found]
+            samples.append(
+                Texts.of(encoder, [r.texts for r in rows], numbers, [r.group for r in rows])
+            )
+            notes += samples[-1].truncation(part, encoder.limit)
+        return Splits(samples[0], samples[1] if test else None, matched.classes, facts, notes)
+
+    def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
+        training: dict[str, Any] = suggested_training(len(splits.train), steps=600, most_epochs=20)
+        if network := splits.facts.get("network"):
+            # The wider a pretrained model, the lower the rate that it bears.
+            width = network["width"]
+            steps = len(splits.train) / 32
+            epochs = min(20, max(3, round(300 / steps)))
+            training = {
+                "batch_size": 32,
+                "epochs": epochs,
+                "lr": float(f"{3e-5 * (768 / width) ** 1.3:.1g}"),
+            }
+        return {
+            "threat": {"eps": 0.05, "relative": True},
+            "train": training,
+            "eval": {"batch_size": 64},
+        }
+
+    def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
+        """A .txt file has a text on each line, or a pair with a tab between them."""
+        if path.suffix.lower() == ".txt":
+            lines = [line.strip() for line in read_text(path, self.encoding).split("\n")]
+            cells = [line.split("\t") if facts["pairs"] else [line] for line in lines if line]
+            rows, notes = [Passage(tuple(texts)) for texts in cells], list[str]()
+        else:
+            table = read_table(path, self.encoding, self.columns.names)
+            found = self.columns.read(table, classes, labelled=False)
+            rows, notes = found.rows, found.notes
+        if not rows:
+            raise ToughenError(f"{path} holds no text; give it one on each line.")
+        _require_form(rows, facts, path)
+        encoder = Encoder(**facts["tokenizer"])
+        texts = Texts.of(encoder, [row.texts for row in rows], [0] * len(rows))
+        return Unlabelled(texts, notes + texts.truncation(f"texts of {path.name}", encoder.limit))
+
+    @staticmethod
+    def adopt(model: nn.Module, data: Any, tokenizer: Any) -> tuple[nn.Module, Samples]:
+        """A user's own model and data, as `evaluate` and `fit` need them."""
+        return adoption.adopt(model, data, tokenizer)
+
+    def _corpus(self) -> Corpus:
+        if self.path is not None:
+            return from_path(self.path, self.columns, self.encoding)
+        if self.name is None:
+            raise ToughenError(
+                "data.path has no value; set it to a table of texts and labels, or set data.name "
+                "to a data set on the Hugging Face hub."
+            )
+        return from_hub(self.name, self.config, self.columns)
+
+    def _facts(self, model: str, train: list[Passage], labels: list[str]) -> dict[str, Any]:
+        """All that is needed to build the model and its tokenizer again without a download."""
+        facts: dict[str, Any] = {"pairs": len(train[0].texts) > 1}
+        if model in self.models or ":" in model:
+            texts = (text for row in train for text in row.texts)
+            encoder = (
+                pretrained.fetch_encoder(self.tokenizer, self.max_length)
+                if self.tokenizer
+                else Encoder.of_words(texts, self.max_length)
+            )
+        else:
+            config, most = pretrained.fetch_config(model)
+            encoder = pretrained.fetch_encoder(self.tokenizer or model, min(most, self.max_length))
+            names = label_names(config)
+            matched = match(labels, names) if names else Matched.as_given(labels)
+            theirs, ours = ", ".join((names or [])[:12]), ", ".join(labels[:12])
+            misfit = f"{model} tells {theirs} apart, but the data's labels are {ours}."
+            facts["label_names"] = names if matched else None
+            facts["network"] = {
+                "source": model,
+                "misfit": None if matched else misfit,
+                "width": getattr(config, "hidden_size", 768),
+                "config": pretrained.described(
+                    config, matched.classes if matched else labels, encoder
+                ),
+            }
+        return facts | {"tokenizer": asdict(encoder), "vocabulary": encoder.size}
+
+
+def _require_form(rows: list[Passage], facts: Mapping[str, Any], source: Path) -> None:
+    if any(len(row.texts) != 1 + facts["pairs"] for row in rows):
+        form = "a pair of texts" if facts["pairs"] else "one text"
+        raise ToughenError(
+            f"The model takes {form}, which not every sample of {source} has; check its columns, "
+            "and data.text and data.pair."
+        )

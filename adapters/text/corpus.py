@@ -1,0 +1,163 @@
+"""Finds the parts of a data set: in a table, a folder of tables, class folders, or on the hub."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from toughen.core import ToughenError
+
+from ..classes import class_name
+from ..listings import files_under
+from ..parts import by_part, children, part_of
+from ..text_files import read_text
+from .columns import Columns, Passage
+from .tables import SUFFIXES, Table, from_dataset, read_table
+
+SPLITS = {"validation": "dev"}
+
+
+@dataclass
+class Corpus:
+    """Samples by part. `order` is that of the classes, if the data itself numbers them."""
+
+    source: str
+    parts: dict[str, list[Passage]] = field(default_factory=dict)
+    order: list[str] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def add(self, part: str, tables: Iterable[Table], columns: Columns) -> None:
+        for table in tables:
+            classes = {row.label or "" for row in self.parts.get("train", [])}
+            found = columns.read(table, classes)
+            for row in found.rows:
+                self.parts.setdefault(row.part or part, []).append(row)
+            self.order = self.order or found.order
+            self.notes += found.notes
+
+    def divided(self, split: str | None) -> tuple[list[Passage], list[Passage]]:
+        """The training samples, and those of the part to report on, if there is one."""
+        if "train" not in self.parts:
+            raise ToughenError(f"{self.source} has no training samples; mark some as train.")
+        parts = {name: self._labelled(name) for name in self.parts}
+        if not parts["train"]:
+            raise ToughenError(
+                f"{self.source} has no labels, as with GLUE's test split. Use its dev split, or "
+                "name the column of labels with data.label."
+            )
+        usable = [name for name in parts if parts[name] and name != "train"]
+        if split is None:
+            name: str | None = next((n for n in ("test", "validation") if n in usable), None)
+            self._explain(name, usable)
+            return parts["train"], parts[name] if name else []
+        name = "train" if split == "all" and not usable else part_of(split) or split
+        if not name or not parts.get(name):
+            fault = (
+                f"The {split} split of {self.source} has no labels"
+                if name in parts
+                else (f"{self.source} has no {split} split")
+            )
+            choices = " or ".join(f"data.split={SPLITS.get(n, n)}" for n in usable or ["all"])
+            raise ToughenError(f"{fault}; set {choices}.")
+        return parts["train"], parts[name]
+
+    def _labelled(self, name: str) -> list[Passage]:
+        """GLUE marks a hidden label as −1, but that is a class if training has it among others."""
+        rows, trained = self.parts[name], {row.label for row in self.parts["train"]}
+        if {row.label for row in rows} == {"-1"} and ("-1" not in trained or len(trained) == 1):
+            return []
+        kept = [row for row in rows if row.label is not None]
+        if kept and len(kept) < len(rows):
+            self.notes.append(
+                f"{len(rows) - len(kept):,} {name} samples have no label, and were left out."
+            )
+        return kept
+
+    def _explain(self, reported: str | None, usable: list[str]) -> None:
+        if "test" in self.parts and reported != "test":
+            self.notes.append("The test split has no labels, so it wasn't used.")
+        if reported == "validation":
+            self.notes.append("The dev split serves as the test part.")
+        self.notes += [
+            f"The {SPLITS.get(name, name)} split wasn't used; data.split={SPLITS.get(name, name)} "
+            "reports on it."
+            for name in usable
+            if name != reported
+        ]
+
+
+def from_path(path: Path, columns: Columns, encoding: str) -> Corpus:
+    if not path.exists():
+        raise ToughenError(f"There is no file or folder {path.absolute()}; mend data.path.")
+    if (path / "dataset_dict.json").exists() or (path / "dataset_info.json").exists():
+        import datasets
+
+        return _from_datasets(datasets.load_from_disk(str(path)), str(path), columns)
+    corpus = Corpus(str(path))
+    inside = children(path) if path.is_dir() else [path]
+    tables = [file for file in inside if file.is_file() and file.suffix.lower() in SUFFIXES]
+    folders = [f for f in inside if f.is_dir() and any(files_under(f, [".txt"]))]
+    lone = [path] if path.is_file() else [t for t in tables if t.suffix.lower() != ".txt"]
+    if "train" in (named := by_part(tables)):
+        _add_tables(corpus, named, columns, encoding)
+    elif "train" in (named := by_part(folders)):
+        _add_folders(corpus, named, encoding)
+    elif len(lone) == 1 and len(folders) < 2:
+        _add_tables(corpus, {"train": lone}, columns, encoding)
+    elif len(folders) > 1:
+        _add_folders(corpus, {"train": [path]}, encoding)
+    else:
+        raise ToughenError(
+            f"{path} has neither a table named train nor class folders of .txt files; set "
+            "data.path to one table, or to a folder with train.csv and test.csv."
+        )
+    return corpus
+
+
+def from_hub(name: str, config: str | None, columns: Columns) -> Corpus:
+    import datasets
+
+    try:
+        loaded = datasets.load_dataset(name, config)
+    except Exception as error:  # The hub's clients raise many kinds, with no common parent.
+        raise ToughenError(
+            f"Can't load the data set {name}: {str(error).strip().splitlines()[0]} Check data.name "
+            "and data.config or, without a network, set data.path to a copy."
+        ) from error
+    return _from_datasets(loaded, name, columns)
+
+
+def _from_datasets(loaded: object, source: str, columns: Columns) -> Corpus:
+    corpus = Corpus(source)
+    for name, dataset in (loaded if isinstance(loaded, dict) else {"train": loaded}).items():
+        corpus.add(part_of(name) or name, [from_dataset(dataset, f"{source} ({name})")], columns)
+    return corpus
+
+
+def _add_tables(
+    corpus: Corpus, files: dict[str, list[Path]], columns: Columns, encoding: str
+) -> None:
+    for part in sorted(files, key=lambda name: name != "train"):
+        if len({file.suffix for file in files[part]}) > 1:
+            names = " and ".join(file.name for file in files[part])
+            raise ToughenError(f"{corpus.source} holds both {names}; move one of them away.")
+        corpus.add(
+            part, (read_table(file, encoding, columns.names) for file in files[part]), columns
+        )
+
+
+def _add_folders(corpus: Corpus, roots: dict[str, list[Path]], encoding: str) -> None:
+    """A file for each text, as in aclImdb. Files beside the class folders are no samples."""
+    for part, root in ((part, root) for part, folders in roots.items() for root in folders):
+        for folder in (child for child in children(root) if child.is_dir()):
+            if folder.name == "unsup":
+                corpus.notes.append("The unlabelled texts in unsup weren't used.")
+                continue
+            texts = {
+                file: read_text(file, encoding).strip() for file in files_under(folder, [".txt"])
+            }
+            if empty := [str(file) for file, text in texts.items() if not text]:
+                raise ToughenError(
+                    f"These files hold no text; remove them: {', '.join(empty[:20])}."
+                )
+            label = class_name(folder.name)
+            corpus.parts.setdefault(part, []).extend(Passage((t,), label) for t in texts.values())

@@ -1,0 +1,228 @@
+"""Any sequence classifier of transformers, with no code for one architecture."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from torch import Tensor, nn
+
+from toughen.core import ToughenError
+
+from .encoder import Encoder
+from .models import TextModel
+
+NO_LIMIT = 100_000
+# A stored configuration is data. These keys would make transformers fetch or run code.
+UNSAFE = (
+    "attn_implementation",
+    "experts_implementation",
+    "auto_map",
+    "quantization_config",
+    "dtype",
+)
+
+
+class Transformer(TextModel):
+    """Wraps a network that someone else has built, and leaves it as it is."""
+
+    def __init__(self, network: Any, encoder: Encoder) -> None:
+        super().__init__(encoder)
+        if network.config.is_encoder_decoder:
+            raise ToughenError(
+                f"A {type(network).__name__} reads its tokens twice, in an encoder and a decoder, "
+                "so it has no one set of embeddings to attack; choose a model with only one."
+            )
+        if encoder.size > (rows := len(network.get_input_embeddings().weight)):
+            raise ToughenError(
+                f"The tokenizer has {encoder.size:,} tokens and the model {rows:,}; use the "
+                "model's own tokenizer."
+            )
+        self.network, self.training = network, network.training
+
+    def embed(self, ids: Tensor) -> Tensor:
+        return self.network.get_input_embeddings()(ids)
+
+    def score(self, x: Tensor, mask: Tensor, extras: Mapping[str, Tensor]) -> Tensor:
+        config = self.network.config
+        with ExitStack() as stack:
+            if getattr(config, "pad_token_id", None) is None:
+                config.pad_token_id = self.encoder.pad
+                stack.callback(setattr, config, "pad_token_id", None)
+            ids = x
+            if x.is_floating_point():
+                # Unlike inputs_embeds, stand-in ids still tell a model where its padding starts.
+                ids = torch.full_like(mask, int(config.pad_token_id == 0), dtype=torch.long)
+                table = self.network.get_input_embeddings()
+                stack.enter_context(
+                    table.register_forward_hook(lambda _, __, rows: x.to(rows.dtype))
+                )
+            output = self.network(
+                input_ids=ids.masked_fill(~mask, config.pad_token_id),
+                attention_mask=mask.long(),
+                output_hidden_states=True,
+                return_dict=True,
+                **extras,
+            )
+        self.hidden(output.hidden_states[-1], mask)
+        return output.logits
+
+    def checked(self) -> "Transformer":
+        """Refuses a network that takes more from its ids than their embeddings."""
+        ids = torch.tensor([self.encoder.tokenizer.encode("a small test").ids])
+        ids, modes = ids.to(self.network.device), {m: m.training for m in self.modules()}
+        with torch.no_grad():
+            plain, ours = self.eval()(ids), self(self.embed(ids))
+        for module, mode in modes.items():
+            module.training = mode
+        if plain.ndim != 2 or not torch.allclose(plain, ours, atol=1e-3, equal_nan=True):
+            raise ToughenError(
+                f"A {type(self.network).__name__} doesn't classify a text from its embeddings "
+                "alone; choose another AutoModelForSequenceClassification."
+            )
+        return self
+
+
+class Pretrained(Transformer):
+    """The model that `model.name` gives, by its name on the hub or its folder.
+
+    Args:
+        dropout: In place of every dropout rate of the model's own.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Mapping[str, Any],
+        network: Mapping[str, Any],
+        *,
+        dropout: float | None = None,
+    ) -> None:
+        settings = _plain(network["config"])
+        if dropout is not None:
+            if not 0 <= dropout < 1:
+                raise ToughenError(f"dropout must be from 0 to below 1, not {dropout}.")
+            rates = [k for k, v in settings.items() if "drop" in k and isinstance(v, float)]
+            settings |= dict.fromkeys((key for key in rates if "layerdrop" not in key), dropout)
+        super().__init__(
+            _built(transformers.AutoConfig.for_model(**settings)), Encoder(**tokenizer)
+        )
+        self.source, self.untrained = network["source"], network["misfit"]
+
+    def initialise(self) -> None:
+        with fetching(self.source):
+            loaded, found = transformers.AutoModelForSequenceClassification.from_pretrained(
+                self.source,
+                config=self.network.config,
+                dtype=torch.float32,
+                ignore_mismatched_sizes=True,
+                output_loading_info=True,
+                trust_remote_code=False,
+            )
+        self.network.load_state_dict(loaded.state_dict())
+        if found["missing_keys"] or found["mismatched_keys"]:
+            self.untrained = (
+                self.untrained or f"{self.source} has no trained head for these classes."
+            )
+        self.checked()
+
+    def save_hf(self, folder: Path) -> nn.Module:
+        """Write a folder for `from_pretrained`, and return the model that it gives back."""
+        encoder = self.encoder
+        inputs = ["input_ids", *["token_type_ids"] * encoder.typed, "attention_mask"]
+        with _quiet():
+            self.network.save_pretrained(folder)
+            loaded = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+        (folder / "tokenizer.json").write_text(encoder.definition, "utf-8")
+        settings = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_max_length": encoder.limit,
+            "model_input_names": inputs,
+            "truncation_side": encoder.side,
+            "pad_token": encoder.tokenizer.id_to_token(encoder.pad),
+            **encoder.roles,
+        }
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings, indent=1), "utf-8")
+        return Transformer(loaded, encoder)
+
+
+def fetch_encoder(source: str, limit: int) -> Encoder:
+    with fetching(source):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
+    encoder = Encoder.of(tokenizer, limit)
+    # Given a folder with no vocabulary, transformers makes a tokenizer that knows no word.
+    if encoder.size <= len(encoder.special) + 1:
+        raise ToughenError(f"{source} has no tokenizer; save it there with save_pretrained.")
+    return encoder
+
+
+def fetch_config(source: str) -> tuple[Any, int]:
+    """A model's configuration, and the most tokens that it can take."""
+    with fetching(source), torch.device("meta"):
+        config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        return config, most_tokens(_built(config))
+
+
+def described(config: Any, classes: Sequence[str], encoder: Encoder) -> dict[str, Any]:
+    """A configuration for these classes, as JSON values."""
+    settings = _plain(json.loads(config.to_json_string(use_diff=False)))
+    if settings.get("pad_token_id") is None:
+        settings["pad_token_id"] = encoder.pad
+    return settings | {
+        "id2label": {str(number): name for number, name in enumerate(classes)},
+        "label2id": {name: number for number, name in enumerate(classes)},
+        "problem_type": "single_label_classification",
+        "use_cache": False,
+    }
+
+
+def most_tokens(network: Any) -> int:
+    """RoBERTa and its like count positions from after the index of their padding."""
+    most = getattr(network.config, "max_position_embeddings", None) or -1
+    for table in network.modules():
+        positions = isinstance(table, nn.Embedding) and table is not network.get_input_embeddings()
+        if positions and table.num_embeddings == most and table.padding_idx is not None:
+            return int(most - table.padding_idx - 1)
+    return most if most > 0 else NO_LIMIT
+
+
+@contextmanager
+def fetching(source: str) -> Iterator[None]:
+    try:
+        with _quiet():
+            yield
+    except (OSError, ValueError) as error:
+        raise ToughenError(
+            f"Can't load {source}: {str(error).strip().splitlines()[0]} Set model.name to lstm, to "
+            "a text classifier's name on the Hugging Face hub, or to a folder that holds one."
+        ) from error
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """What transformers would say of new heads and progress is said here in other words."""
+    log = transformers.logging
+    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity_error()
+    log.disable_progress_bar()
+    try:
+        yield
+    finally:
+        log.set_verbosity(verbosity)
+        if bars:
+            log.enable_progress_bar()
+
+
+def _built(config: Any) -> Any:
+    factory = transformers.AutoModelForSequenceClassification
+    return factory.from_config(config, dtype=torch.float32, trust_remote_code=False)
+
+
+def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _plain(value) if isinstance(value, dict) and key != "label2id" else value
+        for key, value in settings.items()
+        if not key.startswith("_") and key not in UNSAFE
+    }

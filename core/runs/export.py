@@ -1,0 +1,209 @@
+"""Writes a run's model in a form that needs no toughen, once that gives the run's own logits."""
+
+import logging
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from torch import Tensor, nn
+from torch.export import Dim
+
+from ..errors import ToughenError
+from ..model import as_logits, call, takes_mask
+from ..storage import FORMAT, read_tensors, write_text
+from .folder import RunFolder, write_json
+from .loading import Trained
+
+Format = Literal["onnx", "pt2", "hf"]
+Inputs = dict[str, Tensor]
+Reloaded = Callable[[Inputs], Tensor]
+
+DESCRIPTION = "export.json"
+TOLERANCE = 1e-3
+
+
+class Plain(nn.Module):
+    """The model as a function from tensors, in the order of `names`, to logits."""
+
+    def __init__(self, model: nn.Module, names: Sequence[str]) -> None:
+        super().__init__()
+        self.model, self.names = model, list(names)
+
+    def forward(self, *tensors: Tensor) -> Tensor:
+        x, *others = tensors
+        extras = dict(zip(self.names[1:], others, strict=True))
+        mask = extras.pop("mask", extras.pop("attention_mask", None))
+        return as_logits(call(self.model, x, mask, extras), x.shape[0])
+
+
+def export(folder: RunFolder, form: Format, out: Path | None, trust: bool) -> dict[str, Any]:
+    """Returns what `export.json` says of the files. Nothing is written unless they are right."""
+    trained, out = Trained.open(folder, trust), (out or folder.path / form).expanduser()
+    if out.is_file() or (any(out.glob("*")) and not (out / DESCRIPTION).exists()):
+        raise ToughenError(f"{out} exists and isn't an earlier export; choose another --out.")
+    if not folder.examples_file.exists():
+        raise ToughenError(f"{folder.path} hasn't been evaluated; finish it with `toughen run`.")
+    inputs, time = _examples(folder, trained.model)
+    plain = Plain(trained.model.requires_grad_(False), list(inputs)).eval()
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # The length is left open where the model allows that. Tokens come in no one length.
+    choices = [time] if not time or "input_ids" in inputs else [time, {}]
+    for free in choices:
+        with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as name:
+            try:
+                error = _written(plain, form, inputs, free, Path(name))
+            except ToughenError:
+                if free is choices[-1]:
+                    raise
+                continue
+            described = {
+                "format": FORMAT,
+                "export": form,
+                "classes": trained.classes,
+                "inputs": {key: _shape(x, free.get(key)) for key, x in inputs.items()},
+                "largest_error": error,
+            }
+            write_json(Path(name) / DESCRIPTION, described)
+            out.mkdir(exist_ok=True)
+            for file in Path(name).iterdir():
+                file.replace(out / file.name)
+            break
+    return described | {"folder": out}
+
+
+def _examples(folder: RunFolder, model: nn.Module) -> tuple[Inputs, dict[str, int]]:
+    """The run's stored test samples by input name, and each input's time axis if it is a series."""
+    stored, facts = read_tensors(folder.examples_file)
+    x, axes = stored["clean"], facts["axes"] or ""
+    first, second = ("x", "mask") if x.is_floating_point() else ("input_ids", "attention_mask")
+    inputs = {first: x}
+    if "mask" in stored and takes_mask(model):
+        inputs[second] = stored["mask"] if x.is_floating_point() else stored["mask"].long()
+    inputs |= {k.removeprefix("extras/"): v for k, v in stored.items() if k.startswith("extras/")}
+    time = {}
+    if axes in ("T", "CT", "TC"):
+        steps = x.shape[1 + axes.index("T")]
+        time = {key: 1 for key, value in inputs.items() if value.shape[1:] == (steps,)}
+        time[first] = 1 + axes.index("T")
+    return inputs, time
+
+
+def _written(plain: Plain, form: Format, inputs: Inputs, time: dict[str, int], out: Path) -> float:
+    """Write the files, read them back, and return the largest error of a logit."""
+    trials = list(_trials(inputs, time))
+    shapes = tuple(
+        {0: Dim.DYNAMIC} | ({time[key]: Dim.DYNAMIC} if key in time else {}) for key in inputs
+    )
+    try:
+        with _hushed():
+            reloaded = WRITERS[form](plain, tuple(trials[0].values()), (shapes,), out)
+            with torch.no_grad():
+                pairs = [(reloaded(trial), plain(*trial.values())) for trial in trials]
+    except (ToughenError, OSError):
+        raise
+    except Exception as error:  # The exporters and the runtime raise many kinds.
+        while error.__cause__ is not None:
+            error = error.__cause__  # type: ignore[assignment]
+        raise ToughenError(
+            f"This model can't be exported as {form}: {str(error).strip().splitlines()[0]} Try "
+            "another --format."
+        ) from error
+    found = torch.cat([(theirs - ours).abs().flatten() for theirs, ours in pairs]).max().item()
+    if not found <= TOLERANCE * max(1.0, *(ours.abs().max().item() for _, ours in pairs)):
+        raise ToughenError(
+            f"As {form}, the model's logits differ from the run's by up to {found:.2g}, so nothing "
+            "was written. Try another --format."
+        )
+    if form != "hf":
+        for name, text in getattr(plain.model, "export_files", dict)().items():
+            write_text(out / name, text)
+    return found
+
+
+def _trials(inputs: Inputs, time: dict[str, int]) -> Iterator[Inputs]:
+    """The samples in batches of several sizes and lengths. The first is the one that is traced."""
+    n = len(next(iter(inputs.values())))
+    for size, cut in ((max(n, 2), 0.0), (1, 0.0), (7, 0.5), (3, 0.2)):
+        trial = {key: x[torch.arange(size) % n] for key, x in inputs.items()}
+        for key, dim in time.items():
+            steps = trial[key].shape[dim]
+            trial[key] = trial[key].narrow(dim, 0, steps - int(cut * steps)).contiguous()
+        yield trial
+
+
+def _shape(x: Tensor, time: int | None) -> dict[str, Any]:
+    sizes = ["batch", *("steps" if dim == time else n for dim, n in enumerate(x.shape) if dim)]
+    return {"dtype": str(x.dtype).removeprefix("torch."), "shape": sizes}
+
+
+def _pt2(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> Reloaded:
+    with _open_ended_recurrence():
+        program = torch.export.export(plain, example, dynamic_shapes=shapes)
+    # Otherwise the file would hold test samples, and pickle them.
+    program.example_inputs = None
+    torch.export.save(program, out / "model.pt2")
+    module = torch.export.load(out / "model.pt2").module()
+    return lambda inputs: module(*inputs.values())
+
+
+def _onnx(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> Reloaded:
+    try:
+        import onnxruntime
+        import onnxscript  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise ToughenError(
+            f"ONNX needs {error.name}, which isn't installed. In toughen's checkout, run: "
+            'pip install ".[export]"'
+        ) from error
+    program = torch.onnx.export(
+        plain,
+        example,
+        input_names=plain.names,
+        output_names=["logits"],
+        dynamic_shapes=shapes,
+        verbose=False,
+    )
+    assert program is not None
+    program.save(out / "model.onnx")
+    session = onnxruntime.InferenceSession(out / "model.onnx", providers=["CPUExecutionProvider"])
+    return lambda inputs: torch.from_numpy(
+        session.run(None, {key: x.numpy() for key, x in inputs.items()})[0]
+    )
+
+
+def _hf(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> Reloaded:
+    if not callable(save := getattr(plain.model, "save_hf", None)):
+        raise ToughenError(
+            "Only a model that came from transformers has a form for from_pretrained; choose "
+            "--format onnx or --format pt2."
+        )
+    reloaded = Plain(save(out), plain.names).eval()
+    return lambda inputs: reloaded(*inputs.values())
+
+
+WRITERS = {"onnx": _onnx, "pt2": _pt2, "hf": _hf}
+
+
+@contextmanager
+def _open_ended_recurrence() -> Iterator[None]:
+    """Without this, tracing unrolls an LSTM over the example's own number of steps."""
+    from torch.export._patches import register_lstm_while_loop_decomposition
+
+    with register_lstm_while_loop_decomposition():
+        yield
+
+
+@contextmanager
+def _hushed() -> Iterator[None]:
+    """The exporters log pages about their own workings."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
