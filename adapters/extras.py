@@ -16,3 +16,8 @@ def needing(extra: str) -> Iterator[None]:
             "checkout, "
             f'run: pip install ".[{extra}]"'
         ) from error
+
+
+def first_line(error: Exception) -> str:
+    """The gist of another library's error, as a sentence."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(". ") + "."

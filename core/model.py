@@ -41,10 +41,12 @@ def trial_run(model: nn.Module, batch: Batch) -> Tensor:
 
 
 def call(model: nn.Module, x: Tensor, mask: Tensor | None, extras: Mapping[str, Tensor]) -> Any:
-    """Run a model. It gets the mask if its `forward` has a parameter of that name."""
-    if mask is not None and takes_mask(model):
-        return model(x, mask=mask, **extras)
-    return model(x, **extras)
+    """Run a model. It gets the mask if its `forward` names it, and the extras that it can take."""
+    names = _parameters_of(model)
+    given = {name: value for name, value in extras.items() if name in names or "**" in names}
+    if mask is not None and "mask" in names:
+        return model(x, mask=mask, **given)
+    return model(x, **given)
 
 
 def unwrapped(result: Any) -> Any:
@@ -68,20 +70,26 @@ def as_matrix(result: Any, rows: int) -> Tensor:
 
 
 def takes_mask(function: Callable[..., Any]) -> bool:
+    return "mask" in _parameters_of(function)
+
+
+def _parameters_of(function: Callable[..., Any]) -> frozenset[str]:
+    """Their names, with "**" for one that takes any keyword."""
     while hasattr(function, "_orig_mod") or isinstance(
         function, nn.DataParallel | nn.parallel.DistributedDataParallel
     ):
         function = next(function.children())  # type: ignore[attr-defined]
     target = getattr(function, "forward", function)
-    return _names_mask(getattr(target, "__func__", target))
+    return _names(getattr(target, "__func__", target))
 
 
 @cache
-def _names_mask(function: Callable[..., Any]) -> bool:
+def _names(function: Callable[..., Any]) -> frozenset[str]:
     schema = getattr(function, "schema", None)  # TorchScript has no Python signature.
     if schema is not None:
-        return any(argument.name == "mask" for argument in schema.arguments)
-    return "mask" in inspect.signature(function).parameters
+        return frozenset(argument.name for argument in schema.arguments)
+    parameters = inspect.signature(function).parameters.values()
+    return frozenset("**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters)
 
 
 def check_labels(labels: Tensor, classes: int) -> None:

@@ -33,7 +33,7 @@ def threat(described: Json) -> str:
     name, budget = described["name"], described["eps"]
     if swaps_words(described):
         return f"up to {budget:.0f} word{'' if budget == 1 else 's'} swapped"
-    name = "relative " * bool(described.get("relative")) + NORMS.get(name, name)
+    name = "relative " * bool(described.get("relative")) + str(NORMS.get(name, name))
     if isinstance(budget, list):
         return f"{name}, ε = {eps(min(budget))} to {eps(max(budget))} by channel"
     return f"{name}, ε = {eps(budget)}"

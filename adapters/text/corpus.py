@@ -7,6 +7,7 @@ from pathlib import Path
 from toughen.core import ToughenError
 
 from ..classes import class_name
+from ..extras import first_line
 from ..listings import files_under
 from ..parts import by_part, children, part_of
 from ..text_files import read_text
@@ -120,7 +121,7 @@ def from_hub(name: str, config: str | None, columns: Columns) -> Corpus:
         loaded = datasets.load_dataset(name, config)
     except Exception as error:  # The hub's clients raise many kinds, with no common parent.
         raise ToughenError(
-            f"Can't load the data set {name}: {str(error).strip().splitlines()[0]} Check data.name "
+            f"Can't load the data set {name}: {first_line(error)} Check data.name "
             "and data.config or, without a network, set data.path to a copy."
         ) from error
     return _from_datasets(loaded, name, columns)

@@ -99,4 +99,4 @@ def _merit(header: Row | None, rows: list[Row], names: Collection[str]) -> tuple
     width = _width(header, rows)
     named = sum(column_key(cell) in names for cell in header.cells) if header else 0
     fitting = sum(_fits(row, width) for row in rows) / max(1, len(rows))
-    return bool(rows), named, width > 1, fitting
+    return bool(rows or header), named, width > 1, fitting

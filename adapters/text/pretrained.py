@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from toughen.core import ToughenError
 
+from ..extras import first_line
 from .encoder import Encoder
 from .models import TextModel
 
@@ -193,9 +194,9 @@ def fetching(source: str) -> Iterator[None]:
     try:
         with _quiet():
             yield
-    except (OSError, ValueError) as error:
+    except Exception as error:  # The hub and the readers of weights raise many kinds.
         raise ToughenError(
-            f"Can't load {source}: {str(error).strip().splitlines()[0]} Set model.name to lstm, to "
+            f"Can't load {source}: {first_line(error)} Set model.name to lstm, to "
             "a text classifier's name on the Hugging Face hub, or to a folder that holds one."
         ) from error
 

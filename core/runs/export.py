@@ -193,8 +193,14 @@ def _open_ended_recurrence() -> Iterator[None]:
     """Without this, tracing unrolls an LSTM over the example's own number of steps."""
     from torch.export._patches import register_lstm_while_loop_decomposition
 
-    with register_lstm_while_loop_decomposition():
-        yield
+    # The operator remembers how it was last traced, whatever is registered since.
+    remembered = torch.ops.aten.lstm.input._dispatch_cache
+    remembered.clear()
+    try:
+        with register_lstm_while_loop_decomposition():
+            yield
+    finally:
+        remembered.clear()
 
 
 @contextmanager

@@ -1,0 +1,140 @@
+import copy
+from dataclasses import replace
+
+import datasets
+import pytest
+import torch
+import transformers
+from corpora import numbered, plain_logits, untrained
+
+from helpers import same_weights
+from toughen.adapters.text import LSTM, RobustTrainerMixin, Text
+from toughen.core import FDCR, L2, PGDAT, FreeLB, LInf, Standard, ToughenError, evaluate, fit
+from toughen.core.recipes.components import METHODS, find
+from toughen.core.tokens import embedded, with_steps
+
+
+def adopted(kind="bert", n=8):
+    network, tokenizer = untrained("gpt2" if kind == "gpt2" else "bert")
+    model, samples = Text.adopt(network, numbered(n), tokenizer)
+    if kind == "lstm":
+        model = LSTM(vars(replace(model.encoder)), 2, width=8, embedding=8)
+    return model, samples.batch(torch.arange(n))
+
+
+def gradients(model, loss):
+    return torch.autograd.grad(loss, list(model.parameters()))
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2", "lstm"])
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_teaches_the_table_and_ignores_padding(kind, name):
+    model, batch = adopted(kind)
+    method, losses = find(name, METHODS, "method")(LInf(0.05)), []
+    for steps in (batch.x.shape[1], 30):
+        torch.manual_seed(1)
+        losses.append(method(model.train(), with_steps(batch, steps)).loss)
+    assert losses[0].isfinite() and losses[0] == losses[1]
+    losses[0].backward()
+    table = model.table if kind == "lstm" else model.network.get_input_embeddings()
+    used = torch.isin(torch.arange(len(table.weight)), batch.x[batch.mask])
+    assert table.weight.grad.any(1).equal(used)
+
+
+@pytest.mark.parametrize("kind", ["bert", "gpt2", "lstm"])
+def test_padding_inside_a_batch_changes_no_logit_and_no_consistency(kind):
+    model, batch = adopted(kind)
+    method = FDCR(LInf(0.05), weighting="low-pass")
+    method.perturb = lambda _, batch, __: batch.with_inputs(1.1 * batch.x)
+    alone = [method(model.eval(), batch[row : row + 1]).loss for row in range(len(batch))]
+    torch.testing.assert_close(method(model, batch).loss, torch.stack(alone).mean())
+
+
+def test_freelb_with_one_step_from_zero_is_standard_training():
+    model, batch = adopted()
+    ours, theirs = (m(model, batch).loss for m in (FreeLB(L2(0.1), steps=1, start=0), Standard()))
+    torch.testing.assert_close(gradients(model, ours), gradients(model, theirs))
+
+
+def test_freelb_averages_the_gradients_of_its_iterates():
+    model, batch = adopted("lstm")
+    x = embedded(model.eval(), batch).x
+    budget = 0.2 * x.detach().norm(dim=2, keepdim=True) * (batch.mask & ~batch.fixed)[..., None]
+    delta, losses = torch.zeros_like(x), []
+    for _ in range(3):
+        delta.requires_grad_()
+        losses.append(torch.nn.functional.cross_entropy(model(x + delta, batch.mask), batch.y))
+        (slope,) = torch.autograd.grad(losses[-1], delta, retain_graph=True)
+        slope = slope * (budget > 0)
+        longest = (slope.norm(dim=2, keepdim=True) / budget).nan_to_num().amax(1, keepdim=True)
+        delta = (delta + 0.4 * slope / longest).detach()
+    expected, ours = sum(losses) / 3, FreeLB(L2(0.2), step_size=0.4, start=0)(model, batch).loss
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(gradients(model, ours), gradients(model, expected))
+
+
+def test_fit_trains_a_transformers_model_in_place():
+    model, tokenizer = untrained()
+    keys = {"method": "fast-at", "threat": LInf(0.05), "epochs": 15, "batch_size": 16, "lr": 0.01}
+    assert fit(model, numbered(128), tokenizer=tokenizer, **keys) is model
+    assert evaluate(model, numbered(40, 1), LInf(0.05), tokenizer=tokenizer).robust.accuracy > 0.9
+
+
+class RobustTrainer(RobustTrainerMixin, transformers.Trainer):
+    pass
+
+
+def trainer_of(kind, model, tokenizer, folder, settings=(), **keys):
+    texts, labels = numbered(32)
+    dataset = datasets.Dataset.from_dict({**tokenizer(texts), "label": labels})
+    arguments = transformers.TrainingArguments(
+        folder,
+        **{"per_device_train_batch_size": 8, "num_train_epochs": 1, **dict(settings)},
+        optim="sgd",
+        learning_rate=0.1,
+        use_cpu=True,
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+    )
+    return kind(
+        model,
+        arguments,
+        train_dataset=dataset,
+        eval_dataset=dataset,
+        processing_class=tokenizer,
+        **keys,
+    )
+
+
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_the_mixin_with_no_attack_trains_as_the_trainer_does(tmp_path, accumulate):
+    plain, tokenizer = untrained(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    ours, start = copy.deepcopy(plain), copy.deepcopy(plain)
+    settings = {"per_device_train_batch_size": 8 * accumulate, "max_grad_norm": 0}
+    trainer_of(transformers.Trainer, plain, tokenizer, tmp_path, settings).train()
+    settings = {"gradient_accumulation_steps": accumulate, "max_grad_norm": 0}
+    trainer_of(RobustTrainer, ours, tokenizer, tmp_path, settings, method=Standard()).train()
+    torch.testing.assert_close(ours.state_dict(), plain.state_dict())
+    assert not same_weights(ours, start)
+
+
+@pytest.mark.parametrize("method", [PGDAT, FDCR, FreeLB])
+def test_the_mixin_trains_on_the_method_s_loss_and_evaluates_on_the_clean_one(tmp_path, method):
+    model, tokenizer = untrained(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    texts, labels = numbered(32)
+    clean = torch.nn.functional.cross_entropy(
+        plain_logits(model, tokenizer, texts), torch.tensor(labels)
+    )
+    settings = {"per_device_train_batch_size": 32}
+    trainer = trainer_of(
+        RobustTrainer, model, tokenizer, tmp_path, settings, method=method(LInf(0.2))
+    )
+    assert trainer.evaluate()["eval_loss"] == pytest.approx(clean.item(), abs=1e-5)
+    assert trainer.train().training_loss > clean + 0.003
+
+
+def test_the_mixin_refuses_a_method_with_state(tmp_path):
+    method = FDCR(LInf(0.1), weighting="learned")
+    with pytest.raises(ToughenError, match="state"):
+        trainer_of(RobustTrainer, *untrained(), tmp_path, method=method)

@@ -1,0 +1,91 @@
+"""Short reviews, and tiny transformers models that need no download."""
+
+import csv
+import random
+
+import torch
+import transformers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+MOODS = {"neg": ["bad", "dull", "awful", "weak"], "pos": ["good", "great", "fine", "lovely"]}
+FILLERS = ["the", "film", "plot", "was", "very", "and", "this", "story", "it", "quite"]
+FAMILIES = ["bert", "distilbert", "roberta", "gpt2"]
+
+
+def reviews(n=48, seed=0):
+    """Texts of many lengths, in which one word gives the label."""
+    draw, rows = random.Random(seed), []
+    for number in range(n):
+        label = list(MOODS)[number % 2]
+        words = draw.choices(FILLERS, k=draw.randint(2, 9))
+        words.insert(draw.randint(1, len(words)), draw.choice(MOODS[label]))
+        rows.append((" ".join(words) + " .", label))
+    return rows
+
+
+def numbered(n=48, seed=0):
+    rows = reviews(n, seed)
+    return [text for text, _ in rows], [list(MOODS).index(label) for _, label in rows]
+
+
+def write_table(path, rows, header=("text", "label"), **dialect):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, **dialect).writerows([header, *rows] if header else rows)
+    return path
+
+
+def write_reviews(folder, n=64):
+    write_table(folder / "train.csv", reviews(n))
+    write_table(folder / "test.csv", reviews(24, seed=1))
+    return folder
+
+
+def tokenizer_of(family):
+    if "bert" in family and family != "roberta":
+        words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", "##s", "##ly", *FILLERS]
+        words += [word for mood in MOODS.values() for word in mood]
+        kind = {"bert": "BertTokenizer", "distilbert": "DistilBertTokenizer"}[family]
+        return getattr(transformers, kind)(vocab={word: n for n, word in enumerate(words)})
+    special = ["<s>", "<pad>", "</s>"] if family == "roberta" else ["<|endoftext|>"]
+    pairs = Tokenizer(models.BPE())
+    pairs.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    pairs.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(special_tokens=special, show_progress=False)
+    pairs.train_from_iterator([text for text, _ in reviews(200)], trainer)
+    roles = {"eos_token": special[-1]}
+    if family == "roberta":
+        pairs.post_processor = processors.RobertaProcessing(("</s>", 2), ("<s>", 0))
+        roles |= {"bos_token": "<s>", "pad_token": "<pad>"}
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=pairs, **roles)
+
+
+def untrained(family="bert", **settings):
+    """A model and its tokenizer."""
+    tokenizer = tokenizer_of(family)
+    torch.manual_seed(0)
+    inner = {"distilbert": "hidden_dim", "gpt2": "n_inner"}.get(family, "intermediate_size")
+    config = transformers.AutoConfig.for_model(
+        family,
+        vocab_size=len(tokenizer),
+        hidden_size=16,
+        num_hidden_layers=1,
+        num_attention_heads=2,
+        max_position_embeddings=32,
+        initializer_range=0.2,
+        **{inner: 32},
+        **settings,
+    )
+    return transformers.AutoModelForSequenceClassification.from_config(config).eval(), tokenizer
+
+
+def plain_logits(model, tokenizer, texts):
+    """As transformers alone gives them, one text at a time, so that no padding is involved."""
+    with torch.no_grad():
+        return torch.cat([model(**tokenizer(text, return_tensors="pt")).logits for text in texts])
+
+
+def save_model(folder, model, tokenizer):
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
