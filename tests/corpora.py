@@ -1,11 +1,17 @@
 """Short reviews, and tiny transformers models that need no download."""
 
 import csv
+import os
 import random
 
+import datasets
 import torch
 import transformers
+from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from toughen.adapters.text import RobustTrainerMixin
+from toughen.core import FreeLB, LInf
 
 MOODS = {"neg": ["bad", "dull", "awful", "weak"], "pos": ["good", "great", "fine", "lovely"]}
 FILLERS = ["the", "film", "plot", "was", "very", "and", "this", "story", "it", "quite"]
@@ -89,3 +95,45 @@ def save_model(folder, model, tokenizer):
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return folder
+
+
+class RobustTrainer(RobustTrainerMixin, transformers.Trainer):
+    pass
+
+
+def trainer_of(kind, model, tokenizer, folder, settings=(), **keys):
+    texts, labels = numbered(32)
+    dataset = datasets.Dataset.from_dict({**tokenizer(texts), "label": labels})
+    arguments = transformers.TrainingArguments(
+        folder,
+        **{"per_device_train_batch_size": 8, "num_train_epochs": 1, **dict(settings)},
+        optim="sgd",
+        learning_rate=0.1,
+        use_cpu=True,
+        save_strategy="no",
+        report_to=[],
+        disable_tqdm=True,
+    )
+    return kind(
+        model,
+        arguments,
+        train_dataset=dataset,
+        eval_dataset=dataset,
+        processing_class=tokenizer,
+        **keys,
+    )
+
+
+def train_one_rank(rank, folder):
+    """One of two processes, which meet through a file."""
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", GLOO_SOCKET_IFNAME="lo")
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="0", LOCAL_WORLD_SIZE="2")
+    torch.distributed.init_process_group(
+        "gloo", (folder / "meeting").as_uri(), rank=rank, world_size=2
+    )
+    model, tokenizer = untrained()
+    trainer = trainer_of(RobustTrainer, model, tokenizer, folder, method=FreeLB(LInf(0.1)))
+    trainer.train()
+    assert isinstance(trainer.model_wrapped, torch.nn.parallel.DistributedDataParallel)
+    save_file(model.state_dict(), folder / str(rank))
+    torch.distributed.destroy_process_group()

@@ -29,7 +29,7 @@ class Evaluating:
     limit: Annotated[int, Field(ge=1)] | None = None
     batch_size: Annotated[int, Field(ge=1)] = 128
     precision: Precision = "auto"
-    swaps: Annotated[int, Field(ge=1)] | None = None
+    swaps: Annotated[int, Field(ge=0)] | None = None
     transfer: Path | None = None
     save_adversarial: bool = False
 

@@ -24,7 +24,7 @@ for folder in map(Path, sys.argv[2:]):
         from tokenizers import Tokenizer
         texts = json.loads(Path(sys.argv[1]).read_text())
         rows = Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch(texts)
-        parts = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
+        parts = dict(input_ids="ids", attention_mask="attention_mask", token_type_ids="type_ids")
         inputs = described["export"] == "hf" or {
             name: torch.tensor([getattr(row, parts[name]) for row in rows])
             for name in described["inputs"]

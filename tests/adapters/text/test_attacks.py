@@ -139,7 +139,7 @@ def test_data_in_every_usual_form_gives_one_result():
 
 
 def test_word_swaps_find_a_linear_model_s_worst_case(bag):
-    model, tokenizer, (texts, labels) = bag
+    model, tokenizer, (texts, _) = bag
     words = [n for word, n in tokenizer.get_vocab().items() if word.isalpha()]
     pull = model.table.weight @ (model.head.weight[1] - model.head.weight[0])
     # Far from the boundary, so that a text needs several swaps.

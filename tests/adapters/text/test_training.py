@@ -1,14 +1,16 @@
 import copy
-from dataclasses import replace
+import re
+from dataclasses import asdict
+from pathlib import Path
 
-import datasets
 import pytest
 import torch
 import transformers
-from corpora import numbered, plain_logits, untrained
+from corpora import RobustTrainer, numbered, plain_logits, train_one_rank, trainer_of, untrained
+from safetensors.torch import load_file
 
 from helpers import same_weights
-from toughen.adapters.text import LSTM, RobustTrainerMixin, Text
+from toughen.adapters.text import LSTM, Text
 from toughen.core import FDCR, L2, PGDAT, FreeLB, LInf, Standard, ToughenError, evaluate, fit
 from toughen.core.recipes.components import METHODS, find
 from toughen.core.tokens import embedded, with_steps
@@ -18,7 +20,7 @@ def adopted(kind="bert", n=8):
     network, tokenizer = untrained("gpt2" if kind == "gpt2" else "bert")
     model, samples = Text.adopt(network, numbered(n), tokenizer)
     if kind == "lstm":
-        model = LSTM(vars(replace(model.encoder)), 2, width=8, embedding=8)
+        model = LSTM(asdict(model.encoder), 2, width=8, embedding=8)
     return model, samples.batch(torch.arange(n))
 
 
@@ -80,33 +82,6 @@ def test_fit_trains_a_transformers_model_in_place():
     assert evaluate(model, numbered(40, 1), LInf(0.05), tokenizer=tokenizer).robust.accuracy > 0.9
 
 
-class RobustTrainer(RobustTrainerMixin, transformers.Trainer):
-    pass
-
-
-def trainer_of(kind, model, tokenizer, folder, settings=(), **keys):
-    texts, labels = numbered(32)
-    dataset = datasets.Dataset.from_dict({**tokenizer(texts), "label": labels})
-    arguments = transformers.TrainingArguments(
-        folder,
-        **{"per_device_train_batch_size": 8, "num_train_epochs": 1, **dict(settings)},
-        optim="sgd",
-        learning_rate=0.1,
-        use_cpu=True,
-        save_strategy="no",
-        report_to=[],
-        disable_tqdm=True,
-    )
-    return kind(
-        model,
-        arguments,
-        train_dataset=dataset,
-        eval_dataset=dataset,
-        processing_class=tokenizer,
-        **keys,
-    )
-
-
 @pytest.mark.parametrize("accumulate", [1, 2])
 def test_the_mixin_with_no_attack_trains_as_the_trainer_does(tmp_path, accumulate):
     plain, tokenizer = untrained(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
@@ -138,3 +113,23 @@ def test_the_mixin_refuses_a_method_with_state(tmp_path):
     method = FDCR(LInf(0.1), weighting="learned")
     with pytest.raises(ToughenError, match="state"):
         trainer_of(RobustTrainer, *untrained(), tmp_path, method=method)
+
+
+def test_the_guide_s_examples_run(tmp_path):
+    model, tokenizer = untrained()
+    trainer, start = (
+        trainer_of(transformers.Trainer, model, tokenizer, tmp_path),
+        copy.deepcopy(model),
+    )
+    scope = {"model": model, "tokenizer": tokenizer, "dataset": numbered(8)}
+    scope |= {"arguments": trainer.args, "tokenised": trainer.train_dataset}
+    guide = (Path(__file__).parents[3] / "docs" / "text.md").read_text("utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", guide, re.DOTALL)), scope)
+    assert len(scope["swapped"].sentences) == 8 and not same_weights(model, start)
+
+
+def test_the_mixin_shares_its_gradients_between_processes(tmp_path):
+    torch.multiprocessing.spawn(train_one_rank, (tmp_path,), nprocs=2)
+    first, second = (load_file(tmp_path / str(rank)) for rank in range(2))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    assert not first["classifier.weight"].equal(untrained()[0].classifier.weight)

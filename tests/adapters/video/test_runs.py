@@ -3,10 +3,13 @@ import io
 import json
 import re
 
+import onnxruntime
 import pytest
+import torch
 from PIL import Image
 
 from helpers import table
+from toughen.core import load
 
 TINY = ["data.frames=4", "data.size=16", "model.width=4", "model.blocks=[1,1]", "eval.eps=[]"]
 
@@ -70,3 +73,16 @@ def test_a_corrupt_clip_stops_the_run_before_it_starts(toughen, class_folders, t
         "run", "video/folder", f"data.path={class_folders}", "--out", tmp_path / "run", code=2
     ).stderr
     assert "broken.mp4" in errors and not (tmp_path / "run").exists()
+
+
+def test_a_video_model_is_exported(toughen, class_folders, tmp_path):
+    out = tmp_path / "run"
+    toughen(
+        "run", "video/folder", f"data.path={class_folders}", *TINY, "train.epochs=1", "--out", out
+    )
+    toughen("export", out, "--format", "onnx")
+    clips = torch.rand(3, 3, 4, 16, 16)
+    (answers,) = onnxruntime.InferenceSession(out / "onnx" / "model.onnx").run(
+        None, {"x": clips.numpy()}
+    )
+    torch.testing.assert_close(torch.tensor(answers), load(out)(clips), atol=1e-4, rtol=1e-4)
