@@ -48,10 +48,10 @@ def write_reviews(folder, n=64):
 
 
 def tokenizer_of(family):
-    if "bert" in family and family != "roberta":
+    if family not in ("roberta", "gpt2"):
         words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", ".", "##s", "##ly", *FILLERS]
         words += [word for mood in MOODS.values() for word in mood]
-        kind = {"bert": "BertTokenizer", "distilbert": "DistilBertTokenizer"}[family]
+        kind = "DistilBertTokenizer" if family == "distilbert" else "BertTokenizer"
         return getattr(transformers, kind)(vocab={word: n for n, word in enumerate(words)})
     special = ["<s>", "<pad>", "</s>"] if family == "roberta" else ["<|endoftext|>"]
     pairs = Tokenizer(models.BPE())

@@ -1,7 +1,7 @@
 """The text adapter."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -13,7 +13,7 @@ from ..classes import check_spellings, class_numbers, ordered_classes
 from ..schedule import suggested_training
 from ..text_files import read_text
 from . import adoption, pretrained
-from .columns import Columns, Passage
+from .columns import Columns, Layout, Passage
 from .corpus import Corpus, from_hub, from_path
 from .encoder import Encoder
 from .labels import Matched, label_names, match
@@ -70,7 +70,9 @@ class Text(Adapter):
         source, given = Path(corpus.source), [row.label or "" for row in train]
         notes = corpus.notes + check_spellings(given, source)
         labels = corpus.order or ordered_classes(given)
-        facts = dict(facts or self._facts(model, train, labels))
+        layout = corpus.layout and asdict(corpus.layout)
+        facts = dict(facts or self._facts(model, train, labels) | {"layout": layout})
+        self._require_encoding_keys(facts)
         names = facts.get("label_names")
         matched = (names and match(labels, names)) or Matched.as_given(labels)
         if matched.classes != labels:
@@ -78,6 +80,12 @@ class Text(Adapter):
                 f"{name} as {matched.classes[n]}" for name, n in matched.numbers.items()
             )
             notes.append(f"The labels are read as the model's classes: {pairs}.")
+        elif facts.get("unnamed_head") and labels != list(map(str, range(len(labels)))):
+            pairs = ", ".join(f"{name} as {n}" for n, name in enumerate(labels))
+            notes.append(
+                f"The model doesn't name its classes, so the labels are numbered in order: {pairs}. "
+                "If it was trained with other numbers, use those as labels, or set its id2label."
+            )
         encoder, samples = Encoder(**facts["tokenizer"]), []
         for part, rows in (
             (("training texts", train), ("test texts", test)) if test else [("texts", train)]
@@ -116,8 +124,9 @@ class Text(Adapter):
             cells = [line.split("\t") if facts["pairs"] else [line] for line in lines if line]
             rows, notes = [Passage(tuple(texts)) for texts in cells], list[str]()
         else:
-            table = read_table(path, self.encoding, self.columns.names)
-            found = self.columns.read(table, classes, labelled=False)
+            columns = replace(self.columns, trained=facts["layout"] and Layout(**facts["layout"]))
+            table = read_table(path, self.encoding, columns.names)
+            found = columns.read(table, classes, labelled=False)
             rows, notes = found.rows, found.notes
         if not rows:
             raise ToughenError(f"{path} holds no text; give it one on each line.")
@@ -141,24 +150,44 @@ class Text(Adapter):
             )
         return from_hub(self.name, self.config, self.columns)
 
+    @property
+    def _encoding_keys(self) -> dict[str, Any]:
+        return {"max_length": self.max_length, "tokenizer": self.tokenizer}
+
+    def _require_encoding_keys(self, facts: Mapping[str, Any]) -> None:
+        for key, stored in facts["keys"].items():
+            if self._encoding_keys[key] != stored:
+                raise ToughenError(
+                    f"The run's tokenizer was made with data.{key}={stored}, and is part of its "
+                    "model. Leave that key out, or start a new run with it."
+                )
+
+    def _published_encoder(self, model: str, limit: int) -> Encoder:
+        if self.tokenizer is None:
+            return pretrained.fetch_encoder(model, limit)
+        remedy = "Set data.tokenizer to a name on the Hugging Face hub, or to a tokenizer's folder."
+        return pretrained.fetch_encoder(self.tokenizer, limit, remedy)
+
     def _facts(self, model: str, train: list[Passage], labels: list[str]) -> dict[str, Any]:
         """All that is needed to build the model and its tokenizer again without a download."""
-        facts: dict[str, Any] = {"pairs": len(train[0].texts) > 1}
+        facts: dict[str, Any] = {"pairs": len(train[0].texts) > 1, "keys": self._encoding_keys}
         if model in self.models or ":" in model:
             texts = (text for row in train for text in row.texts)
             encoder = (
-                pretrained.fetch_encoder(self.tokenizer, self.max_length)
+                self._published_encoder(model, self.max_length)
                 if self.tokenizer
                 else Encoder.of_words(texts, self.max_length)
             )
         else:
             config, most = pretrained.fetch_config(model)
-            encoder = pretrained.fetch_encoder(self.tokenizer or model, min(most, self.max_length))
+            encoder = self._published_encoder(model, min(most, self.max_length))
             names = label_names(config)
             matched = match(labels, names) if names else Matched.as_given(labels)
             theirs, ours = ", ".join((names or [])[:12]), ", ".join(labels[:12])
             misfit = f"{model} tells {theirs} apart, but the data's labels are {ours}."
             facts["label_names"] = names if matched else None
+            kinds = getattr(config, "architectures", None) or ()
+            facts["unnamed_head"] = not names and any("SequenceClassif" in kind for kind in kinds)
             facts["network"] = {
                 "source": model,
                 "misfit": None if matched else misfit,

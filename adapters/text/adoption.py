@@ -91,6 +91,7 @@ def _samples(table: Table, encoder: Encoder, names: Sequence[str] | None) -> Tex
         )
         types = named["token_type_ids"][row] if "token_type_ids" in named else [0] * len(ids)
         tokens.append((list(compress(ids, mask)), list(compress(types, mask))))
+        _require_readable(tokens[-1][0], encoder, table.where(row))
     given = Texts(encoder, tokens, labels)
     if columns.has_text(table):
         limit = max(int(given.lengths.max()), encoder.tokenizer.num_special_tokens_to_add(True) + 2)
@@ -100,6 +101,19 @@ def _samples(table: Table, encoder: Encoder, names: Sequence[str] | None) -> Tex
         if again.tokens[0].equal(given.tokens[0]):
             given.lexicon = again.lexicon
     return given
+
+
+def _require_readable(ids: list[int], encoder: Encoder, where: str) -> None:
+    if len(ids) > encoder.limit:
+        raise ToughenError(
+            f"{where} has {len(ids):,} tokens, and the model takes {encoder.limit:,}; tokenise "
+            "with truncation=True."
+        )
+    if not ids or not 0 <= min(ids) <= max(ids) < encoder.size:
+        raise ToughenError(
+            f"{where} needs one or more input_ids from 0 to {encoder.size - 1:,}; pass the "
+            "tokenizer that made them."
+        )
 
 
 def _numbers(found: Passages, names: Sequence[str] | None) -> list[int]:

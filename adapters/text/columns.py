@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+import pandas
+
 from toughen.core import ToughenError
 
 from ..classes import LABEL_NAMES, class_name
@@ -35,6 +37,15 @@ class Passage(NamedTuple):
     part: str | None = None
 
 
+@dataclass(frozen=True)
+class Layout:
+    """A table's number of columns and, if it has a header, the names of those that were read."""
+
+    width: int
+    texts: Sequence[str] = ()
+    label: str | None = None
+
+
 @dataclass
 class Passages:
     """What a table holds. `order` is that of the classes, if the table itself numbers them."""
@@ -42,20 +53,26 @@ class Passages:
     rows: list[Passage]
     order: list[str] | None = None
     notes: list[str] = field(default_factory=list)
+    layout: Layout | None = None
 
 
 @dataclass(frozen=True)
 class Columns:
-    """The columns that the user has chosen, each by its name or by its number from 1."""
+    """The columns that the user has chosen, each by its name or by its number from 1.
+
+    `trained` is the layout of the training table, which a later table follows where it can.
+    """
 
     text: str | None = None
     pair: str | None = None
     label: str | None = None
+    trained: Layout | None = None
 
     @property
     def names(self) -> set[str]:
         """Every name that marks a row as the header."""
-        chosen = {column_key(name) for name in (self.text, self.pair, self.label) if name}
+        earlier = (*self.trained.texts, self.trained.label) if self.trained else ()
+        chosen = {column_key(n) for n in (self.text, self.pair, self.label, *earlier) if n}
         known = TEXTS | LABELS | {name for pair in PAIRS for name in pair}
         return known | {name for name in chosen if not _is_position(name)}
 
@@ -65,10 +82,8 @@ class Columns:
         Args:
             labelled: Whether labels are wanted. A label is None where the table has none at all.
         """
-        label = self._label_column(table, labelled)
-        if table.names is None and label is not None:
-            table = _with_header(table, table.columns[label], classes)
-        texts = [_texts(table, column) for column in self._text_columns(table, label)]
+        table, wordy, label = self._located(table, classes, labelled)
+        texts = [_texts(table, column) for column in wordy]
         blank = [None] * len(texts[0])
         named = dict(zip(table.names or (), table.columns, strict=False))
         groups = [_cell(value) or None for value in named.get("group", blank)]
@@ -77,7 +92,8 @@ class Columns:
         labels = blank if label is None or not labelled else _labels(table, label, parts)
         rows = zip(zip(*texts, strict=True), labels, groups, parts, strict=True)
         order = None if label is None else table.label_names.get(label)
-        return Passages([Passage(*row) for row in rows], order, table.notes)
+        notes = table.notes + _unread(table, {*wordy, label})
+        return Passages([Passage(*row) for row in rows], order, notes, _layout(table, wordy, label))
 
     def labels(self, table: Table) -> Passages:
         """As `read`, for a table that may hold no text."""
@@ -88,6 +104,31 @@ class Columns:
 
     def has_text(self, table: Table) -> bool:
         return bool((self.names - LABELS) & set(table.names or ()))
+
+    def _located(
+        self, table: Table, classes: Collection[str], labelled: bool
+    ) -> tuple[Table, list[int], int | None]:
+        """The table below its header, the columns of its texts, and that of its labels."""
+        trained, names, chosen = self.trained, table.names or [], self
+        if trained and trained.texts and set(trained.texts) <= set(names):
+            found = [
+                names.index(name) for name in (trained.label, *sorted(LABELS)) if name in names
+            ]
+            return table, [names.index(name) for name in trained.texts], next(iter(found), None)
+        if trained and trained.width != len(table.columns):
+            # A number names a column of the training table, and means nothing in another shape.
+            keys = (self.text, self.pair, self.label)
+            text, pair, label = (None if key and _is_position(key) else key for key in keys)
+            chosen = replace(self, text=text, pair=pair, label=label)
+        at = chosen._label_column(table, labelled)
+        if table.names is None and at is not None:
+            if not labelled and chosen.label is None:
+                _require_labels(table, at, classes)
+            wordy = chosen._text_columns(table, at)
+            return _with_header(table, table.columns[at], classes), wordy, at
+        if table.names is None:
+            table.notes.append(f"{table.where(0)} has no known name, so it was read as a sample.")
+        return table, chosen._text_columns(table, at), at
 
     def _label_column(self, table: Table, required: bool) -> int | None:
         if self.label is not None:
@@ -173,12 +214,41 @@ def _with_header(table: Table, labels: Sequence[str], classes: Collection[str]) 
         )
     assert table.lines is not None
     note = f"{table.where(0)} was taken as the header."
-    columns = [column[1:] for column in table.columns]
-    return replace(table, columns=list(columns), lines=table.lines[1:], notes=[*table.notes, note])
+    names = [column_key(column[0]) for column in table.columns]
+    columns: list[Sequence[Any]] = [column[1:] for column in table.columns]
+    return Table(table.source, names, columns, table.lines[1:], notes=[*table.notes, note])
+
+
+def _require_labels(table: Table, column: int, classes: Collection[str]) -> None:
+    """A column that is to be ignored mustn't be the second half of texts cut at a comma."""
+    cells = [class_name(_cell(value)) for value in table.columns[column]]
+    if not all(cell in classes or _is_position(cell) for cell in cells[len(cells) > 1 :]):
+        raise ToughenError(
+            f"{table.source} has no header, and its column {column + 1} holds neither classes nor "
+            "numbers. Add a header that names the column text, or save one text on each line as .txt."
+        )
+
+
+def _layout(table: Table, texts: Sequence[int], label: int | None) -> Layout:
+    names, width = table.names or [], len(table.columns)
+    if not names or any(not names[at] or names.count(names[at]) > 1 for at in texts):
+        return Layout(width)
+    return Layout(width, [names[at] for at in texts], None if label is None else names[label])
+
+
+def _unread(table: Table, read: Collection[int | None]) -> list[str]:
+    """Notes on the columns of prose that were left out."""
+    return [
+        f"{table.source}: the column {table.names[at] if table.names else at + 1} wasn't read; "
+        "data.text and data.pair choose the texts."
+        for at, column in enumerate(table.columns)
+        if at not in read
+        and 2 * sum(isinstance(v, str) and v.count(" ") > 1 for v in column) > len(column)
+    ]
 
 
 def _cell(value: Any) -> str:
-    return "" if value is None or value != value else str(value).strip()
+    return "" if pandas.isna(value) is True else str(value).strip()
 
 
 def _texts(table: Table, column: int) -> list[str]:

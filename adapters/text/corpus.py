@@ -1,7 +1,6 @@
 """Finds the parts of a data set: in a table, a folder of tables, class folders, or on the hub."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from toughen.core import ToughenError
@@ -11,7 +10,7 @@ from ..extras import first_line
 from ..listings import files_under
 from ..parts import by_part, children, part_of
 from ..text_files import read_text
-from .columns import Columns, Passage
+from .columns import Columns, Layout, Passage
 from .tables import SUFFIXES, Table, from_dataset, read_table
 
 SPLITS = {"validation": "dev"}
@@ -25,20 +24,26 @@ class Corpus:
     parts: dict[str, list[Passage]] = field(default_factory=dict)
     order: list[str] | None = None
     notes: list[str] = field(default_factory=list)
+    layout: Layout | None = None
 
-    def add(self, part: str, tables: Iterable[Table], columns: Columns) -> None:
-        for table in tables:
-            classes = {row.label or "" for row in self.parts.get("train", [])}
-            found = columns.read(table, classes)
-            for row in found.rows:
-                self.parts.setdefault(row.part or part, []).append(row)
-            self.order = self.order or found.order
-            self.notes += found.notes
+    def add(self, part: str, table: Table, columns: Columns) -> None:
+        classes = {row.label or "" for row in self.parts.get("train", [])}
+        found = self.following(columns).read(table, classes)
+        for row in found.rows:
+            self.parts.setdefault(row.part or part, []).append(row)
+        self.order, self.layout = self.order or found.order, self.layout or found.layout
+        self.notes += found.notes
+
+    def following(self, columns: Columns) -> Columns:
+        return replace(columns, trained=self.layout)
 
     def divided(self, split: str | None) -> tuple[list[Passage], list[Passage]]:
         """The training samples, and those of the part to report on, if there is one."""
         if "train" not in self.parts:
-            raise ToughenError(f"{self.source} has no training samples; mark some as train.")
+            raise ToughenError(
+                f"{self.source} has no training samples. Mark some as train or, to evaluate on "
+                "all of them, remove the marks and set data.split=all."
+            )
         parts = {name: self._labelled(name) for name in self.parts}
         if not parts["train"]:
             raise ToughenError(
@@ -92,7 +97,14 @@ def from_path(path: Path, columns: Columns, encoding: str) -> Corpus:
     if (path / "dataset_dict.json").exists() or (path / "dataset_info.json").exists():
         import datasets
 
-        return _from_datasets(datasets.load_from_disk(str(path)), str(path), columns)
+        try:
+            saved = datasets.load_from_disk(str(path))
+        except (OSError, ValueError, KeyError) as error:
+            raise ToughenError(
+                f"{path} isn't a whole saved data set: {first_line(error)} Save it again with "
+                "save_to_disk."
+            ) from error
+        return _from_datasets(saved, str(path), columns)
     corpus = Corpus(str(path))
     inside = children(path) if path.is_dir() else [path]
     tables = [file for file in inside if file.is_file() and file.suffix.lower() in SUFFIXES]
@@ -100,6 +112,12 @@ def from_path(path: Path, columns: Columns, encoding: str) -> Corpus:
     lone = [path] if path.is_file() else [t for t in tables if t.suffix.lower() != ".txt"]
     if "train" in (named := by_part(tables)):
         _add_tables(corpus, named, columns, encoding)
+        used = {file for files in named.values() for file in files}
+        corpus.notes += [
+            f"{file.name} isn't named train, dev or test, so it wasn't read."
+            for file in lone
+            if file not in used
+        ]
     elif "train" in (named := by_part(folders)):
         _add_folders(corpus, named, encoding)
     elif len(lone) == 1 and len(folders) < 2:
@@ -129,8 +147,9 @@ def from_hub(name: str, config: str | None, columns: Columns) -> Corpus:
 
 def _from_datasets(loaded: object, source: str, columns: Columns) -> Corpus:
     corpus = Corpus(source)
-    for name, dataset in (loaded if isinstance(loaded, dict) else {"train": loaded}).items():
-        corpus.add(part_of(name) or name, [from_dataset(dataset, f"{source} ({name})")], columns)
+    parts = loaded if isinstance(loaded, dict) else {"train": loaded}
+    for name, dataset in sorted(parts.items(), key=lambda item: part_of(item[0]) != "train"):
+        corpus.add(part_of(name) or name, from_dataset(dataset, f"{source} ({name})"), columns)
     return corpus
 
 
@@ -141,9 +160,8 @@ def _add_tables(
         if len({file.suffix for file in files[part]}) > 1:
             names = " and ".join(file.name for file in files[part])
             raise ToughenError(f"{corpus.source} holds both {names}; move one of them away.")
-        corpus.add(
-            part, (read_table(file, encoding, columns.names) for file in files[part]), columns
-        )
+        for file in files[part]:
+            corpus.add(part, read_table(file, encoding, corpus.following(columns).names), columns)
 
 
 def _add_folders(corpus: Corpus, roots: dict[str, list[Path]], encoding: str) -> None:

@@ -20,7 +20,10 @@ def read_rows(
 ) -> tuple[list[Row], Row | None, list[Row]]:
     """The title, the header and the rows. A header is known by holding one of `names`."""
     text = read_text(path, encoding)
-    separators = "\t" if path.suffix.lower() == ".tsv" and "\t" in text else SEPARATORS[:-1]
+    marks = "\t" if path.suffix.lower() == ".tsv" and "\t" in text else SEPARATORS[:-1]
+    # A file of one column has no separator, and its suffix says which rules of quoting it keeps.
+    own = "\t" if path.suffix.lower() == ".tsv" else ","
+    separators = [mark for mark in marks if mark in text] + [own]
     readings = [_divided(rows, names) for mark in separators for rows in _readings(text, mark)]
     title, header, rows = max(readings, key=lambda reading: _merit(reading[1], reading[2], names))
     if not rows:

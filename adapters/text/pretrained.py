@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,10 @@ from .encoder import Encoder
 from .models import TextModel
 
 NO_LIMIT = 100_000
+OTHER_MODEL = (
+    "Set model.name to lstm, to a text classifier's name on the Hugging Face hub, or to a folder "
+    "that holds one."
+)
 # A stored configuration is data. These keys would make transformers fetch or run code.
 UNSAFE = (
     "attn_implementation",
@@ -58,9 +63,7 @@ class Transformer(TextModel):
                 # Unlike inputs_embeds, stand-in ids still tell a model where its padding starts.
                 ids = torch.full_like(mask, int(config.pad_token_id == 0), dtype=torch.long)
                 table = self.network.get_input_embeddings()
-                stack.enter_context(
-                    table.register_forward_hook(lambda _, __, rows: x.to(rows.dtype))
-                )
+                stack.enter_context(table.register_forward_hook(partial(_in_place_of, x)))
             output = self.network(
                 input_ids=ids.masked_fill(~mask, config.pad_token_id),
                 attention_mask=mask.long(),
@@ -68,7 +71,12 @@ class Transformer(TextModel):
                 return_dict=True,
                 **extras,
             )
-        self.hidden(output.hidden_states[-1], mask)
+        if getattr(output, "logits", None) is None:
+            raise ToughenError(
+                f"A {type(self.network).__name__} gives no logits; load it with "
+                "AutoModelForSequenceClassification."
+            )
+        self.hidden(output.hidden_states[-1][:, : mask.shape[1]], mask)
         return output.logits
 
     def checked(self) -> "Transformer":
@@ -149,8 +157,8 @@ class Pretrained(Transformer):
         return Transformer(loaded, encoder)
 
 
-def fetch_encoder(source: str, limit: int) -> Encoder:
-    with fetching(source):
+def fetch_encoder(source: str, limit: int, remedy: str = OTHER_MODEL) -> Encoder:
+    with fetching(source, remedy):
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     encoder = Encoder.of(tokenizer, limit)
     # Given a folder with no vocabulary, transformers makes a tokenizer that knows no word.
@@ -190,15 +198,12 @@ def most_tokens(network: Any) -> int:
 
 
 @contextmanager
-def fetching(source: str) -> Iterator[None]:
+def fetching(source: str, remedy: str = OTHER_MODEL) -> Iterator[None]:
     try:
         with _quiet():
             yield
     except Exception as error:  # The hub and the readers of weights raise many kinds.
-        raise ToughenError(
-            f"Can't load {source}: {first_line(error)} Set model.name to lstm, to "
-            "a text classifier's name on the Hugging Face hub, or to a folder that holds one."
-        ) from error
+        raise ToughenError(f"Can't load {source}: {first_line(error)} {remedy}") from error
 
 
 @contextmanager
@@ -214,6 +219,11 @@ def _quiet() -> Iterator[None]:
         log.set_verbosity(verbosity)
         if bars:
             log.enable_progress_bar()
+
+
+def _in_place_of(x: Tensor, _: nn.Module, __: Any, rows: Tensor) -> Tensor:
+    """`x` for the embeddings, but for any padding that the model has added, as Longformer does."""
+    return torch.cat([x.to(rows.dtype), rows[:, x.shape[1] :]], 1)
 
 
 def _built(config: Any) -> Any:

@@ -95,7 +95,7 @@ def _parquet(path: Path) -> Table:
 
 def _json(path: Path, encoding: str) -> Table:
     text = read_text(path, encoding)
-    whole = text.lstrip().startswith("[")
+    whole = text.lstrip().startswith("[") or text.lstrip().partition("\n")[0].strip() == "{"
     parts = [
         (n, line) for n, line in enumerate([text] if whole else text.split("\n"), 1) if line.strip()
     ]
@@ -107,9 +107,14 @@ def _json(path: Path, encoding: str) -> Table:
             raise ToughenError(
                 f"{path}, line {number + error.lineno - 1} isn't JSON ({error.msg}); mend it."
             ) from error
-        records += value if whole else [value]
-    if not all(isinstance(record, dict) for record in records):
-        raise ToughenError(f'{path} must hold objects, such as {{"text": "…", "label": "…"}}.')
+        records += value if whole and isinstance(value, list) else [value]
+    nested = len(records) == 1 and isinstance(records[0], dict)
+    nested = nested and not any(isinstance(value, str) for value in records[0].values())
+    if nested or not all(isinstance(record, dict) for record in records):
+        raise ToughenError(
+            f'{path} must hold objects, such as {{"text": "…", "label": "…"}}, in one list or one '
+            "on each line. In pandas, save it with orient='records'."
+        )
     table = from_records(records, str(path))
     table.lines = None if whole else [number for number, _ in parts]
     return table

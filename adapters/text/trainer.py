@@ -24,6 +24,8 @@ class RobustTrainerMixin:
     """
 
     accelerator: Any
+    args: Any
+    compute_loss_func: Any
     data_collator: Any
     processing_class: Any
     state: Any
@@ -37,6 +39,11 @@ class RobustTrainerMixin:
         if not 0 <= eps_warmup <= 1:
             raise ToughenError(f"eps_warmup must be from 0 to 1, not {eps_warmup}.")
         super().__init__(*args, **kwargs)
+        if self.args.label_smoothing_factor or self.compute_loss_func:
+            raise ToughenError(
+                "The method decides the loss, so label_smoothing_factor and compute_loss_func "
+                "would be ignored; leave them out."
+            )
         self.method, self.eps_warmup = method, eps_warmup
         # The loss is a plain mean, which the Trainer must divide when it accumulates gradients.
         self.model_accepts_loss_kwargs = False

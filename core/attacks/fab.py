@@ -11,6 +11,8 @@ from .problem import Problem
 from .targets import each_target, fewer_targets
 
 OVERSHOOT, MOST_BIAS, RETREAT = 1.05, 0.1, 0.9
+# In budgets. Without bounds, a flat gradient would throw an iterate so far that the model overflows.
+FARTHEST = 100
 
 
 class FAB(Attack):
@@ -55,6 +57,9 @@ class FAB(Attack):
             near, far = ball.size(from_here), ball.size(from_clean)
             bias = per_sample((near / (near + far).clamp_min(1e-12)).clamp_max(MOST_BIAS), delta)
             delta = ball.clip((delta + OVERSHOOT * from_here).lerp(OVERSHOOT * from_clean, bias))
+            if not ball.bounds:
+                delta = delta.nan_to_num(0, 0, 0)
+                delta = delta / per_sample((ball.size(delta) / FARTHEST).clamp_min(1), delta)
 
             logits = oracle.logits(problem.perturbed(delta))
             problem.record(delta, logits, only=ball.size(delta) <= 1)

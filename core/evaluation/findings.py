@@ -36,6 +36,18 @@ FINDINGS = {
             doubt=True,
         ),
         Caution(
+            "nothing-to-swap",
+            "Some texts hold no word that is one whole token, as in scripts without spaces. They "
+            "couldn't be attacked and count as survivors, so the robust accuracy is too high.",
+            doubt=True,
+        ),
+        Caution(
+            "padding-dependent",
+            "The outputs change with the amount of padding, so the model ignores its mask. Other "
+            "batches will give other figures.",
+            doubt=True,
+        ),
+        Caution(
             "random-model",
             "The same input gives different outputs. Attacks averaged over the model's draws, and "
             "each verdict rests on single draws. An attacker who may try again will do better.",
@@ -88,6 +100,11 @@ FINDINGS = {
 
 MASKING = {"zero-gradient", "non-finite-gradient", "misleading-gradient"}
 
-# These findings count samples. One sample, or this share of them, lies so near the boundary under
-# any attack that it shows nothing.
-CHANCE = {"not-converged": 0.01, "still-not-converged": 0.01, "gradient-free-stronger": 0.002}
+# These findings count samples. One sample, or this share of them, shows nothing: so many lie near
+# the boundary under any attack, or hold no word.
+CHANCE = {
+    "not-converged": 0.01,
+    "still-not-converged": 0.01,
+    "gradient-free-stronger": 0.002,
+    "nothing-to-swap": 0.01,
+}

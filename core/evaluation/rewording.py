@@ -52,6 +52,9 @@ class Rewording:
         tokens, answers = batch.tokens.clone(), predicted.clone()
         breaking = torch.where(predicted != batch.y, 0, torch.inf).double()
         worst, attacked = tokens.clone(), answers.clone()
+        if threat.level:
+            spared = breaking.isinf() & (swaps.places < 0).all(1)
+            self.subject.tally["nothing-to-swap", threat.level] += int(spared.sum())
         for count in range(int(levels[-1]) + 1):
             rows = (breaking.isinf() & (swaps.places >= 0).any(1)).nonzero()[:, 0]
             if count and len(rows):

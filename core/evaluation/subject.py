@@ -102,6 +102,17 @@ class Subject:
             alone = self.judge.logits(probe[torch.zeros_like(probe.y[:2])])
             if _differ(first, torch.cat([alone[:1], first[1:]])):
                 self.seen.add("batch-dependent")
+        if "random-model" not in self.seen and self._heeds_padding(probe):
+            self.seen.add("padding-dependent")
+
+    def _heeds_padding(self, probe: Batch) -> bool:
+        """Whether texts score otherwise with their second half masked than with it cut off."""
+        if probe.tokens is None or probe.mask is None or (steps := probe.tokens.shape[1]) < 2:
+            return False
+        kept = torch.arange(steps, device=probe.x.device) < steps - steps // 2
+        masked = replace(probe, mask=probe.mask & kept)
+        cut = probe.map(lambda tensor: tensor[:, kept] if tensor.ndim > 1 else tensor)
+        return _differ(self.judge.logits(masked), self.judge.logits(cut))
 
     def _is_differentiable(self, probe: Batch) -> bool:
         watched = Watched(self.model)

@@ -29,11 +29,14 @@ def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust
     # A budget of zero asks for clean accuracy alone.
     if settings.swaps and threat.level and not isinstance(threat, WordSwaps):
         swaps = WordSwaps(settings.swaps)
-        key = (swaps.describe(), plan.data["test_sha256"])
+        suite = "auto" if "auto" in settings.suite else "fast"
+        key = (suite, swaps.describe(), plan.data["test_sha256"])
         sizes = [
-            e["clean"]["n"] for e in folder.evaluations() if (e["threat"], e["test_sha256"]) == key
+            e["clean"]["n"]
+            for e in folder.evaluations()
+            if (e["suite"], e["threat"], e["test_sha256"]) == key
         ]
-        work += [("fast", swaps)] * (max(sizes, default=0) < len(samples))
+        work += [(suite, swaps)] * (max(sizes, default=0) < len(samples))
     for suite, threat in work:
         result = evaluate(
             model,

@@ -15,7 +15,7 @@ from torch.export import Dim
 from ..errors import ToughenError
 from ..model import as_logits, call, takes_mask
 from ..storage import FORMAT, read_tensors, write_text
-from .folder import RunFolder, write_json
+from .folder import RunFolder, read_json, write_json
 from .loading import Trained
 
 Format = Literal["onnx", "pt2", "hf"]
@@ -66,13 +66,23 @@ def export(folder: RunFolder, form: Format, out: Path | None, trust: bool) -> di
                 "classes": trained.classes,
                 "inputs": {key: _shape(x, free.get(key)) for key, x in inputs.items()},
                 "largest_error": error,
+                "files": sorted(file.name for file in Path(name).iterdir()),
             }
             write_json(Path(name) / DESCRIPTION, described)
-            out.mkdir(exist_ok=True)
-            for file in Path(name).iterdir():
-                file.replace(out / file.name)
+            _move_in(Path(name), out)
             break
     return described | {"folder": out}
+
+
+def _move_in(new: Path, out: Path) -> None:
+    """Replace the files of an earlier export, and no others."""
+    out.mkdir(exist_ok=True)
+    earlier = read_json(out / DESCRIPTION, "files")["files"] if any(out.iterdir()) else []
+    stale = [f for f in out.iterdir() if f.name in earlier and not (new / f.name).exists()]
+    for file in new.iterdir():
+        file.replace(out / file.name)
+    for file in stale:
+        file.unlink()
 
 
 def _examples(folder: RunFolder, model: nn.Module) -> tuple[Inputs, dict[str, int]]:

@@ -91,3 +91,12 @@ def test_nothing_wrong_is_written_and_nothing_is_overwritten(toughen, tiny, tmp_
     )
     assert "differ" in toughen("export", run, "--format", "pt2", code=2).stderr
     assert sorted(run.iterdir()) == before
+
+
+def test_an_export_replaces_the_one_before_it_and_nothing_else(toughen, tiny, tmp_path):
+    run, out = tmp_path / "run", tmp_path / "out"
+    toughen("run", *tiny, "--out", run)
+    toughen("export", run, "--format", "onnx", "--out", out)
+    (out / "notes.txt").write_text("mine")
+    toughen("export", run, "--format", "pt2", "--out", out)
+    assert {file.name for file in out.iterdir()} == {"export.json", "model.pt2", "notes.txt"}

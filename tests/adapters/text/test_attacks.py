@@ -191,3 +191,42 @@ def test_swaps_against_a_masked_gradient_are_not_trusted(bag):
     model.register_forward_pre_hook(lambda _, inputs: ((inputs[0] * 50).round() / 50, *inputs[1:]))
     result = evaluate(model, data, WordSwaps(1), tokenizer=tokenizer)
     assert "unguided-swaps" in codes(result) and not result.trusted
+
+
+def test_texts_with_no_word_to_swap_put_the_figure_in_doubt(bag):
+    model, tokenizer, data = bag
+    assert "nothing-to-swap" not in codes(evaluate(model, data, WordSwaps(1), tokenizer=tokenizer))
+    texts = ["goods films", "bads plots", "weakly", "greatly"] * 2
+    result = evaluate(model, (texts, [0] * 4 + [1] * 4), WordSwaps(1), tokenizer=tokenizer)
+    assert result.robust.correct == result.clean.correct == 4
+    assert "nothing-to-swap" in codes(result)
+
+
+def test_a_model_that_ignores_its_mask_is_named(bag):
+    model, tokenizer, data = bag
+    assert "padding-dependent" not in codes(evaluate(model, data, LInf(0.1), tokenizer=tokenizer))
+    model.forward = lambda x, mask: model.head(x.mean(1))
+    assert "padding-dependent" in codes(evaluate(model, data, LInf(0.1), tokenizer=tokenizer))
+
+
+def test_a_model_that_pads_by_itself_is_attacked():
+    model, tokenizer = untrained("longformer", attention_window=8, pad_token_id=0)
+    data = own_answers(model, tokenizer)
+    result = evaluate(model, data, LInf(0.5), tokenizer=tokenizer)
+    assert result.clean.accuracy == 1 and result.robust.accuracy < 0.5
+
+
+@pytest.mark.parametrize(
+    ("ids", "cause"), [([5] * 40, "truncation=True"), ([5, 900], "tokenizer that made them")]
+)
+def test_ids_that_the_model_cannot_read_are_refused(ids, cause):
+    model, tokenizer = untrained()
+    rows = [{"input_ids": [5, 6], "label": 0}, {"input_ids": ids, "label": 1}]
+    with pytest.raises(ToughenError, match=f"row 2 .*{cause}"):
+        evaluate(model, rows, LInf(0.1), tokenizer=tokenizer)
+
+
+def test_an_encoder_without_a_head_is_refused():
+    model, tokenizer = untrained()
+    with pytest.raises(ToughenError, match="gives no logits"):
+        evaluate(model.bert, numbered(4), LInf(0.1), tokenizer=tokenizer)

@@ -204,3 +204,85 @@ def test_the_real_sets_have_their_known_sizes(real_data):
     ):
         splits = Text(real_data / path, split=split, max_length=16).read()
         assert (len(splits.train), len(splits.test)) == sizes
+
+
+def new_texts(trained, path, **keys):
+    adapter = Text(trained, **keys)
+    splits = adapter.read()
+    found = adapter.read_new(path, splits.classes, json.loads(json.dumps(splits.facts)))
+    return [text for (text,) in found.samples.lexicon.samples], found.notes
+
+
+@pytest.mark.parametrize("header", [["text"], None])
+@pytest.mark.parametrize("text", ["good, not great", "two\nlines"])
+def test_a_table_of_one_column_keeps_its_commas_and_lines(tmp_path, header, text):
+    texts = [text, "dull", "a fine film"]
+    new = write_table(tmp_path / "new.csv", [[text] for text in texts], header)
+    found, notes = new_texts(write_table(tmp_path / "a.csv", reviews()), new)
+    assert found == texts
+    assert any("read as a sample" in note for note in notes) == (header is None)
+
+
+def test_texts_are_not_cut_at_a_comma_to_make_a_column_of_labels(tmp_path):
+    (tmp_path / "new.csv").write_text("long, but worth it\nshort, and dull\nfine, I think\n")
+    with pytest.raises(ToughenError, match="neither classes nor numbers"):
+        new_texts(write_table(tmp_path / "a.csv", reviews()), tmp_path / "new.csv")
+
+
+@pytest.mark.parametrize("keys", [{}, {"text": "1", "label": "2"}, {"label": "Stars"}])
+def test_later_tables_follow_the_names_of_the_training_table(tmp_path, keys):
+    rows = [(text, str(int(label == "pos"))) for text, label in reviews()]
+    write_table(tmp_path / "data" / "train.csv", rows, ["Feedback", "Stars"])
+    write_table(tmp_path / "data" / "dev.csv", [r[::-1] for r in rows[:6]], ["Stars", "Feedback"])
+    hidden = [(text, "shop") for text, _ in rows[:4]]
+    test = write_table(tmp_path / "data" / "test.csv", hidden, ["Feedback", "Source"])
+    splits = Text(tmp_path / "data", **keys).read()
+    assert rows_of(splits.test, splits.classes) == rows[:6]
+    texts = [text for text, _ in hidden]
+    bare = write_table(tmp_path / "bare.csv", [[text] for text in texts], ["Feedback"])
+    for path in (test, bare):
+        assert new_texts(tmp_path / "data", path, **keys)[0] == texts
+
+
+def test_a_column_number_is_dropped_for_a_table_of_another_shape(tmp_path):
+    rows = [("7", label, text) for text, label in reviews()]
+    trained = write_table(tmp_path / "a.tsv", rows, None, delimiter="\t")
+    new = write_table(tmp_path / "new.csv", [["good"], ["bad"]], ["text"])
+    assert new_texts(trained, new, text="3", label="2")[0] == ["good", "bad"]
+
+
+def test_prose_and_tables_that_are_left_out_are_named(tmp_path):
+    rows = [("a title of words", *row) for row in reviews()]
+    write_table(tmp_path / "train.csv", rows, ["title", "text", "label"])
+    write_table(tmp_path / "more.csv", reviews())
+    notes = " ".join(Text(tmp_path).read().notes)
+    assert "column title wasn't read" in notes and "more.csv" in notes
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+@pytest.mark.parametrize(
+    "value", [{"text": {"0": "good"}, "label": {"0": 1}}, {"data": [{"text": "a", "label": 1}]}]
+)
+def test_json_of_another_shape_says_how_to_save_it(tmp_path, value, indent):
+    (tmp_path / "a.json").write_text(json.dumps(value, indent=indent))
+    with pytest.raises(ToughenError, match="orient='records'"):
+        read(tmp_path / "a.json")
+
+
+def test_a_damaged_saved_data_set_is_named(tmp_path):
+    (tmp_path / "dataset_dict.json").write_text("{")
+    with pytest.raises(ToughenError, match="save_to_disk"):
+        read(tmp_path)
+
+
+def test_the_order_assumed_for_a_head_without_names_is_told(tmp_path):
+    model = str(save_model(tmp_path / "bert", *untrained()))
+    named = Text(write_table(tmp_path / "a.csv", reviews())).read_for(model, None)
+    assert any("neg as 0, pos as 1" in note for note in named.notes)
+    rows = [(text, int(label == "pos")) for text, label in reviews()]
+    assert not Text(write_table(tmp_path / "b.csv", rows)).read_for(model, None).notes
+
+
+def test_a_missing_tokenizer_names_its_key(tmp_path):
+    with pytest.raises(ToughenError, match=r"Set data\.tokenizer"):
+        read(write_table(tmp_path / "a.csv", reviews()), tokenizer=str(tmp_path))

@@ -99,3 +99,15 @@ def test_a_model_that_cannot_answer_for_the_data_is_not_evaluated(toughen, tmp_p
         (folder / "model.safetensors").write_bytes(b"cut short")
     keys = [f"model.name={folder}", f"data.path={write_reviews(tmp_path / 'data')}"]
     assert fault in toughen("eval", "text/table", *keys, "--out", tmp_path / "run", code=2).stderr
+
+
+def test_a_run_keeps_the_length_that_its_tokenizer_cuts_at(run, toughen, tmp_path):
+    shown = toughen("eval", run, "data.max_length=5", "--out", tmp_path / "copy", code=2)
+    assert "data.max_length=256" in shown.stderr
+
+
+def test_swaps_are_tried_harder_under_auto(run, toughen, tmp_path):
+    keys = ["suite=auto", "eval.limit=1", "eval.eps=[]", "threat.eps=5"]
+    toughen("eval", run, *keys, "--out", tmp_path / "copy")
+    last = results_of(tmp_path / "copy")["evaluations"][-1]
+    assert (last["suite"], last["threat"]["name"]) == ("auto", "word-swaps")

@@ -133,3 +133,9 @@ def test_the_mixin_shares_its_gradients_between_processes(tmp_path):
     first, second = (load_file(tmp_path / str(rank)) for rank in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     assert not first["classifier.weight"].equal(untrained()[0].classifier.weight)
+
+
+def test_a_trainer_refuses_a_loss_that_it_would_ignore(tmp_path):
+    settings = {"label_smoothing_factor": 0.1}
+    with pytest.raises(ToughenError, match="label_smoothing_factor"):
+        trainer_of(RobustTrainer, *untrained(), tmp_path, settings, method=PGDAT(LInf(0.1)))
