@@ -83,8 +83,9 @@ class Text(Adapter):
         elif facts.get("unnamed_head") and labels != list(map(str, range(len(labels)))):
             pairs = ", ".join(f"{name} as {n}" for n, name in enumerate(labels))
             notes.append(
-                f"The model doesn't name its classes, so the labels are numbered in order: {pairs}. "
-                "If it was trained with other numbers, use those as labels, or set its id2label."
+                f"The model doesn't name its classes, so the labels are numbered in order: "
+                f"{pairs}. If it was trained with other numbers, use those as labels, or set its "
+                "id2label."
             )
         encoder, samples = Encoder(**facts["tokenizer"]), []
         for part, rows in (

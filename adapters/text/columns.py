@@ -225,7 +225,8 @@ def _require_labels(table: Table, column: int, classes: Collection[str]) -> None
     if not all(cell in classes or _is_position(cell) for cell in cells[len(cells) > 1 :]):
         raise ToughenError(
             f"{table.source} has no header, and its column {column + 1} holds neither classes nor "
-            "numbers. Add a header that names the column text, or save one text on each line as .txt."
+            "numbers. Add a header that names the column text, or save one text on each line as "
+            ".txt."
         )
 
 

@@ -11,7 +11,7 @@ from .problem import Problem
 from .targets import each_target, fewer_targets
 
 OVERSHOOT, MOST_BIAS, RETREAT = 1.05, 0.1, 0.9
-# In budgets. Without bounds, a flat gradient would throw an iterate so far that the model overflows.
+# In budgets. Without bounds, a flat gradient would throw an iterate far enough to overflow.
 FARTHEST = 100
 
 

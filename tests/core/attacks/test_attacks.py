@@ -134,3 +134,16 @@ def test_a_success_on_the_way_is_never_lost():
 
     data = torch.zeros(1, 1), torch.zeros(1, dtype=torch.long)
     assert PGD(4, 0.25, random_start=False)(Notch(), data, L2(1.0)).item() == 0.5
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_fab_stays_near_where_nothing_bounds_it(norm):
+    farthest = []
+
+    class Flat(Linear):
+        def forward(self, x):
+            farthest.append(x.abs().max().item())
+            return 1e-9 * super().forward(x) + torch.tensor([1.0, 0.0])
+
+    FAB(3)(Flat((2, 9), 2), (torch.zeros(4, 2, 9), torch.zeros(4, dtype=torch.long)), norm(0.1))
+    assert 0.1 < max(farthest) <= 10.001

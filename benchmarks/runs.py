@@ -1,0 +1,60 @@
+"""Runs recipes through the command line, and reads their figures for the tables of results."""
+
+import csv
+import json
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from scipy.stats import binomtest
+
+from toughen.core.evaluation.results import wilson
+
+
+def toughen(*arguments: str | Path) -> None:
+    command = [sys.executable, "-m", "toughen.cli", *arguments]
+    subprocess.run(command, check=True, stdout=sys.stderr)
+
+
+def run(name: str, recipe: str, *keys: str) -> Path:
+    """The folder runs/`name`, which is reused if it holds a finished run."""
+    out = Path("runs") / name
+    if not (out / "report.html").exists():
+        toughen("run", recipe, *keys, "--out", out)
+    return out
+
+
+def results(folder: Path) -> Any:
+    return json.loads((folder / "results.json").read_text("utf-8"))
+
+
+def percent(score: dict[str, Any]) -> str:
+    return f"{100 * score['accuracy']:.1f}"
+
+
+def warned(folders: list[Path]) -> str:
+    stages = [stage for r in map(results, folders) for stage in (r["training"], *r["evaluations"])]
+    return ", ".join(sorted({warning["code"] for stage in stages for warning in stage["warnings"]}))
+
+
+def column(folders: list[Path], name: str) -> list[bool]:
+    tables = [(folder / "samples.csv").read_text("utf-8").splitlines() for folder in folders]
+    return [row[name] == "1" for table in tables for row in csv.DictReader(table)]
+
+
+def pooled(folders: list[Path], name: str) -> str:
+    """The share of samples that are `correct`, or that `survived`, with its 95% interval."""
+    outcomes = column(folders, name)
+    low, high = wilson(sum(outcomes), len(outcomes))
+    return f"{100 * statistics.mean(outcomes):.1f} ({100 * low:.1f}–{100 * high:.1f})"
+
+
+def paired(runs: dict[str, list[Path]], first: str, second: str) -> None:
+    """Prints McNemar's exact test between two methods, if both were run."""
+    for name in ("correct", "survived") if {first, second} <= set(runs) else ():
+        pairs = list(zip(column(runs[first], name), column(runs[second], name), strict=True))
+        wins, losses = pairs.count((True, False)), pairs.count((False, True))
+        chance = binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
+        print(f"{name}: only {first} {wins}, only {second} {losses}; p = {chance:.2g}")
