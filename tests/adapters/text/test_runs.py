@@ -107,7 +107,7 @@ def test_a_run_keeps_the_length_that_its_tokenizer_cuts_at(run, toughen, tmp_pat
 
 
 def test_swaps_are_tried_harder_under_auto(run, toughen, tmp_path):
-    keys = ["suite=auto", "eval.limit=1", "eval.eps=[]", "threat.eps=5"]
+    keys = ["eval.suite=auto", "eval.limit=1", "eval.eps=[]", "threat.eps=5"]
     toughen("eval", run, *keys, "--out", tmp_path / "copy")
     last = results_of(tmp_path / "copy")["evaluations"][-1]
     assert (last["suite"], last["threat"]["name"]) == ("auto", "word-swaps")
