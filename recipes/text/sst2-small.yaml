@@ -6,10 +6,12 @@ data:
   max_length: 128
 model:
   name: google/bert_uncased_L-2_H-128_A-2
+  dropout: 0
 method:
   name: fdcr
   presets:
-    fdcr: {steps: 3, weight: 1}
+    # Chosen on SST-2's dev set. At 30 it hardly defends, and at 2,500 the model turns constant.
+    fdcr: {steps: 3, weight: 1000}
     pgd-at: {steps: 3}
     trades: {steps: 3}
 threat:
