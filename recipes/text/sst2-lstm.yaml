@@ -10,6 +10,9 @@ model:
   layers: 2
 method:
   name: fdcr
+  presets:
+    # Chosen on SST-2's dev set, with three attack steps.
+    fdcr: {weight: 3000}
 threat:
   # A share of the RMS of each token's embedding.
   name: linf
