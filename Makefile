@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := core adapters recipes reports cli
+EXAMPLES := $(wildcard examples/*.py examples/*/*.py)
 
 .PHONY: demo test lint types
 
@@ -15,6 +16,7 @@ lint: .venv/dev types
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy $(EXAMPLES)
 
 types:
 	@mkdir -p build/types/toughen
@@ -28,5 +30,5 @@ $(BIN)/python:
 	@touch $@
 
 .venv/dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[dev]"
+	$(BIN)/pip install --quiet --editable ".[dev]" --editable examples/pointclouds
 	@touch $@ .venv/base

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from toughen.core import Progress, ToughenError
 
@@ -30,6 +32,11 @@ class Decoded(NamedTuple):
 
     def array(self) -> np.ndarray:
         return np.load(self.file, mmap_mode="r")
+
+
+def fingerprints(hashes: Iterable[str]) -> Tensor:
+    """64 bits of each SHA-256."""
+    return torch.tensor([int(sha256[:16], 16) - 2**63 for sha256 in hashes])
 
 
 class Cache:

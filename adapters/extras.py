@@ -13,8 +13,7 @@ def needing(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise ToughenError(
             f"The {extra} adapter needs {error.name}, which isn't installed. In toughen's "
-            "checkout, "
-            f'run: pip install ".[{extra}]"'
+            f'checkout, run: pip install ".[{extra}]"'
         ) from error
 
 

@@ -1,6 +1,6 @@
-"""The basic-block ResNet of He et al. (2016), over any of one, two or three axes."""
+"""The blocks of ResNet (He et al., 2016) and ResNeXt (Xie et al., 2017), over one to three axes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -9,10 +9,14 @@ CONVOLUTION: dict[int, Any] = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 NORM: dict[int, Any] = {1: nn.BatchNorm1d, 2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 
 
-def convolution(inputs: int, outputs: int, size: Sequence[int], stride: Any = 1) -> nn.Module:
+def convolution(
+    inputs: int, outputs: int, size: Sequence[int], stride: Any = 1, groups: int = 1
+) -> nn.Module:
     """A convolution without a bias, centred, with He's initialisation."""
     padding = [side // 2 for side in size]
-    layer = CONVOLUTION[len(size)](inputs, outputs, tuple(size), stride, padding, bias=False)
+    layer = CONVOLUTION[len(size)](
+        inputs, outputs, tuple(size), stride, padding, groups=groups, bias=False
+    )
     nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
     return layer
 
@@ -31,23 +35,51 @@ class Block(nn.Module):
             self.path = nn.Sequential(norm(inputs), nn.ReLU(inplace=True), *middle)
         else:
             self.path = nn.Sequential(*middle, norm(width))
-        self.shortcut = nn.Sequential()
-        if stride > 1 or inputs != width:
-            self.shortcut = nn.Sequential(
-                convolution(inputs, width, [1] * axes, stride), norm(width)
-            )
+        self.shortcut = _shortcut(axes, inputs, width, stride)
         self.after = nn.Identity() if preactivation else nn.ReLU(inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.after(self.path(x) + self.shortcut(x))
 
 
-def stages(axes: int, width: int, blocks: Sequence[int], preactivation: bool) -> list[nn.Module]:
-    """Each stage after the first doubles the width and halves every axis."""
+class Bottleneck(nn.Module):
+    """Narrows to half its width, convolves in groups, and widens again."""
+
+    def __init__(self, axes: int, inputs: int, width: int, stride: int, groups: int) -> None:
+        super().__init__()
+        norm, inner = NORM[axes], width // 2
+        self.path = nn.Sequential(
+            *(convolution(inputs, inner, [1] * axes), norm(inner), nn.ReLU(inplace=True)),
+            *(
+                convolution(inner, inner, [3] * axes, stride, groups),
+                norm(inner),
+                nn.ReLU(inplace=True),
+            ),
+            *(convolution(inner, width, [1] * axes), norm(width)),
+        )
+        self.shortcut = _shortcut(axes, inputs, width, stride)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.path(x) + self.shortcut(x)).relu_()
+
+
+def stages(
+    block: Callable[[int, int, int], nn.Module], inputs: int, width: int, blocks: Sequence[int]
+) -> list[nn.Module]:
+    """Each stage after the first doubles the width and halves every axis.
+
+    Args:
+        block: Takes the features in, the features out and the stride.
+    """
     built: list[nn.Module] = []
     for number, count in enumerate(blocks):
-        wide, stride = width * 2**number, 2 if number else 1
-        opening = Block(axes, wide // stride, wide, stride, preactivation)
-        rest = (Block(axes, wide, wide, 1, preactivation) for _ in range(count - 1))
-        built.append(nn.Sequential(opening, *rest))
+        wide = width * 2**number
+        opening = block(wide // 2, wide, 2) if number else block(inputs, wide, 1)
+        built.append(nn.Sequential(opening, *(block(wide, wide, 1) for _ in range(count - 1))))
     return built
+
+
+def _shortcut(axes: int, inputs: int, width: int, stride: int) -> nn.Module:
+    if stride == 1 and inputs == width:
+        return nn.Sequential()
+    return nn.Sequential(convolution(inputs, width, [1] * axes, stride), NORM[axes](width))

@@ -11,8 +11,8 @@ METHODS = ["standard", "pgd-at", "trades", "fdcr"]
 SETTINGS = {
     "sst2-small": [],
     "sst2-lstm": [],
-    "imdb-small": [],
-    "imdb-lstm": ["data.max_length=64"],
+    "imdb-small": ["eval.limit=1000"],
+    "imdb-lstm": ["eval.limit=1000", "data.max_length=64", "train.epochs=3"],
 }
 
 

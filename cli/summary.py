@@ -19,7 +19,7 @@ def show_results(folder: RunFolder, first: int) -> None:
     for evaluation in shown:
         robust = evaluation["robust"]
         table.add_row(
-            evaluation["suite"],
+            wording.suite(evaluation),
             wording.threat(evaluation["threat"]),
             f"{robust['n']:,}",
             wording.percent(evaluation["clean"]["accuracy"]),
@@ -65,4 +65,4 @@ def show_export(described: wording.Json) -> None:
 
 def _label(evaluation: wording.Json) -> str:
     swapped = wording.swaps_words(evaluation["threat"])
-    return "Robust by words swapped" if swapped else f"{evaluation['suite']}, robust by ε"
+    return "Robust by words swapped" if swapped else f"{wording.suite(evaluation)}, robust by ε"

@@ -1,6 +1,6 @@
 """Reads a model's hidden sequence along with its logits."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -69,6 +69,9 @@ class Tap:
         elif isinstance(module, nn.RNNBase) and not module.batch_first:
             features = features.transpose(0, 1)
         user = f"The layer {self.layer}"
+        if not batch.dims("T", user) and batch.mask is None:
+            # Without time, the rows of a picture make the sequence.
+            batch = replace(batch, axes=(batch.axes or "").replace("H", "T"))
         steps = batch.x.shape[batch.dim("T", user)]
         hidden = Batch(features, batch.y, axes=self.axes or self._axes(module, features, batch))
         if batch.mask is None:

@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from .batch import Batch
 from .errors import ToughenError
+from .randomness import rewound
 from .tokens import embedded
 
 
@@ -104,6 +105,23 @@ def mixes_samples(model: nn.Module) -> bool:
     """Whether, in its present mode, the model normalises with the statistics of its batch."""
     norms = (module for module in model.modules() if isinstance(module, _BatchNorm))
     return any(norm.training or norm.running_mean is None for norm in norms)
+
+
+def in_step(
+    model: nn.Module, views: list[Batch], run: Callable[[Batch], tuple[Any, ...]]
+) -> list[tuple[Any, ...]]:
+    """`run` on each view of one batch, so that the results differ in their inputs alone.
+
+    The views share their batch statistics if the model has any, and otherwise their dropout masks.
+    """
+    if mixes_samples(model):
+        n, joined = len(views[0]), run(Batch.join(views))
+        return [tuple(part[at * n : (at + 1) * n] for part in joined) for at in range(len(views))]
+    results = []
+    for view in views[:-1]:
+        with rewound(view.x.device):
+            results.append(run(view))
+    return [*results, run(views[-1])]
 
 
 def at_least_float32(tensor: Tensor) -> Tensor:

@@ -41,6 +41,14 @@ class Region(ABC):
         """The perturbed inputs."""
         return self.x + delta
 
+    def step(self, delta: Tensor, gradient: Tensor, size: float) -> Tensor:
+        """The member that a step of `size` budgets from `delta` leads to."""
+        return self.project(delta.add(self.direction(gradient), alpha=size))
+
+    def nearby(self) -> "Region":
+        """Perturbations that are small enough for a gradient to foretell their effect."""
+        return self
+
     def extreme(self, gradient: Tensor) -> Tensor:
         """The member that would be the worst case if the objective were linear."""
         return self.project(self.direction(gradient))

@@ -13,14 +13,14 @@ from toughen.core.runs.folder import RunFolder
 from toughen.core.storage import read_tensors
 from toughen.core.views import View
 
-from . import frames
+from . import frames, sounds
 from .signals import signal_figures
 from .wording import Json
 
 
 @dataclass
 class Example:
-    """One test sample. Each figure and strip is a description and a data URL."""
+    """One test sample. Each item of a list is a description and a data URL."""
 
     index: int
     label: str
@@ -28,6 +28,8 @@ class Example:
     attacked: str
     figures: list[tuple[str, str]] = field(default_factory=list)
     strips: list[tuple[str, str]] = field(default_factory=list)
+    stills: list[tuple[str, str]] = field(default_factory=list)
+    recordings: list[tuple[str, str]] = field(default_factory=list)
     animation: str | None = None
 
 
@@ -51,7 +53,15 @@ def examples(folder: RunFolder, classes: Sequence[str]) -> list[Example]:
         strict=True,
     )
     found = [Example(*row) for row in rows]
-    if clean.axes in ("T", "CT", "TC"):
+    if clean.axes == "T" and (rate := facts.get("rate")):
+        for row, example in enumerate(found):
+            waves = sounds.waves(clean[row : row + 1], attacked[row : row + 1])
+            example.figures = [("Spectrograms", sounds.spectrograms(waves, rate))]
+            example.recordings = sounds.recordings(waves, rate)
+    elif clean.axes == "CHW" and clean.x.shape[1] in (1, 3):
+        for row, example in enumerate(found):
+            example.stills = frames.stills(clean.x[row], attacked.x[row])
+    elif clean.axes in ("T", "CT", "TC"):
         for row, example in enumerate(found):
             example.figures = signal_figures(clean[row : row + 1], attacked[row : row + 1])
     elif clean.axes == "CTHW" and clean.x.shape[1] in (1, 3):
@@ -60,7 +70,7 @@ def examples(folder: RunFolder, classes: Sequence[str]) -> list[Example]:
         for row, example in enumerate(found):
             example.strips = [(name, frames.strip(clips[row])) for name, clips in stages.items()]
             example.animation = frames.animation(clean.x[row], attacked.x[row])
-    return [example for example in found if example.figures or example.strips]
+    return [example for example in found if example.figures or example.strips or example.stills]
 
 
 def class_named(number: int, classes: Sequence[str]) -> str:

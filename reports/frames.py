@@ -1,4 +1,4 @@
-"""A clip as strips of frames, and as an animation beside its attacked copy."""
+"""Pictures and clips beside their attacked copies: as stills, strips of frames and animations."""
 
 import io
 from collections.abc import Mapping
@@ -30,6 +30,13 @@ def stages(clean: Batch, attacked: Batch, views: Mapping[str, View]) -> dict[str
         "attacked": attacked.x,
         "perturbation, amplified": _amplified(attacked.x - clean.x),
     }
+
+
+def stills(clean: Tensor, attacked: Tensor) -> list[tuple[str, str]]:
+    """Of one picture, shaped (C, H, W)."""
+    change = _amplified((attacked - clean)[None, :, None])[0, :, 0]
+    shown = {"clean": clean, "attacked": attacked, "perturbation, amplified": change}
+    return [(name, strip(picture[:, None])) for name, picture in shown.items()]
 
 
 def strip(clip: Tensor) -> str:

@@ -32,6 +32,7 @@ def write_report(run: str | Path) -> Path:
         wording.percent,
         wording.interval,
         wording.eps,
+        wording.suite,
         wording.threat,
         wording.duration,
     ):

@@ -29,10 +29,16 @@ def swaps_words(described: Json) -> bool:
     return bool(described["name"] == "word-swaps")
 
 
+def suite(evaluation: Json) -> str:
+    return ", ".join(filter(None, (evaluation["suite"], evaluation["attacker"])))
+
+
 def threat(described: Json) -> str:
     name, budget = described["name"], described["eps"]
     if swaps_words(described):
         return f"up to {budget:.0f} word{'' if budget == 1 else 's'} swapped"
+    if name == "rectangle":
+        return f"a rectangle of {budget:.0%} of each side"
     name = "relative " * bool(described.get("relative")) + str(NORMS.get(name, name))
     if isinstance(budget, list):
         return f"{name}, ε = {eps(min(budget))} to {eps(max(budget))} by channel"

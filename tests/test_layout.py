@@ -38,7 +38,9 @@ def test_adapters_use_only_the_public_names_of_the_core():
 
 
 def test_the_reference_lists_every_public_name():
-    reference = (ROOT / "docs" / "python.md").read_text("utf-8")
+    reference = "".join(
+        (ROOT / "docs" / page).read_text("utf-8") for page in ("python.md", "extending.md")
+    )
     for name in toughen.core.__all__:
         assert getattr(toughen.core, name) is not None
         assert re.search(rf"`{name}\b", reference), name

@@ -1,8 +1,8 @@
 """Any sequence classifier of transformers, with no code for one architecture."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from toughen.core import ToughenError
 
-from ..extras import first_line
+from ..hub import fetching, plain, quiet
 from .encoder import Encoder
 from .models import TextModel
 
@@ -21,14 +21,6 @@ NO_LIMIT = 100_000
 OTHER_MODEL = (
     "Set model.name to lstm, to a text classifier's name on the Hugging Face hub, or to a folder "
     "that holds one."
-)
-# A stored configuration is data. These keys would make transformers fetch or run code.
-UNSAFE = (
-    "attn_implementation",
-    "experts_implementation",
-    "auto_map",
-    "quantization_config",
-    "dtype",
 )
 
 
@@ -84,10 +76,10 @@ class Transformer(TextModel):
         ids = torch.tensor([self.encoder.tokenizer.encode("a small test").ids])
         ids, modes = ids.to(self.network.device), {m: m.training for m in self.modules()}
         with torch.no_grad():
-            plain, ours = self.eval()(ids), self(self.embed(ids))
+            theirs, ours = self.eval()(ids), self(self.embed(ids))
         for module, mode in modes.items():
             module.training = mode
-        if plain.ndim != 2 or not torch.allclose(plain, ours, atol=1e-3, equal_nan=True):
+        if theirs.ndim != 2 or not torch.allclose(theirs, ours, atol=1e-3, equal_nan=True):
             raise ToughenError(
                 f"A {type(self.network).__name__} doesn't classify a text from its embeddings "
                 "alone; choose another AutoModelForSequenceClassification."
@@ -109,7 +101,7 @@ class Pretrained(Transformer):
         *,
         dropout: float | None = None,
     ) -> None:
-        settings = _plain(network["config"])
+        settings = plain(network["config"])
         if dropout is not None:
             if not 0 <= dropout < 1:
                 raise ToughenError(f"dropout must be from 0 to below 1, not {dropout}.")
@@ -121,7 +113,7 @@ class Pretrained(Transformer):
         self.source, self.untrained = network["source"], network["misfit"]
 
     def initialise(self) -> None:
-        with fetching(self.source):
+        with fetching(self.source, OTHER_MODEL):
             loaded, found = transformers.AutoModelForSequenceClassification.from_pretrained(
                 self.source,
                 config=self.network.config,
@@ -141,7 +133,7 @@ class Pretrained(Transformer):
         """Write a folder for `from_pretrained`, and return the model that it gives back."""
         encoder = self.encoder
         inputs = ["input_ids", *["token_type_ids"] * encoder.typed, "attention_mask"]
-        with _quiet():
+        with quiet():
             self.network.save_pretrained(folder)
             loaded = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
         (folder / "tokenizer.json").write_text(encoder.definition, "utf-8")
@@ -169,14 +161,14 @@ def fetch_encoder(source: str, limit: int, remedy: str = OTHER_MODEL) -> Encoder
 
 def fetch_config(source: str) -> tuple[Any, int]:
     """A model's configuration, and the most tokens that it can take."""
-    with fetching(source), torch.device("meta"):
+    with fetching(source, OTHER_MODEL), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
         return config, most_tokens(_built(config))
 
 
 def described(config: Any, classes: Sequence[str], encoder: Encoder) -> dict[str, Any]:
     """A configuration for these classes, as JSON values."""
-    settings = _plain(json.loads(config.to_json_string(use_diff=False)))
+    settings = plain(json.loads(config.to_json_string(use_diff=False)))
     if settings.get("pad_token_id") is None:
         settings["pad_token_id"] = encoder.pad
     return settings | {
@@ -197,30 +189,6 @@ def most_tokens(network: Any) -> int:
     return most if most > 0 else NO_LIMIT
 
 
-@contextmanager
-def fetching(source: str, remedy: str = OTHER_MODEL) -> Iterator[None]:
-    try:
-        with _quiet():
-            yield
-    except Exception as error:  # The hub and the readers of weights raise many kinds.
-        raise ToughenError(f"Can't load {source}: {first_line(error)} {remedy}") from error
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """What transformers would say of new heads and progress is said here in other words."""
-    log = transformers.logging
-    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
-    log.set_verbosity_error()
-    log.disable_progress_bar()
-    try:
-        yield
-    finally:
-        log.set_verbosity(verbosity)
-        if bars:
-            log.enable_progress_bar()
-
-
 def _in_place_of(x: Tensor, _: nn.Module, __: Any, rows: Tensor) -> Tensor:
     """`x` for the embeddings, but for any padding that the model has added, as Longformer does."""
     return torch.cat([x.to(rows.dtype), rows[:, x.shape[1] :]], 1)
@@ -229,11 +197,3 @@ def _in_place_of(x: Tensor, _: nn.Module, __: Any, rows: Tensor) -> Tensor:
 def _built(config: Any) -> Any:
     factory = transformers.AutoModelForSequenceClassification
     return factory.from_config(config, dtype=torch.float32, trust_remote_code=False)
-
-
-def _plain(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: _plain(value) if isinstance(value, dict) and key != "label2id" else value
-        for key, value in settings.items()
-        if not key.startswith("_") and key not in UNSAFE
-    }

@@ -31,10 +31,10 @@ class RobustTrainerMixin:
     state: Any
 
     def __init__(self, *args: Any, method: Method, eps_warmup: float = 0.0, **kwargs: Any) -> None:
-        if not isinstance(method, Method) or method.state_dict():
+        if not isinstance(method, Method) or method.state_dict() or _remodels(method):
             raise ToughenError(
-                "A Trainer neither trains nor saves a method's own state, so method= must be one "
-                "that has none, such as PGDAT(LInf(0.05)). For any other, use toughen's fit."
+                "A Trainer neither trains nor saves a method's own state or layers, so method= "
+                "must be one that has none, such as PGDAT(LInf(0.05)). For any other, use fit."
             )
         if not 0 <= eps_warmup <= 1:
             raise ToughenError(f"eps_warmup must be from 0 to 1, not {eps_warmup}.")
@@ -98,6 +98,11 @@ class RobustTrainerMixin:
         extras = {key: inputs[key].gather(1, order) for key in ("token_type_ids",) if key in inputs}
         fixed = torch.isin(ids, ids.new_tensor(self._encoder.special)) & mask
         return Batch(ids, inputs["labels"], mask, axes="T", extras=extras, fixed=fixed)
+
+
+def _remodels(method: Method) -> bool:
+    inner = [module for module in method.modules() if isinstance(module, Method)][-1]
+    return type(inner).design is not Method.design
 
 
 class _Call(nn.Module):

@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 from toughen.core import Adapter, Batch, Splits, ToughenError, Unlabelled
 
 from ..classes import check_spellings, class_name, class_numbers, ordered_classes
+from ..resnet1d import ResNet
 from ..schedule import suggested_training
 from .archives import Axes, read_arff, read_npz, read_ts
 from .cells import MISSING, Decimal, is_number
 from .files import fetch, find_files
-from .models import LSTM, ResNet
+from .lstm import LSTM
 from .series import Panel
 from .tables import Layout, Table
 

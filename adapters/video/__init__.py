@@ -4,6 +4,6 @@ from ..extras import needing
 
 with needing("video"):
     from .adapter import Video
-    from .models import PreActResNet3D, ResNet3D, SwinT, TorchVision
+    from .models import PreActResNet3D, ResNet3D, ResNeXt3D, SwinT, TorchVision
 
-__all__ = ["PreActResNet3D", "ResNet3D", "SwinT", "TorchVision", "Video"]
+__all__ = ["PreActResNet3D", "ResNeXt3D", "ResNet3D", "SwinT", "TorchVision", "Video"]

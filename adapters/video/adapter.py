@@ -1,24 +1,25 @@
 """The video adapter."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
-from toughen.core import Adapter, Splits, ToughenError, Unlabelled
+from torch import Tensor
 
-from ..cache import Cache, Decoded, cache_folder
-from ..classes import check_spellings, class_numbers, ordered_classes
-from ..groups import linked
-from ..listings import Entry, Listing, list_files
+from toughen.core import Splits, ToughenError
+
+from ..cache import Cache, Decoded
+from ..listings import Entry, Listing
+from ..media import Facts, Media
 from ..schedule import suggested_training
 from .clips import Clips, stored_side
 from .decoding import SUFFIXES, decode
 from .layouts import find_lists, official, source_video
-from .models import PreActResNet3D, ResNet3D, SwinT, TorchVision
+from .models import PreActResNet3D, ResNet3D, ResNeXt3D, SwinT, TorchVision
 
 
-class Video(Adapter):
+class Video(Media):
     """Clips of any length, size, rate and codec.
 
     Args:
@@ -33,9 +34,11 @@ class Video(Adapter):
         encoding: The encoding of tables and lists.
     """
 
+    kind, noun, suffixes = "video", "clips", SUFFIXES
     models: ClassVar = {
         "resnet18": ResNet3D,
         "preact-resnet18": PreActResNet3D,
+        "resnext101": ResNeXt3D,
         "swin-t": SwinT,
         "torchvision": TorchVision,
     }
@@ -57,31 +60,8 @@ class Video(Adapter):
             raise ToughenError(
                 f"frames must be 1 to 1024 and size 8 to 1024, not {frames} and {size}."
             )
-        self.path, self.lists, self.fold = path and Path(path).expanduser(), lists, fold
-        self.size, self.flip, self.skip_bad, self.encoding = size, flip, skip_bad, encoding
-        side = stored_side(size)
-        folder = Path(cache).expanduser() if cache else cache_folder("video")
-        self.cache = Cache(folder, partial(decode, frames=frames, side=side), (frames, side))
-
-    def read(self) -> Splits:
-        listing, source = self._listing(), self.path or Path()
-        decoded, faults = self.cache.fill(
-            [e.path for e in listing.train + listing.test], self.progress
-        )
-        train, test = (
-            [e for e in part if e.path in decoded] for part in (listing.train, listing.test)
-        )
-        if faults and not (self.skip_bad and train and (test or not listing.test)):
-            remedy = "Mend or remove them, check data.lists, or set data.skip_bad=true."
-            raise self.cache.complaint(faults, "Too few are left." if self.skip_bad else remedy)
-        notes = listing.notes + _losses(listing, train, test) + _shared_groups(train, test)
-        notes += check_spellings((entry.label for entry in train), source)
-        classes = ordered_classes(entry.label for entry in train)
-        samples = [
-            self._clips(part, class_numbers([e.label for e in part], classes, source), decoded)
-            for part in (train, test)
-        ]
-        return Splits(samples[0], samples[1] if test else None, classes, {"channels": 3}, notes)
+        super().__init__(path, skip_bad, cache, encoding)
+        self.lists, self.fold, self.frames, self.size, self.flip = lists, fold, frames, size, flip
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         return {
@@ -90,55 +70,24 @@ class Video(Adapter):
             "eval": {"batch_size": 32},
         }
 
-    def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
-        decoded, faults = self.cache.fill([path], self.progress)
-        if faults:
-            raise ToughenError(f"{path} can't be used ({faults[path]}); give video files.")
-        return Unlabelled(self._clips([Entry(path, "")], [0], decoded))
-
-    def _listing(self) -> Listing:
-        if self.path is None:
-            raise ToughenError(
-                "data.path has no value; set it to a folder of clips or a table of them."
-            )
-        if not self.path.exists():
-            raise ToughenError(
-                f"There is no file or folder {self.path.absolute()}; mend data.path."
-            )
-        if lists := find_lists(self.path.absolute(), self.lists):
-            return official(self.path, lists, self.fold, self.encoding)
+    def listing(self, path: Path) -> Listing:
+        if lists := find_lists(path.absolute(), self.lists):
+            return official(path, lists, self.fold, self.encoding)
         if self.fold != 1:
             raise ToughenError("data.fold needs official lists; set data.lists to their folder.")
-        return list_files(self.path, SUFFIXES, self.encoding)
+        return super().listing(path)
 
-    def _clips(
-        self, entries: list[Entry], labels: list[int], decoded: dict[Path, Decoded]
+    def group(self, entry: Entry) -> str | None:
+        return entry.group or source_video(entry)
+
+    def survey(self, files: Sequence[Path]) -> Facts:
+        return {"channels": 3}
+
+    def cache(self, facts: Facts) -> Cache:
+        frames, side = self.frames, stored_side(self.size)
+        return Cache(self.folder, partial(decode, frames=frames, side=side), (frames, side))
+
+    def samples(
+        self, arrays: list[Decoded], labels: list[int], groups: Tensor, facts: Facts
     ) -> Clips:
-        # Clips of one source look alike, as do copies, so no split made here may part them.
-        clips = [decoded[entry.path] for entry in entries]
-        groups = linked([_group(entry) for entry in entries], [clip.sha256 for clip in clips])
-        return Clips(clips, labels, groups, self.size, self.flip)
-
-
-def _group(entry: Entry) -> str | None:
-    return entry.group or source_video(entry)
-
-
-def _losses(listing: Listing, train: list[Entry], test: list[Entry]) -> list[str]:
-    skipped = len(listing.train) + len(listing.test) - len(train) - len(test)
-    notes = [f"{skipped:,} missing or unreadable files were skipped."] * bool(skipped)
-    if lost := len(listing.test) - len(test):
-        notes.append(f"That leaves {len(test):,} of the {len(test) + lost:,} test clips.")
-    if gone := sorted({entry.label for entry in listing.train} - {entry.label for entry in train}):
-        names = ", ".join(gone[:12]) + ", …" * (len(gone) > 12)
-        notes.append(f"These classes have no training clip left: {names}.")
-    return notes
-
-
-def _shared_groups(train: list[Entry], test: list[Entry]) -> list[str]:
-    seen = {_group(entry) for entry in train} - {None}
-    shared = sum(_group(entry) in seen for entry in test)
-    note = (
-        f"{shared:,} test clips share a source or group with training clips, which flatters them."
-    )
-    return [note] * bool(shared)
+        return Clips(arrays, labels, groups, self.size, self.flip)

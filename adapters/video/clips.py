@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from toughen.core import Batch, Samples
 
-from ..cache import Decoded
+from ..cache import Decoded, fingerprints
+from ..layers import cropped
 
 # A training crop's side, as a share of the stored frame's. Evaluation takes the middle 7/8.
 SMALLEST_CROP = 0.7
@@ -41,17 +42,11 @@ class Clips(Samples):
     def training_batch(self, rows: Tensor) -> Batch:
         """Each clip gets one scale, one crop and one flip, for all of its frames."""
         frames = self._frames(rows)
-        scale, across, down, coin = torch.rand(4, len(rows), device=self.device)
-        scale = SMALLEST_CROP + (1 - SMALLEST_CROP) * scale
-        mirror = torch.where((coin < 0.5) & self.flip, -1.0, 1.0)
-        zero = torch.zeros_like(scale)
-        across, down = (2 * across - 1) * (1 - scale), (2 * down - 1) * (1 - scale)
-        affine = torch.stack([scale * mirror, zero, across, zero, scale, down], 1).view(-1, 2, 3)
-        grid = nn.functional.affine_grid(affine, [len(rows), 1, self.size, self.size], False)
-        cropped = nn.functional.grid_sample(
-            frames.flatten(1, 2), grid, padding_mode="border", align_corners=False
-        )
-        return self._batch(rows, cropped.unflatten(1, (3, -1)).clamp_(0, 1), {"affine": affine})
+        draws = torch.rand(4, len(rows), device=self.device)
+        scale = SMALLEST_CROP + (1 - SMALLEST_CROP) * draws[0]
+        shift, mirror = (2 * draws[1:3] - 1) * (1 - scale), (draws[3] < 0.5) & self.flip
+        x, affine = cropped(frames, scale, shift, mirror, self.size, padding_mode="border")
+        return self._batch(rows, x, {"affine": affine})
 
     def to(self, device: torch.device) -> Samples:
         moved = copy.copy(self)
@@ -59,7 +54,7 @@ class Clips(Samples):
         return moved
 
     def fingerprints(self) -> Tensor:
-        return torch.tensor([int(clip.sha256[:16], 16) - 2**63 for clip in self.clips])
+        return fingerprints(clip.sha256 for clip in self.clips)
 
     def _frames(self, rows: Tensor) -> Tensor:
         stacked = np.stack([self.clips[row].array() for row in rows.tolist()])

@@ -9,7 +9,8 @@ from toughen.core import HiddenSequence, ToughenError
 
 from ..extras import needing
 from ..layers import Standardise
-from ..resnet import convolution, stages
+from ..published import load_torchvision
+from ..resnet import Block, Bottleneck, convolution, stages
 
 # The statistics of Kinetics-400, which video networks customarily use on any footage.
 MEAN, STD = (0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989)
@@ -26,7 +27,7 @@ class ResNet3D(nn.Module):
         stem: The size of the first convolution in time, height and width.
     """
 
-    preactivation = False
+    preactivation, expansion = False, 1
 
     def __init__(
         self,
@@ -48,10 +49,13 @@ class ResNet3D(nn.Module):
             nn.ReLU(inplace=True),
             nn.MaxPool3d(3, 2, 1),
         )
-        built = stages(3, width, blocks, self.preactivation)
+        built = stages(self.block, width, width * self.expansion, blocks)
         self.early, self.late = nn.Sequential(*built[:2]), nn.Sequential(*built[2:])
         self.hidden = HiddenSequence("CTHW")
-        self.head = nn.Linear(width * 2 ** (len(blocks) - 1), classes)
+        self.head = nn.Linear(width * self.expansion * 2 ** (len(blocks) - 1), classes)
+
+    def block(self, inputs: int, width: int, stride: int) -> nn.Module:
+        return Block(3, inputs, width, stride, self.preactivation)
 
     def forward(self, x: Tensor) -> Tensor:
         features = self.late(self.hidden(self.early(self.stem(self.standardise(x)))))
@@ -62,6 +66,36 @@ class PreActResNet3D(ResNet3D):
     """Its pre-activation form, which has no BatchNorm after the last block."""
 
     preactivation = True
+
+
+class ResNeXt3D(ResNet3D):
+    """The 3D ResNeXt-101 of Hara et al. (2018), which is ABNN's video network.
+
+    Args:
+        width: The features of the stem. The first stage has four times as many.
+        groups: Of each block's middle convolution.
+    """
+
+    expansion = 4
+
+    def __init__(
+        self,
+        classes: int,
+        *,
+        width: int = 64,
+        blocks: Sequence[int] = (3, 4, 23, 3),
+        stem: tuple[int, int, int] = (7, 7, 7),
+        groups: int = 32,
+    ) -> None:
+        if groups < 1 or 2 * width % groups:
+            raise ToughenError(
+                f"groups must divide twice the width, {2 * width}; {groups} doesn't."
+            )
+        self.groups = groups
+        super().__init__(classes, width=width, blocks=blocks, stem=stem)
+
+    def block(self, inputs: int, width: int, stride: int) -> nn.Module:
+        return Bottleneck(3, inputs, width, stride, self.groups)
 
 
 class TorchVision(nn.Module):
@@ -90,22 +124,8 @@ class TorchVision(nn.Module):
 
     def initialise(self) -> None:
         """Fetch the pretrained weights. Opening a run never calls this, so it needs no network."""
-        if not self.pretrained:
-            return
-        try:
-            state = self.published.get_state_dict(
-                progress=False, check_hash=True, weights_only=True
-            )
-        except OSError as error:
-            raise ToughenError(
-                f"{self.published.url} couldn't be downloaded ({error}). Put that file in torch's "
-                "cache, ~/.cache/torch/hub/checkpoints, or set model.pretrained=false."
-            ) from error
-        own = self.network.state_dict()
-        # Only the last layer differs in shape, and it keeps its fresh weights.
-        self.network.load_state_dict(
-            own | {k: v for k, v in state.items() if v.shape == own[k].shape}
-        )
+        if self.pretrained:
+            load_torchvision(self.network, self.published, "or set model.pretrained=false")
 
     def forward(self, x: Tensor) -> Tensor:
         return self.network(self.standardise(x))

@@ -45,9 +45,13 @@ class PGD(Attack):
 
     def search(self, problem: Problem) -> None:
         for restart in range(self.restarts):
-            left, delta = self.ascend(problem.fork(restart))
-            if len(left):
-                left.logits(delta)
+            self.finish(problem.fork(restart))
+
+    def finish(self, problem: Problem, delta: Tensor | None = None) -> None:
+        """One run, with its last iterate scored too."""
+        left, delta = self.ascend(problem, delta)
+        if len(left):
+            left.logits(delta)
 
     def ascend(self, problem: Problem, delta: Tensor | None = None) -> tuple[Problem, Tensor]:
         """One run. Returns the rows still open and their last iterate, which is not yet scored."""
@@ -59,8 +63,8 @@ class PGD(Attack):
                 problem, (delta,) = problem.prune(delta)
                 if not len(problem):
                     break
-            direction = problem.region.direction(problem.probe(delta, self.objective).gradient)
-            delta = problem.region.project(delta.add(direction, alpha=self.step_size))
+            gradient = problem.probe(delta, self.objective).gradient
+            delta = problem.region.step(delta, gradient, self.step_size)
         return problem, delta
 
 

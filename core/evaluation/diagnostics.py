@@ -1,5 +1,7 @@
 """Tests of whether an attack's failure means anything (after Pintor et al., 2022)."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
@@ -20,6 +22,7 @@ def gradient_faults(survivors: Problem, random: bool) -> set[str]:
     """
     spread = torch.linspace(0, len(survivors) - 1, min(PROBED, len(survivors))).long()
     problem = survivors[spread.to(survivors.rows.device)].fork("diagnostics")
+    problem = replace(problem, region=problem.region.nearby())
     region, oracle = problem.region, problem.oracle
     centre = region.start(problem.noise) / 2
     target = rivals(oracle.logits(problem.perturbed(centre)), problem.batch.y)[:, 0]

@@ -46,6 +46,7 @@ def evaluate(
     axes: str | None = None,
     tokenizer: Any = None,
     transfer: nn.Module | None = None,
+    attacker: nn.Module | None = None,
     keep_adversarial: bool = False,
     precision: Precision = "auto",
     seed: int = 0,
@@ -64,6 +65,8 @@ def evaluate(
         axes: The inputs' axes after the first, such as "CHW".
         tokenizer: For a transformers model. `data` then holds texts or token ids, and labels.
         transfer: A second model, whose adversarial inputs are tried on this one too.
+        attacker: The model as a limited attacker knows it. Attacks then search on this one alone,
+            so the figure is not the model's robust accuracy.
         keep_adversarial: Whether to return each sample's worst input.
         precision: "float32" keeps bfloat16 out of the search. Verdicts never use it.
     """
@@ -99,14 +102,13 @@ def evaluate(
                 model = stack.enter_context(borrowed(model, device, seed))
                 subject = Subject(model, chunk, region, batch_size, precision)
                 if transfer is not None:
-                    if chunk.tokens is not None:
-                        raise ToughenError(
-                            "Two models don't share their embeddings, so nothing can transfer "
-                            "between them; leave out transfer."
-                        )
-                    transfer = stack.enter_context(borrowed(transfer, device, seed))
-                    source = Subject(transfer, chunk, region, batch_size, "float32")
-                attacks = attacks_of(suite, "random-model" in subject.seen)
+                    source = Subject(
+                        _second(transfer, chunk, seed, stack), chunk, region, batch_size, "float32"
+                    )
+                if attacker is not None:
+                    known = _second(attacker, chunk, seed, stack)
+                    subject.known_as(Subject(known, chunk, region, batch_size, precision))
+                attacks = attacks_of(suite, "random-model" in subject.seen, threat)
             if lexicon and isinstance(threat, WordSwaps):
                 steps = Rewording(subject, lexicon, chunk, seed, records).run(threat, levels, suite)
             else:
@@ -152,6 +154,15 @@ def evaluate(
         adversarial=adversarial,
         sentences=sentences,
     )
+
+
+def _second(model: nn.Module, chunk: Batch, seed: int, stack: ExitStack) -> nn.Module:
+    if chunk.tokens is not None:
+        raise ToughenError(
+            "Two models don't share their embeddings, so nothing can transfer between them; leave "
+            "out transfer and attacker."
+        )
+    return stack.enter_context(borrowed(model, chunk.x.device, seed))
 
 
 def _lexicon(data: Data, threat: Threat) -> Lexicon | None:

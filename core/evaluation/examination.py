@@ -10,10 +10,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..attacks.apgd import APGD
 from ..attacks.base import Attack
-from ..attacks.cascade import Cascade
-from ..attacks.objectives import margin
 from ..attacks.problem import Ledger, Problem
 from ..attacks.square import Square
 from ..batch import Batch
@@ -27,6 +24,7 @@ from .findings import CHANCE, MASKING
 from .oracles import WaryOracle
 from .results import AttackRecord
 from .subject import DRAWS, Subject
+from .suites import Reserves, reserves
 from .verdicts import Verdicts
 
 Records = dict[tuple[float, str], AttackRecord]
@@ -56,6 +54,7 @@ class Examination:
         self.subject, self.source, self.batch, self.records = subject, source, batch, records
         self.noise = Noise.keyed(seed, batch)
         self.verdicts: Verdicts
+        self.reserves: Reserves
         self.level, self.runs = 0.0, Counter[str]()
 
     def run(
@@ -64,6 +63,7 @@ class Examination:
         """Yields after each level. The last outcomes are the final ones, for `threat`'s budget."""
         batch, judge = self.batch, self.subject.seated(self.subject.judge, self.batch)
         verdicts = self.verdicts = Verdicts(judge, batch, threat.bind(batch))
+        self.reserves = reserves(threat)
         breaking = torch.where(verdicts.broken, 0, torch.inf).double()
         worst, attacked = batch.x.clone(), verdicts.predicted.clone()
         for level in levels:
@@ -97,10 +97,20 @@ class Examination:
         climbing = 0 if "random-model" in subject.seen else still_climbing(verdicts)
         if climbing > CHANCE["not-converged"] * len(self.batch):
             subject.tally["not-converged", self.level] += climbing
-            self._try(APGD(objective=margin), "longer")
+            self._try(self.reserves.longer, "longer")
             subject.tally["still-not-converged", self.level] += still_climbing(verdicts)
         if self.source is not None:
             self._transfer(self.source)
+        if "limited-attacker" not in subject.seen:
+            self._diagnose(attacks)
+        if unjudged := int((verdicts.unjudged & ~verdicts.broken).sum()):
+            with self._recorded("recheck", unjudged):
+                verdicts.judge(verdicts.unjudged & ~verdicts.broken)
+        if verdicts.refused:
+            subject.seen.add("over-budget")
+
+    def _diagnose(self, attacks: list[Attack]) -> None:
+        subject = self.subject
         if survivors := self._survivors():
             with self._recorded("diagnostics", len(survivors)):
                 subject.seen |= gradient_faults(survivors, "random-model" in subject.seen)
@@ -110,23 +120,17 @@ class Examination:
             subject.seen.add("zero-gradient")
         if subject.seen & MASKING:
             self._unmask(attacks)
-        if unjudged := int((verdicts.unjudged & ~verdicts.broken).sum()):
-            with self._recorded("recheck", unjudged):
-                verdicts.judge(verdicts.unjudged & ~verdicts.broken)
-        if verdicts.refused:
-            subject.seen.add("over-budget")
 
     def _straight_through(self) -> int:
         subject = self.subject
         through = replace(subject.oracle(StraightThrough(subject.model)), draws=subject.exact.draws)
         try:
-            return self._try(Cascade(), "straight-through", through)
+            return self._try(self.reserves.usual, "straight-through", through)
         except torch.OutOfMemoryError:
             raise
         except RuntimeError:
-            self.records[self.level, "cascade (straight-through)"].adapted = [
-                "the model refused it"
-            ]
+            name = f"{self.reserves.usual.name} (straight-through)"
+            self.records[self.level, name].adapted = ["the model refused it"]
             return 0
 
     def _unmask(self, attacks: list[Attack]) -> None:
@@ -134,9 +138,11 @@ class Examination:
         subject = self.subject
         if "misleading-gradient" in subject.seen:
             self._try(
-                Cascade(), "reversed", replace(subject.exact, model=Reversed(subject.exact.model))
+                self.reserves.usual,
+                "reversed",
+                replace(subject.exact, model=Reversed(subject.exact.model)),
             )
-            self._try(APGD(objective=margin), "averaged", replace(subject.exact, draws=DRAWS))
+            self._try(self.reserves.longer, "averaged", replace(subject.exact, draws=DRAWS))
         if isinstance(self.verdicts.region, Ball) and not any(
             isinstance(a, Square) for a in attacks
         ):
@@ -149,7 +155,7 @@ class Examination:
         with self._recorded("transfer", len(survivors)):
             ledger = Ledger(survivors.batch)
             oracle = replace(source.seated(source.exact, self.batch), passes=self.subject.passes)
-            APGD(20).search(
+            self.reserves.transfer.search(
                 Problem.of(oracle, survivors.batch, survivors.region, survivors.noise, ledger)
             )
             survivors.logits(ledger.delta)

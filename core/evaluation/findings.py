@@ -83,6 +83,12 @@ FINDINGS = {
             doubt=True,
         ),
         Caution(
+            "limited-attacker",
+            "In one evaluation the attacker knew only a part of the model, or another one. Its "
+            "figure is not the model's robust accuracy.",
+            doubt=True,
+        ),
+        Caution(
             "non-finite-output",
             "The model answered some inputs with NaN or infinity. Each counts as a wrong answer.",
         ),

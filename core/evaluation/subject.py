@@ -54,9 +54,15 @@ class Subject:
             tuned = for_search(Wrapper(model), probe[:2])
             self.exact = self.oracle(tuned)
             if uses_bf16(precision, batch.x.device) and (low := in_bf16(tuned, probe[:2])):
-                self.rough = self._if_faithful(self.oracle(low), probe, region[few])
+                self.rough = self._if_faithful(self.oracle(low), probe, region[few].nearby())
         if "random-model" in self.seen:
             self.exact = replace(self.exact, draws=DRAWS)
+
+    def known_as(self, other: "Subject") -> None:
+        """From now on, attacks search with the other model's outputs and gradients."""
+        self.seen.add("limited-attacker")
+        self.exact = replace(other.exact, passes=self.passes)
+        self.rough = other.rough and replace(other.rough, passes=self.passes)
 
     def oracle(self, model: nn.Module) -> WaryOracle:
         """An oracle for the model or a variant of it, which shares this subject's counts."""

@@ -1,22 +1,40 @@
 """The named sequences of attacks. Each attack sees only what the ones before it left standing."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..attacks.apgd import APGD
 from ..attacks.base import Attack
 from ..attacks.cascade import Cascade, Opening
 from ..attacks.fab import FAB
-from ..attacks.objectives import dlr
+from ..attacks.objectives import dlr, margin
 from ..attacks.pgd import PGD
+from ..attacks.roa import ROA, TargetedROA
 from ..attacks.square import Square
 from ..errors import ToughenError, did_you_mean, listing
+from ..rectangles import Rectangle
+from ..threats import Threat
 
 SUITES = ("pgd", "fast", "auto")
 
 Suite = str | Attack | Sequence[Attack]
 
 
-def attacks_of(suite: Suite, random: bool = False) -> list[Attack]:
+class Reserves(NamedTuple):
+    """The attacks that an evaluation adds: under another gradient, for longer, and to transfer."""
+
+    usual: Attack
+    longer: Attack
+    transfer: Attack
+
+
+def reserves(threat: Threat) -> Reserves:
+    if isinstance(threat, Rectangle):
+        return Reserves(TargetedROA(20), ROA(100, restarts=3), ROA(20))
+    return Reserves(Cascade(), APGD(objective=margin), APGD(20))
+
+
+def attacks_of(suite: Suite, random: bool = False, threat: Threat | None = None) -> list[Attack]:
     """The attacks to run, on a model that is or isn't `random`."""
     if isinstance(suite, Attack):
         return [suite]
@@ -24,6 +42,11 @@ def attacks_of(suite: Suite, random: bool = False) -> list[Attack]:
         if not suite or not all(isinstance(attack, Attack) for attack in suite):
             raise ToughenError("suite must be one name, such as 'fast', or a list of attacks.")
         return list(suite)
+    if isinstance(threat, Rectangle) and suite in SUITES:
+        published: list[Attack] = [ROA(5, 1.0, placement="random")]
+        fast = [*published, TargetedROA(), ROA(20, restarts=2)]
+        auto = [*fast, TargetedROA(50, targets=9), ROA(50, placement="grid", restarts=5)]
+        return {"pgd": published, "fast": fast, "auto": auto}[suite]
     if suite == "pgd":
         return [PGD(20, 0.25)]
     if suite == "fast":

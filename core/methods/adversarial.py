@@ -5,17 +5,15 @@ from torch import nn
 from ..attacks import objectives
 from ..attacks.pgd import FGSM, PGD
 from ..batch import Batch
-from ..errors import ToughenError
 from ..threats import Threat
-from .base import Loss, Method, classification
+from .base import Loss, Method, classification, require_share
 
 
 class _CrossEntropy(Method):
     def __init__(self, threat: Threat | None, attack: PGD | None, label_smoothing: float) -> None:
         super().__init__(threat)
-        if not 0 <= label_smoothing < 1:
-            raise ToughenError(f"label_smoothing must be from 0 to below 1, not {label_smoothing}.")
-        self.attack, self.label_smoothing = attack, label_smoothing
+        self.attack, self.single_step = attack, attack is not None and attack.steps == 1
+        self.label_smoothing = require_share("label_smoothing", label_smoothing)
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
         if self.attack is not None:
@@ -57,13 +55,19 @@ class FastAT(_CrossEntropy):
 
     Args:
         step_size: As a share of ε.
+        random_start: Without it, and with a step of 1, this is plain FGSM training.
     """
 
     def __init__(
-        self, threat: Threat | None = None, *, step_size: float = 1.25, label_smoothing: float = 0.0
+        self,
+        threat: Threat | None = None,
+        *,
+        step_size: float = 1.25,
+        random_start: bool = True,
+        label_smoothing: float = 0.0,
     ) -> None:
-        super().__init__(threat, single_step(step_size), label_smoothing)
+        super().__init__(threat, one_step(step_size, random_start), label_smoothing)
 
 
-def single_step(step_size: float) -> FGSM:
-    return FGSM(step_size, objective=objectives.cross_entropy, random_start=True)
+def one_step(step_size: float, random_start: bool = True) -> FGSM:
+    return FGSM(step_size, objective=objectives.cross_entropy, random_start=random_start)

@@ -1,9 +1,11 @@
 """The contract of a training method."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
-from typing import NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
@@ -17,12 +19,28 @@ from ..regions import Region
 from ..threats import Threat
 from ..tokens import embedded, holds_tokens, trimmed
 
+Design = dict[str, Any]
+
 
 class Loss(NamedTuple):
     """A scalar to minimise, and scalars to log."""
 
     loss: Tensor
     metrics: dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Where training stands as an epoch begins.
+
+    Attributes:
+        epoch: Counted from 1, of `epochs`.
+        held_out: Gives the batches of the validation part or, without one, some training samples.
+    """
+
+    epoch: int
+    epochs: int
+    held_out: Callable[[], Iterator[Batch]]
 
 
 class Method(nn.Module, ABC):
@@ -33,9 +51,18 @@ class Method(nn.Module, ABC):
     Attributes:
         threat: What to train against. The training loop sets it, and shrinks it during a warm-up.
         defends: Whether robust accuracy counts in choosing the checkpoint.
+        single_step: Whether it can collapse, so that the training loop has to guard it.
+        repeatable: Whether `loss` changes the method's state only inside `once`, as AWP needs.
+        average: The decay of a moving average of the weights, if the method needs one.
+        trusted: Whether a run folder that the method opens may name code.
     """
 
     defends = True
+    single_step = False
+    repeatable = True
+    average: float | None = None
+    trusted = False
+    replay: Callable[[Callable[[], Tensor]], Tensor] | None = None
 
     def __init__(self, threat: Threat | None = None) -> None:
         super().__init__()
@@ -47,6 +74,30 @@ class Method(nn.Module, ABC):
 
     def check(self, model: nn.Module, batch: Batch) -> None:
         """Raise a ToughenError, before training, if the method has no meaning for these."""
+
+    def design(self, model: nn.Module, batch: Batch) -> Design | None:
+        """JSON values from which `remodel` can change this model, if the method changes it."""
+        return None
+
+    def remodel(self, model: nn.Module, design: Design, fetch: bool) -> nn.Module:
+        """The changed model. It may `fetch` weights before training, but not when a run opens."""
+        return model
+
+    def prepare(self, model: nn.Module, batch: Batch | Sequence[Tensor]) -> nn.Module:
+        """The model that this method trains, for a loop of your own. A few samples will do."""
+        design = self.design(model, Batch.of(batch))
+        return model if design is None else self.remodel(model, design, fetch=True)
+
+    def files(self) -> dict[str, Path]:
+        """Files that the outcome depends on, by setting. They become part of a run's identity."""
+        return {}
+
+    def begin_epoch(self, model: nn.Module, stage: Stage) -> None:
+        """Called before each epoch, in a resumed run too."""
+
+    def decay(self, metrics: Mapping[str, Tensor], usual: float) -> float:
+        """The moving average's decay after a step with these metrics."""
+        return usual
 
     def forward(self, model: nn.Module, batch: Batch | Sequence[Tensor]) -> Loss:
         batch = Batch.of(batch)
@@ -78,9 +129,14 @@ class Method(nn.Module, ABC):
             eval_mode: Whether to attack in eval mode, and not in the model's present one.
         """
         problem = Problem.of(Oracle(model), batch, self.region(batch))
+        problem = problem if goal is None else problem.aimed(goal)
         with evaluating(model) if eval_mode else nullcontext(), frozen(model):
-            _, delta = attack.ascend(problem if goal is None else problem.aimed(goal), start)
+            delta = self.once(lambda: attack.ascend(problem, start)[1])
         return moved_to(batch, problem.region.apply(delta))
+
+    def once(self, search: Callable[[], Tensor]) -> Tensor:
+        """The perturbation that `search` finds. AWP's second pass reuses it, and doesn't search."""
+        return search() if self.replay is None else self.replay(search)
 
 
 def moved_to(batch: Batch, inputs: Tensor) -> Batch:
@@ -106,3 +162,15 @@ def require_weight(name: str, value: float) -> float:
             f"{name} weighs a term of the loss, so it must be 0 or more, not {value}."
         )
     return value
+
+
+def require_share(name: str, value: float) -> float:
+    if not 0 <= value < 1:
+        raise ToughenError(f"{name} must be from 0 to below 1, not {value}.")
+    return value
+
+
+def carrying(loss: Tensor, gradients: Iterable[tuple[Tensor, Tensor | None]]) -> Tensor:
+    """The same value, whose `backward` also gives each tensor a gradient that was found earlier."""
+    carriers = [(tensor * found).sum() for tensor, found in gradients if found is not None]
+    return loss + sum(carrier - carrier.detach() for carrier in carriers)

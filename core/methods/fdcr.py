@@ -1,9 +1,10 @@
 """Frequency-domain consistency regularisation (Mao & Wilson)."""
 
+from functools import partial
 from typing import Literal
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.functional import cross_entropy
 
 from ..attacks import objectives
@@ -12,8 +13,7 @@ from ..batch import Batch
 from ..consistency import spectral
 from ..errors import ToughenError
 from ..hidden import Tap
-from ..model import mixes_samples
-from ..randomness import rewound
+from ..model import in_step
 from ..threats import Threat
 from ..weightings import Band, LearnedWeights
 from .base import Loss, Method, accuracy, require_weight
@@ -73,21 +73,13 @@ class FDCR(Method):
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
         attacked = self.perturb(model, batch, self.attack)
-        (scores, hidden), (attacked_scores, moved) = self._both(model, batch, attacked)
+        both = in_step(model, [batch, attacked], partial(self.tap, model))
+        (scores, hidden), (attacked_scores, moved) = both
         drift = spectral(hidden, moved, self.weights, self.reduction).mean()
         loss = cross_entropy(scores, batch.y) + self.weight * drift
         if self.adversarial_ce:
             loss = loss + self.adversarial_ce * cross_entropy(attacked_scores, batch.y)
         return Loss(loss, {"accuracy": accuracy(scores, batch.y), "consistency": drift.detach()})
-
-    def _both(self, model: nn.Module, clean: Batch, attacked: Batch) -> list[tuple[Tensor, Batch]]:
-        if mixes_samples(model):
-            n = len(clean)
-            scores, hidden = self.tap(model, Batch.join([clean, attacked]))
-            return [(scores[:n], hidden[:n]), (scores[n:], hidden[n:])]
-        with rewound(clean.x.device):
-            first = self.tap(model, clean)
-        return [first, self.tap(model, attacked)]
 
 
 def _weights(weighting: str, cutoff: float, band: tuple[float, float]) -> nn.Module | None:

@@ -10,7 +10,7 @@ from ..noise import Noise
 from ..randomness import rewound
 from ..regions import Region
 from ..threats import Threat
-from .base import Loss, Method, classification, moved_to, require_weight
+from .base import Loss, Method, carrying, classification, moved_to, require_weight
 
 
 class FreeLB(Method):
@@ -61,9 +61,8 @@ class FreeLB(Method):
             delta = self._kept(region, delta) + self.step_size * self._step(region, gradients[0])
             earlier.append(loss.detach())
         last = classification(model, moved_to(batch, region.apply(self._kept(region, delta))))
-        carriers = [(learning[number] * total).sum() for number, total in sums.items()]
-        carried = sum(carrier - carrier.detach() for carrier in carriers)
-        return Loss((last.loss + sum(earlier) + carried) / self.steps, last.metrics)
+        total = carrying(last.loss + sum(earlier), ((learning[n], g) for n, g in sums.items()))
+        return Loss(total / self.steps, last.metrics)
 
     def _kept(self, region: Region, delta: Tensor) -> Tensor:
         return region.project(delta) if self.project else delta

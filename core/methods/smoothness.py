@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from ..attacks import objectives
 from ..attacks.base import require_positive
 from ..attacks.oracle import Oracle
 from ..attacks.pgd import PGD
@@ -12,6 +13,7 @@ from ..consistency import kl
 from ..model import evaluating, frozen, logits, statistics_held
 from ..precision import autocast
 from ..randomness import rewound
+from ..regions import Region
 from ..threats import Threat
 from .base import Loss, Method, accuracy, moved_to, require_weight
 
@@ -19,6 +21,10 @@ from .base import Loss, Method, accuracy, moved_to, require_weight
 def divergence(scores: Tensor, reference: Tensor) -> Tensor:
     """KL(reference ‖ scores), as an objective that needs no label."""
     return kl(reference, scores)
+
+
+def faint_start(region: Region) -> Tensor:
+    return region.project(0.03 * region.direction(torch.randn_like(region.x)))
 
 
 class TRADES(Method):
@@ -47,8 +53,7 @@ class TRADES(Method):
         # gradient. A reference in full precision always differs.
         with evaluating(model), autocast(batch.x.device, bf16=False):
             reference = Oracle(model).logits(batch)
-        region = self.region(batch)
-        start = region.project(0.03 * region.direction(torch.randn_like(batch.x)))
+        start = faint_start(self.region(batch))
         attacked = self.perturb(
             model, batch, self.attack, goal=reference, start=start, eval_mode=True
         )
@@ -56,6 +61,38 @@ class TRADES(Method):
         shift = kl(clean, logits(model, attacked)).mean()
         metrics = {"accuracy": accuracy(clean, batch.y), "consistency": shift.detach()}
         return Loss(cross_entropy(clean, batch.y) + self.beta * shift, metrics)
+
+
+class MART(Method):
+    """−log q_y − log(1.0001 − max q_k) + β·(1 − p_y)·KL(p ‖ q) (Wang et al., 2020).
+
+    p = p(x) and q = p(x + δ), k is a wrong class, and δ maximises CE in eval mode.
+
+    Args:
+        step_size: As a share of ε; by default 2.5 / steps.
+    """
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        *,
+        beta: float = 5.0,
+        steps: int = 10,
+        step_size: float | None = None,
+    ) -> None:
+        super().__init__(threat)
+        self.beta = require_weight("beta", beta)
+        self.attack = PGD(steps, step_size, objective=objectives.cross_entropy)
+
+    def loss(self, model: nn.Module, batch: Batch) -> Loss:
+        start, truth = faint_start(self.region(batch)), batch.y[:, None]
+        attacked = self.perturb(model, batch, self.attack, start=start, eval_mode=True)
+        clean, scores = logits(model, batch), logits(model, attacked)
+        rival = scores.softmax(1).scatter(1, truth, 0).amax(1)
+        boosted = cross_entropy(scores, batch.y) - (1.0001 - rival).log().mean()
+        shift = ((1 - clean.softmax(1).gather(1, truth)[:, 0]) * kl(clean, scores)).mean()
+        metrics = {"accuracy": accuracy(scores, batch.y), "consistency": shift.detach()}
+        return Loss(boosted + self.beta * shift, metrics)
 
 
 class VAT(Method):
@@ -90,7 +127,13 @@ class VAT(Method):
 
     def virtual(self, model: nn.Module, batch: Batch) -> Batch:
         """The batch, moved the way that its predictions are most sensitive to."""
-        region, oracle = self.region(batch), Oracle(model)
+        region = self.region(batch)
+        return moved_to(
+            batch, region.apply(self.once(lambda: self._iterated(model, batch, region)))
+        )
+
+    def _iterated(self, model: nn.Module, batch: Batch, region: Region) -> Tensor:
+        oracle = Oracle(model)
         direction = region.direction(torch.randn_like(batch.x))
         # Rounding to bfloat16, or another dropout mask, would drown so small a step.
         with frozen(model), autocast(batch.x.device, bf16=False):
@@ -102,4 +145,4 @@ class VAT(Method):
                     direction = region.direction(
                         oracle.probe(nudged, divergence, reference).gradient
                     )
-        return moved_to(batch, region.apply(region.project(direction)))
+        return region.project(direction)

@@ -20,7 +20,7 @@ from ..mixes import Mix
 from ..model import frozen, logits, mixes_samples
 from ..threats import Threat
 from ..views import View
-from .adversarial import single_step
+from .adversarial import one_step
 from .base import Loss, Method, accuracy, classification, require_weight
 
 Consistency = Literal["jsd", "kl", "cosine"]
@@ -28,9 +28,11 @@ DISTANCES = {"jsd": jsd, "kl": kl, "cosine": cosine}
 
 
 class _OnViews(Method):
+    single_step = True
+
     def __init__(self, threat: Threat | None, views: dict[str, View], step_size: float) -> None:
         super().__init__(threat)
-        self.views, self.attack = views, single_step(step_size)
+        self.views, self.attack = views, one_step(step_size)
 
     def check(self, model: nn.Module, batch: Batch) -> None:
         self.viewed(batch)

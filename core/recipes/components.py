@@ -20,16 +20,24 @@ METHODS: Registry = {
     "pgd-at": "toughen.core:PGDAT",
     "fast-at": "toughen.core:FastAT",
     "trades": "toughen.core:TRADES",
+    "mart": "toughen.core:MART",
     "vat": "toughen.core:VAT",
+    "n-fgsm": "toughen.core:NFGSM",
+    "atas": "toughen.core:ATAS",
+    "fgsm-pgk": "toughen.core:FGSMPGK",
+    "aat": "toughen.core:AAT",
+    "oudefend": "toughen.core:OUDefend",
     "freelb": "toughen.core:FreeLB",
     "vfat-w": "toughen.core:VFATW",
     "vfat-s": "toughen.core:VFATS",
     "vfat-ws": "toughen.core:VFATWS",
     "fdcr": "toughen.core:FDCR",
+    "abnn": "toughen.core:ABNN",
 }
 THREATS: Registry = {
     "linf": "toughen.core:LInf",
     "l2": "toughen.core:L2",
+    "rectangle": "toughen.core:Rectangle",
     "word-swaps": "toughen.core:WordSwaps",
 }
 

@@ -78,8 +78,9 @@ def _set(document: Document, key: str, value: Any, swap: bool) -> None:
     elif top in COMPONENTS and isinstance(value, str):
         if swap and document[top].get("name") != value:
             # One component's arguments mean nothing to another, but norms share their budget.
-            norms = top == "threat" and "word-swaps" not in (value, document[top].get("name"))
-            shared = ("presets", "eps", "bounds", "relative") if norms else ("presets",)
+            names, shared = {value, document[top].get("name")}, ["presets"]
+            if top == "threat" and "word-swaps" not in names:
+                shared += ["bounds"] if "rectangle" in names else ["bounds", "eps", "relative"]
             document[top] = {name: old for name, old in document[top].items() if name in shared}
         document[top]["name"] = value
     elif value is not None:

@@ -13,6 +13,7 @@ from ..errors import ToughenError
 from ..evaluation.settings import Evaluating
 from ..evaluation.suites import attacks_of
 from ..methods.base import Method
+from ..rectangles import Rectangle
 from ..threats import Threat, WordSwaps
 from ..training.settings import Training
 from . import components
@@ -81,8 +82,9 @@ class Recipe:
             if section == "model" and (weights := given.pop("weights", None)) is not None:
                 head["weights"] = convert(weights, Path, "model.weights", faults)
             accepted = parameters(factories[section])
-            # A budget that suits the data's norm is no count of words.
-            offered = {} if factories[section] is WordSwaps else (suggested or {}).get(section, {})
+            offered = dict((suggested or {}).get(section, {}))
+            if factories[section] in (WordSwaps, Rectangle):
+                offered.pop("eps", None)  # It suits a norm, and is no count of words or pixels.
             settings[section] = validate(
                 factories[section],
                 {key: value for key, value in offered.items() if key in accepted} | given,
@@ -120,9 +122,12 @@ class Recipe:
     def threat(self) -> Threat:
         return self._build("threat", Threat)
 
-    def method(self) -> Method:
+    def method(self, trust: bool = False) -> Method:
+        """`trust` is for any run folder that the method opens."""
         needs_threat = "threat" in parameters(self.factories["method"])
-        return self._build("method", Method, {"threat": self.threat()} if needs_threat else {})
+        method = self._build("method", Method, {"threat": self.threat()} if needs_threat else {})
+        method.trusted = trust
+        return method
 
     def model(self, facts: Mapping[str, Any]) -> nn.Module:
         """A new model, given the facts that its constructor names and the recipe doesn't set."""
@@ -138,6 +143,7 @@ class Recipe:
         if Path(names["model"]).is_absolute() and Path(names["model"]).is_dir():
             paths["model"] = names["model"]
         paths["model.weights"] = self.values["model"].get("weights")
+        paths |= {f"method.{key}": str(path) for key, path in self.method().files().items()}
         return {key: components.digest(Path(path)) for key, path in paths.items() if path}
 
     def _build(self, section: str, kind: type, supplied: Mapping[str, Any] | None = None) -> Any:

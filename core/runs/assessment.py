@@ -22,9 +22,17 @@ def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust
     trained, settings = Trained.open(folder, trust=True), plan.recipe.evaluating
     model, threat, samples = trained.model.to(best_device()), plan.recipe.threat(), plan.attacked
     source = _transfer_source(settings.transfer, trained, trust) if settings.transfer else None
-    done = [e["suite"] for e in folder.evaluations() if e["headline"]]
+    attackers = {"": None} | getattr(model, "attackers", dict)()
+    done = [
+        (e["suite"], e["attacker"] or "")
+        for e in folder.evaluations()
+        if e["headline"] or e["attacker"]
+    ]
     work = [
-        (suite, threat) for suite in dict.fromkeys(settings.suite) if again or suite not in done
+        (suite, threat, attacker)
+        for suite in dict.fromkeys(settings.suite)
+        for attacker in attackers
+        if again or (suite, attacker) not in done
     ]
     # A budget of zero asks for clean accuracy alone.
     if settings.swaps and threat.level and not isinstance(threat, WordSwaps):
@@ -36,8 +44,8 @@ def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust
             for e in folder.evaluations()
             if (e["suite"], e["threat"], e["test_sha256"]) == key
         ]
-        work += [(suite, swaps)] * (max(sizes, default=0) < len(samples))
-    for suite, threat in work:
+        work += [(suite, swaps, "")] * (max(sizes, default=0) < len(samples))
+    for suite, threat, attacker in work:
         result = evaluate(
             model,
             samples,
@@ -45,7 +53,8 @@ def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust
             suite=suite,
             eps=settings.budgets(suite, threat),
             batch_size=settings.batch_size,
-            transfer=source,
+            transfer=None if attacker else source,
+            attacker=attackers[attacker],
             keep_adversarial=settings.save_adversarial or isinstance(threat, WordSwaps),
             precision=settings.precision,
             seed=plan.recipe.seed,
@@ -56,7 +65,7 @@ def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust
             examples.store(folder, model, plan, result)
         if result.sentences is not None:
             examples.store_sentences(folder, samples, result)
-        scoreboard.add(folder, trained, plan, result, samples.positions())
+        scoreboard.add(folder, trained, plan, result, attacker or None)
 
 
 def _overlap(folder: RunFolder, samples: Samples) -> list[Caution]:

@@ -41,7 +41,9 @@ def store(folder: RunFolder, model: nn.Module, plan: Plan, result: Evaluation) -
     else:
         facts["hidden_spectrum"] = _hidden_spectrum(model, plan)
     present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-    write_tensors(folder.examples_file, present, {"axes": batch.axes, **facts})
+    write_tensors(
+        folder.examples_file, present, {"axes": batch.axes, "rate": plan.facts.get("rate"), **facts}
+    )
 
 
 def store_sentences(folder: RunFolder, samples: Samples, result: Evaluation) -> None:

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 
 from ..data import Samples, by_length, length_order
 from ..errors import ToughenError, listing
+from ..methods.base import Design
 from ..model import logits
 from ..randomness import rewound
+from ..recipes.document import Document
 from ..recipes.recipe import Recipe
 from ..storage import read_tensors
 from .folder import RunFolder, differences
@@ -24,6 +26,7 @@ class Trained:
 
     Attributes:
         training: The kept epoch, the precision, the seconds and the warnings of training.
+        design: How the method changed the model, if it did.
     """
 
     recipe: Recipe
@@ -31,24 +34,27 @@ class Trained:
     classes: list[str]
     facts: dict[str, Any]
     training: dict[str, Any] | None
+    design: Design | None
 
     @classmethod
     def open(cls, folder: RunFolder, trust: bool) -> Self:
         folder.require_model()
         state, stored = read_tensors(folder.model_file)
-        recipe = Recipe.resolve(folder.document(), facts=stored["facts"], trust=trust)
-        built = folder.identity()["recipe"]["model"]
-        # An argument that a later release has added is no edit.
-        named = {key: recipe.values["model"].get(key) for key in built}
-        if built["name"] == named["name"] and (edits := differences(built, named, "model.")):
-            raise ToughenError(
-                f"{folder.recipe_file} was edited after training: {listing(edits)}. Undo that, "
-                "and edit a copy."
-            )
-        with rewound(torch.device("cpu")):
-            model = recipe.model(stored["facts"])
+        facts, design = stored["facts"], stored.get("design")
+        recipe, model = rebuilt(folder.document(), facts, design, trust)
+        for section in ("model", "method") if design else ("model",):
+            built = folder.identity()["recipe"][section]
+            # An argument that a later release has added is no edit.
+            named = {key: recipe.values[section].get(key) for key in built}
+            if built["name"] == named["name"] and (
+                edits := differences(built, named, f"{section}.")
+            ):
+                raise ToughenError(
+                    f"{folder.recipe_file} was edited after training: {listing(edits)}. Undo "
+                    "that, and edit a copy."
+                )
         assign(model, state, folder.model_file)
-        return cls(recipe, model.eval(), stored["classes"], stored["facts"], stored["training"])
+        return cls(recipe, model.eval(), stored["classes"], facts, stored["training"], design)
 
     def require_fit(self, classes: Sequence[str], facts: Mapping[str, Any], what: str) -> None:
         """Refuse data, or a second model, with classes or channels that this model lacks."""
@@ -70,6 +76,18 @@ class Trained:
         with torch.no_grad():
             scores = [logits(self.model, batch.to(device)).cpu() for batch in batches]
         return torch.cat(scores)[length_order(samples).argsort()]
+
+
+def rebuilt(
+    document: Document, facts: Mapping[str, Any], design: Design | None, trust: bool
+) -> tuple[Recipe, nn.Module]:
+    """A stored recipe, and a model of the right shape for its weights. Nothing is downloaded."""
+    recipe = Recipe.resolve(document, facts=facts, trust=trust)
+    with rewound(torch.device("cpu")):
+        model = recipe.model(facts)
+        if design is not None:
+            model = recipe.method(trust).remodel(model, design, fetch=False)
+    return recipe, model
 
 
 def best_device() -> torch.device:

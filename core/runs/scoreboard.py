@@ -18,21 +18,29 @@ from .plan import Plan
 from .spreadsheet import as_csv
 
 
-def add(folder: RunFolder, trained: Trained, plan: Plan, result: Evaluation, index: Tensor) -> None:
-    """`results.json` is written last, so an evaluation is either in it whole or not at all."""
+def add(
+    folder: RunFolder, trained: Trained, plan: Plan, result: Evaluation, attacker: str | None
+) -> None:
+    """`results.json` is written last, so an evaluation is either in it whole or not at all.
+
+    An evaluation by a limited `attacker` is no headline, but whatever it breaks counts as broken.
+    """
     results = folder.results() or _opening(trained, plan)
     evaluations = results["evaluations"]
     entry = result.summary() | {"test_sha256": plan.data["test_sha256"], "versions": versions()}
     entry["transfer"] = plan.recipe.values["eval"]["transfer"]
     entry["notes"] = list(plan.notes)
-    entry["headline"] = _alike(entry, (evaluations or [entry])[0])
+    entry["attacker"] = attacker
+    entry["headline"] = not attacker and _alike(entry, (evaluations or [entry])[0])
     evaluations.append(entry)
 
     names = ("labels", "predicted", "attacked", "survived", "breaking_eps", "adversarial")
     tensors = {name: getattr(result, name) for name in names if getattr(result, name) is not None}
     path = folder.outcomes_file(len(evaluations))
     path.parent.mkdir(exist_ok=True)
-    write_tensors(path, {"index": index, **tensors}, {"sentences": result.sentences})
+    write_tensors(
+        path, {"index": plan.attacked.positions(), **tensors}, {"sentences": result.sentences}
+    )
 
     classes = len(trained.classes)
     own = _worst_case(folder, evaluations, len(evaluations))

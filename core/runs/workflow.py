@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from ..errors import ToughenError, listing
+from ..methods.base import Design
 from ..model import evaluating, trial_run
 from ..progress import Progress
 from ..recipes import document
@@ -29,7 +30,7 @@ def run(
 ) -> RunFolder | None:
     """Train and evaluate, or finish doing so. Only the first process gets the folder."""
     plan = read_plan(recipe, overrides, progress)
-    trainer = checked_trainer(plan, progress)
+    trainer = checked_trainer(plan, progress, trust)
     identity = _identity(plan, "run")
     folder = RunFolder(
         out or _default_folder(recipe, plan.recipe.values["method"]["name"], plan, identity)
@@ -114,11 +115,11 @@ def evaluate_run(
     return folder, earlier
 
 
-def checked_trainer(plan: Plan, progress: Progress | None = None) -> Trainer:
+def checked_trainer(plan: Plan, progress: Progress | None = None, trust: bool = False) -> Trainer:
     """A trainer for the plan, after every check that can be made before a folder is written."""
     recipe = plan.recipe
     _check_evaluation(plan)
-    threat, method = recipe.threat(), recipe.method()
+    threat, method = recipe.threat(), recipe.method(trust)
     trainer = Trainer(plan.new_model(), method, threat, recipe.training, recipe.seed, progress)
     trainer.check(plan.train)
     trainer.check_threat(plan.test)
@@ -160,13 +161,17 @@ def _train(folder: RunFolder, plan: Plan, trainer: Trainer) -> None:
             "warnings": [asdict(caution) for caution in outcome.warnings],
         }
         write_tensors(folder.seen_file, {"fingerprints": plan.train.fingerprints()}, {})
-        _store_model(folder, plan, trainer.model, training)
+        _store_model(folder, plan, trainer.model, training, trainer.design)
 
 
 def _store_model(
-    folder: RunFolder, plan: Plan, model: nn.Module, training: dict[str, Any] | None
+    folder: RunFolder,
+    plan: Plan,
+    model: nn.Module,
+    training: dict[str, Any] | None,
+    design: Design | None = None,
 ) -> None:
-    stored = {"classes": plan.classes, "facts": plan.facts, "training": training}
+    stored = {"classes": plan.classes, "facts": plan.facts, "training": training, "design": design}
     write_tensors(folder.model_file, model.state_dict(), stored)
 
 

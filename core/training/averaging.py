@@ -22,8 +22,8 @@ class Average:
         self.state = snapshot(model)
 
     @torch.no_grad()
-    def update(self, step: int) -> None:
-        decay = min(self.decay, (step + 1) / (step + 10))
+    def update(self, step: int, decay: float | None = None) -> None:
+        decay = min(self.decay if decay is None else decay, (step + 1) / (step + 10))
         for key, value in self.model.state_dict().items():
             if value.is_floating_point():
                 self.state[key].lerp_(value, 1 - decay)

@@ -34,6 +34,8 @@ def fit(
 ) -> Model:
     """Train a model in place, and return it in eval mode.
 
+    ABNN and OUDefend add layers around the model, so go on with the one that is returned.
+
     Whatever went wrong in training, such as a collapse, is issued as a Python warning.
 
     Args:
@@ -63,4 +65,4 @@ def fit(
     trainer = Trainer(learner, method, threat or LInf(0), Training(**settings), seed, progress)
     for caution in trainer.run(as_samples(data, mask, axes)).warnings:
         warnings.warn(caution.message, stacklevel=2)
-    return model
+    return model if trainer.design is None else trainer.model  # type: ignore[return-value]

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +17,8 @@ from ..batch import Batch
 from ..cautions import Caution
 from ..data import Samples, by_length, sample_across_classes, split
 from ..errors import ToughenError
-from ..methods.base import Loss, Method
+from ..methods.base import Design, Method, Stage
+from ..methods.memory import Memory
 from ..model import changed, check_labels, evaluating, placement, trial_run
 from ..precision import autocast, uses_bf16
 from ..progress import Progress
@@ -27,6 +28,7 @@ from ..tokens import embedded, holds_tokens
 from ..tuning import BF16_PAYS_FROM, channels_last, trace
 from . import selection
 from .averaging import Average, snapshot
+from .learner import Learner
 from .order import shuffled_batches
 from .selection import Epoch
 from .settings import Training
@@ -43,23 +45,12 @@ class Outcome:
     precision: str
 
 
-class Learner(nn.Module):
-    """The model and the method as one module.
-
-    A distributed wrapper then sees one forward pass for each backward one, however often the
-    method runs the model, and the user's model is never wrapped itself.
-    """
-
-    def __init__(self, model: nn.Module, method: Method) -> None:
-        super().__init__()
-        self.model, self.method = model, method
-
-    def forward(self, batch: Batch) -> Loss:
-        return self.method(self.model, batch)
-
-
 class Trainer:
-    """Trains `model` in place, and leaves it in eval mode with the chosen weights."""
+    """Trains `model` in place, and leaves it in eval mode with the chosen weights.
+
+    Attributes:
+        model: After `check`, it includes whatever the method has added, which `design` describes.
+    """
 
     def __init__(
         self,
@@ -70,13 +61,14 @@ class Trainer:
         seed: int = 0,
         progress: Progress | None = None,
     ) -> None:
-        self.model, self.method, self.threat = model, method, threat
+        self.model, self.method, self.threat = model, settings.added_to(method), threat
+        self.design: Design | None = None
         self.settings, self.seed, self.progress = settings, seed, progress or Progress()
         self.accelerator = Accelerator(cpu=not torch.cuda.is_available())
         # Accelerate's precision is global, and may have been set for the caller's own loop.
         self.accelerator.native_amp, self.accelerator.scaler = False, None
         self.device = self.accelerator.device
-        self.learner = Learner(model, method).to(self.device)
+        self.learner = Learner(model, self.method).to(self.device)
         self.dtype = placement(model)[1]
         self.bf16 = False
         self.skips_in_a_row = 0
@@ -110,8 +102,16 @@ class Trainer:
                 self.threat.check(example)
                 self.threat.bind(example)
                 check_labels(train.labels, trial_run(self.model, example).shape[1])
+            self._remodel(example)
+            with torch.no_grad(), evaluating(self.model):
                 self.method.check(self.model, example)
         return example
+
+    def _remodel(self, example: Batch) -> None:
+        if self.design is None and (design := self.method.design(self.model, example)) is not None:
+            grown = self.method.remodel(self.model, design, fetch=True)
+            self.model = self.learner.model = grown.to(self.device, self.dtype)
+            self.design = design
 
     def check_threat(self, samples: Samples) -> None:
         """Refuse inputs that the threat doesn't fit. Tokens have no values that could be amiss."""
@@ -136,8 +136,10 @@ class Trainer:
         on_epoch: Callable[[Sequence[Epoch]], None] | None,
     ) -> State:
         settings = self.settings
-        average = Average(self.model, settings.average) if settings.average else None
-        state = State(self.learner, self._optimizer(), average)
+        decay = self.method.average if settings.average is None else settings.average
+        state = State(
+            self.learner, self._optimizer(), Average(self.model, decay) if decay else None
+        )
         if checkpoint is not None and checkpoint.exists():
             state.restore(checkpoint)
             self.progress.say(f"Resuming after epoch {len(state.history)} of {settings.epochs}.")
@@ -145,11 +147,14 @@ class Trainer:
         self.progress.start("Training", settings.epochs, len(state.history))
         for number in range(len(state.history) + 1, settings.epochs + 1):
             began = time.perf_counter()
+            self.learner.rescued = any("rescued_from" in epoch for epoch in state.history)
+            self._begin(number, train, validation)
             epoch = self._epoch(learner, state, train, number)
             state.history.append(epoch)
             self._agree(state)
             if validation and selection.is_due(number, settings.epochs):
                 self._validate(state, validation)
+                self._guard(state)
             epoch["seconds"] = time.perf_counter() - began
             if self.accelerator.is_main_process:
                 if checkpoint is not None:
@@ -169,6 +174,20 @@ class Trainer:
             return torch.optim.SGD(weights, momentum=settings.momentum, foreach=True, **shared)
         return torch.optim.AdamW(weights, foreach=True, **shared)
 
+    def _begin(self, epoch: int, train: Samples, validation: Samples | None) -> None:
+        def held_out() -> Iterator[Batch]:
+            some = validation or sample_across_classes(train, selection.MOST_SAMPLES, self.seed)
+            return map(self._place, by_length(some).batches(self.settings.batch_size))
+
+        for memory in self._memories():
+            memory.samples = int(train.positions().max()) + 1
+        self.method.threat = self.threat
+        with seeded(self.device, self.seed, "begin", epoch), autocast(self.device, self.bf16):
+            self.method.begin_epoch(self.model, Stage(epoch, self.settings.epochs, held_out))
+
+    def _memories(self) -> list[Memory]:
+        return [module for module in self.method.modules() if isinstance(module, Memory)]
+
     def _epoch(self, learner: nn.Module, state: State, train: Samples, number: int) -> Epoch:
         settings, rank = self.settings, self.accelerator.process_index
         steps = self._steps(train, number)
@@ -186,7 +205,10 @@ class Trainer:
                 for name, value in (metrics or {}).items():
                     totals[name] += value
                 if state.average and metrics is not None:
-                    state.average.update(step)
+                    usual, rescued = state.average.decay, self.learner.rescued
+                    state.average.update(
+                        step, usual if rescued else self.method.decay(metrics, usual)
+                    )
                 self.progress.advance(1 / len(steps))
         means = {name: float(total) / (len(steps) - skipped) for name, total in totals.items()}
         eps = self.threat.level * settings.budget(done)
@@ -247,6 +269,8 @@ class Trainer:
 
     def _agree(self, state: State) -> None:
         """Each process keeps its own running statistics, and all must go on with the same model."""
+        for memory in self._memories():
+            memory.share()
         if self.accelerator.num_processes > 1:
             averaged = state.average.state.values() if state.average else ()
             for tensor in (*self.model.buffers(), *averaged):
@@ -262,6 +286,17 @@ class Trainer:
                 )
             if selection.best(state.history, self.method.defends) is epoch:
                 state.best = snapshot(self.model)
+
+    def _guard(self, state: State) -> None:
+        """After a collapse, go back to the best weights. From there, several steps take over."""
+        epoch, method = state.history[-1], self.method
+        guarded = self.settings.guard and method.single_step and method.defends
+        if not guarded or self.learner.rescued or epoch["epoch"] == self.settings.epochs:
+            return
+        if selection.has_collapsed(epoch["validation"]):
+            best = selection.best(state.history, defends=True)
+            epoch["rescued_from"] = (best or epoch)["epoch"]
+            state.roll_back(self.model)
 
     def _conclude(self, state: State) -> Outcome:
         history = state.history

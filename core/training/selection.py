@@ -23,6 +23,7 @@ Epoch = dict[str, Any]
 
 MOST_CHECKS = 12
 MOST_SAMPLES = 512
+RESCUE_STEPS = 3
 ATTACKS = {"single_step": FGSM(), "robust": PGD(7)}
 
 
@@ -57,10 +58,17 @@ def validate(
     return {**scores, "constant": len(answers) == 1 and len(y.unique()) > 1, "n": len(y)}
 
 
+def has_collapsed(check: dict[str, Any]) -> bool:
+    """Whether the model withstands one step far better than several."""
+    return bool(check["single_step"] - check["robust"] > max(0.2, 2 * _chance(check["n"])))
+
+
 def merit(check: dict[str, Any], defends: bool) -> float:
     """What a checkpoint is chosen by. A constant model is perfectly steady, and never wins."""
     if check["constant"]:
         return -1.0
+    if defends and has_collapsed(check):
+        return check["robust"] - 1  # Its clean accuracy is high, and must count for nothing.
     return (check["clean"] + check["robust"]) / 2 if defends else check["clean"]
 
 
@@ -87,14 +95,14 @@ def choose(history: Sequence[Epoch], defends: bool, keep: str) -> tuple[int, lis
         if kept is not last
         else "The last weights were kept."
     )
-    cautions = []
+    cautions = [_rescue(epoch) for epoch in history if "rescued_from" in epoch]
     if final["constant"]:
         message = (
             f"By the last epoch the model gave one answer on all validation samples. {outcome} "
             "Try a longer train.eps_warmup, a lower train.lr or a smaller budget."
         )
         cautions.append(Caution("constant-in-training", message))
-    elif defends and final["single_step"] - final["robust"] > max(0.2, 2 * _chance(final["n"])):
+    elif defends and has_collapsed(final):
         message = (
             f"By the last epoch the model withstood one step on {final['single_step']:.0%} of the "
             f"validation samples, but several on only {final['robust']:.0%}. {outcome} "
@@ -102,6 +110,17 @@ def choose(history: Sequence[Epoch], defends: bool, keep: str) -> tuple[int, lis
         )
         cautions.append(Caution("collapse", message))
     return kept["epoch"], cautions
+
+
+def _rescue(epoch: Epoch) -> Caution:
+    check = epoch["validation"]
+    message = (
+        f"Single-step training collapsed in epoch {epoch['epoch']}: one step left "
+        f"{check['single_step']:.0%} of the validation samples, and several {check['robust']:.0%}. "
+        f"It went on from the weights of epoch {epoch['rescued_from']}, with PGD-AT of "
+        f"{RESCUE_STEPS} steps in place of its method."
+    )
+    return Caution("collapse-recovered", message)
 
 
 def _chance(n: int) -> float:

@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from ..methods.additions import AWP, ELLE
+from ..methods.base import Method
 from ..precision import Precision
 
 Count = Annotated[int, Field(ge=1)]
@@ -30,6 +32,9 @@ class Training:
         average: The decay of a moving average of the weights, which is what gets evaluated.
         validation: The share of the training data that is set aside to choose the checkpoint.
         keep: "best" keeps earlier weights if they did clearly better on the validation part.
+        guard: Whether a single-step method that collapses goes back, and on with several steps.
+        awp: AWP's γ, to add it to the method; it begins after a share `awp_start` of the epochs.
+        elle: ELLE's λ, to add it to the method; `elle_adaptive` applies it only when needed.
     """
 
     epochs: Count = 10
@@ -47,7 +52,16 @@ class Training:
     average: Fraction | None = None
     validation: Fraction = 0.1
     keep: Literal["best", "last"] = "best"
+    guard: bool = True
+    awp: Positive | None = None
+    awp_start: Fraction = 0.0
+    elle: Positive | None = None
+    elle_adaptive: bool = False
     precision: Precision = "auto"
+
+    def added_to(self, method: Method) -> Method:
+        method = ELLE(method, self.elle, adaptive=self.elle_adaptive) if self.elle else method
+        return AWP(method, self.awp, start=self.awp_start) if self.awp else method
 
     def rate(self, progress: float) -> float:
         """The learning rate when a share `progress` of training is done."""

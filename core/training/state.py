@@ -27,6 +27,14 @@ class State:
     best: dict[str, Tensor] = field(default_factory=dict)
     history: list[Epoch] = field(default_factory=list)
 
+    def roll_back(self, model: nn.Module) -> None:
+        """Go on from the best weights, without the momentum that led away from them."""
+        model.load_state_dict(self.best)
+        self.optimizer.state.clear()
+        if self.average:
+            for key, value in self.best.items():
+                self.average.state[key].copy_(value)
+
     def save(self, path: Path) -> None:
         parts = {
             "learner": self.learner.state_dict(),

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 import torch
-from corpora import numbered, save_model, untrained, write_reviews
 from safetensors.torch import load_file, save_file
 
+from corpora import numbered, save_model, untrained, write_reviews
 from helpers import waves, write_ucr
 from toughen.core import load
 from toughen.core.runs import export
@@ -100,3 +100,18 @@ def test_an_export_replaces_the_one_before_it_and_nothing_else(toughen, tiny, tm
     (out / "notes.txt").write_text("mine")
     toughen("export", run, "--format", "pt2", "--out", out)
     assert {file.name for file in out.iterdir()} == {"export.json", "model.pt2", "notes.txt"}
+
+
+@pytest.mark.parametrize("model", [["model.widths=[4, 4]", "model.stride=2"], ["model=lstm"]])
+def test_padded_series_export_for_every_length(toughen, tmp_path, model):
+    rows = ["\t".join([str(n % 2), *[str(n % 2 + n / 50)] * (12 + n % 5)]) for n in range(20)]
+    width = max(row.count("\t") for row in rows)
+    rows = [row + "\tNaN" * (width - row.count("\t")) for row in rows]
+    (tmp_path / "series.tsv").write_text("\n".join(rows), "utf-8")
+    keys = [f"data.path={tmp_path / 'series.tsv'}", "train.epochs=1", "threat.eps=0", *model]
+    toughen("run", "timeseries/folder", *keys, "--out", run := tmp_path / "run")
+    toughen("export", run, "--format", "pt2")
+    exported, own = torch.export.load(run / "pt2" / "model.pt2").module(), load(run)
+    for steps in range(13, 17):
+        x, mask = torch.randn(3, 1, steps), torch.arange(steps) < torch.tensor([[5], [8], [16]])
+        torch.testing.assert_close(exported(x, mask), own(x, mask), atol=1e-4, rtol=1e-4)

@@ -4,9 +4,9 @@ import itertools
 import datasets
 import pytest
 import torch
-from corpora import FAMILIES, numbered, plain_logits, tokenizer_of, untrained
 from torch import nn
 
+from corpora import FAMILIES, numbered, plain_logits, tokenizer_of, untrained
 from helpers import codes, same_weights
 from toughen.adapters.text import Text
 from toughen.core import L2, LInf, ToughenError, WordSwaps, evaluate

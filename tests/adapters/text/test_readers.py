@@ -4,8 +4,8 @@ import json
 import datasets
 import pytest
 import torch
-from corpora import reviews, save_model, untrained, write_reviews, write_table
 
+from corpora import reviews, save_model, untrained, write_reviews, write_table
 from toughen.adapters.text import Text
 from toughen.core import ToughenError
 

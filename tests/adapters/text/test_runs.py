@@ -3,6 +3,7 @@ import shutil
 
 import pytest
 import torch
+
 from corpora import (
     numbered,
     plain_logits,
@@ -12,7 +13,6 @@ from corpora import (
     write_reviews,
     write_table,
 )
-
 from helpers import table
 from toughen.core import load
 

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import torch
 import transformers
-from corpora import RobustTrainer, numbered, plain_logits, train_one_rank, trainer_of, untrained
 from safetensors.torch import load_file
 
+from corpora import RobustTrainer, numbered, plain_logits, train_one_rank, trainer_of, untrained
 from helpers import same_weights
 from toughen.adapters.text import LSTM, Text
 from toughen.core import FDCR, L2, PGDAT, FreeLB, LInf, Standard, ToughenError, evaluate, fit
@@ -29,11 +29,11 @@ def gradients(model, loss):
 
 
 @pytest.mark.parametrize("kind", ["bert", "gpt2", "lstm"])
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", sorted(set(METHODS) - {"abnn", "oudefend"}))
 def test_every_method_teaches_the_table_and_ignores_padding(kind, name):
-    model, batch = adopted(kind)
-    method, losses = find(name, METHODS, "method")(LInf(0.05)), []
+    (model, batch), losses = adopted(kind), []
     for steps in (batch.x.shape[1], 30):
+        method = find(name, METHODS, "method")(LInf(0.05))
         torch.manual_seed(1)
         losses.append(method(model.train(), with_steps(batch, steps)).loss)
     assert losses[0].isfinite() and losses[0] == losses[1]

@@ -5,14 +5,15 @@ import pytest
 import torch
 from torchvision import models
 
-from toughen.adapters.video import PreActResNet3D, ResNet3D, SwinT, TorchVision
+from toughen.adapters.video import PreActResNet3D, ResNet3D, ResNeXt3D, SwinT, TorchVision
 from toughen.core import FDCR, FGSM, VFATWS, Batch, LInf, ToughenError
 
 THREAT = LInf(8 / 255, (0, 1))
 
 
 @pytest.mark.parametrize(
-    ("network", "count"), [(ResNet3D, 33_255_717), (PreActResNet3D, 33_254_821)]
+    ("network", "count"),
+    [(ResNet3D, 33_255_717), (PreActResNet3D, 33_254_821), (ResNeXt3D, 47_726_757)],
 )
 def test_parameter_counts(network, count):
     with torch.device("meta"):

@@ -7,7 +7,16 @@ from toughen.core.recipes import catalogue, document, yaml_text
 from toughen.core.recipes.components import METHODS
 from toughen.core.recipes.recipe import Recipe
 
-FACTS = {"channels": 3, "classes": 2, "mean": [0.0] * 3, "std": [1.0] * 3}
+FACTS = {
+    "channels": 3,
+    "classes": 2,
+    "mean": [0.0] * 3,
+    "std": [1.0] * 3,
+    "side": 32,
+    "rate": 8000,
+    "tokenizer": {},
+    "network": {},
+}
 
 
 def resolved(*overrides, recipe="timeseries/forda-small", **more):
@@ -56,7 +65,7 @@ def test_a_swap_brings_its_preset_and_typed_overrides_win_in_any_order():
     assert (first["method"]["steps"], first["train"]["epochs"]) == (2, 3)
     assert resolved("method={name: fdcr, steps: 2}", "train.epochs=3").values == first
     assert resolved("method.name=FDCR", "method.steps=2", "train.epochs=3").values == first
-    assert resolved("threat=l2").values["threat"] == {"name": "l2", "eps": 0.1, "bounds": None}
+    assert resolved("threat=l2").threat().describe() == {"name": "l2", "eps": 0.1, "bounds": None}
     assert resolved("model=lstm").values["model"]["width"] == 64
 
 
@@ -66,7 +75,7 @@ def test_a_swap_brings_its_preset_and_typed_overrides_win_in_any_order():
         (["train.epoch=3"], r"train.epoch is unknown. Did you mean epochs\?"),
         (["trian.epochs=3"], "Did you mean train"),
         (["method=trade"], "Did you mean trades"),
-        (["method.beta=1"], "method.beta is unknown.*step_size, label_smoothing"),
+        (["method.beta=1"], "method.beta is unknown.*step_size, random_start"),
         (["train.epochs=many", "model.widht=3"], r"(?s)2 settings.*widths.*epochs is many"),
         (["train.epochs=0"], "greater than or equal to 1"),
         (["threat.eps=0,1"], "decimals with a point"),

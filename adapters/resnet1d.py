@@ -1,4 +1,4 @@
-"""Classifiers for series shaped (N, channels, steps), with a mask (N, steps) for padding."""
+"""A ResNet for sequences shaped (N, channels, steps), with a mask (N, steps) for padding."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -6,9 +6,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from toughen.core import HiddenSequence, ToughenError
+from toughen.core import HiddenSequence, ToughenError, masked_norm
 
-from ..layers import Standardise, blank, mean_over_steps
+from .layers import Standardise, blank, mean_over_steps
 
 
 class ResNet(nn.Module):
@@ -43,7 +43,7 @@ class ResNet(nn.Module):
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
         # As pictures of height one, series get the channels-last kernels, which are the fastest.
         features = self.standardise(x).unsqueeze(2).contiguous(memory_format=torch.channels_last)
-        valid = None if mask is None else mask.bool().reshape(len(x), 1, 1, -1)
+        valid = None if mask is None else mask.bool().reshape(x.shape[0], 1, 1, -1)
         features = blank(features, valid)
         for block in self.blocks:
             features, valid = block(features, valid)
@@ -81,56 +81,9 @@ class Convolution(nn.Module):
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
-        # An even kernel needs one more zero on the right, unless the stride steps over it.
-        if self.uneven and (x.shape[-1] - 1) % self.convolution.stride[1] == 0:
+        # An even kernel needs one more zero on the right, unless the stride steps over it. An
+        # export always gets it, since it has to serve every length.
+        stride = self.convolution.stride[1]
+        if self.uneven and (torch.compiler.is_exporting() or (x.shape[-1] - 1) % stride == 0):
             x = nn.functional.pad(x, (0, 1))
-        features = self.convolution(x)
-        if valid is None or not self.norm.training:
-            return blank(self.norm(features), valid)
-        return blank(_normalise_valid(self.norm, features, valid), valid)
-
-
-class LSTM(nn.Module):
-    """A forward LSTM, whose states are averaged over each series' valid steps."""
-
-    def __init__(
-        self,
-        channels: int,
-        classes: int,
-        mean: Sequence[float] = (0.0,),
-        std: Sequence[float] = (1.0,),
-        *,
-        width: int = 64,
-        layers: int = 2,
-    ) -> None:
-        super().__init__()
-        if width < 1 or layers < 1:
-            raise ToughenError(f"width and layers must be 1 or more, not {width} and {layers}.")
-        self.standardise = Standardise(mean, std)
-        self.lstm = nn.LSTM(channels, width, layers, batch_first=True)
-        self.hidden = HiddenSequence("TC")
-        self.head = nn.Linear(width, classes)
-
-    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        steps = None if mask is None else mask.bool().reshape(len(x), -1)
-        x = blank(self.standardise(x).transpose(1, 2), None if steps is None else steps[..., None])
-        # Padding comes last, so no valid state has seen it.
-        return self.head(mean_over_steps(self.hidden(self.lstm(x)[0], steps), steps))
-
-
-def _normalise_valid(norm: nn.BatchNorm2d, features: Tensor, valid: Tensor) -> Tensor:
-    """What `norm` would do in train mode if only the valid steps were there."""
-    features, count = features.to(norm.weight.dtype), valid.sum()
-    mean = blank(features, valid).sum((0, 2, 3), keepdim=True) / count
-    centred = blank(features - mean, valid)
-    variance = centred.square().sum((0, 2, 3), keepdim=True) / count
-    if norm.track_running_stats:
-        assert norm.running_mean is not None and norm.running_var is not None and norm.momentum
-        assert norm.num_batches_tracked is not None
-        with torch.no_grad():
-            norm.num_batches_tracked.add_(1)
-            unbiased = variance * count / (count - 1).clamp_min(1)
-            norm.running_mean.lerp_(mean.flatten(), norm.momentum)
-            norm.running_var.lerp_(unbiased.flatten(), norm.momentum)
-    scale = norm.weight.view_as(mean) * (variance + norm.eps).rsqrt()
-    return torch.addcmul(norm.bias.view_as(mean), centred, scale)
+        return masked_norm(self.norm, self.convolution(x), valid)

@@ -1,0 +1,118 @@
+"""The audio adapter."""
+
+import re
+import statistics
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from toughen.core import Splits, ToughenError
+
+from ..cache import Cache, Decoded
+from ..listings import Entry, Listing
+from ..media import Facts, Media
+from ..parts import children
+from ..schedule import suggested_training
+from .decoding import SUFFIXES, decode, rate_of
+from .models import MelResNet
+from .sounds import Sounds
+
+# The Free Spoken Digit Dataset tests on each speaker's first five takes of each digit.
+SPOKEN_DIGIT, TEST_TAKES = re.compile(r"(\d)_.+_(\d+)"), 5
+
+
+class Audio(Media):
+    """Sounds of any length, rate and number of channels.
+
+    Args:
+        path: The spoken digits, a folder of class folders, or a table of paths and labels.
+        rate: The steps a second that are attacked; by default the files' commonest rate.
+        seconds: How much of the start of each sound to keep.
+        skip_bad: Whether to leave out missing and corrupt files, and not stop.
+        cache: Where decoded sounds are kept; by default under ~/.cache/toughen.
+        encoding: The encoding of tables.
+    """
+
+    kind, noun, suffixes = "audio", "sounds", SUFFIXES
+    models: ClassVar = {"mel-resnet": MelResNet}
+
+    def __init__(
+        self,
+        path: Path | None = None,
+        *,
+        rate: int | None = None,
+        seconds: float = 10.0,
+        skip_bad: bool = False,
+        cache: Path | None = None,
+        encoding: str = "utf-8",
+    ) -> None:
+        if rate is not None and not 1000 <= rate <= 768_000:
+            raise ToughenError(f"rate counts steps a second, such as 16000, so not {rate}.")
+        if not 0.01 <= seconds <= 3600:
+            raise ToughenError(f"seconds must be from 0.01 to 3600, not {seconds}.")
+        super().__init__(path, skip_bad, cache, encoding)
+        self.rate, self.seconds = rate, seconds
+
+    def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
+        return {
+            "threat": {"eps": 0.03, "relative": True},
+            "train": suggested_training(len(splits.train), steps=800, most_epochs=60),
+            "eval": {"batch_size": 32},
+        }
+
+    def listing(self, path: Path) -> Listing:
+        return _spoken_digits(path) or super().listing(path)
+
+    def survey(self, files: Sequence[Path]) -> Facts:
+        return {
+            "rate": self.rate or statistics.mode([r for r in map(rate_of, files) if r] or [16000])
+        }
+
+    def cache(self, facts: Facts) -> Cache:
+        if self.rate not in (None, facts["rate"]):
+            raise ToughenError(
+                f"The model takes {facts['rate']} steps a second; leave out data.rate."
+            )
+        # One step more than is kept shows which sounds were cut.
+        rate, most = facts["rate"], self._most(facts) + 1
+        return Cache(self.folder, partial(decode, rate=rate, most=most), (rate, most))
+
+    def samples(
+        self, arrays: list[Decoded], labels: list[int], groups: Tensor, facts: Facts
+    ) -> Sounds:
+        return Sounds(arrays, labels, groups, self._most(facts))
+
+    def remarks(self, arrays: list[Decoded], facts: Facts) -> list[str]:
+        cut = sum(len(sound.array()) > self._most(facts) for sound in arrays)
+        silent = sum(not sound.array().any() for sound in arrays)
+        notes = {
+            f"{cut:,} sounds were cut to their first {self.seconds:g} s; see data.seconds.": cut,
+            f"{silent:,} sounds are silent, so a relative budget allows no change in them.": silent,
+        }
+        return [note for note, count in notes.items() if count]
+
+    def _most(self, facts: Facts) -> int:
+        return round(self.seconds * facts["rate"])
+
+
+def _spoken_digits(path: Path) -> Listing | None:
+    """Files named digit_speaker_take, in the folder or in its `recordings`."""
+    for folder in (f for f in (path / "recordings", path) if f.is_dir()):
+        files = [file for file in children(folder) if file.suffix.lower() in SUFFIXES]
+        matches = {file: SPOKEN_DIGIT.fullmatch(file.stem) for file in files}
+        if 2 * sum(map(bool, matches.values())) <= len(files):
+            continue
+        listing = Listing([])
+        for file, match in matches.items():
+            if match is None:
+                raise ToughenError(
+                    f"{file} isn't named like 7_anna_12.wav; rename it, or move it away."
+                )
+            (listing.test if int(match[2]) < TEST_TAKES else listing.train).append(
+                Entry(file, match[1])
+            )
+        return listing if listing.train else Listing(listing.test)
+    return None

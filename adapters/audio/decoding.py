@@ -1,0 +1,53 @@
+"""From a sound file to one channel at a given rate."""
+
+import math
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import torch
+from torchaudio.functional import resample
+
+from ..cache import Undecodable
+
+SUFFIXES = (
+    ".wav",
+    ".wave",
+    ".flac",
+    ".ogg",
+    ".oga",
+    ".opus",
+    ".mp3",
+    ".aif",
+    ".aiff",
+    ".au",
+    ".caf",
+)
+# A recorder that writes to a pipe can't go back to its header, and leaves a huge length there.
+UNKNOWN_LENGTH = 2**31 - 2**16
+
+
+def decode(path: Path, rate: int, most: int) -> np.ndarray:
+    """The mean of the channels, in float32, cut to `most` steps."""
+    if not path.stat().st_size:
+        raise Undecodable("empty")
+    try:
+        with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
+            own, log = file.samplerate, file.extra_info
+            wave = file.read(math.ceil(most * own / rate), "float32", always_2d=True).mean(1)
+    except soundfile.LibsndfileError as error:
+        raise Undecodable(error.error_string.removeprefix("Error : ").rstrip(".")) from error
+    for stated, found in re.findall(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", log):
+        if int(found) + 1 < int(stated) < UNKNOWN_LENGTH:
+            raise Undecodable("cut short")
+    if not len(wave) or not np.isfinite(wave).all():
+        raise Undecodable("holds NaN or infinity" if len(wave) else "holds no sound")
+    return resample(torch.from_numpy(wave), own, rate)[:most].numpy()
+
+
+def rate_of(path: Path) -> int | None:
+    with suppress(OSError, soundfile.LibsndfileError), path.open("rb") as stream:
+        return int(soundfile.info(stream).samplerate)
+    return None

@@ -1,0 +1,70 @@
+"""CIFAR-10's own files (Krizhevsky, 2009), in their binary and their Python version."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from toughen.core import ToughenError
+
+CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
+SIDE, PIXELS = 32, 3 * 32 * 32
+PARTS = ([f"data_batch_{number}" for number in range(1, 6)], ["test_batch"])
+SOURCE = "https://www.cs.toronto.edu/~kriz/cifar.html"
+
+Part = tuple[np.ndarray, list[int]]
+
+
+def find_batches(path: Path) -> Path | None:
+    """The folder of batch files, if `path` is it or holds it."""
+    folders = (path, path / "cifar-10-batches-bin", path / "cifar-10-batches-py")
+    return next((f for f in folders if any(_file(f, name) for name in PARTS[0] + PARTS[1])), None)
+
+
+def read_batches(folder: Path) -> tuple[Part, Part]:
+    """The training and the test pictures, as bytes shaped (N, 32, 32, 3), with their labels."""
+    if missing := [name for part in PARTS for name in part if not _file(folder, name)]:
+        raise ToughenError(f"{folder} lacks {', '.join(missing)}; get CIFAR-10 from {SOURCE}.")
+    train, test = (np.concatenate([_rows(folder, name) for name in part]) for part in PARTS)
+    return _part(train), _part(test)
+
+
+def _part(rows: np.ndarray) -> Part:
+    pictures = rows[:, 1:].reshape(-1, 3, SIDE, SIDE).transpose(0, 2, 3, 1)
+    return np.ascontiguousarray(pictures), rows[:, 0].tolist()
+
+
+def _file(folder: Path, name: str) -> Path | None:
+    return next((f for f in (folder / f"{name}.bin", folder / name) if f.is_file()), None)
+
+
+def _rows(folder: Path, name: str) -> np.ndarray:
+    """A row for each picture: its label, and then its three planes."""
+    file = _file(folder, name)
+    assert file is not None
+    try:
+        if file.suffix == ".bin":
+            rows = np.fromfile(file, np.uint8).reshape(-1, 1 + PIXELS)
+        else:
+            with file.open("rb") as stream:
+                batch = _ArraysOnly(stream, encoding="latin1").load()
+            rows = np.column_stack([np.uint8(batch["labels"]), batch["data"]])
+        if rows.dtype != np.uint8 or rows.shape[1] != 1 + PIXELS or rows[:, 0].max() > 9:
+            raise ValueError("it holds other values")
+    except (ValueError, TypeError, KeyError, OverflowError, EOFError, pickle.PickleError) as error:
+        raise ToughenError(
+            f"{file} isn't a whole batch of CIFAR-10 ({error}); get it again from {SOURCE}."
+        ) from error
+    return rows
+
+
+class _ArraysOnly(pickle.Unpickler):
+    """The Python version is pickled. This builds its arrays, and can call nothing else."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        if module == "numpy" and name in ("ndarray", "dtype"):
+            return getattr(np, name)
+        if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name == "_reconstruct":
+            return np.empty(0).__reduce__()[0]
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}")

@@ -1,0 +1,110 @@
+"""The rectangular occlusion attack (Wu et al., 2019)."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from ..errors import ToughenError
+from ..rectangles import Rectangles
+from .base import Attack, require_positive
+from .objectives import log_odds, rivals, targeted_margin
+from .pgd import PGD
+from .problem import Problem
+
+
+class ROA(Attack):
+    """Finds where a grey rectangle does most harm, and climbs from there within it.
+
+    Args:
+        step_size: As a share of the range of values; by default 2.5 / steps.
+        placement: "grid" tries a grey rectangle all over a grid, and "gradient" only at the
+            `candidates` of greatest Σg². "random" doesn't search, as in Lo & Patel's video form.
+        restarts: How many of the best places to climb from.
+        grid: The grid's points along each side.
+    """
+
+    def __init__(
+        self,
+        steps: int = 30,
+        step_size: float | None = None,
+        *,
+        placement: Literal["gradient", "grid", "random"] = "gradient",
+        restarts: int = 1,
+        candidates: int = 10,
+        grid: int = 13,
+    ) -> None:
+        require_positive(restarts=restarts, candidates=candidates, grid=grid)
+        if placement not in ("gradient", "grid", "random"):
+            raise ToughenError(f"placement must be gradient, grid or random, not {placement!r}.")
+        self.climb, self.placement, self.restarts = PGD(steps, step_size), placement, restarts
+        self.candidates, self.grid = candidates, grid
+
+    @property
+    def name(self) -> str:
+        return f"roa-{self.placement}-{self.climb.steps}"
+
+    def search(self, problem: Problem) -> None:
+        places = self._places(problem)
+        if self.placement != "random":
+            region = _rectangles(problem)
+            harm = [
+                log_odds(problem.logits(region.filled(at)), problem.batch.y)
+                for at in places.unbind(-1)
+            ]
+            order = torch.stack(harm, 1).argsort(dim=1, descending=True, stable=True)
+            places = places.take_along_dim(order.view(len(order), *[1] * (places.ndim - 2), -1), -1)
+        for restart in range(min(self.restarts, places.shape[-1])):
+            problem, (places,) = problem.prune(places)
+            if not len(problem):
+                return
+            self.climb.finish(problem, _rectangles(problem).filled(places[..., restart]))
+
+    def _places(self, problem: Problem) -> Tensor:
+        """The corners to try, along the last axis."""
+        region, noise = _rectangles(problem), problem.noise
+        if self.placement == "random":
+            return torch.stack([region.anywhere(noise.fork(n)) for n in range(self.restarts)], -1)
+        rows, columns = (
+            torch.linspace(0, count - 1, min(count, self.grid), device=region.x.device)
+            .round()
+            .long()
+            for count in region.corners
+        )
+        grid = (rows[:, None] * region.corners[1] + columns).flatten()
+        if self.placement == "grid":
+            return grid.expand(*region.anywhere(noise).shape, -1)
+        gradient = problem.probe(torch.zeros_like(region.x), log_odds).gradient
+        energy = region.totals((gradient * region.reach).square())[..., grid]
+        return grid[energy.topk(min(self.candidates, len(grid))).indices]
+
+
+class TargetedROA(Attack):
+    """For each of the likeliest wrong classes, starts from a linear model's worst rectangle.
+
+    Grey shows little of what a place is worth, and a grid misses the best one.
+    """
+
+    def __init__(self, steps: int = 10, *, targets: int = 3) -> None:
+        require_positive(targets=targets)
+        self.climb, self.targets = PGD(steps, objective=targeted_margin), targets
+
+    @property
+    def name(self) -> str:
+        return f"roa-targeted-{self.climb.steps}"
+
+    def search(self, problem: Problem) -> None:
+        classes = rivals(problem.clean_logits(), problem.batch.y)[:, : self.targets]
+        for rank in range(classes.shape[1]):
+            problem, (classes,) = problem.prune(classes)
+            if not len(problem):
+                return
+            aimed, region = problem.targeting(classes[:, rank]), _rectangles(problem)
+            gradient = aimed.probe(torch.zeros_like(region.x), targeted_margin).gradient
+            self.climb.finish(aimed, region.extreme(gradient))
+
+
+def _rectangles(problem: Problem) -> Rectangles:
+    if not isinstance(problem.region, Rectangles):
+        raise ToughenError("ROA needs the threat Rectangle; for any other, use PGD or APGD.")
+    return problem.region

@@ -1,0 +1,40 @@
+"""Gathers what a component gets wrong, so that its author hears of all of it at once."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from ..errors import ToughenError
+
+
+class Checklist:
+    def __init__(self, component: object) -> None:
+        self.name, self.faults = type(component).__name__, list[str]()
+        self.cause: Exception | None = None
+
+    def expect(self, holds: Tensor | bool, fault: str, harm: str) -> None:
+        if not torch.as_tensor(holds).all():
+            self.faults.append(f"{fault}, so {harm}.")
+
+    @contextmanager
+    def trying(self, action: str) -> Iterator[None]:
+        """An exception is one more fault. The checks after the block still run."""
+        try:
+            yield
+        except Exception as error:
+            self.faults.append(f"{action} fails with {type(error).__name__}: {error}")
+            self.cause = self.cause or error
+
+    def report(self) -> None:
+        if self.faults:
+            lines = "\n- ".join(dict.fromkeys(self.faults))
+            raise ToughenError(f"{self.name} breaks its contract:\n- {lines}") from self.cause
+
+
+def close(first: Tensor, second: Tensor) -> bool:
+    """Equal up to rounding, at the scale of their own values."""
+    if first.shape != second.shape:
+        return False
+    return bool(((first - second).abs() <= 1e-4 * first.abs().max() + 1e-9).all())

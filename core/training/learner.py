@@ -1,0 +1,26 @@
+"""The model and the method as one module."""
+
+from torch import nn
+
+from ..batch import Batch
+from ..methods.adversarial import PGDAT
+from ..methods.base import Loss, Method
+from .selection import RESCUE_STEPS
+
+
+class Learner(nn.Module):
+    """A distributed wrapper around it sees one forward pass for each backward one.
+
+    That holds however often the method runs the model, and the user's model is never wrapped.
+
+    Attributes:
+        rescued: Whether the method has collapsed, so that one of several steps has taken over.
+    """
+
+    def __init__(self, model: nn.Module, method: Method) -> None:
+        super().__init__()
+        self.model, self.method, self.rescued = model, method, False
+
+    def forward(self, batch: Batch) -> Loss:
+        method = PGDAT(self.method.threat, steps=RESCUE_STEPS) if self.rescued else self.method
+        return method(self.model, batch)

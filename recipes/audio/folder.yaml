@@ -1,0 +1,18 @@
+# Your own sounds, in class folders or a table. Set data.path; batch size and epochs follow the data.
+adapter: audio
+data:
+  path:
+model:
+  name: mel-resnet
+method:
+  name: fast-at
+threat:
+  # A share of each clip's RMS.
+  name: linf
+  eps: 0.03
+  relative: true
+train:
+  weight_decay: 0.05
+  schedule: cyclic
+  eps_warmup: 0.3
+seed: 0

@@ -1,0 +1,98 @@
+import base64
+import io
+import json
+import re
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+import media
+from helpers import table
+from toughen.adapters.audio import Audio, MelResNet
+from toughen.adapters.audio.decoding import decode
+from toughen.core import LInf, ToughenError, evaluate
+
+
+@pytest.mark.parametrize(
+    ("name", "rate", "channels", "subtype"),
+    [
+        ("a.wav", 8000, 1, "FLOAT"),
+        ("a.WAV", 44100, 2, "PCM_24"),
+        ("a.flac", 16000, 2, "PCM_16"),
+        ("a.aiff", 8000, 1, "PCM_16"),
+    ],
+)
+def test_rates_channels_and_formats_give_the_same_wave(tmp_path, name, rate, channels, subtype):
+    wave = media.tone(440, rate=rate)[:, None] * ([1] if channels == 1 else [0.5, 1.5])
+    soundfile.write(tmp_path / name, wave, rate, subtype)
+    found = decode(tmp_path / name, 8000, 9000)
+    assert len(found) == 800
+    np.testing.assert_allclose(found[20:-20], media.tone(440)[20:-20], atol=2e-3)
+
+
+def test_bad_files_are_named_together(tmp_path):
+    folder = media.write_sounds(tmp_path / "data") / "low"
+    (folder / "0.wav").write_bytes((folder / "0.wav").read_bytes()[:300])
+    (folder / "1.wav").write_bytes(b"")
+    (folder / "2.wav").write_bytes(b"no sound at all")
+    soundfile.write(folder / "3.wav", [0, np.nan], 8000, "FLOAT")
+    soundfile.write(folder / "4.wav", [], 8000)
+    with pytest.raises(ToughenError, match=r"(?s)5 unreadable.*cut short.*empty.*NaN.*no sound"):
+        Audio(folder.parent).read()
+
+
+def test_long_and_silent_sounds_are_counted(tmp_path):
+    folder = media.write_sounds(tmp_path / "data")
+    soundfile.write(folder / "low" / "0.wav", np.zeros(2205), 22050)
+    splits = Audio(folder, seconds=0.2).read()
+    assert splits.facts == {"rate": 8000} and splits.train.lengths.max() == 1600
+    assert [note[:19] for note in splits.notes] == ["2 sounds were cut t", "1 sounds are silent"]
+
+
+@pytest.mark.parametrize("rate", [8000, 44100])
+@pytest.mark.parametrize("training", [False, True])
+def test_neither_padding_nor_level_changes_a_logit(rate, training):
+    model = MelResNet(3, rate, widths=[4, 8]).train(training)
+    x, mask = torch.randn(3, 4000), torch.arange(4000) < torch.tensor([[2001], [1], [1600]])
+    expected = model(x[:, :2001], mask[:, :2001])
+    torch.testing.assert_close(model(1e-3 * x, mask), expected, atol=1e-4, rtol=1e-3)
+
+
+def test_the_budget_follows_each_level_and_leaves_padding_alone(tmp_path):
+    samples = Audio(media.write_sounds(tmp_path / "data")).read().train
+    threat, batch = LInf(0.03, relative=True), samples.batch(torch.arange(16))
+    model = MelResNet(2, 8000, widths=[4])
+    result = evaluate(model, samples, threat, suite="pgd", keep_adversarial=True)
+    change, attacked = (result.adversarial - batch.x).abs(), result.predicted == result.labels
+    levels = (batch.x.square().sum(1) / batch.mask.sum(1)).sqrt()
+    assert attacked.any() and not change[~batch.mask].any()
+    torch.testing.assert_close(
+        (change.amax(1) / levels)[attacked], torch.full([attacked.sum()], 0.03)
+    )
+
+
+def test_a_run_learns_predicts_and_plays_its_sounds(toughen, tmp_path):
+    data, run = media.write_sounds(tmp_path / "data", n=10), tmp_path / "run"
+    keys = [f"data.path={data}", "model.widths=[8]", "train.lr=0.03", "eval.eps=[]"]
+    toughen("run", "audio/folder", *keys, "--out", run)
+    assert json.loads((run / "results.json").read_text("utf-8"))["robust"]["accuracy"] == 1
+    sources = re.findall(
+        r"data:audio/wav;base64,([^\"]+)", (run / "report.html").read_text("utf-8")
+    )
+    (clean, rate), (attacked, _) = (
+        soundfile.read(io.BytesIO(base64.b64decode(s))) for s in sources[:2]
+    )
+    assert len(sources) == 8 and rate == 8000
+    assert np.abs(attacked - clean).max() / clean.std() == pytest.approx(0.03, abs=0.002)
+    soundfile.write(tmp_path / "new.ogg", media.tone(330, 0.3, 48000), 48000)
+    assert table(toughen("predict", run, tmp_path / "new.ogg").stdout)[0]["label"] == "low"
+    for form in ("pt2", "onnx"):
+        assert "Wrote" in toughen("export", run, "--format", form).stdout
+
+
+def test_the_spoken_digits_have_their_official_split(real_data):
+    splits = Audio(real_data / "fsdd").read()
+    assert (len(splits.train), len(splits.test), splits.facts["rate"]) == (1200, 300, 8000)
+    assert splits.classes == list("0123456789") and (splits.test.labels.bincount() == 30).all()

@@ -1,0 +1,44 @@
+import json
+import re
+import runpy
+from importlib.metadata import entry_points
+from pathlib import Path
+
+import numpy as np
+from toughen_pointclouds import PointClouds
+
+from helpers import table
+from toughen.core import check_adapter, check_method
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_the_point_clouds_are_a_small_package_of_their_own():
+    assert entry_points(group="toughen.adapters")["pointclouds"].dist.name == "toughen-pointclouds"
+    files = [file for file in (EXAMPLES / "pointclouds").iterdir() if file.is_file()]
+    assert sum(len(file.read_text("utf-8").splitlines()) for file in files) < 150
+    check_adapter(PointClouds(points=16))
+
+
+def test_the_point_clouds_train_and_get_a_report(toughen, tmp_path):
+    run = tmp_path / "run"
+    toughen("run", EXAMPLES / "pointclouds" / "shapes.yaml", "eval.eps=[]", "--out", run)
+    results = json.loads((run / "results.json").read_text("utf-8"))
+    assert results["clean"]["accuracy"] >= results["robust"]["accuracy"] > 0.5
+    assert "octahedron" in (run / "report.html").read_text("utf-8")
+    rays = np.random.default_rng(0).normal(size=(300, 3))
+    np.savetxt(tmp_path / "box.xyz", 7 + 3 * rays / np.abs(rays).max(1, keepdims=True))
+    assert table(toughen("predict", run, tmp_path / "box.xyz").stdout)[0]["label"] == "cube"
+
+
+def test_a_method_of_ones_own(toughen, tiny, tmp_path):
+    check_method(runpy.run_path(EXAMPLES / "mine.py")["Mine"]())
+    method = f"method={EXAMPLES / 'mine.py'}:Mine"
+    toughen("run", *tiny, method, "method.weight=0.3", "--out", tmp_path / "run")
+    assert '"gap"' in (tmp_path / "run" / "metrics.jsonl").read_text("utf-8")
+
+
+def test_a_method_in_a_plain_loop(capsys):
+    runpy.run_path(EXAMPLES / "plain_loop.py", run_name="__main__")
+    standard, trades = map(float, re.findall(r"robust=([\d.]+)%", capsys.readouterr().out))
+    assert standard < 30 and trades > 80

@@ -1,0 +1,71 @@
+"""Every method on every adapter, and the table of them in the docs."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+
+import media
+from corpora import write_reviews
+from helpers import write_ucr
+from toughen.core import Progress, ToughenError, check_adapter, check_method
+from toughen.core.recipes.components import METHODS
+from toughen.core.runs.workflow import checked_trainer, read_plan
+
+PAGE = (Path(__file__).parents[1] / "docs" / "methods.md").read_text("utf-8")
+SETTINGS = {
+    "timeseries": ("timeseries/folder", write_ucr, ["model.widths=[4, 8]"]),
+    "video": (
+        "video/folder",
+        media.write_clips,
+        ["data.frames=4", "data.size=16", "model.width=2", "model.blocks=[1, 1]"],
+    ),
+    "text": ("text/table", write_reviews, ["model=lstm", "model.width=8", "eval.swaps=0"]),
+    "image": ("image/folder", media.write_pictures, ["model.width=4", "model.blocks=[1, 1]"]),
+    "audio": ("audio/folder", media.write_sounds, ["model.widths=[4, 8]"]),
+}
+
+
+def documented(method, adapter):
+    """The cell of the table of pairs."""
+    section = PAGE.partition("## Methods and adapters")[2].partition("\n## ")[0]
+    header, _, *rows = (line.split("|") for line in section.splitlines() if line.startswith("|"))
+    (row,) = (row for row in rows if f"`{method}`" in row[1])
+    return row[[cell.strip() for cell in header].index(f"`{adapter}`")].strip()
+
+
+@pytest.fixture(scope="module", params=SETTINGS)
+def setting(request, toughen, tmp_path_factory):
+    """An adapter, a command for it, and a finished run to be ABNN's substitute."""
+    folder, (recipe, write, keys) = tmp_path_factory.mktemp("pair"), SETTINGS[request.param]
+    keys = [*keys, f"data.path={write(folder / 'data')}", "train.epochs=1", "train.validation=0"]
+    if request.param != "timeseries" and request.param != "text":
+        keys.append(f"data.cache={folder / 'cache'}")
+    toughen("run", recipe, *keys, "method=standard", "threat.eps=0", "--out", folder / "run")
+    return request.param, recipe, keys, folder / "run"
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_pair_trains_or_is_refused_as_the_docs_say(setting, method):
+    adapter, recipe, keys, run = setting
+    own = [f"method.substitute={run}"] if method == "abnn" else []
+    plan = read_plan(recipe, [*keys, f"method={method}", *own], Progress())
+    if documented(method, adapter) != "yes":
+        with pytest.raises(ToughenError, match=re.escape(documented(method, adapter))):
+            checked_trainer(plan)
+        return
+    trainer = checked_trainer(plan)
+    before = [weight.clone() for weight in trainer.model.parameters()]
+    (epoch,) = trainer.run(plan.train).history
+    assert torch.tensor(epoch["loss"]).isfinite() and not epoch["skipped"]
+    for old, new in zip(before, trainer.model.parameters(), strict=True):
+        assert new.isfinite().all() and (new.requires_grad or torch.equal(old, new))
+    assert not torch.equal(before[0], next(trainer.model.parameters()))
+    check_method(plan.recipe.method(), plan.new_model(), plan.train.training_batch(torch.arange(4)))
+
+
+def test_the_adapter_keeps_its_contract(setting):
+    _, recipe, keys, _ = setting
+    recipe = read_plan(recipe, keys, Progress()).recipe
+    check_adapter(recipe.adapter(), recipe.values["model"]["name"], **recipe.settings["model"])
