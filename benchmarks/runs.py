@@ -8,9 +8,13 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import torch
 from scipy.stats import binomtest
+from torch import Tensor, nn
 
+from toughen.core import Progress
 from toughen.core.evaluation.results import wilson
+from toughen.core.runs.workflow import checked_trainer, read_plan
 
 
 def toughen(*arguments: str | Path) -> None:
@@ -28,6 +32,26 @@ def run(name: str, recipe: str, *keys: str) -> Path:
 
 def results(folder: Path) -> Any:
     return json.loads((folder / "results.json").read_text("utf-8"))
+
+
+def passes(folder: Path) -> str:
+    """Forward + backward passes for a sample of a training step, counted at each network's head."""
+    plan = read_plan(str(folder / "recipe.yaml"), [], Progress())
+    trainer, batch, counts = checked_trainer(plan), plan.train.batch(torch.arange(2)), [0, 0]
+
+    def backward(gradient: Tensor) -> None:
+        counts[1] += len(gradient)
+
+    def forward(_: nn.Module, __: object, logits: Tensor) -> None:
+        counts[0] += len(logits)
+        if logits.requires_grad:
+            logits.register_hook(backward)
+
+    for name, module in trainer.model.named_modules():
+        if name in ("head", "target.head", "substitute"):
+            module.register_forward_hook(forward)
+    trainer.method(trainer.model.train(), batch).loss.backward()
+    return " + ".join(f"{count / len(batch):g}" for count in counts)
 
 
 def percent(score: dict[str, Any]) -> str:

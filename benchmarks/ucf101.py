@@ -7,7 +7,7 @@ import statistics
 import sys
 from pathlib import Path
 
-from runs import paired, percent, pooled, results, run, warned
+from runs import paired, passes, percent, pooled, results, run, warned
 
 METHODS = ["standard", "fast-at", "pgd-at", "vfat-w", "vfat-s", "vfat-ws"]
 
@@ -22,12 +22,13 @@ def folds(data: str, lists: str, method: str) -> list[Path]:
 
 def main(data: str, lists: str, methods: list[str]) -> None:
     runs = {method: folds(data, lists, method) for method in methods}
-    print("method | clean | robust | robust by fold | training seconds | warnings")
+    print("method | clean | robust | robust by fold | passes | training seconds | warnings")
     for method, folders in runs.items():
         figures = " | ".join(pooled(folders, name) for name in ("correct", "survived"))
         by_fold = ", ".join(percent(results(folder)["robust"]) for folder in folders)
         seconds = statistics.mean(results(folder)["cost"]["train_seconds"] for folder in folders)
-        print(f"{method} | {figures} | {by_fold} | {seconds:.0f} | {warned(folders)}")
+        cost = f"{passes(folders[0])} | {seconds:.0f}"
+        print(f"{method} | {figures} | {by_fold} | {cost} | {warned(folders)}")
     paired(runs, "vfat-ws", "fast-at")
 
 

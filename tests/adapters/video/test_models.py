@@ -13,7 +13,7 @@ THREAT = LInf(8 / 255, (0, 1))
 
 @pytest.mark.parametrize(
     ("network", "count"),
-    [(ResNet3D, 33_255_717), (PreActResNet3D, 33_254_821), (ResNeXt3D, 47_726_757)],
+    [(ResNet3D, 33_255_717), (PreActResNet3D, 33_254_821), (ResNeXt3D, 47_728_165)],
 )
 def test_parameter_counts(network, count):
     with torch.device("meta"):

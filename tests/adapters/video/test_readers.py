@@ -215,7 +215,7 @@ def test_real_hmdb51_clips(real_data):
     assert splits.classes == ["cartwheel", "wave"]
     assert (splits.train.labels.tolist(), splits.test.labels.tolist()) == ([0, 1], [1])
     assert "5,097 missing" in splits.notes[0] and "1 of the 1,530 test clips" in splits.notes[1]
-    assert "no training clip left: brush_hair, catch" in splits.notes[2]
+    assert "no training clips left: brush_hair, catch" in splits.notes[2]
 
 
 def test_a_mirrored_clip_comes_the_right_way_round(tmp_path, write_clip):

@@ -62,7 +62,15 @@ def test_from_a_folder_of_clips_to_a_report_and_predictions(
 @pytest.mark.parametrize("method", ["fdcr", "trades"])
 def test_methods_of_other_papers_run_on_video(toughen, class_folders, tmp_path, method):
     command = ["run", "video/folder", f"data.path={class_folders}", *TINY, f"method={method}"]
-    toughen(*command, "method.steps=2", "train.epochs=2", "--out", tmp_path / "run")
+    toughen(
+        *command,
+        "method.steps=2",
+        "train.epochs=2",
+        "eval.eps=[]",
+        "eval.suite=pgd",
+        "--out",
+        tmp_path / "run",
+    )
     last = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])
     assert last["consistency"] > 0
 

@@ -120,7 +120,7 @@ def test_added_noise_is_named_and_averaged_over(sound, truth):
 
 
 def test_auto_takes_its_randomised_form_for_a_random_model(monkeypatch):
-    monkeypatch.setattr(suites, "APGD", lambda **settings: APGD(3, **settings))
+    monkeypatch.setattr(suites, "APGD", lambda *_, **settings: APGD(3, **settings))
     linear = Linear((4,), 3)
     model = Defended(linear, lambda m, x: m(x + 0.01 * torch.randn_like(x)))
     result = evaluate(model, labelled_by(linear, (4,), 8), LInf(0.01), suite="auto")
@@ -157,7 +157,8 @@ def test_an_attack_cut_short_is_noticed_and_lengthened(sound, truth):
 
 def test_small_chunks_add_up_to_a_warning(sound, monkeypatch):
     monkeypatch.setattr("toughen.core.evaluation.evaluate.CHUNK_SAMPLES", 1)
-    result = evaluate(sound, TEST, THREAT, suite=PGD(12, 0.04), batch_size=1)
+    monkeypatch.setattr(suites, "APGD", lambda *_, **settings: APGD(2, **settings))
+    result = evaluate(sound, waves(30, seed=1), THREAT, suite=PGD(12, 0.04), batch_size=1)
     assert "not-converged" in codes(result)
 
 

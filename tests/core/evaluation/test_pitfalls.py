@@ -29,7 +29,7 @@ def suite(request, monkeypatch):
     """Every suite, with the long attacks of `auto` cut short."""
     monkeypatch.setattr(suites, "Square", lambda rescale: Square(30, rescale=rescale))
     monkeypatch.setattr(suites, "FAB", lambda: FAB(5))
-    monkeypatch.setattr(suites, "APGD", lambda **settings: APGD(20, **settings))
+    monkeypatch.setattr(suites, "APGD", lambda *_, **settings: APGD(20, **settings))
     return request.param
 
 

@@ -70,8 +70,8 @@ def test_mart_by_hand():
 def test_marts_last_term_vanishes_on_a_certain_answer():
     model = nn.Linear(1, 2, bias=False)
     model.weight.data = torch.tensor([[-25.0], [25.0]])
-    losses = [MART(LInf(1.02), beta=beta)(model, ONE).loss for beta in (0, 1000)]
-    assert losses[0] > 0.5 and losses[0] == pytest.approx(losses[1].item())
+    losses = [MART(LInf(1.02), beta=beta)(model, ONE).loss.item() for beta in (0, 1000)]
+    assert losses[0] > 0.5 and losses[0] == pytest.approx(losses[1])
 
 
 def test_n_fgsm_leaves_the_ball_but_not_the_bounds():

@@ -1,0 +1,59 @@
+"""The three tables of Lo & Patel at small scale, and the settings in which ABNN might help.
+
+    python benchmarks/abnn.py cifar10 DATA [METHOD ...]
+    python benchmarks/abnn.py ucf101 DATA [METHOD ...]
+
+UCF-101 uses fold 1 of the lists in DATA/ucfTrainTestlist_subset. Where a cell has two figures, the
+second is with the substitute hidden.
+"""
+
+import sys
+from pathlib import Path
+
+from runs import passes, percent, results, run, toughen, warned
+
+METHODS = ["standard", "pgd-at", "oudefend", "abnn"]
+# Each column's threat, budget and suite. The run's own evaluation gives `fast` at 8/255.
+COLUMNS = {
+    "PGD-20": ("linf", 8 / 255, "pgd"),
+    "fast": ("linf", 8 / 255, "fast"),
+    "fast at 1/255": ("linf", 1 / 255, "fast"),
+    "ROA": ("rectangle", 0.27, "pgd"),
+    "ROA, fast": ("rectangle", 0.27, "fast"),
+}
+
+
+def trained(setting: str, data: str, method: str) -> Path:
+    keys = [f"data.path={data}", f"method={method}"]
+    if setting == "ucf101":
+        keys += ["data.lists=ucfTrainTestlist_subset", "data.fold=1"]
+        return run(f"ucf101/{method}-1", "video/ucf101-small", *keys)
+    return run(f"cifar10/{method}", "image/cifar10-small", *keys, "eval.eps=[]")
+
+
+def cell(folder: Path, threat: str, eps: float, suite: str) -> str:
+    def found() -> list[str]:
+        return [
+            percent(e["robust"])
+            for e in results(folder)["evaluations"]
+            if (e["threat"]["name"], e["threat"]["eps"], e["suite"]) == (threat, eps, suite)
+        ]
+
+    if not found():
+        keys = [f"threat={threat}", f"threat.eps={eps}", f"eval.suite={suite}", "eval.eps=[]"]
+        toughen("eval", folder, *keys)
+    return " / ".join(found())
+
+
+def main(setting: str, data: str, methods: list[str]) -> None:
+    print(" | ".join(["method", "clean", *COLUMNS, "passes", "training seconds", "warnings"]))
+    for method in methods:
+        folder = trained(setting, data, method)
+        cells = [cell(folder, *column) for column in COLUMNS.values()]
+        found = results(folder)
+        cost = [passes(folder), f"{found['cost']['train_seconds']:.0f}", warned([folder])]
+        print(" | ".join([method, percent(found["clean"]), *cells, *cost]), flush=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], sys.argv[2], sys.argv[3:] or METHODS)
