@@ -12,7 +12,6 @@ ROWS = {
     **{name: [f"method={name}"] for name in ("standard", "fast-at", "pgd-at", "trades", "vat")},
     "fdcr": ["method=fdcr"],
     "fdcr-ce": ["method=fdcr", "method.adversarial_ce=1"],
-    "fdcr-sum": ["method=fdcr", "method.reduction=sum", "method.weight=1"],
 }
 
 
