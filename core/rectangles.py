@@ -1,5 +1,6 @@
 """The threat of one rectangle with any contents (Wu et al., 2019)."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -49,6 +50,12 @@ class Rectangle(Threat):
             raise ToughenError(
                 "A rectangle needs pictures or frames, whose last axes are H and W, but the inputs "
                 f"are shaped {tuple(batch.x.shape)}; choose the threat linf or l2."
+            )
+        if self.eps and not min(self.bind(batch).sides):
+            side = min(batch.x.shape[-2:])
+            raise ToughenError(
+                f"A rectangle of eps {self.eps:g} covers no whole pixel of {side}; give "
+                f"eps 1/{side} or more."
             )
         self._anything.check(batch)
 
@@ -122,10 +129,10 @@ class Rectangles(Region):
         return furthest * self.window(self.totals(furthest * gradient).argmax(-1))
 
     def step(self, delta: Tensor, gradient: Tensor, size: float) -> Tensor:
-        """A window stays where it is, since a step elsewhere would give up all that it holds."""
-        held = self.totals((delta != 0).to(delta.dtype))
-        fresh = self.totals(gradient.abs() * self.reach).argmax(-1)
-        corner = torch.where(held.any(-1), held.argmax(-1), fresh)
+        """A window keeps all that it holds, and follows the gradient as far as that allows."""
+        held = (self.totals((delta != 0).to(delta.dtype)) * math.prod(self.sides)).round()
+        keeping = held == held.amax(-1, keepdim=True)
+        corner = self.totals(gradient.abs() * self.reach).where(keeping, -1).argmax(-1)
         return self._clipped(delta + size * self.reach * gradient.sign()) * self.window(corner)
 
     def project(self, delta: Tensor) -> Tensor:

@@ -1,14 +1,16 @@
 """The rectangular occlusion attack (Wu et al., 2019)."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import torch
 from torch import Tensor
 
+from ..batch import per_sample
 from ..errors import ToughenError
 from ..rectangles import Rectangles
 from .base import Attack, require_positive
-from .objectives import log_odds, rivals, targeted_margin
+from .objectives import log_odds, margin, rivals, targeted_margin
 from .pgd import PGD
 from .problem import Problem
 
@@ -52,8 +54,10 @@ class ROA(Attack):
                 log_odds(problem.logits(region.filled(at)), problem.batch.y)
                 for at in places.unbind(-1)
             ]
-            order = torch.stack(harm, 1).argsort(dim=1, descending=True, stable=True)
-            places = places.take_along_dim(order.view(len(order), *[1] * (places.ndim - 2), -1), -1)
+            places = _ranked(places, torch.stack(harm, 1))
+        self._climb_from(problem, places)
+
+    def _climb_from(self, problem: Problem, places: Tensor) -> None:
         for restart in range(min(self.restarts, places.shape[-1])):
             problem, (places,) = problem.prune(places)
             if not len(problem):
@@ -102,6 +106,84 @@ class TargetedROA(Attack):
             aimed, region = problem.targeting(classes[:, rank]), _rectangles(problem)
             gradient = aimed.probe(torch.zeros_like(region.x), targeted_margin).gradient
             self.climb.finish(aimed, region.extreme(gradient))
+
+
+class SiftedROA(ROA):
+    """Climbs a little at every place on a grid, and longer at ever fewer of the best.
+
+    Args:
+        rounds: Each round's steps, and how many places it passes on.
+    """
+
+    def __init__(
+        self,
+        steps: int = 20,
+        *,
+        rounds: Sequence[tuple[int, int]] = ((1, 24), (4, 4)),
+        grid: int = 13,
+    ) -> None:
+        super().__init__(steps, placement="grid", restarts=rounds[-1][1], grid=grid)
+        self.rounds = rounds
+
+    @property
+    def name(self) -> str:
+        return f"roa-sifted-{self.climb.steps}"
+
+    def search(self, problem: Problem) -> None:
+        places = self._places(problem)
+        for steps, kept in self.rounds:
+            size = min(1, 1.5 / steps)
+            harm = problem.batch.x.new_zeros(len(problem), places.shape[-1])
+            for at in range(places.shape[-1]):
+                problem, (places, harm) = problem.prune(places, harm)
+                if not len(problem):
+                    return
+                region = _rectangles(problem)
+                delta = region.filled(places[..., at])
+                for _ in range(steps):
+                    delta = region.step(delta, problem.probe(delta, log_odds).gradient, size)
+                harm[:, at] = margin(problem.logits(delta), problem.batch.y)
+            places = _ranked(places, harm)[..., :kept]
+        self._climb_from(problem, places)
+
+
+class RandomRectangles(Attack):
+    """Needs no gradient: tries plain rectangles anywhere, then repaints parts of the best one."""
+
+    name = "roa-random-search"
+
+    def __init__(self, queries: int = 1000) -> None:
+        require_positive(queries=queries)
+        self.queries = queries
+
+    def search(self, problem: Problem) -> None:
+        region = _rectangles(problem)
+        corner, delta = region.anywhere(problem.noise), torch.zeros_like(region.x)
+        best = delta.new_full((len(problem),), -torch.inf)
+        for query in range(self.queries):
+            problem, (corner, delta, best) = problem.prune(corner, delta, best)
+            if not len(problem):
+                return
+            region, noise = _rectangles(problem), problem.noise.fork(query)
+            x, placing = region.x, 3 * query < self.queries
+            shade = noise.fork("shade").uniform(x, (*x.shape[1:-2], 1, 1)).round()
+            place = region.anywhere(noise) if placing else corner
+            tried = region.filled(place, shade)
+            if not placing:
+                share = 0.6 * (1.2 - query / self.queries)
+                rows = noise.fork("rows").uniform(x, (*corner.shape[1:], x.shape[-2], 1))
+                columns = noise.fork("columns").uniform(x, (*corner.shape[1:], 1, x.shape[-1]))
+                tried = torch.where((rows < share) & (columns < share), tried, delta)
+            score = margin(problem.logits(tried), problem.batch.y)
+            better = score > best
+            corner = torch.where(per_sample(better, place), place, corner)
+            delta = torch.where(per_sample(better, tried), tried, delta)
+            best = torch.where(better, score, best)
+
+
+def _ranked(places: Tensor, harm: Tensor) -> Tensor:
+    order = harm.argsort(dim=1, descending=True, stable=True)
+    return places.take_along_dim(order.view(len(order), *[1] * (places.ndim - 2), -1), -1)
 
 
 def _rectangles(problem: Problem) -> Rectangles:

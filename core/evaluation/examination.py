@@ -15,6 +15,7 @@ from ..attacks.problem import Ledger, Problem
 from ..attacks.square import Square
 from ..batch import Batch
 from ..noise import Noise
+from ..rectangles import Rectangles
 from ..regions import Ball
 from ..threats import Threat
 from .diagnostics import gradient_faults, still_climbing
@@ -143,10 +144,10 @@ class Examination:
                 replace(subject.exact, model=Reversed(subject.exact.model)),
             )
             self._try(self.reserves.longer, "averaged", replace(subject.exact, draws=DRAWS))
-        if isinstance(self.verdicts.region, Ball) and not any(
-            isinstance(a, Square) for a in attacks
-        ):
-            self._try(Square(2000), oracle=subject.judge)
+        searchable = isinstance(self.verdicts.region, Ball | Rectangles)
+        search = self.reserves.gradient_free
+        if searchable and not any(isinstance(attack, type(search)) for attack in attacks):
+            self._try(search, oracle=subject.judge)
 
     def _transfer(self, source: Subject) -> None:
         """Climb the source's loss to the end: the first input that fools it rarely carries."""

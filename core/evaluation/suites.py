@@ -9,7 +9,7 @@ from ..attacks.cascade import Cascade, Opening
 from ..attacks.fab import FAB
 from ..attacks.objectives import dlr, margin
 from ..attacks.pgd import PGD
-from ..attacks.roa import ROA, TargetedROA
+from ..attacks.roa import ROA, RandomRectangles, SiftedROA, TargetedROA
 from ..attacks.square import Square
 from ..errors import ToughenError, did_you_mean, listing
 from ..rectangles import Rectangle
@@ -21,17 +21,18 @@ Suite = str | Attack | Sequence[Attack]
 
 
 class Reserves(NamedTuple):
-    """The attacks that an evaluation adds: under another gradient, for longer, and to transfer."""
+    """The attacks that an evaluation adds when it has cause to."""
 
     usual: Attack
     longer: Attack
     transfer: Attack
+    gradient_free: Attack
 
 
 def reserves(threat: Threat) -> Reserves:
     if isinstance(threat, Rectangle):
-        return Reserves(TargetedROA(20), ROA(100, restarts=3), ROA(20))
-    return Reserves(Cascade(), APGD(objective=margin), APGD(20))
+        return Reserves(TargetedROA(20), ROA(100, restarts=3), ROA(20), RandomRectangles())
+    return Reserves(Cascade(), APGD(objective=margin), APGD(20), Square(2000))
 
 
 def attacks_of(suite: Suite, random: bool = False, threat: Threat | None = None) -> list[Attack]:
@@ -44,8 +45,9 @@ def attacks_of(suite: Suite, random: bool = False, threat: Threat | None = None)
         return list(suite)
     if isinstance(threat, Rectangle) and suite in SUITES:
         published: list[Attack] = [ROA(5, 1.0, placement="random")]
-        fast = [*published, TargetedROA(), ROA(20, restarts=2)]
-        auto = [*fast, TargetedROA(50, targets=9), ROA(50, placement="grid", restarts=5)]
+        fast = [*published, TargetedROA(), ROA(20, restarts=2), SiftedROA()]
+        finer = SiftedROA(50, rounds=((2, 64), (8, 12)), grid=25)
+        auto = [*fast, TargetedROA(50, targets=9), finer, RandomRectangles()]
         return {"pgd": published, "fast": fast, "auto": auto}[suite]
     if suite == "pgd":
         return [PGD(20, 0.25)]

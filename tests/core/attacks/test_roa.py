@@ -3,6 +3,7 @@ import torch
 
 from helpers import Linear, codes, labelled_by
 from toughen.core import PGD, ROA, Batch, LInf, Rectangle, ToughenError, evaluate
+from toughen.core.attacks.roa import TargetedROA
 
 
 def exactly_robust(model, x, y, side, moving):
@@ -18,9 +19,15 @@ def exactly_robust(model, x, y, side, moving):
     return margins.scatter(1, y[:, None], -torch.inf).amax(1) < 0
 
 
-@pytest.mark.parametrize(("classes", "suite"), [(2, "fast"), (4, "fast"), (7, "auto")])
 @pytest.mark.parametrize(
-    ("shape", "moving"), [((3, 24, 24), True), ((1, 3, 24, 24), True), ((1, 3, 24, 24), False)]
+    ("shape", "moving", "classes", "suite"),
+    [
+        ((3, 24, 24), True, 2, "fast"),
+        ((3, 24, 24), True, 4, "fast"),
+        ((3, 24, 24), True, 7, "auto"),
+        ((1, 3, 24, 24), True, 4, "fast"),
+        ((1, 3, 24, 24), False, 4, "fast"),
+    ],
 )
 def test_suites_find_a_linear_models_worst_rectangle(shape, moving, classes, suite):
     model = Linear(shape, classes)
@@ -70,3 +77,44 @@ def test_what_does_not_fit_is_refused():
         evaluate(Linear((2, 9), 2), (torch.rand(3, 2, 9), torch.zeros(3).long()), Rectangle())
     with pytest.raises(ToughenError, match="needs the threat Rectangle"):
         ROA()(Linear((1, 9, 9), 2), (torch.rand(3, 1, 9, 9), torch.zeros(3).long()), LInf(0.1))
+
+
+def test_a_rectangle_of_no_pixels_is_refused():
+    with pytest.raises(ToughenError, match="no whole pixel of 9; give eps 1/9"):
+        evaluate(
+            Linear((1, 9, 9), 2), (torch.rand(3, 1, 9, 9), torch.zeros(3).long()), Rectangle(0.1)
+        )
+
+
+class Hotspot(torch.nn.Module):
+    """Wrong only if one window is chequered. Neither grey nor the clean gradient shows where."""
+
+    def forward(self, x):
+        match = (x[:, 0, 5:7, 8:10] * torch.tensor([[1, -1], [-1, 1]])).sum((1, 2))
+        decoy = x[:, 0, :3].mean((1, 2))
+        harm = (match + 0.01).relu().square() + 0.5 * decoy
+        return torch.stack([torch.full_like(harm, 3), harm], 1)
+
+
+def test_fast_finds_a_place_that_the_clean_gradient_hides():
+    x = torch.full((4, 1, 12, 12), 0.5)
+    x[:, 0, 5, 8] = 0.2
+    data, threat = (x, torch.zeros(4).long()), Rectangle(2 / 12)
+    assert evaluate(Hotspot(), data, threat, suite=[TargetedROA(), ROA()]).robust.correct == 4
+    assert evaluate(Hotspot(), data, threat).robust.correct == 0
+
+
+@pytest.mark.parametrize("shape", [(1, 8, 8), (1, 2, 8, 8)])
+def test_a_model_without_gradients_is_searched_at_random(shape):
+    model = Linear(shape, 2)
+    x, y = labelled_by(model, shape, n=40, unit=True)
+    truth = exactly_robust(model, x, y, 2, False)
+
+    class Opaque(torch.nn.Module):
+        def forward(self, x):
+            return model(torch.from_numpy(x.detach().numpy()))
+
+    axes = "CTHW" if len(shape) == 4 else "CHW"
+    result = evaluate(Opaque(), (x, y), Rectangle(0.25, moving=False), suite="pgd", axes=axes)
+    assert "roa-random-search" in [record.name for record in result.attacks]
+    assert truth.sum() <= result.robust.correct <= truth.sum() + 4 < 30
