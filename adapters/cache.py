@@ -27,8 +27,11 @@ class Undecodable(Exception):
 
 
 class Decoded(NamedTuple):
+    """The array's file, the array's hash, and the hash of the file that it was decoded from."""
+
     file: Path
     sha256: str
+    origin: str
 
     def array(self) -> np.ndarray:
         return np.load(self.file, mmap_mode="r")
@@ -60,7 +63,7 @@ class Cache:
         decoded, faults, wanted = {}, {}, []
         for path in dict.fromkeys(paths):
             if not path.is_file():
-                faults[path] = "missing"
+                faults[path] = "a folder" if path.is_dir() else "missing"
             elif found := self._stored(path):
                 decoded[path] = found
             else:
@@ -107,11 +110,11 @@ class Cache:
     def _stored(self, path: Path) -> Decoded | None:
         file = self._file(path)
         try:
-            found = Decoded(file, file.with_suffix(".sha256").read_text())
+            found = Decoded(file, *file.with_suffix(".hashes").read_text().split())
             found.array()
-        except (OSError, ValueError, EOFError):
+        except (OSError, ValueError, TypeError, EOFError):
             return None
-        return found if len(found.sha256) == 64 else None
+        return found if len(found.origin) == 64 else None
 
     def _store(self, path: Path) -> Decoded:
         file, array = self._file(path), np.ascontiguousarray(self.decode(path))
@@ -119,5 +122,7 @@ class Cache:
         np.save(draft, array)
         draft.replace(file)
         sha256 = hashlib.sha256(array.data).hexdigest()
-        file.with_suffix(".sha256").write_text(sha256)
-        return Decoded(file, sha256)
+        with path.open("rb") as stream:
+            origin = hashlib.file_digest(stream, "sha256").hexdigest()
+        file.with_suffix(".hashes").write_text(f"{sha256} {origin}")
+        return Decoded(file, sha256, origin)

@@ -16,6 +16,7 @@ from .text_files import SEPARATORS, Row, column_key, read_text, split_rows
 
 TABLES = (".csv", ".tsv", ".txt")
 KNOWN_NAMES = {*LABEL_NAMES, *SPLIT_NAMES, "group"}
+PATH_NAMES = ("path", "filepath", "file", "filename", "image", "audio", "video")
 
 
 class Entry(NamedTuple):
@@ -51,7 +52,8 @@ def list_files(path: Path, suffixes: Collection[str], encoding: str) -> Listing:
                 f"{others[0]} lies beside a folder of training classes, and isn't named train, "
                 "validation or test; rename it, or move it away."
             )
-        return _from_folders(by_part(folders), suffixes, path)
+        listing = _from_folders(by_part(folders), suffixes, path)
+        return uncontested(listing, path, suffixes, encoding)
     if "train" in (named := by_part(tables)):
         parts: Parts = {}
         for default, table in ((part, file) for part, files in named.items() for file in files):
@@ -65,7 +67,41 @@ def list_files(path: Path, suffixes: Collection[str], encoding: str) -> Listing:
             f"{path} has no class folders of {', '.join(suffixes)} files. Give each class a "
             "folder, or set data.path to a table of paths and labels."
         )
-    return _from_folders({"train": [path]}, suffixes, path)
+    _refuse_renamed_parts(folders)
+    return uncontested(_from_folders({"train": [path]}, suffixes, path), path, suffixes, encoding)
+
+
+def uncontested(
+    listing: Listing, folder: Path, suffixes: Collection[str], encoding: str
+) -> Listing:
+    """A listing made from names, unless a table in the folder says otherwise of its files."""
+    parts = {"train": listing.train, "test": listing.test}
+    named = {entry.path: (part, entry) for part, entries in parts.items() for entry in entries}
+    for table in (file for file in children(folder) if file.suffix.lower() in TABLES[:2]):
+        try:
+            listed = _table(table, suffixes, encoding)
+        except ToughenError:
+            continue
+        for part, entry in ((part, entry) for part, rows in listed.items() for entry in rows):
+            side, ours = named.get(entry.path, (part, entry))
+            if ours != entry or (part == "test" and side != part):
+                raise ToughenError(
+                    f"{table} gives {entry.path.name} another label, part or group than its path "
+                    "does. Set data.path to the table, or move it away to go by the paths."
+                )
+    return listing
+
+
+def _refuse_renamed_parts(folders: list[Path]) -> None:
+    """Folders such as seg_train and seg_test would pass for two classes."""
+    stems = {folder.name.lower(): folder for folder in folders}
+    for name, folder in stems.items():
+        for other in ("test", "val", "valid", "validation", "dev") * ("train" in name):
+            if twin := stems.get(name.replace("train", other)):
+                raise ToughenError(
+                    f"{folder} and {twin.name} look like parts of the data, not classes. Name "
+                    "them train and test, and give each class a folder in both."
+                )
 
 
 def files_under(folder: Path, suffixes: Collection[str] | None = None) -> Iterator[Path]:
@@ -110,6 +146,7 @@ def _from_parts(parts: Parts, source: Path) -> Listing:
 def _table(path: Path, suffixes: Collection[str], encoding: str, part: str = "train") -> Parts:
     """Rows of a path and a label, perhaps with a part and, under a header, a `group`."""
     header, rows, file_at = _rows(path, suffixes, encoding)
+    file_at = _path_column(path, header, rows[:1], suffixes, file_at)
     filled = {at for row in rows for at, cell in enumerate(row.cells) if cell} - {file_at}
     filled -= {at for at, name in enumerate(header) if name in KNOWN_NAMES}
     splits_at = [at for at, name in enumerate(header) if name in SPLIT_NAMES] or [
@@ -139,6 +176,20 @@ def _table(path: Path, suffixes: Collection[str], encoding: str, part: str = "tr
         entry = Entry(file, class_name(cells[labels_at[0]]), named.get("group") or None)
         parts.setdefault(side, []).append(entry)
     return parts
+
+
+def _path_column(
+    table: Path, header: list[str], rows: list[Row], suffixes: Collection[str], first: int
+) -> int:
+    """Of several columns of files, such as pictures and their masks, the header must pick one."""
+    cells = [cell for row in rows for cell in row.cells]
+    found = [at for at, cell in enumerate(cells) if Path(cell).suffix.lower() in suffixes]
+    if len(found) < 2:
+        return first
+    for name in PATH_NAMES:
+        if name in header and header.index(name) in found:
+            return header.index(name)
+    raise ToughenError(f"{table} has several columns of files; name the one to use path.")
 
 
 def _rows(path: Path, suffixes: Collection[str], encoding: str) -> tuple[list[str], list[Row], int]:

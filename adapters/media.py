@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor
 
@@ -16,7 +16,14 @@ from .listings import Entry, Listing, list_files
 
 Facts = Mapping[str, Any]
 
+Item = TypeVar("Item")
+
 MOST_SURVEYED = 64
+
+
+def surveyed(items: Sequence[Item]) -> Sequence[Item]:
+    """A few of the items, evenly spread."""
+    return items[:: 1 + len(items) // MOST_SURVEYED]
 
 
 class Media(Adapter):
@@ -70,8 +77,7 @@ class Media(Adapter):
         source = self.existing_path()
         listing = self.listing(source)
         if facts is None:
-            spread = listing.train[:: 1 + len(listing.train) // MOST_SURVEYED]
-            facts = self.survey([entry.path for entry in spread])
+            facts = self.survey([entry.path for entry in surveyed(listing.train)])
         cache = self.cache(facts)
         decoded, faults = cache.fill([e.path for e in listing.train + listing.test], self.progress)
         train, test = (

@@ -66,6 +66,10 @@ class Samples(ABC):
                 hashes.append(int.from_bytes(digest[:8], signed=True))
         return torch.tensor(hashes)
 
+    def origins(self) -> Tensor:
+        """Likewise of what each sample was made from, such as a file, however it was decoded."""
+        return self.fingerprints()
+
     def digest(self) -> str:
         """A SHA-256 of the inputs and labels, which tells whether the data has changed."""
         contents = torch.stack([self.fingerprints(), self.labels])
@@ -116,6 +120,9 @@ class Subset(Samples):
 
     def fingerprints(self) -> Tensor:
         return self.source.fingerprints()[self.rows]
+
+    def origins(self) -> Tensor:
+        return self.source.origins()[self.rows]
 
 
 class Renumbered(Subset):

@@ -12,7 +12,7 @@ from torch import Tensor
 from toughen.core import Splits, ToughenError
 
 from ..cache import Cache, Decoded
-from ..listings import Entry, Listing
+from ..listings import Entry, Listing, uncontested
 from ..media import Facts, Media
 from ..parts import children
 from ..schedule import suggested_training
@@ -22,6 +22,8 @@ from .sounds import Sounds
 
 # The Free Spoken Digit Dataset tests on each speaker's first five takes of each digit.
 SPOKEN_DIGIT, TEST_TAKES = re.compile(r"(\d)_.+_(\d+)"), 5
+# About three steps of a 16-bit file.
+SILENCE = 1e-4
 
 
 class Audio(Media):
@@ -64,7 +66,9 @@ class Audio(Media):
         }
 
     def listing(self, path: Path) -> Listing:
-        return _spoken_digits(path) or super().listing(path)
+        if digits := _spoken_digits(path):
+            return uncontested(digits, path, self.suffixes, self.encoding)
+        return super().listing(path)
 
     def survey(self, files: Sequence[Path]) -> Facts:
         return {
@@ -87,10 +91,10 @@ class Audio(Media):
 
     def remarks(self, arrays: list[Decoded], facts: Facts) -> list[str]:
         cut = sum(len(sound.array()) > self._most(facts) for sound in arrays)
-        silent = sum(not sound.array().any() for sound in arrays)
+        silent = sum(abs(sound.array()).max() < SILENCE for sound in arrays)
         notes = {
             f"{cut:,} sounds were cut to their first {self.seconds:g} s; see data.seconds.": cut,
-            f"{silent:,} sounds are silent, so a relative budget allows no change in them.": silent,
+            f"{silent:,} sounds are silent, or their channels cancel each other.": silent,
         }
         return [note for note, count in notes.items() if count]
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
-import torch
-from torchaudio.functional import resample
+from scipy.signal import resample_poly
 
 from ..cache import Undecodable
 
@@ -39,15 +38,21 @@ def decode(path: Path, rate: int, most: int) -> np.ndarray:
             wave = file.read(math.ceil(most * own / rate), "float32", always_2d=True).mean(1)
     except soundfile.LibsndfileError as error:
         raise Undecodable(error.error_string.removeprefix("Error : ").rstrip(".")) from error
-    for stated, found in re.findall(r"(?:data|SSND) : (\d+) \(should be (\d+)\)", log):
-        if int(found) + 1 < int(stated) < UNKNOWN_LENGTH:
-            raise Undecodable("cut short")
+    if _is_cut_short(log):
+        raise Undecodable("cut short")
     if not len(wave) or not np.isfinite(wave).all():
         raise Undecodable("holds NaN or infinity" if len(wave) else "holds no sound")
-    return resample(torch.from_numpy(wave), own, rate)[:most].numpy()
+    # torchaudio's kernel grows with the product of two rates that share no factor.
+    return resample_poly(wave, rate, own)[:most].astype(np.float32)
 
 
 def rate_of(path: Path) -> int | None:
     with suppress(OSError, soundfile.LibsndfileError), path.open("rb") as stream:
         return int(soundfile.info(stream).samplerate)
     return None
+
+
+def _is_cut_short(log: str) -> bool:
+    """libsndfile reads what there is of a truncated file, and only its log tells."""
+    sizes = re.findall(r"(?:data|SSND|Data Size|Riff size) +: (\d+) \(should be (\d+)\)", log)
+    return any(int(found) + 1 < int(stated) < UNKNOWN_LENGTH for stated, found in sizes)

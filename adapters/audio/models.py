@@ -1,5 +1,6 @@
 """A classifier for waveforms shaped (N, steps), with a mask for padding."""
 
+import math
 import warnings
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from ..layers import blank
 from ..resnet1d import ResNet
 
 HIGHEST_USUAL_RATE = 16000
+LARGEST_KERNEL = 10**7
 FRAMES_A_SECOND, WINDOW_SECONDS = 100, 0.032
 
 
@@ -25,6 +27,11 @@ class MelFeatures(nn.Module):
     def __init__(self, rate: int, inner_rate: int, mels: int) -> None:
         super().__init__()
         self.rate, self.inner_rate, self.hop = rate, inner_rate, inner_rate // FRAMES_A_SECOND
+        if rate * inner_rate / math.gcd(rate, inner_rate) ** 2 > LARGEST_KERNEL:
+            raise ToughenError(
+                f"Resampling from {rate} to {inner_rate} would take too much memory; set "
+                f"data.rate={inner_rate}."
+            )
         self.resample = transforms.Resample(rate, inner_rate)
         window = 2 * round(WINDOW_SECONDS * inner_rate / 2)
         with warnings.catch_warnings(action="ignore"):

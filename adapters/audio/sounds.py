@@ -39,3 +39,6 @@ class Sounds(Samples):
 
     def fingerprints(self) -> Tensor:
         return fingerprints(sound.sha256 for sound in self.sounds)
+
+    def origins(self) -> Tensor:
+        return fingerprints(sound.origin for sound in self.sounds)

@@ -7,12 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 from torch import Tensor
 
 from toughen.core import Splits, ToughenError
 
 from ..cache import Cache, Decoded
-from ..media import Facts, Media
+from ..media import Facts, Media, surveyed
 from ..published import Published
 from ..schedule import suggested_training
 from . import cifar
@@ -21,6 +22,8 @@ from .models import PreActResNet, ResNet, WideResNet
 from .pictures import Pictures
 
 LARGEST_USUAL_SIDE = 224
+# Of 255. Twelve bits that are stored as sixteen span 16, and scaling overshoots a little.
+FAINT = 20
 
 
 class Image(Media):
@@ -95,6 +98,15 @@ class Image(Media):
         self, arrays: list[Decoded], labels: list[int], groups: Tensor, facts: Facts
     ) -> Pictures:
         return Pictures(arrays, labels, groups, self.shift, self.flip)
+
+    def remarks(self, arrays: list[Decoded], facts: Facts) -> list[str]:
+        spread = surveyed(arrays)
+        blank = sum(np.ptp(picture.array(), axis=(0, 1)).max() <= FAINT for picture in spread)
+        note = (
+            f"{blank:,} of {len(spread):,} pictures looked at are nearly blank. Stretch a 16-bit "
+            "file's values to fill its range, and give a white shape a background."
+        )
+        return [note] * bool(blank)
 
     def _cifar(self, folder: Path, facts: Facts | None) -> Splits:
         if (side := self.size or (facts or {}).get("side", cifar.SIDE)) != cifar.SIDE:

@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from ..cache import Undecodable
 
@@ -14,14 +14,16 @@ SUFFIXES = (
 )
 # Pillow would also open PostScript, by running another program on it.
 FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
+ORIENTATION = ExifTags.Base.Orientation
 FAULTS = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
 def decode(path: Path, side: int) -> np.ndarray:
     """Bytes shaped (side, side, 3). The longer side is cropped about its centre."""
     try:
-        with Image.open(path, formats=FORMATS) as stored:
-            picture = _in_colour(ImageOps.exif_transpose(stored))
+        # Given a path, Pillow maps an uncompressed TIFF into memory and scrambles a turned one.
+        with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as stored:
+            picture = _in_colour(_upright(stored))
     except Image.UnidentifiedImageError as error:
         raise Undecodable("no picture" if path.stat().st_size else "empty") from error
     except FAULTS as error:
@@ -33,6 +35,14 @@ def shorter_side(path: Path) -> int | None:
     with suppress(*FAULTS), Image.open(path, formats=FORMATS) as picture:
         return min(picture.size)
     return None
+
+
+def _upright(picture: Image.Image) -> Image.Image:
+    # Turning rewrites the EXIF data, which fails on any other tag that a camera has mistyped.
+    bare = picture.copy()
+    bare.info = {key: value for key, value in bare.info.items() if key == "transparency"}
+    bare.getexif()[ORIENTATION] = picture.getexif().get(ORIENTATION, 1)
+    return ImageOps.exif_transpose(bare)
 
 
 def _in_colour(picture: Image.Image) -> Image.Image:

@@ -69,6 +69,9 @@ class Pictures(Samples):
     def fingerprints(self) -> Tensor:
         return fingerprints(self.hashes)
 
+    def origins(self) -> Tensor:
+        return fingerprints([picture.origin for picture in self.files] or self.hashes)
+
     def _stacked(self, rows: Tensor) -> Tensor:
         # Each is copied at once, since a map holds its file open.
         return torch.from_numpy(

@@ -56,6 +56,9 @@ class Clips(Samples):
     def fingerprints(self) -> Tensor:
         return fingerprints(clip.sha256 for clip in self.clips)
 
+    def origins(self) -> Tensor:
+        return fingerprints(clip.origin for clip in self.clips)
+
     def _frames(self, rows: Tensor) -> Tensor:
         stacked = np.stack([self.clips[row].array() for row in rows.tolist()])
         # Bytes cross to the device, since floats would be four times as much.

@@ -39,15 +39,24 @@ class OUDefend(PGDAT):
     def design(self, model: nn.Module, batch: Batch) -> Design | None:
         if isinstance(model, Restored):
             return None
-        found = sites(model, batch, self.layers, "The model")
+        stages = [site["layer"] for site in sites(model, batch, None, "The model")]
+        chosen = stages[-2:][:1] if self.layers is None else self.layers
+        ordered = sites(model, batch, [*stages, *chosen], "The model")
+        # The undercomplete branch pools once for each stage that is still to come, up to three.
+        found = [(at, site) for at, site in enumerate(ordered) if site["layer"] in chosen]
+        depths = [
+            min(
+                3,
+                sum(
+                    later["width"] != site["width"] and later["layer"] in stages
+                    for later in ordered[at:]
+                ),
+            )
+            for at, site in found
+        ]
         # Space is resampled or, where there is none, time. Either comes last in a feature map.
         resampled = len(batch.dims(SPACE, "OUDefend")) or 1
-        depths = [min(3, len(found) - at) for at in range(1, len(found) + 1)]
-        if self.layers is None:
-            found, depths = found[-2:][:1], depths[-2:][:1]
-        else:
-            depths = [max(1, depth) for depth in depths]
-        return {"sites": found, "depths": depths, "resampled": resampled}
+        return {"sites": [site for _, site in found], "depths": depths, "resampled": resampled}
 
     def remodel(self, model: nn.Module, design: Design, fetch: bool) -> nn.Module:
         blocks = [

@@ -2,16 +2,12 @@
 
 from pathlib import Path
 
-import torch
 from torch import nn
 
-from ..cautions import Caution
-from ..data import Samples
 from ..evaluation.evaluate import evaluate
 from ..progress import Progress
-from ..storage import read_tensors
 from ..threats import WordSwaps
-from . import examples, scoreboard
+from . import examples, scoreboard, seen
 from .folder import RunFolder
 from .loading import Trained, best_device
 from .plan import Plan
@@ -60,25 +56,12 @@ def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust
             seed=plan.recipe.seed,
             progress=progress,
         )
-        result.warnings.extend(_overlap(folder, samples))
+        result.warnings.extend(seen.overlap(folder, samples))
         if not folder.results_file.exists():
             examples.store(folder, model, plan, result)
         if result.sentences is not None:
             examples.store_sentences(folder, samples, result)
         scoreboard.add(folder, trained, plan, result, attacker or None)
-
-
-def _overlap(folder: RunFolder, samples: Samples) -> list[Caution]:
-    """A warning if the model was trained on some of the samples."""
-    if not folder.seen_file.exists():
-        return []
-    seen = read_tensors(folder.seen_file)[0]["fingerprints"]
-    shared = int(torch.isin(samples.fingerprints(), seen).sum())
-    message = (
-        f"{shared:,} of the {len(samples):,} samples are in the training data too, which flatters "
-        "every figure."
-    )
-    return [Caution("seen-in-training", message, doubt=shared > len(samples) / 100)] * bool(shared)
 
 
 def _transfer_source(run: Path, trained: Trained, trust: bool) -> nn.Module:

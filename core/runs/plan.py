@@ -12,7 +12,7 @@ from torch import nn
 
 from ..adapter import Adapter
 from ..data import Renumbered, Samples, Splits, sample_across_classes, split
-from ..errors import ToughenError
+from ..errors import ToughenError, listing
 from ..progress import Progress
 from ..randomness import seeded
 from ..recipes.document import Document
@@ -61,12 +61,19 @@ class Plan:
                 "The run's data has changed since it was trained. Restore it or, to evaluate on "
                 "other data, put that elsewhere and give its data.path."
             )
+        ours, theirs = recipe.values["data"], trained.recipe.values["data"]
+        if splits.test is None and all(ours.get(k) == theirs.get(k) for k in ("path", "name")):
+            keys = [f"data.{k}" for k in {**ours, **theirs} if ours.get(k) != theirs.get(k)]
+            raise ToughenError(
+                f"With {listing(keys)} changed, the run's test part can't be found among its "
+                "training samples. Leave that out, or give other samples as data.path."
+            )
         trained.require_fit(splits.classes, splits.facts, "The data")
         numbers = torch.tensor([trained.classes.index(name) for name in splits.classes])
         test = Renumbered(splits.test or splits.train, numbers)
         notes = [
             *splits.notes,
-            f"Evaluating on {len(test):,} samples that aren't the run's test part.",
+            f"Evaluating on {len(test):,} samples, in place of the run's test part.",
         ]
         plan = cls(recipe, splits.train, test, trained.classes, trained.facts, notes)
         return plan.announced(progress)

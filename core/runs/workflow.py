@@ -19,6 +19,7 @@ from ..progress import Progress
 from ..recipes import document
 from ..storage import write_tensors
 from ..training.loop import Trainer
+from . import seen
 from .assessment import assess
 from .folder import RunFolder
 from .loading import Trained
@@ -74,6 +75,7 @@ def evaluate_recipe(
     with folder.locked():
         folder.claim(plan.recipe.values, identity)
         if not folder.model_file.exists():
+            seen.store(folder, plan.recipe, None)
             _store_model(folder, plan, built, training=None)
         assess(folder, plan, progress, again=False, trust=trust)
     return folder
@@ -160,7 +162,7 @@ def _train(folder: RunFolder, plan: Plan, trainer: Trainer) -> None:
             "seconds": sum(epoch["seconds"] for epoch in outcome.history),
             "warnings": [asdict(caution) for caution in outcome.warnings],
         }
-        write_tensors(folder.seen_file, {"fingerprints": plan.train.fingerprints()}, {})
+        seen.store(folder, plan.recipe, plan.train)
         _store_model(folder, plan, trainer.model, training, trainer.design)
 
 

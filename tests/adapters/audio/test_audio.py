@@ -12,6 +12,7 @@ import media
 from helpers import table
 from toughen.adapters.audio import Audio, MelResNet
 from toughen.adapters.audio.decoding import decode
+from toughen.adapters.cache import Undecodable
 from toughen.core import LInf, ToughenError, evaluate
 
 
@@ -20,6 +21,7 @@ from toughen.core import LInf, ToughenError, evaluate
     [
         ("a.wav", 8000, 1, "FLOAT"),
         ("a.WAV", 44100, 2, "PCM_24"),
+        ("a.wav", 11127, 1, "PCM_16"),
         ("a.flac", 16000, 2, "PCM_16"),
         ("a.aiff", 8000, 1, "PCM_16"),
     ],
@@ -28,8 +30,8 @@ def test_rates_channels_and_formats_give_the_same_wave(tmp_path, name, rate, cha
     wave = media.tone(440, rate=rate)[:, None] * ([1] if channels == 1 else [0.5, 1.5])
     soundfile.write(tmp_path / name, wave, rate, subtype)
     found = decode(tmp_path / name, 8000, 9000)
-    assert len(found) == 800
-    np.testing.assert_allclose(found[20:-20], media.tone(440)[20:-20], atol=2e-3)
+    assert len(found) in (800, 801)
+    np.testing.assert_allclose(found[20:780], media.tone(440)[20:780], atol=2e-3)
 
 
 def test_bad_files_are_named_together(tmp_path):
@@ -96,3 +98,24 @@ def test_the_spoken_digits_have_their_official_split(real_data):
     splits = Audio(real_data / "fsdd").read()
     assert (len(splits.train), len(splits.test), splits.facts["rate"]) == (1200, 300, 8000)
     assert splits.classes == list("0123456789") and (splits.test.labels.bincount() == 30).all()
+
+
+@pytest.mark.parametrize("form", ["AU", "RF64", "AIFF"])
+def test_half_a_file_is_no_shorter_sound(tmp_path, form):
+    soundfile.write(file := tmp_path / "a.wav", media.tone(440), 8000, format=form)
+    assert len(decode(file, 8000, 9000)) == 800
+    file.write_bytes(file.read_bytes()[:800])
+    with pytest.raises(Undecodable, match="cut short"):
+        decode(file, 8000, 9000)
+
+
+def test_a_table_that_contradicts_the_digits_names_is_not_ignored(tmp_path):
+    soundfile.write(tmp_path / "1_rec_007.wav", media.tone(440), 8000)
+    (tmp_path / "labels.csv").write_text("path,label\n1_rec_007.wav,dog")
+    with pytest.raises(ToughenError, match="another label"):
+        Audio(tmp_path).read()
+
+
+def test_an_odd_rate_is_not_resampled_inside_the_model():
+    with pytest.raises(ToughenError, match=r"set data\.rate=16000"):
+        MelResNet(2, 22254)

@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+import struct
 
 import numpy as np
 import pytest
@@ -187,3 +188,58 @@ def test_only_a_registered_name_is_built(name):
 def test_the_real_pictures(real_data):
     splits = Image(real_data / "cifar10").read()
     assert (len(splits.train), len(splits.test), splits.facts["side"]) == (5000, 1000, 32)
+
+
+@pytest.mark.parametrize("mode", ["L", "RGBA", "RGB"])
+def test_a_turned_uncompressed_tiff_comes_upright(tmp_path, mode):
+    wide = np.pad(GREY, ((0, 0), (3, 3)))
+    Picture.fromarray(np.rot90(wide)).convert(mode).save(tmp_path / "a.tif", tiffinfo={0x0112: 6})
+    assert (decode(tmp_path / "a.tif", 8) == GREY[..., None]).all()
+
+
+def test_a_mistyped_tag_beside_the_orientation_is_harmless(tmp_path):
+    # Orientation 6, and an XResolution that is stored as text.
+    tags = struct.pack("<HHHII", 2, 0x0112, 3, 1, 6) + struct.pack(
+        "<HHI4sI", 0x011A, 2, 3, b"72", 0
+    )
+    Picture.fromarray(np.rot90(PIXELS)).save(tmp_path / "a.png", exif=b"II*\0\x08\0\0\0" + tags)
+    assert (decode(tmp_path / "a.png", 8) == PIXELS).all()
+
+
+def test_nearly_blank_pictures_are_noted(tmp_path):
+    folder = media.write_pictures(tmp_path / "data")
+    Picture.fromarray(GREY.astype(np.uint16) * 16).save(folder / "blue" / "0.png")
+    assert Image(folder).read().notes[0].startswith("1 of 16 pictures looked at are nearly blank")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        "path,label\nblue/0.png,cat",
+        "path,label,split\nblue/0.png,blue,test",
+        "path,label,group\nblue/0.png,blue,a",
+    ],
+)
+def test_a_table_that_contradicts_the_folders_is_not_ignored(tmp_path, rows):
+    folder = media.write_pictures(tmp_path / "data")
+    (folder / "labels.csv").write_text("path,label\nblue/0.png,blue")
+    assert len(Image(folder).read().train) == 16
+    (folder / "labels.csv").write_text(rows + "\nblue/1.png,blue" + ",train" * ("split" in rows))
+    with pytest.raises(ToughenError, match=r"labels\.csv gives 0\.png another label"):
+        Image(folder).read()
+
+
+def test_of_two_columns_of_files_the_header_picks_one(tmp_path):
+    folder, rows = media.write_pictures(tmp_path / "data"), "\nmask.png,blue/0.png,a"
+    (folder / "t.csv").write_text("mask,image,label" + rows)
+    assert len(Image(folder / "t.csv").read().train) == 1
+    (folder / "t.csv").write_text("left,right,label" + rows)
+    with pytest.raises(ToughenError, match="several columns of files"):
+        Image(folder / "t.csv").read()
+
+
+def test_parts_with_a_prefix_do_not_become_classes(tmp_path):
+    for name in ("seg_train", "seg_test"):
+        media.write_pictures(tmp_path / name, n=1)
+    with pytest.raises(ToughenError, match="seg_train and seg_test look like parts"):
+        Image(tmp_path).read()

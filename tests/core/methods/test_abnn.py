@@ -50,6 +50,35 @@ def test_the_authors_network_gets_five_layers():
     assert site["width"] == 64
 
 
+def test_oudefends_depth_follows_the_stage_whichever_are_named():
+    batch = Batch(torch.rand(1, 3, 16, 16), torch.arange(1), axes="CHW")
+    target = PictureNet(2, width=2)
+    stages = ["early.0", "early.1", "late.0", "late.1"]
+    assert OUDefend(layers=stages).design(target, batch)["depths"] == [3, 2, 1, 0]
+    assert OUDefend(layers=["early.1"]).design(target, batch)["depths"] == [2]
+
+
+def test_what_a_run_builds_on_counts_as_seen(toughen, tmp_path):
+    data, first = media.write_pictures(tmp_path / "data", n=10), tmp_path / "first"
+    keys = ["image/folder", f"data.path={data}", "model.width=2", "threat.eps=0"]
+    quick = [*keys, "train.epochs=1"]
+    toughen("run", *quick, "method=standard", "--out", first)
+    substitute = ["method=abnn", f"method.substitute={first}"]
+    assert (
+        "training data too"
+        not in toughen("run", *quick, *substitute, "--out", tmp_path / "a").stdout
+    )
+    # Another seed's test part lies among the first run's training samples.
+    shown = toughen("run", *quick, *substitute, "seed=1", "data.size=12", "--out", tmp_path / "b")
+    assert "training data too" in shown.stdout
+    weights = f"model.weights={first}/model.safetensors"
+    assert (
+        "training data too"
+        in toughen("eval", *keys, weights, "seed=1", "--out", tmp_path / "c").stdout
+    )
+    assert "With data.size changed" in toughen("eval", first, "data.size=12", code=2).stderr
+
+
 def test_training_leaves_the_substitute_unchanged():
     substitute, (x, y) = small_cnn(seed=1), waves()
     model = fit(
