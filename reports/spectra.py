@@ -16,5 +16,8 @@ def hidden_spectrum(folder: RunFolder) -> dict[str, Any] | None:
     axes.semilogy(frequencies, spectrum["clean"], "o-", color=CLEAN, label="clean hidden states")
     axes.semilogy(frequencies, spectrum["change"], "s--", color=ATTACKED, label="their change")
     axes.set(xlabel="frequency, as a share of the highest", ylabel="mean power", xlim=(0, 1))
+    # The usual labels of a logarithmic axis are TeX, which is off so that names stay text.
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("")
     axes.legend()
     return {"figure": embedded(axes), "n": spectrum["n"]}

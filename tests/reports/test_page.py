@@ -1,10 +1,13 @@
+import base64
 import json
 import re
 
 import pytest
 
 from helpers import write_ucr
-from toughen.reports import wording
+from toughen.core.runs.folder import RunFolder
+from toughen.core.storage import write_tensors
+from toughen.reports import drawing, spectra, wording
 
 NAMES = ("<script>alert(1)</script>", "$\\frac{$ [bold]\x1b[31m")
 
@@ -29,3 +32,12 @@ def test_the_page_is_whole_offline_and_keeps_names_as_text(toughen, tiny, tmp_pa
 )
 def test_budgets_read_as_they_were_written(value, text):
     assert wording.eps(value) == text
+
+
+def test_a_logarithmic_axis_has_plain_numbers(tmp_path):
+    folder = RunFolder(tmp_path)
+    spectrum = {"frequencies": [0, 1], "clean": [100, 1], "change": [0.1, 0.01], "n": 2}
+    write_tensors(folder.examples_file, {}, {"hidden_spectrum": spectrum})
+    with drawing.styled():
+        figure = base64.b64decode(spectra.hidden_spectrum(folder)["figure"].partition(",")[2])
+    assert b"<!-- 0.01 -->" in figure and b"mathdefault" not in figure
