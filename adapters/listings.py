@@ -146,8 +146,13 @@ def _from_parts(parts: Parts, source: Path) -> Listing:
 def _table(path: Path, suffixes: Collection[str], encoding: str, part: str = "train") -> Parts:
     """Rows of a path and a label, perhaps with a part and, under a header, a `group`."""
     header, rows, file_at = _rows(path, suffixes, encoding)
-    file_at = _path_column(path, header, rows[:1], suffixes, file_at)
-    filled = {at for row in rows for at, cell in enumerate(row.cells) if cell} - {file_at}
+    files_at = [at for row in rows[:1] for at in _file_columns(row, suffixes)]
+    if len(files_at) > 1:
+        file_at = _path_column(path, header, files_at)
+    filled = {at for row in rows for at, cell in enumerate(row.cells) if cell} - {
+        file_at,
+        *files_at,
+    }
     filled -= {at for at, name in enumerate(header) if name in KNOWN_NAMES}
     splits_at = [at for at, name in enumerate(header) if name in SPLIT_NAMES] or [
         at for at in sorted(filled) if all(part_of("".join(r.cells[at : at + 1])) for r in rows)
@@ -178,14 +183,13 @@ def _table(path: Path, suffixes: Collection[str], encoding: str, part: str = "tr
     return parts
 
 
-def _path_column(
-    table: Path, header: list[str], rows: list[Row], suffixes: Collection[str], first: int
-) -> int:
+def _file_columns(row: Row, suffixes: Collection[str]) -> list[int]:
+    found = [at for at, cell in enumerate(row.cells) if Path(cell).suffix.lower() in suffixes]
+    return found if len(row.cells) > 1 else []
+
+
+def _path_column(table: Path, header: list[str], found: list[int]) -> int:
     """Of several columns of files, such as pictures and their masks, the header must pick one."""
-    cells = [cell for row in rows for cell in row.cells]
-    found = [at for at, cell in enumerate(cells) if Path(cell).suffix.lower() in suffixes]
-    if len(found) < 2:
-        return first
     for name in PATH_NAMES:
         if name in header and header.index(name) in found:
             return header.index(name)
@@ -194,20 +198,16 @@ def _path_column(
 
 def _rows(path: Path, suffixes: Collection[str], encoding: str) -> tuple[list[str], list[Row], int]:
     """A table's header if it has one, its rows of samples, and the column of the paths."""
-
-    def file_column(row: Row) -> int | None:
-        found = (at for at, cell in enumerate(row.cells) if Path(cell).suffix.lower() in suffixes)
-        return next(found, None) if len(row.cells) > 1 else None
-
     if path.suffix.lower() not in TABLES:
         raise ToughenError(f"{path} isn't a table; set data.path to a folder or a .csv file.")
     text = read_text(path, encoding)
     rows = max(
         (split_rows(text, separator) for separator in SEPARATORS),
-        key=lambda rows: sum(file_column(row) is not None for row in rows),
+        key=lambda rows: sum(bool(_file_columns(row, suffixes)) for row in rows),
     )
     for first, row in enumerate(rows):  # noqa: B007
-        if (file_at := file_column(row)) is not None:
+        if files_at := _file_columns(row, suffixes):
+            file_at = files_at[0]
             break
     else:
         raise ToughenError(f"{path} has no row with a file's path and a label; add such rows.")

@@ -236,6 +236,9 @@ def test_of_two_columns_of_files_the_header_picks_one(tmp_path):
     (folder / "t.csv").write_text("left,right,label" + rows)
     with pytest.raises(ToughenError, match="several columns of files"):
         Image(folder / "t.csv").read()
+    (folder / "t.csv").write_text("mask,image,split\nmask.png,blue/0.png,train")
+    with pytest.raises(ToughenError, match="which column holds the labels"):
+        Image(folder / "t.csv").read()
 
 
 def test_parts_with_a_prefix_do_not_become_classes(tmp_path):
