@@ -19,13 +19,14 @@ FRAMES_A_SECOND, WINDOW_SECONDS = 100, 0.032
 
 
 class MelFeatures(nn.Module):
-    """log(1 + mel power) of a sound at unit RMS, in frames of 32 ms every 10 ms.
+    """log(1 + mel power / floor) of a sound at unit RMS, in frames of 32 ms every 10 ms.
 
     A plain logarithm would magnify the quiet bands, where a faint perturbation is all there is.
     """
 
-    def __init__(self, rate: int, inner_rate: int, mels: int) -> None:
+    def __init__(self, rate: int, inner_rate: int, mels: int, floor: float) -> None:
         super().__init__()
+        self.floor = floor
         self.rate, self.inner_rate, self.hop = rate, inner_rate, inner_rate // FRAMES_A_SECOND
         if rate * inner_rate / math.gcd(rate, inner_rate) ** 2 > LARGEST_KERNEL:
             raise ToughenError(
@@ -54,7 +55,7 @@ class MelFeatures(nn.Module):
                     (lengths * self.inner_rate + self.rate - 1) // self.rate,
                 )
                 x = blank(x, torch.arange(x.shape[1], device=x.device) < lengths)
-            features = self.mel(x).log1p()
+            features = (self.mel(x) / self.floor).log1p()
         return features, torch.arange(features.shape[2], device=x.device) <= lengths // self.hop
 
 
@@ -64,6 +65,7 @@ class MelResNet(nn.Module):
     Args:
         rate: The data's steps a second.
         inner_rate: What the model resamples that to; by default 16,000 at most.
+        floor: The mel power below which the features fade out.
         widths: The features of each block.
         stride: How far each block shortens the frames.
     """
@@ -75,6 +77,7 @@ class MelResNet(nn.Module):
         *,
         inner_rate: int | None = None,
         mels: int = 40,
+        floor: float = 1.0,
         widths: Sequence[int] = (64, 64, 128),
         stride: int = 2,
     ) -> None:
@@ -84,7 +87,9 @@ class MelResNet(nn.Module):
             raise ToughenError(
                 f"inner_rate must be 100 or more and mels 1 or more, not {inner_rate} and {mels}."
             )
-        self.features = MelFeatures(rate, inner_rate, mels)
+        if not floor > 0:
+            raise ToughenError(f"floor must be above 0, not {floor}.")
+        self.features = MelFeatures(rate, inner_rate, mels, floor)
         self.network = ResNet(mels, classes, mean=[2.0], std=[2.0], widths=widths, stride=stride)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:

@@ -119,3 +119,9 @@ def test_a_table_that_contradicts_the_digits_names_is_not_ignored(tmp_path):
 def test_an_odd_rate_is_not_resampled_inside_the_model():
     with pytest.raises(ToughenError, match=r"set data\.rate=16000"):
         MelResNet(2, 22254)
+
+
+def test_the_floor_divides_the_mel_power():
+    x, mask = torch.randn(2, 800), torch.ones(2, 800, dtype=torch.bool)
+    usual, low = (MelResNet(2, 8000, floor=floor).features(x, mask)[0] for floor in (1, 0.01))
+    torch.testing.assert_close(low.expm1(), 100 * usual.expm1(), rtol=1e-4, atol=0)
