@@ -29,7 +29,8 @@ def main(data: str, lists: str, methods: list[str]) -> None:
         seconds = statistics.mean(results(folder)["cost"]["train_seconds"] for folder in folders)
         cost = f"{passes(folders[0])} | {seconds:.0f}"
         print(f"{method} | {figures} | {by_fold} | {cost} | {warned(folders)}")
-    paired(runs, "vfat-ws", "fast-at")
+    for pair in (("vfat-ws", "fast-at"), ("vfat-ws", "pgd-at"), ("vfat-s", "fast-at")):
+        paired(runs, *pair)
 
 
 if __name__ == "__main__":
