@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -123,6 +123,29 @@ def for_search(model: nn.Module, example: Batch) -> nn.Module:
             if error <= 1e-4 * expected.abs().max():
                 return tuned
     return model
+
+
+def convolves_in_bf16(model: nn.Module, example: Batch) -> bool:
+    """Whether each of the model's convolutions gives in bfloat16 what it should.
+
+    On processors with AMX, oneDNN gets some shapes wholly wrong, such as size 8 over 12 channels.
+    """
+    verdicts = []
+
+    def compare(module: Any, args: tuple[Tensor, ...]) -> None:
+        # A subclass may pad or reshape its input first, and then can't be tried this way.
+        with suppress(RuntimeError, IndexError):
+            x, weight = args[0].bfloat16(), module.weight.bfloat16()
+            low = module._conv_forward(x, weight, None)
+            full = module._conv_forward(x.float(), weight.float(), None)
+            verdicts.append(bool((low - full).norm() <= 0.05 * full.norm()))
+
+    layers = [module for module in model.modules() if isinstance(module, CONVOLUTIONS)]
+    with ExitStack() as hooks, autocast(example.x.device, bf16=False):
+        for layer in layers:
+            hooks.enter_context(layer.register_forward_pre_hook(compare))
+        trace(model, example)
+    return all(verdicts)
 
 
 def in_bf16(model: nn.Module, example: Batch) -> nn.Module | None:

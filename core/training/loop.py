@@ -25,7 +25,7 @@ from ..progress import Progress
 from ..randomness import seeded
 from ..threats import Threat
 from ..tokens import embedded, holds_tokens
-from ..tuning import BF16_PAYS_FROM, channels_last, trace
+from ..tuning import BF16_PAYS_FROM, channels_last, convolves_in_bf16, trace
 from . import selection
 from .averaging import Average, snapshot
 from .learner import Learner
@@ -126,7 +126,11 @@ class Trainer:
             if precision == "bf16":
                 self.progress.say("This hardware or model can't run in bfloat16; using float32.")
             return False
-        return precision == "bf16" or trace(self.model, example).work >= BF16_PAYS_FROM
+        if precision == "auto" and trace(self.model, example).work < BF16_PAYS_FROM:
+            return False
+        if not (right := convolves_in_bf16(self.model, example)):
+            self.progress.say("In bfloat16 this hardware gets a convolution wrong; using float32.")
+        return right
 
     def _train(
         self,

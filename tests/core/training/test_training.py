@@ -266,3 +266,19 @@ def test_a_step_that_fails_only_in_bfloat16_is_repeated_in_float32(monkeypatch):
     for model, precision in zip(models, ("bf16", "float32"), strict=True):
         fit(model, data, method="standard", epochs=2, validation=0, precision=precision)
     assert torch.equal(models[0].weight, models[1].weight)
+
+
+@pytest.mark.parametrize(("faulty", "expected"), [(False, "bf16"), (True, "float32")])
+def test_a_convolution_that_is_wrong_in_bfloat16_keeps_it_out(monkeypatch, faulty, expected):
+    class Unreliable(torch.nn.Conv1d):
+        def _conv_forward(self, x, weight, bias):
+            features = super()._conv_forward(x, weight, bias)
+            return features.flip(1) if faulty and features.dtype == torch.bfloat16 else features
+
+    monkeypatch.setattr("toughen.core.precision.has_bf16", lambda device: True)
+    model = small_cnn()
+    next(
+        layer for layer in model.modules() if type(layer) is torch.nn.Conv1d
+    ).__class__ = Unreliable
+    outcome = trainer(Standard(), model=model, precision="bf16", epochs=1).run(samples())
+    assert outcome.precision == expected
