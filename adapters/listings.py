@@ -80,7 +80,8 @@ def uncontested(
     for table in (file for file in children(folder) if file.suffix.lower() in TABLES[:2]):
         try:
             listed = _table(table, suffixes, encoding)
-        except ToughenError:
+        except ToughenError as error:
+            listing.notes.append(f"The paths give the labels; a table was ignored. {error}")
             continue
         for part, entry in ((part, entry) for part, rows in listed.items() for entry in rows):
             side, ours = named.get(entry.path, (part, entry))
@@ -149,11 +150,8 @@ def _table(path: Path, suffixes: Collection[str], encoding: str, part: str = "tr
     files_at = [at for row in rows[:1] for at in _file_columns(row, suffixes)]
     if len(files_at) > 1:
         file_at = _path_column(path, header, files_at)
-    filled = {at for row in rows for at, cell in enumerate(row.cells) if cell} - {
-        file_at,
-        *files_at,
-    }
-    filled -= {at for at, name in enumerate(header) if name in KNOWN_NAMES}
+    filled = {at for row in rows for at, cell in enumerate(row.cells) if cell}
+    filled -= {file_at, *files_at, *(at for at, name in enumerate(header) if name in KNOWN_NAMES)}
     splits_at = [at for at, name in enumerate(header) if name in SPLIT_NAMES] or [
         at for at in sorted(filled) if all(part_of("".join(r.cells[at : at + 1])) for r in rows)
     ]

@@ -246,3 +246,10 @@ def test_parts_with_a_prefix_do_not_become_classes(tmp_path):
         media.write_pictures(tmp_path / name, n=1)
     with pytest.raises(ToughenError, match="seg_train and seg_test look like parts"):
         Image(tmp_path).read()
+
+
+def test_a_faulty_table_beside_the_folders_is_named(tmp_path):
+    folder = media.write_pictures(tmp_path / "data")
+    (folder / "labels.csv").write_text("path,label\nblue/0.png,cat\nblue/1.png,")
+    (note,) = Image(folder).read().notes
+    assert "a table was ignored" in note and "labels.csv, line 3 lacks" in note
