@@ -3,13 +3,13 @@ BIN := .venv/bin
 FOLDERS := core adapters recipes reports cli
 EXAMPLES := $(wildcard examples/*.py examples/*/*.py)
 
-.PHONY: demo test lint types
+.PHONY: demo test lint types browser
 
 demo: .venv/base
 	$(BIN)/toughen run timeseries/demo method=standard
 	$(BIN)/toughen run timeseries/demo
 
-test: lint
+test: lint browser
 	$(BIN)/pytest --numprocesses 2
 
 lint: .venv/dev types
@@ -17,6 +17,12 @@ lint: .venv/dev types
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy $(EXAMPLES)
+
+# The tests open reports in Chromium. Where neither way installs it, they skip and say so.
+browser: .venv/dev
+	-@command -v chromium >/dev/null \
+		|| { [ "$$(id -u)" = 0 ] && apt-get update -qq && apt-get install -qq chromium >/dev/null; } \
+		|| $(BIN)/playwright install --no-shell chromium
 
 types:
 	@mkdir -p build/types/toughen

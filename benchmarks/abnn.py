@@ -10,7 +10,7 @@ second is with the substitute hidden.
 import sys
 from pathlib import Path
 
-from runs import passes, percent, results, run, toughen, warned
+from runs import first_fold, passes, percent, results, run, toughen, warned
 
 METHODS = ["standard", "pgd-at", "oudefend", "abnn"]
 # Each column's threat, budget and suite. The run's own evaluation gives `fast` at 8/255.
@@ -19,15 +19,16 @@ COLUMNS = {
     "fast": ("linf", 8 / 255, "fast"),
     "fast at 1/255": ("linf", 1 / 255, "fast"),
     "ROA": ("rectangle", 0.27, "pgd"),
-    "ROA, fast": ("rectangle", 0.27, "fast"),
+    "ROA, searched": ("rectangle", 0.27, "fast"),
 }
+# After the last stage but one, OUDefend's block would cost ten times the narrow picture network.
+CHEAPER = {"oudefend": ["method.layers=[late.1]"]}
 
 
 def trained(setting: str, data: str, method: str) -> Path:
-    keys = [f"data.path={data}", f"method={method}"]
     if setting == "ucf101":
-        keys += ["data.lists=ucfTrainTestlist_subset", "data.fold=1"]
-        return run(f"ucf101/{method}-1", "video/ucf101-small", *keys)
+        return first_fold(data, method)
+    keys = [f"data.path={data}", f"method={method}", *CHEAPER.get(method, [])]
     return run(f"cifar10/{method}", "image/cifar10-small", *keys, "eval.eps=[]")
 
 

@@ -82,3 +82,9 @@ def paired(runs: dict[str, list[Path]], first: str, second: str) -> None:
         wins, losses = pairs.count((True, False)), pairs.count((False, True))
         chance = binomtest(wins, wins + losses).pvalue if wins + losses else 1.0
         print(f"{name}: only {first} {wins}, only {second} {losses}; p = {chance:.2g}")
+
+
+def first_fold(data: str, method: str) -> Path:
+    """`video/ucf101-small` on fold 1 of the lists in `data`/ucfTrainTestlist_subset."""
+    keys = [f"data.path={data}", "data.lists=ucfTrainTestlist_subset", "data.fold=1"]
+    return run(f"ucf101/{method}-1", "video/ucf101-small", *keys, f"method={method}", "eval.eps=[]")

@@ -12,7 +12,7 @@ from toughen.core.errors import ToughenError
 from toughen.core.recipes import catalogue
 
 if TYPE_CHECKING:
-    from toughen.core.runs.folder import RunFolder
+    from toughen.core.runs.workflow import Done
 
     from .gate import Requirement
 
@@ -74,9 +74,9 @@ def run(recipe: Recipe, overrides: Overrides = None, out: Out = None, trust: Tru
         from .display import Display
 
         with Display() as display:
-            folder = workflow.run(recipe, overrides or [], out, display, trust)
-        if folder is not None:
-            _conclude(folder, first=0, requirements=[])
+            done = workflow.run(recipe, overrides or [], out, display, trust)
+        if done is not None:
+            _conclude(done, requirements=[])
 
 
 @app.command("eval")
@@ -104,13 +104,10 @@ def evaluate(
         )
         with Display() as display:
             if is_run:
-                folder, first = workflow.evaluate_run(source, overrides or [], out, display, trust)
+                done = workflow.evaluate_run(source, overrides or [], out, display, trust)
             else:
-                folder, first = (
-                    workflow.evaluate_recipe(run_or_recipe, overrides or [], out, display, trust),
-                    0,
-                )
-        _conclude(folder, first, requirements)
+                done = workflow.evaluate_recipe(run_or_recipe, overrides or [], out, display, trust)
+        _conclude(done, requirements)
 
 
 @app.command()
@@ -180,15 +177,15 @@ def check(recipe: Recipe, overrides: Overrides = None) -> None:
         show_plan(recipe, overrides or [])
 
 
-def _conclude(folder: "RunFolder", first: int, requirements: "list[Requirement]") -> None:
-    """Write the report, show the evaluations from number `first` on, and apply the gate to them."""
+def _conclude(done: "Done", requirements: "list[Requirement]") -> None:
+    """Write the report, show the command's evaluations, and apply the gate to them."""
     from toughen.reports import write_report
 
     from .gate import failures
     from .summary import show_results
 
-    write_report(folder.path)
-    show_results(folder, first)
-    if reasons := failures(folder, first, requirements):
+    write_report(done.folder.path)
+    show_results(done.folder, done.earlier, done.suites)
+    if reasons := failures(done.folder, done.earlier, requirements):
         print("\n".join(f"Failed: {reason}" for reason in reasons), file=sys.stderr)
         raise typer.Exit(1)

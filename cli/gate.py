@@ -30,7 +30,9 @@ def failures(folder: RunFolder, first: int, requirements: Sequence[Requirement])
 
     What an earlier suite broke under the same threat stays broken.
     """
-    evaluations = folder.evaluations()[first:]
+    evaluations = [e for e in folder.evaluations()[first:] if e["threat"]["name"] != "unbounded"]
+    if requirements and not evaluations:
+        return ["no attack with a budget was run, so nothing shows that the requirement holds."]
     reasons = []
     for requirement in requirements:
         key = "combined" if requirement.figure == "robust" else "clean"

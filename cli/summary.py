@@ -1,42 +1,31 @@
 """What a command says when it ends."""
 
+from collections.abc import Iterator, Sequence
+
 from rich import box
 from rich.table import Table
 
 from toughen.core.runs.folder import RunFolder
-from toughen.reports import wording
+from toughen.reports import standings, wording
 
 from .display import console, printable
 
 
-def show_results(folder: RunFolder, first: int) -> None:
+def show_results(folder: RunFolder, first: int, suites: Sequence[str]) -> None:
+    """The evaluations from number `first` on, and what the `suites` had to skip."""
     results, out = folder.results(), console()
     assert results is not None
-    table = Table("suite", "threat", box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("n", "clean", "robust", "95% interval", "balanced"):
-        table.add_column(heading, justify="right", no_wrap=True)
     shown = results["evaluations"][first:]
-    for evaluation in shown:
-        robust = evaluation["robust"]
-        table.add_row(
-            wording.suite(evaluation),
-            wording.threat(evaluation["threat"]),
-            f"{robust['n']:,}",
-            wording.percent(evaluation["clean"]["accuracy"]),
-            wording.percent(robust["accuracy"]),
-            wording.interval(robust),
-            wording.percent(robust["balanced"]),
-        )
-    out.print(table)
-    lines = [
-        f"{_label(evaluation)}: "
-        + ", ".join(
-            f"{wording.percent(p['robust']['accuracy'])} at {wording.eps(p['eps'])}"
-            for p in evaluation["curve"]
-        )
-        for evaluation in shown
-        if len(evaluation["curve"]) > 1
-    ]
+    corruptions = [evaluation for evaluation in shown if evaluation["suite"] == "corruptions"]
+    others = [evaluation for evaluation in shown if evaluation not in corruptions]
+    if others:
+        out.print(_attacks(others))
+    if corruptions:
+        out.print(_corruptions(corruptions))
+    lines = [line for evaluation in others for line in _remarks(evaluation)]
+    for suite in suites:
+        for reason, titles in standings.skipped(results, suite).items():
+            lines.append(f"{suite}: no meaning here for {', '.join(titles)}. {reason}")
     if sum(evaluation["headline"] for evaluation in results["evaluations"]) > 1:
         worst, n = wording.percent(results["robust"]["accuracy"]), results["robust"]["n"]
         lines.append(
@@ -63,6 +52,52 @@ def show_export(described: wording.Json) -> None:
         console().print(printable(line), soft_wrap=True)
 
 
-def _label(evaluation: wording.Json) -> str:
-    swapped = wording.swaps_words(evaluation["threat"])
-    return "Robust by words swapped" if swapped else f"{wording.suite(evaluation)}, robust by ε"
+def _attacks(evaluations: Sequence[wording.Json]) -> Table:
+    table = _table(("suite", "threat"), ("n", "clean", "robust", "95% interval", "balanced"))
+    for evaluation in evaluations:
+        robust = evaluation["robust"]
+        table.add_row(
+            wording.suite(evaluation),
+            wording.threat(evaluation["threat"]),
+            f"{robust['n']:,}",
+            wording.percent(evaluation["clean"]["accuracy"]),
+            wording.percent(robust["accuracy"]),
+            wording.interval(robust),
+            wording.percent(robust["balanced"]),
+        )
+    return table
+
+
+def _corruptions(evaluations: Sequence[wording.Json]) -> Table:
+    table = _table(("corruption",), [f"severity {p['eps']}" for p in evaluations[0]["curve"]])
+    rows = {e["title"]: [e] for e in evaluations} | {"mean": evaluations}
+    for title, parts in rows.items():
+        table.add_row(title, *map(wording.percent, standings.by_severity(parts)))
+    return table
+
+
+def _table(words: Sequence[str], numbers: Sequence[str]) -> Table:
+    table = Table(*words, box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in numbers:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _remarks(evaluation: wording.Json) -> Iterator[str]:
+    name, threat = wording.suite(evaluation), evaluation["threat"]
+    if evaluation["upper"]:
+        yield f"Smoothed model, certified by radius: {_points(evaluation['curve'][::2])}"
+        yield f"Smoothed model, left by an attack: {_points(evaluation['upper'])}"
+    elif len(evaluation["curve"]) > 1:
+        swapped = wording.swaps_words(threat)
+        label = "Robust by words swapped" if swapped else f"{name}, robust by ε"
+        yield f"{label}: {_points(evaluation['curve'])}"
+    elif threat["name"] == "unbounded" and evaluation["distortion"] is not None:
+        yield f"{name}: it moved a value by {evaluation['distortion']:.2g} on average."
+
+
+def _points(curve: Sequence[wording.Json]) -> str:
+    return ", ".join(
+        f"{wording.percent(point['robust']['accuracy'])} at {wording.eps(point['eps'])}"
+        for point in curve
+    )

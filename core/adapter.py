@@ -6,9 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from .batch import Batch
 from .data import Samples, Splits
 from .errors import ToughenError
+from .noise import Noise
 from .progress import Progress
+from .tokens import Lexicon
+
+SEVERITIES = (1, 2, 3, 4, 5)
+# Takes a batch, a severity and a source of draws, and gives the damaged batch.
+Corruption = Callable[[Batch, int, Noise], Batch]
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,10 @@ class Adapter(ABC):
 
         The default threat is given here, as in {"threat": {"eps": 8 / 255, "bounds": [0, 1]}}.
         """
+        return {}
+
+    def corruptions(self, lexicon: Lexicon | None = None) -> Mapping[str, Corruption]:
+        """The kinds of damage that such data meets, by title. Text has its samples' `lexicon`."""
         return {}
 
     def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:

@@ -30,7 +30,7 @@ def gaussian_split(
     valid part and has no high band.
     """
     user = "A frequency split"
-    dims = batch.dims(over, user) if over else batch.dims(SPACE, user) or batch.dims("T", user)
+    dims = batch.dims(over, user) if over else wave_dims(batch, user)
     if not dims:
         raise ToughenError(f"{user} needs an axis of time or space; the axes are {batch.axes}.")
     taps, low = gaussian_taps(kernel, sigma), batch.x
@@ -83,3 +83,70 @@ def temporal_spectra(batch: Batch) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         bins = torch.arange(spectrum.shape[-1], device=x.device)
         copies = 1 + ((bins > 0) & (2 * bins < length))
         yield rows, 2 * bins / length, (spectrum.real**2 + spectrum.imag**2).sum(1) * copies
+
+
+def wave_dims(batch: Batch, needed_by: str) -> tuple[int, ...]:
+    """The dimensions along which a sample has frequencies: space, or time where there is none."""
+    if dims := batch.dims(SPACE, needed_by) or batch.dims("T", needed_by):
+        return dims
+    raise ToughenError(f"{needed_by} needs an axis of time or space; the axes are {batch.axes}.")
+
+
+def free_steps(batch: Batch, needed_by: str) -> Tensor | None:
+    """Shaped (N, T), the steps that a transform along time covers, if it must leave some out."""
+    if batch.free is None or batch.dims(SPACE, needed_by):
+        return None
+    free = batch.free.expand_as(batch.x).movedim(batch.dim("T", needed_by), 1)
+    return free.unsqueeze(-1).flatten(2).any(2)
+
+
+def band_pass(
+    x: Tensor, band: tuple[float, float], dims: tuple[int, ...], steps: Tensor | None = None
+) -> Tensor:
+    """The part of `x` whose frequencies lie in the band, from its first end up to its second.
+
+    Frequencies are shares of the highest. Over several `dims`, a wave has the highest of its own.
+    With `steps`, each row is filtered over those alone, and is zero elsewhere.
+    """
+    if steps is None:
+        frequency = _frequencies(x, dims)
+        kept = (frequency >= band[0]) & ((frequency < band[1]) | (band[1] >= 1))
+        return torch.fft.irfftn(
+            torch.fft.rfftn(x, dim=dims) * kept, [x.shape[d] for d in dims], dims
+        )
+    filtered = torch.zeros_like(x)
+    for cells, part in _by_length(x, dims[0], steps):
+        filtered.movedim(dims[0], 1)[cells] = band_pass(part, band, (1,))
+    return filtered
+
+
+def band_powers(batch: Batch, bands: int) -> tuple[Tensor, Tensor]:
+    """The total power in each of equal bands, and the number of waves that share it."""
+    user, x = "A spectrum", at_least_float32(batch.x)
+    dims, steps = wave_dims(batch, user), free_steps(batch, user)
+    parts = [x] if steps is None else [part for _, part in _by_length(x, dims[0], steps)]
+    dims, totals = dims if steps is None else (1,), x.new_zeros(2, bands)
+    for part in parts:
+        power = torch.fft.rfftn(part, dim=dims, norm="ortho").abs().square()
+        band = (_frequencies(part, dims) * bands).long().clamp_max(bands - 1).expand_as(power)
+        totals.index_add_(1, band.flatten(), torch.stack([power, 1 + 0 * power]).flatten(1))
+    return totals[0], totals[1]
+
+
+def _frequencies(x: Tensor, dims: tuple[int, ...]) -> Tensor:
+    """Of each bin of a real DFT over `dims`."""
+    highest = x.new_zeros([1] * x.ndim)
+    for dim in dims:
+        size = x.shape[dim]
+        bins = torch.arange(size // 2 + 1 if dim == dims[-1] else size, device=x.device)
+        highest = highest.maximum(along(2 * bins.minimum(size - bins) / size, dim, x))
+    return highest
+
+
+def _by_length(x: Tensor, time: int, steps: Tensor) -> Iterator[tuple[tuple[Tensor, ...], Tensor]]:
+    """For each number of `steps` that some rows have, their indices and values, with time first."""
+    lengths = steps.sum(1)
+    for length in filter(None, lengths.unique().tolist()):
+        rows = (lengths == length).nonzero()
+        cells = (rows, steps[rows[:, 0]].nonzero()[:, 1].view(len(rows), length))
+        yield cells, x.movedim(time, 1)[cells]

@@ -59,6 +59,12 @@ class Noise:
             return torch.randn_like(like)
         return torch.special.ndtri(self.uniform(like))
 
+    def generators(self, like: Tensor) -> list[torch.Generator | None]:
+        """One of torch's for each row, for other distributions or for very many draws."""
+        if self.keys is None:
+            return [None] * len(like)
+        return [torch.Generator(like.device).manual_seed(key) for key in self.keys.tolist()]
+
 
 def _shift(state: Tensor, bits: int) -> Tensor:
     """A right shift that brings in zeros, which signed integers lack."""

@@ -26,6 +26,10 @@ class Lexicon(ABC):
     def rewritten(self, index: int, tokens: Tensor) -> list[Piece] | None:
         """The sample's own text with the words of `tokens`, if that is read as those tokens."""
 
+    def spellings(self, index: int) -> list[str]:
+        """The sample's text cut into a piece for each token, if that can be done."""
+        return []
+
 
 def holds_tokens(model: nn.Module, batch: Batch) -> bool:
     return not batch.x.is_floating_point() and callable(getattr(model, "embed", None))

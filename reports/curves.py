@@ -80,3 +80,20 @@ def training_accuracy(history: Sequence[Json], kept_epoch: int) -> str | None:
     as_percent(axes)
     axes.legend(fontsize=9)
     return embedded(axes)
+
+
+def certified(evaluation: Json) -> str:
+    axes = new_axes()
+    # Between two radii, each bound is the weaker of its neighbours.
+    lines = (
+        ("upper", "s--", "post", ATTACKED, "left by an attack: at most"),
+        ("curve", "o-", "pre", CLEAN, "certified: at least"),
+    )
+    for key, style, where, colour, label in lines:
+        radii = [point["eps"] for point in evaluation[key]]
+        shares = [point["robust"]["accuracy"] for point in evaluation[key]]
+        axes.step(radii, shares, style, where=where, color=colour, markersize=4, label=label)
+    axes.set_xlabel("L2 radius")
+    as_percent(axes)
+    axes.legend()
+    return embedded(axes)

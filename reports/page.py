@@ -8,11 +8,11 @@ from toughen.core.errors import ToughenError
 from toughen.core.runs.folder import RunFolder
 from toughen.core.storage import write_text
 
-from . import curves, wording
+from . import curves, standings, wording
 from .drawing import styled
 from .examples import examples
+from .explanations import explanations
 from .sentences import word_swaps
-from .spectra import hidden_spectrum
 
 
 def write_report(run: str | Path) -> Path:
@@ -35,6 +35,7 @@ def write_report(run: str | Path) -> Path:
         wording.suite,
         wording.threat,
         wording.duration,
+        curves.certified,
     ):
         pages.filters[formatter.__name__] = formatter
     pages.filters["count"] = "{:,}".format
@@ -52,7 +53,8 @@ def write_report(run: str | Path) -> Path:
             accuracy=curves.training_accuracy(history, training["kept_epoch"]) if history else None,
             examples=examples(folder, results["data"]["classes"]),
             swaps=word_swaps(folder, results),
-            spectrum=hidden_spectrum(folder),
+            explained=explanations(folder),
+            standings=standings,
         )
     write_text(folder.report_file, page)
     return folder.report_file

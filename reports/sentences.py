@@ -12,6 +12,7 @@ from .examples import class_named
 def word_swaps(folder: RunFolder, results: wording.Json) -> dict[str, Any] | None:
     """The latest evaluation under word swaps, which is the one that the sentences come from."""
     found = [e for e in results["evaluations"] if wording.swaps_words(e["threat"])]
+    found = [evaluation for evaluation in found if not evaluation["title"]]
     if not found or not folder.sentences_file.exists():
         return None
     classes: Sequence[str] = results["data"]["classes"]

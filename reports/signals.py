@@ -17,7 +17,7 @@ def signal_figures(clean: Batch, attacked: Batch) -> list[tuple[str, str]]:
 
 
 def _in_time(clean: Batch, attacked: Batch) -> str:
-    before, after = _channels(clean), _channels(attacked)
+    before, after = channels(clean), channels(attacked)
     shown = int(((after - before).std(1) / before.std(1).clamp_min(1e-12)).nan_to_num().argmax())
     axes = new_axes(2.3)
     axes.plot(before[shown], color=CLEAN, linewidth=1.1, label="clean")
@@ -49,7 +49,7 @@ def _in_frequency(clean: Batch, attacked: Batch) -> str:
     return embedded(axes)
 
 
-def _channels(batch: Batch) -> Tensor:
+def channels(batch: Batch) -> Tensor:
     """A batch of one as (channels, valid steps)."""
     steps = int(batch.lengths("A plot")[0])
     return batch.x.movedim(batch.dim("T", "A plot"), -1).flatten(0, -2)[:, :steps]

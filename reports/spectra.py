@@ -1,23 +1,38 @@
-"""How an attack changes a model's hidden sequence, by frequency."""
+"""Which frequencies the model is sensitive to, and where an attack puts its power."""
 
-from typing import Any
+from collections.abc import Mapping
 
-from toughen.core.runs.folder import RunFolder
-from toughen.core.storage import read_tensors
+import torch
+from torch import Tensor
 
-from .drawing import ATTACKED, CLEAN, embedded, new_axes
+from .drawing import ATTACKED, CLEAN, OTHER, as_percent, embedded, new_axes
 
 
-def hidden_spectrum(folder: RunFolder) -> dict[str, Any] | None:
-    stored = read_tensors(folder.examples_file)[1] if folder.examples_file.exists() else {}
-    if not (spectrum := stored.get("hidden_spectrum")) or not any(spectrum["change"]):
+def sensitivity(right: Tensor, n: int) -> str:
+    """`right` counts the right answers under low-pass and under high-pass noise."""
+    axes, widths = new_axes(), torch.linspace(0, 1, right.shape[1])
+    axes.plot(widths, right[0] / n, "o-", color=OTHER, markersize=4, label="low-pass noise")
+    axes.plot(widths, right[1] / n, "s--", color=ATTACKED, markersize=4, label="high-pass noise")
+    axes.set_xlabel("the noise's bandwidth, as a share of all frequencies")
+    as_percent(axes)
+    axes.legend()
+    return embedded(axes)
+
+
+def spectrum(stored: Mapping[str, Tensor], place: str, labels: tuple[str, str]) -> str | None:
+    """`place` is input or hidden. Each of its tensors has rows for the power and the waves."""
+    if f"{place}/change" not in stored or not stored[f"{place}/change"][0].any():
         return None
-    axes, frequencies = new_axes(), spectrum["frequencies"]
-    axes.semilogy(frequencies, spectrum["clean"], "o-", color=CLEAN, label="clean hidden states")
-    axes.semilogy(frequencies, spectrum["change"], "s--", color=ATTACKED, label="their change")
+    axes = new_axes()
+    lines = zip(("clean", "change"), ("o-", "s--"), (CLEAN, ATTACKED), labels, strict=True)
+    for name, style, colour, label in lines:
+        power, waves = stored[f"{place}/{name}"]
+        centres, filled = (torch.arange(len(power)) + 0.5) / len(power), power > 0
+        shown = centres[filled], (power / waves)[filled]
+        axes.semilogy(*shown, style, color=colour, markersize=4, label=label)
     axes.set(xlabel="frequency, as a share of the highest", ylabel="mean power", xlim=(0, 1))
     # The usual labels of a logarithmic axis are TeX, which is off so that names stay text.
     axes.yaxis.set_major_formatter("{x:g}")
     axes.yaxis.set_minor_formatter("")
     axes.legend()
-    return {"figure": embedded(axes), "n": spectrum["n"]}
+    return embedded(axes)

@@ -6,6 +6,14 @@ from typing import Any
 Json = Mapping[str, Any]
 
 NORMS = {"linf": "L∞", "l2": "L2"}
+PARTS = {
+    "rectangle": "a rectangle of {} of each side",
+    "border": "a border of {} of the area",
+    "patch": "a corner of {} of the area",
+    "spikes": "{} of the places",
+    "burst": "a burst of {} of the steps",
+    "unbounded": "no budget",
+}
 
 
 def percent(share: float) -> str:
@@ -30,19 +38,36 @@ def swaps_words(described: Json) -> bool:
 
 
 def suite(evaluation: Json) -> str:
-    return ", ".join(filter(None, (evaluation["suite"], evaluation["attacker"])))
+    return ", ".join(filter(None, (evaluation[key] for key in ("suite", "title", "attacker"))))
 
 
 def threat(described: Json) -> str:
     name, budget = described["name"], described["eps"]
     if swaps_words(described):
         return f"up to {budget:.0f} word{'' if budget == 1 else 's'} swapped"
-    if name == "rectangle":
-        return f"a rectangle of {budget:.0%} of each side"
+    if name == "corruption":
+        return f"{described['kind']} at every severity"
+    if name == "smoothed":
+        return f"certified L2 radius {eps(budget)} at σ = {eps(described['sigma'])}"
+    if name in PARTS:
+        part = PARTS[name].format(f"{100 * budget:.2g}%" if budget < 0.1 else f"{budget:.0%}")
+        limited = "height" in described
+        return f"{part}, moved by {_size(described, 'height')}" if limited else part
+    if name == "band":
+        low, high = described["band"]
+        return f"frequencies from {low:g} to {high:g}, RMS {_size(described, 'eps')}"
     name = "relative " * bool(described.get("relative")) + str(NORMS.get(name, name))
+    return f"{name}, ε = {_budget(budget)}"
+
+
+def _budget(budget: float | list[float]) -> str:
     if isinstance(budget, list):
-        return f"{name}, ε = {eps(min(budget))} to {eps(max(budget))} by channel"
-    return f"{name}, ε = {eps(budget)}"
+        return f"{eps(min(budget))} to {eps(max(budget))} by channel"
+    return eps(budget)
+
+
+def _size(described: Json, key: str) -> str:
+    return _budget(described[key]) + " of the sample's RMS" * bool(described.get("relative"))
 
 
 def duration(seconds: float) -> str:

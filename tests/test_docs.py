@@ -15,7 +15,7 @@ def names_after_running(page):
     return scope
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/threats.md"])
 def test_the_examples_of_evaluation_run(page):
     result = names_after_running(page)["result"]
     assert result.robust.correct <= result.clean.correct > 0

@@ -6,25 +6,12 @@ from pathlib import Path
 import pytest
 import torch
 
-import media
-from corpora import write_reviews
-from helpers import write_ucr
+from modalities import SETTINGS
 from toughen.core import Progress, ToughenError, check_adapter, check_method
 from toughen.core.recipes.components import METHODS
 from toughen.core.runs.workflow import checked_trainer, read_plan
 
 PAGE = (Path(__file__).parents[1] / "docs" / "methods.md").read_text("utf-8")
-SETTINGS = {
-    "timeseries": ("timeseries/folder", write_ucr, ["model.widths=[4, 8]"]),
-    "video": (
-        "video/folder",
-        media.write_clips,
-        ["data.frames=4", "data.size=16", "model.width=2", "model.blocks=[1, 1]"],
-    ),
-    "text": ("text/table", write_reviews, ["model=lstm", "model.width=8", "eval.swaps=0"]),
-    "image": ("image/folder", media.write_pictures, ["model.width=4", "model.blocks=[1, 1]"]),
-    "audio": ("audio/folder", media.write_sounds, ["model.widths=[4, 8]"]),
-}
 
 
 def documented(method, adapter):

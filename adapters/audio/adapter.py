@@ -9,13 +9,14 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from toughen.core import Splits, ToughenError
+from toughen.core import Corruption, Lexicon, Splits, ToughenError
 
 from ..cache import Cache, Decoded
 from ..listings import Entry, Listing, uncontested
 from ..media import Facts, Media
 from ..parts import children
 from ..schedule import suggested_training
+from ..signal_corruptions import CORRUPTIONS
 from .decoding import SUFFIXES, decode, rate_of
 from .models import MelResNet
 from .sounds import Sounds
@@ -64,6 +65,9 @@ class Audio(Media):
             "train": suggested_training(len(splits.train), steps=800, most_epochs=60),
             "eval": {"batch_size": 32},
         }
+
+    def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
+        return CORRUPTIONS
 
     def listing(self, path: Path) -> Listing:
         if digits := _spoken_digits(path):

@@ -10,10 +10,11 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from toughen.core import Splits, ToughenError
+from toughen.core import Corruption, Lexicon, Splits, ToughenError
 
 from ..cache import Cache, Decoded
 from ..media import Facts, Media, surveyed
+from ..picture_corruptions import CORRUPTIONS
 from ..published import Published
 from ..schedule import suggested_training
 from . import cifar
@@ -85,6 +86,9 @@ class Image(Media):
             "train": training,
             "eval": {"batch_size": 128 if splits.facts["side"] <= 64 else 32},
         }
+
+    def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
+        return CORRUPTIONS
 
     def survey(self, files: Sequence[Path]) -> Facts:
         usual = statistics.median_low([side for side in map(shorter_side, files) if side] or [32])

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from toughen.core import Adapter, Samples, Splits, ToughenError, Unlabelled
+from toughen.core import Adapter, Corruption, Lexicon, Samples, Splits, ToughenError, Unlabelled
 
 from ..classes import check_spellings, class_numbers, ordered_classes
 from ..schedule import suggested_training
@@ -20,6 +20,8 @@ from .labels import Matched, label_names, match
 from .models import LSTM
 from .tables import read_table
 from .texts import Texts
+from .typos import Typos
+from .words import Words
 
 
 class Text(Adapter):
@@ -117,6 +119,9 @@ class Text(Adapter):
             "train": training,
             "eval": {"batch_size": 64},
         }
+
+    def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
+        return {"typos": Typos(lexicon)} if isinstance(lexicon, Words) else {}
 
     def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
         """A .txt file has a text on each line, or a pair with a tab between them."""

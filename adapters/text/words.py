@@ -50,6 +50,17 @@ class Words(Lexicon):
                 return [piece for part in parts for piece in [("\t", None), *part]][1:]
         return None
 
+    def spellings(self, index: int) -> list[str]:
+        texts, done, pieces = self.samples[index], [0, 0], []
+        (encoding,) = self.encoder.encode([texts])
+        for which, (_, end) in zip(encoding.sequence_ids, encoding.offsets, strict=True):
+            if which is None:
+                pieces.append(" ")
+            else:
+                pieces.append(texts[which][done[which] : end])
+                done[which] = max(done[which], end)
+        return pieces
+
     @cached_property
     def _spellings(self) -> list[str]:
         tokens = [[number] for number in range(self.encoder.size)]

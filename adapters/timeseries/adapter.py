@@ -5,11 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from toughen.core import Adapter, Batch, Splits, ToughenError, Unlabelled
+from toughen.core import Adapter, Batch, Corruption, Lexicon, Splits, ToughenError, Unlabelled
 
 from ..classes import check_spellings, class_name, class_numbers, ordered_classes
 from ..resnet1d import ResNet
 from ..schedule import suggested_training
+from ..signal_corruptions import CORRUPTIONS
 from .archives import Axes, read_arff, read_npz, read_ts
 from .cells import MISSING, Decimal, is_number
 from .files import fetch, find_files
@@ -72,6 +73,9 @@ class TimeSeries(Adapter):
             "model": {"stride": 1 if steps < 64 else 2 if steps < 1024 else 4},
             "train": suggested_training(n, steps=1000, most_epochs=250),
         }
+
+    def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
+        return CORRUPTIONS
 
     def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
         if not path.is_file():

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from toughen.core import Splits, ToughenError
+from toughen.core import Corruption, Lexicon, Splits, ToughenError
 
 from ..cache import Cache, Decoded
 from ..listings import Entry, Listing
 from ..media import Facts, Media
 from ..schedule import suggested_training
 from .clips import Clips, stored_side
+from .corruptions import CORRUPTIONS
 from .decoding import SUFFIXES, decode
 from .layouts import find_lists, official, source_video
 from .models import PreActResNet3D, ResNet3D, ResNeXt3D, SwinT, TorchVision
@@ -69,6 +70,9 @@ class Video(Media):
             "train": suggested_training(len(splits.train), steps=600, most_epochs=60),
             "eval": {"batch_size": 32},
         }
+
+    def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
+        return CORRUPTIONS
 
     def listing(self, path: Path) -> Listing:
         if lists := find_lists(path.absolute(), self.lists):

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..batch import Batch
+from .apgd import APGD
 from .base import Attack, require_positive
 from .climbing import FROM_A_RANDOM_POINT, FROM_THE_LINEAR_POINT, dot, follow
 from .objectives import rivals, targeted_margin
@@ -19,6 +20,7 @@ AUDITED = 12
 MOST_RESTARTS = 16
 # Where a restart beats a climb by this share, the margin has several peaks, and gets more patience.
 ROUGH = 0.05
+POLISHED = 8
 MOST_ELEMENTS = 2**23
 
 
@@ -40,18 +42,25 @@ class Pairs:
         rows: The sample's row in the problem.
         clean: The class's margin on the clean input, which is negative.
         gain: How far that margin is believed to rise within the budget.
-        climbed: Whether that belief rests on a climb, and not only on the clean gradient.
+        reached: How far a climb has really raised it.
+        climbed: Whether the belief rests on a climb, and not only on the clean gradient.
     """
 
     rows: Tensor
     targets: Tensor
     clean: Tensor
     gain: Tensor
+    reached: Tensor
     climbed: Tensor
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
         return cls(*(torch.cat([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+
+    @property
+    def nearness(self) -> Tensor:
+        """The believed gain as a share of the way to the boundary."""
+        return self.gain / -self.clean.clamp_max(-1e-30)
 
     def problem(self, whole: Problem, chosen: Tensor) -> Problem:
         return whole[self.rows[chosen]].targeting(self.targets[chosen])
@@ -64,7 +73,8 @@ class Cascade(Attack):
     The near ones are climbed in ever longer rounds, and dropped once they are hopeless. Both steps
     trust the margin to be roughly concave. So a few pairs are then climbed again from random
     points, and by however much they beat their estimates, all estimates are distrusted: every
-    pair within that error of the boundary is restarted, for as long as restarts find more.
+    pair within that error of the boundary is restarted, for as long as restarts find more. If the
+    margin has shown several peaks, the nearest pairs then get APGD, whose long steps cross valleys.
 
     Args:
         classes: The most wrong classes to consider for each sample.
@@ -84,7 +94,8 @@ class Cascade(Attack):
         rows = torch.arange(len(problem), device=targets.device)
         parts = rows.split(max(1, together // targets.shape[1]))
         pairs = Pairs.join([_from_clean(problem, part, targets[part]) for part in parts])
-        _audit(problem, pairs, together)
+        if (roughness := _audit(problem, pairs, together)) >= ROUGH:
+            _polish(problem, pairs, roughness, together)
 
 
 def _candidates(problem: Problem, count: int) -> Tensor:
@@ -118,23 +129,22 @@ def _from_clean(whole: Problem, rows: Tensor, targets: Tensor) -> Pairs:
     reach = clean + LINEAR_SLACK * gain
     near = ((reach >= 0) | (reach == reach.amax(0))).flatten()
 
-    pairs = Pairs(
-        rows.repeat(len(goals)), targets.T.flatten(), clean.flatten(), gain.flatten(), near
-    )
+    clean, gain = clean.flatten(), gain.flatten()
+    pairs = Pairs(rows.repeat(len(goals)), targets.T.flatten(), clean, gain, 0 * gain, near)
     chosen = near.nonzero()[:, 0]
     followed = pairs.problem(whole, chosen)
     start = followed.region.extreme(torch.cat([probe.gradient for probe in probes])[chosen])
-    _, reachable = follow(followed, start, pairs.clean[chosen], FROM_THE_LINEAR_POINT)
-    pairs.gain[chosen] = reachable - pairs.clean[chosen]
+    best, reachable = follow(followed, start, clean[chosen], FROM_THE_LINEAR_POINT)
+    pairs.reached[chosen], pairs.gain[chosen] = best - clean[chosen], reachable - clean[chosen]
     return pairs
 
 
-def _audit(whole: Problem, pairs: Pairs, together: int) -> None:
+def _audit(whole: Problem, pairs: Pairs, together: int) -> float:
+    """Restarts pairs from random points. Returns by what share climbs contradicted each other."""
     # By how much estimates have been beaten: those from the clean gradient, and those from a climb.
-    error, quiet = pairs.gain.new_zeros(2), 0
+    error, shortfall, quiet = pairs.gain.new_zeros(2), 0.0, 0
     for restart in range(MOST_RESTARTS + 1):
-        unsettled = ~whole.settled()[pairs.rows]
-        nearness = pairs.gain / -pairs.clean.clamp_max(-1e-30)
+        unsettled, nearness = ~whole.settled()[pairs.rows], pairs.nearness
         if restart:
             chosen = (
                 unsettled & (nearness * (1 + 3 * error[pairs.climbed.long()]) >= 1)
@@ -143,24 +153,46 @@ def _audit(whole: Problem, pairs: Pairs, together: int) -> None:
             kinds = (unsettled & pairs.climbed, unsettled & ~pairs.climbed)
             chosen = torch.cat([_spread(nearness, kind) for kind in kinds])
         if not len(chosen):
-            return
+            break
         found = []
         for part in chosen.split(together):
             problem = pairs.problem(whole, part).fork(restart)
             start = problem.region.start(problem.noise)
-            doubt = float(error[1]) / 2
-            found.append(follow(problem, start, pairs.clean[part], FROM_A_RANDOM_POINT, doubt)[0])
-        gain, believed = torch.cat(found) - pairs.clean[chosen], pairs.gain[chosen]
+            climb = follow(
+                problem, start, pairs.clean[part], FROM_A_RANDOM_POINT, float(error[1]) / 2
+            )
+            found.append(torch.stack(climb))
+        (gain, promised), believed = torch.cat(found, 1) - pairs.clean[chosen], pairs.gain[chosen]
         # A gain that is tiny beside the way still to go says little, however unexpected it is.
-        excess = ((gain - believed) / believed.maximum(-pairs.clean[chosen] / 4)).nan_to_num(0, 1e6)
+        scale = believed.maximum(-pairs.clean[chosen] / 4)
+        excess = ((gain - believed) / scale).nan_to_num(0, 1e6)
         error = error.scatter_reduce(0, pairs.climbed[chosen].long(), excess, "amax")
         # A margin that outruns its clean gradient by more than the slack curves upwards, and then
         # a climb that has slowed down may yet gather pace.
         error[1] = error[1].maximum(error[0] + 1 - LINEAR_SLACK)
+        # On a concave margin, no climb promises less than another has reached.
+        lower = ((pairs.reached[chosen] - promised) / scale).nan_to_num(0, 0, 0)
+        shortfall = max(shortfall, float((lower * ~whole.settled()[pairs.rows[chosen]]).max()))
+        pairs.reached[chosen] = pairs.reached[chosen].maximum(gain)
         pairs.gain[chosen], pairs.climbed[chosen] = gain.maximum(believed), True
         quiet = quiet + 1 if torch.equal(unsettled, ~whole.settled()[pairs.rows]) else 0
         if restart and quiet >= (2 if error[1] < ROUGH else 4):
+            break
+    return max(float(error[1]), shortfall)
+
+
+def _polish(whole: Problem, pairs: Pairs, roughness: float, together: int) -> None:
+    """APGD on the nearest pairs, and on twice as many more each time that it breaks a sample."""
+    nearness, count = pairs.nearness, POLISHED
+    waiting = nearness.argsort(descending=True, stable=True)
+    waiting = waiting[nearness[waiting] * (1 + 3 * roughness) >= 1]
+    while len(waiting := waiting[~whole.settled()[pairs.rows[waiting]]]):
+        before = int(whole.settled().sum())
+        for part in waiting[:count].split(together):
+            APGD(objective=targeted_margin).search(pairs.problem(whole, part).fork("polish"))
+        if int(whole.settled().sum()) == before:
             return
+        waiting, count = waiting[count:], 2 * count
 
 
 def _spread(nearness: Tensor, among: Tensor) -> Tensor:

@@ -15,8 +15,8 @@ from ..attacks.problem import Ledger, Problem
 from ..attacks.square import Square
 from ..batch import Batch
 from ..noise import Noise
-from ..rectangles import Rectangles
 from ..regions import Ball
+from ..supports import Supports
 from ..threats import Threat
 from .diagnostics import gradient_faults, still_climbing
 from .disguises import Reversed, StraightThrough
@@ -47,13 +47,20 @@ class Examination:
     Args:
         source: A second model, whose adversarial inputs are tried on the subject too.
         records: Where each attack's counts are added up, over all chunks.
+        published: Whether the attacks are left as they are, and get no longer one after them.
     """
 
     def __init__(
-        self, subject: Subject, source: Subject | None, batch: Batch, seed: int, records: Records
+        self,
+        subject: Subject,
+        source: Subject | None,
+        batch: Batch,
+        seed: int,
+        records: Records,
+        published: bool = False,
     ) -> None:
         self.subject, self.source, self.batch, self.records = subject, source, batch, records
-        self.noise = Noise.keyed(seed, batch)
+        self.noise, self.published = Noise.keyed(seed, batch), published
         self.verdicts: Verdicts
         self.reserves: Reserves
         self.level, self.runs = 0.0, Counter[str]()
@@ -95,7 +102,9 @@ class Examination:
             broken = self._try(attack)
             if isinstance(attack, Square) and number:
                 subject.tally["gradient-free-stronger", self.level] += broken
-        climbing = 0 if "random-model" in subject.seen else still_climbing(verdicts)
+        climbing = (
+            0 if self.published or "random-model" in subject.seen else still_climbing(verdicts)
+        )
         if climbing > CHANCE["not-converged"] * len(self.batch):
             subject.tally["not-converged", self.level] += climbing
             self._try(self.reserves.longer, "longer")
@@ -144,9 +153,9 @@ class Examination:
                 replace(subject.exact, model=Reversed(subject.exact.model)),
             )
             self._try(self.reserves.longer, "averaged", replace(subject.exact, draws=DRAWS))
-        searchable = isinstance(self.verdicts.region, Ball | Rectangles)
+        searchable = isinstance(self.verdicts.region, Ball | Supports)
         search = self.reserves.gradient_free
-        if searchable and not any(isinstance(attack, type(search)) for attack in attacks):
+        if searchable and not any(attack.name == search.name for attack in attacks):
             self._try(search, oracle=subject.judge)
 
     def _transfer(self, source: Subject) -> None:

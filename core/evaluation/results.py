@@ -91,6 +91,12 @@ class Evaluation:
         adversarial: Each sample's worst input within the budget, if they were asked for. For
             tokens that is their embeddings or, under word swaps, the new tokens.
         sentences: Under word swaps, the text of each of those inputs.
+        distortion: The mean size of an element's change, over the samples that an attack broke.
+        title: Its name as a part of the suite `unseen`, `corruptions` or `certify`.
+        parts: All parts of such a suite, by title, if this is the weakest of them.
+        skipped: Likewise the parts that have no meaning for the data, with the reason.
+        radii: Under `certify`, each certified radius; -1 where the right answer has none.
+        upper: Under `certify`, the accuracy that an attack left standing at each radius.
     """
 
     suite: str
@@ -107,8 +113,14 @@ class Evaluation:
     predicted: Tensor
     attacked: Tensor
     breaking_eps: Tensor
-    adversarial: Tensor | None
+    adversarial: Tensor | None = None
     sentences: list[str] | None = None
+    distortion: float | None = None
+    title: str | None = None
+    parts: dict[str, "Evaluation"] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+    radii: Tensor | None = None
+    upper: list[Point] = field(default_factory=list)
 
     @property
     def trusted(self) -> bool:
@@ -119,11 +131,14 @@ class Evaluation:
         """Everything but the per-sample tensors, as JSON values."""
         return {
             "suite": self.suite,
+            "title": self.title,
             "threat": self.threat,
             "seed": self.seed,
             "clean": asdict(self.clean),
             "robust": asdict(self.robust),
             "curve": [asdict(point) for point in self.curve],
+            "upper": [asdict(point) for point in self.upper],
+            "distortion": self.distortion,
             "attacks": [asdict(record) for record in self.attacks],
             "warnings": [asdict(warning) for warning in self.warnings],
             "seconds": self.seconds,
@@ -132,7 +147,9 @@ class Evaluation:
     def __repr__(self) -> str:
         low, high = self.robust.interval
         codes = [warning.code for warning in self.warnings]
+        part = f"title={self.title!r}, " if self.title else ""
         return (
             f"Evaluation(clean={self.clean.accuracy:.1%}, robust={self.robust.accuracy:.1%} "
-            f"[{low:.1%}, {high:.1%}], n={self.clean.n}, suite={self.suite!r}, warnings={codes})"
+            f"[{low:.1%}, {high:.1%}], n={self.clean.n}, suite={self.suite!r}, "
+            f"{part}warnings={codes})"
         )

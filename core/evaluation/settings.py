@@ -22,6 +22,8 @@ class Evaluating:
         swaps: For text, also measure the accuracy when up to this many words are swapped.
         transfer: A run folder whose model's adversarial inputs are tried too.
         save_adversarial: Whether to store each sample's worst input.
+        only: Of the suites `unseen` and `corruptions`, run only the parts with these titles.
+        sigma, draws, alpha: Those of the suite `certify`. `sigma` is by default the method's own.
     """
 
     suite: Annotated[tuple[str, ...], Field(min_length=1)] = ("fast",)
@@ -32,6 +34,10 @@ class Evaluating:
     swaps: Annotated[int, Field(ge=0)] | None = None
     transfer: Path | None = None
     save_adversarial: bool = False
+    only: tuple[str, ...] | None = None
+    sigma: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    draws: Annotated[int, Field(ge=1)] = 1000
+    alpha: Annotated[float, Field(gt=0, lt=0.5)] = 0.001
 
     def budgets(self, suite: str, threat: Threat) -> tuple[float, ...]:
         """Only `fast` draws a curve unasked: `auto` is costly, and `pgd` must match papers."""

@@ -11,11 +11,13 @@ from torch import Tensor, nn
 from ..attacks.objectives import margin
 from ..attacks.oracle import Passes
 from ..batch import Batch
+from ..cautions import Caution
 from ..model import as_matrix, call, check_labels
 from ..precision import Precision, uses_bf16
 from ..regions import Region
 from ..tuning import for_search, in_bf16
 from .disguises import Detached, Unsquashed, Watched, Wrapper
+from .findings import CHANCE, FINDINGS
 from .oracles import WaryOracle
 
 DRAWS = 20
@@ -35,8 +37,14 @@ class Subject:
     """
 
     def __init__(
-        self, model: nn.Module, batch: Batch, region: Region, batch_size: int, precision: Precision
+        self,
+        model: nn.Module,
+        batch: Batch,
+        region: Region | None,
+        batch_size: int,
+        precision: Precision = "auto",
     ) -> None:
+        """Without a `region` to search, it only judges."""
         self.model, self.seen, self.passes = model, set[str](), Passes()
         self.batch_size, self.tally = batch_size, Counter[tuple[str, float]]()
         few = torch.arange(min(len(batch), PROBED, batch_size), device=batch.x.device)
@@ -48,6 +56,8 @@ class Subject:
         self._compare_passes(probe)
         self.exact, self.rough = self.judge, None
         self.steps = False
+        if region is None:
+            return
         if not self._is_differentiable(probe):
             self.exact = self.oracle(Detached(model))
         elif not self.seen & {"random-model", "batch-dependent"}:
@@ -73,6 +83,15 @@ class Subject:
     def seated(self, oracle: WaryOracle, batch: Batch) -> WaryOracle:
         """The oracle for queries about `batch`."""
         return replace(oracle, home=batch) if "batch-dependent" in self.seen else oracle
+
+    def warnings(self, labels: Tensor, predicted: Tensor) -> list[Caution]:
+        """The findings, once all samples have been seen."""
+        seen = self.seen | {
+            code for (code, _), n in self.tally.items() if n > max(1, CHANCE[code] * len(labels))
+        }
+        if len(predicted.unique()) == 1 and len(labels.unique()) > 1:
+            seen.add("constant-model")
+        return [caution for code, caution in FINDINGS.items() if code in seen]
 
     def _returns_probabilities(self, probe: Batch) -> bool:
         def outputs(part: Batch) -> Tensor:

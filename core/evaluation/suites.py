@@ -7,15 +7,20 @@ from ..attacks.apgd import APGD
 from ..attacks.base import Attack
 from ..attacks.cascade import Cascade, Opening
 from ..attacks.fab import FAB
+from ..attacks.frames import SparseAdv
+from ..attacks.masked import MaskedAscent, Within
 from ..attacks.objectives import dlr, margin
 from ..attacks.pgd import PGD
 from ..attacks.roa import ROA, RandomRectangles, SiftedROA, TargetedROA
 from ..attacks.square import Square
 from ..errors import ToughenError, did_you_mean, listing
 from ..rectangles import Rectangle
+from ..supports import Partial, Unbounded
 from ..threats import Threat
 
 SUITES = ("pgd", "fast", "auto")
+# These try many threats, or none, and so give no one robust accuracy.
+SURVEYS = ("unseen", "corruptions", "certify")
 
 Suite = str | Attack | Sequence[Attack]
 
@@ -32,6 +37,12 @@ class Reserves(NamedTuple):
 def reserves(threat: Threat) -> Reserves:
     if isinstance(threat, Rectangle):
         return Reserves(TargetedROA(20), ROA(100, restarts=3), ROA(20), RandomRectangles())
+    if isinstance(threat, Unbounded):
+        # Any stronger attack would only find another class's input.
+        return Reserves(*[SparseAdv()] * 4)
+    if isinstance(threat, Partial):
+        longer = Within(APGD(objective=margin))
+        return Reserves(Within(Cascade()), longer, MaskedAscent(), Within(Square(2000), "random"))
     return Reserves(Cascade(), APGD(objective=margin), APGD(20), Square(2000))
 
 
@@ -49,6 +60,12 @@ def attacks_of(suite: Suite, random: bool = False, threat: Threat | None = None)
         finer = SiftedROA(50, rounds=((2, 64), (8, 12)), grid=25)
         auto = [*fast, TargetedROA(50, targets=9), finer, RandomRectangles()]
         return {"pgd": published, "fast": fast, "auto": auto}[suite]
+    if isinstance(threat, Partial) and suite in SUITES:
+        published = [MaskedAscent(placement="random")]
+        # The cascade may move the support as it climbs, and so follows a linear model exactly.
+        fast = [*published, MaskedAscent(restarts=3), Within(Cascade()), Cascade()]
+        auto = [*fast, Within(APGD(), restarts=3), Within(APGD(targets=9)), Within(Square())]
+        return {"pgd": published, "fast": fast, "auto": auto}[suite]
     if suite == "pgd":
         return [PGD(20, 0.25)]
     if suite == "fast":
@@ -58,8 +75,9 @@ def attacks_of(suite: Suite, random: bool = False, threat: Threat | None = None)
         if random:
             return [APGD(), APGD(objective=dlr), Cascade()]
         return [APGD(), APGD(targets=9), FAB(), Square(rescale=False), Cascade()]
+    known = (*SUITES, *SURVEYS)
     raise ToughenError(
-        f"There is no suite {suite}.{did_you_mean(suite, SUITES)} Choose from {listing(SUITES)}."
+        f"There is no suite {suite}.{did_you_mean(suite, known)} Choose from {listing(known)}."
     )
 
 

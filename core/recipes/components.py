@@ -33,11 +33,17 @@ METHODS: Registry = {
     "vfat-ws": "toughen.core:VFATWS",
     "fdcr": "toughen.core:FDCR",
     "abnn": "toughen.core:ABNN",
+    "smoothing": "toughen.core:Smoothing",
 }
 THREATS: Registry = {
     "linf": "toughen.core:LInf",
     "l2": "toughen.core:L2",
     "rectangle": "toughen.core:Rectangle",
+    "border": "toughen.core:Border",
+    "patch": "toughen.core:Patch",
+    "spikes": "toughen.core:Spikes",
+    "burst": "toughen.core:Burst",
+    "band": "toughen.core:Band",
     "word-swaps": "toughen.core:WordSwaps",
 }
 

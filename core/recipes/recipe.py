@@ -11,9 +11,9 @@ from torch import nn
 from ..adapter import Adapter
 from ..errors import ToughenError
 from ..evaluation.settings import Evaluating
-from ..evaluation.suites import attacks_of
+from ..evaluation.suites import SURVEYS, attacks_of
 from ..methods.base import Method
-from ..rectangles import Rectangle
+from ..supports import Partial
 from ..threats import Threat, WordSwaps
 from ..training.settings import Training
 from . import components
@@ -83,7 +83,9 @@ class Recipe:
                 head["weights"] = convert(weights, Path, "model.weights", faults)
             accepted = parameters(factories[section])
             offered = dict((suggested or {}).get(section, {}))
-            if factories[section] in (WordSwaps, Rectangle):
+            kind = factories[section]
+            if isinstance(kind, type) and issubclass(kind, WordSwaps | Partial):
+                offered["height"] = None if "bounds" in offered else offered.get("eps")
                 offered.pop("eps", None)  # It suits a norm, and is no count of words or pixels.
             settings[section] = validate(
                 factories[section],
@@ -101,7 +103,8 @@ class Recipe:
         )
         faults.report()
         for suite in settings["eval"]["suite"]:
-            attacks_of(suite)
+            if suite not in SURVEYS:
+                attacks_of(suite)
         return cls(values, factories, settings)
 
     @property

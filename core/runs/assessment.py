@@ -1,70 +1,147 @@
 """Evaluates the model that a run folder holds, and stores what was found."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from torch import nn
 
-from ..evaluation.evaluate import evaluate
+from ..data import Samples, sample_across_classes
+from ..errors import ToughenError, did_you_mean, listing
+from ..evaluation.attacking import attack
+from ..evaluation.certify import Certify
+from ..evaluation.corruptions import Corruptions
+from ..evaluation.results import Evaluation
+from ..evaluation.suites import SUITES
+from ..evaluation.surveys import Part, Survey
+from ..evaluation.trial import Trial
+from ..evaluation.unseen import Unseen
 from ..progress import Progress
 from ..threats import WordSwaps
-from . import examples, scoreboard, seen
+from . import examples, explanations, scoreboard, seen
 from .folder import RunFolder
 from .loading import Trained, best_device
 from .plan import Plan
 
+# A certificate costs a thousand passes, so unless `eval.limit` says otherwise, few samples get one.
+CERTIFIED = 100
 
-def assess(folder: RunFolder, plan: Plan, progress: Progress, again: bool, trust: bool) -> None:
-    """Run the plan's suites on the stored model: all `again`, or those that the run still lacks."""
-    trained, settings = Trained.open(folder, trust=True), plan.recipe.evaluating
-    model, threat, samples = trained.model.to(best_device()), plan.recipe.threat(), plan.attacked
-    source = _transfer_source(settings.transfer, trained, trust) if settings.transfer else None
-    attackers = {"": None} | getattr(model, "attackers", dict)()
-    done = [
-        (e["suite"], e["attacker"] or "")
-        for e in folder.evaluations()
-        if e["headline"] or e["attacker"]
-    ]
-    work = [
-        (suite, threat, attacker)
-        for suite in dict.fromkeys(settings.suite)
-        for attacker in attackers
-        if again or (suite, attacker) not in done
-    ]
-    # A budget of zero asks for clean accuracy alone.
-    if settings.swaps and threat.level and not isinstance(threat, WordSwaps):
-        swaps = WordSwaps(settings.swaps)
-        suite = "auto" if "auto" in settings.suite else "fast"
-        key = (suite, swaps.describe(), plan.data["test_sha256"])
-        sizes = [
-            e["clean"]["n"]
-            for e in folder.evaluations()
-            if (e["suite"], e["threat"], e["test_sha256"]) == key
-        ]
-        work += [(suite, swaps, "")] * (max(sizes, default=0) < len(samples))
-    for suite, threat, attacker in work:
-        result = evaluate(
-            model,
-            samples,
-            threat,
-            suite=suite,
-            eps=settings.budgets(suite, threat),
-            batch_size=settings.batch_size,
-            transfer=None if attacker else source,
-            attacker=attackers[attacker],
-            keep_adversarial=settings.save_adversarial or isinstance(threat, WordSwaps),
-            precision=settings.precision,
-            seed=plan.recipe.seed,
-            progress=progress,
+
+def assess(folder: RunFolder, plan: Plan, progress: Progress, trust: bool, since: int = 0) -> None:
+    """Run the plan's suites, but for those stored after the first `since` evaluations."""
+    assessment = Assessment(folder, plan, progress, since)
+    surveys = surveys_of(plan, assessment.trial)
+    suites = [suite for suite in dict.fromkeys(plan.recipe.evaluating.suite) if suite in SUITES]
+    # The first evaluation is the headline, so it has to be under the recipe's own threat.
+    assessment.attack(suites or ([] if folder.evaluations() else ["fast"]), trust)
+    if not folder.explanations_file.exists():
+        explanations.store(folder, assessment.trial)
+    for survey, trial, parts in surveys:
+        assessment.survey(survey, trial, parts)
+
+
+def trial_of(plan: Plan, model: nn.Module, progress: Progress) -> Trial:
+    settings = plan.recipe.evaluating
+    return Trial(
+        model,
+        plan.attacked,
+        plan.recipe.threat(),
+        settings.batch_size,
+        precision=settings.precision,
+        seed=plan.recipe.seed,
+        progress=progress,
+        keep_adversarial=settings.save_adversarial,
+    )
+
+
+def surveys_of(plan: Plan, trial: Trial) -> list[tuple[Survey, Trial, dict[str, Part]]]:
+    """The suites that have parts, checked but not yet run."""
+    settings, method = plan.recipe.evaluating, plan.recipe.values["method"]
+    found: list[tuple[Survey, Trial]] = []
+    for name in dict.fromkeys(settings.suite):
+        survey: Survey
+        if name == "certify":
+            own = method["sigma"] if method["name"] == "smoothing" else None
+            survey = Certify(settings.sigma or own, settings.draws, settings.alpha)
+            few = sample_across_classes(plan.test, settings.limit or CERTIFIED, plan.recipe.seed)
+            found.append((survey, replace(trial, data=few)))
+        elif name == "corruptions":
+            found.append((Corruptions(plan.recipe.adapter().corruptions(trial.lexicon)), trial))
+        elif name == "unseen":
+            found.append((Unseen(), trial))
+    surveys = [(survey, trial, survey.parts(trial)) for survey, trial in found]
+    if not (only := settings.only):
+        return surveys
+    titles = [title for _, _, parts in surveys for title in parts]
+    for title in (title for title in only if title not in titles):
+        raise ToughenError(
+            f"eval.only names {title}, which eval.suite lacks.{did_you_mean(title, titles)} "
+            + (f"Choose from {listing(titles, 50)}." if titles else "Add unseen or corruptions.")
         )
-        result.warnings.extend(seen.overlap(folder, samples))
-        if not folder.results_file.exists():
-            examples.store(folder, model, plan, result)
-        if result.sentences is not None:
-            examples.store_sentences(folder, samples, result)
-        scoreboard.add(folder, trained, plan, result, attacker or None)
+    return [
+        (survey, trial, {t: p for t, p in parts.items() if t in only or survey.name == "certify"})
+        for survey, trial, parts in surveys
+    ]
 
 
-def _transfer_source(run: Path, trained: Trained, trust: bool) -> nn.Module:
+class Assessment:
+    """Each evaluation is stored as soon as it ends."""
+
+    def __init__(self, folder: RunFolder, plan: Plan, progress: Progress, since: int) -> None:
+        self.folder, self.plan, self.trained = folder, plan, Trained.open(folder, trust=True)
+        self.trial = trial_of(plan, self.trained.model.to(best_device()), progress)
+        own = plan.data["test_sha256"]
+        self.done = [e for e in folder.evaluations()[since:] if e["test_sha256"] == own]
+
+    def attack(self, suites: list[str], trust: bool) -> None:
+        settings, trial = self.plan.recipe.evaluating, self.trial
+        source = _transfer_source(settings.transfer, self.trained, trust)
+        attackers = {None: None} | getattr(trial.model, "attackers", dict)()
+        described = trial.threat.describe()
+        done = [(e["suite"], e["attacker"]) for e in self.done if e["threat"] == described]
+        work = [(s, trial.threat, who) for s in suites for who in attackers if (s, who) not in done]
+        # A budget of zero asks for clean accuracy alone.
+        if suites and settings.swaps and trial.threat.level:
+            swaps, suite = WordSwaps(settings.swaps), "auto" if "auto" in suites else "fast"
+            key = (suite, swaps.describe(), self.plan.data["test_sha256"])
+            sizes = [
+                e["clean"]["n"]
+                for e in self.folder.evaluations()
+                if (e["suite"], e["threat"], e["test_sha256"]) == key
+            ]
+            lacking = max(sizes, default=0) < len(self.plan.attacked)
+            work += [(suite, swaps, None)] * (lacking and not isinstance(trial.threat, WordSwaps))
+        for suite, threat, attacker in work:
+            kept = trial.keep_adversarial or isinstance(threat, WordSwaps)
+            result = attack(
+                replace(trial, threat=threat, keep_adversarial=kept),
+                suite,
+                settings.budgets(suite, threat),
+                transfer=None if attacker else source,
+                attacker=attackers[attacker],
+            )
+            if not self.folder.results_file.exists():
+                examples.store(self.folder, trial.model, self.plan, result)
+            if result.sentences is not None:
+                examples.store_sentences(self.folder, self.plan.attacked, result)
+            self._add(trial, result, attacker)
+
+    def survey(self, survey: Survey, trial: Trial, parts: dict[str, Part]) -> None:
+        skipped = {title: part for title, part in parts.items() if isinstance(part, str)}
+        scoreboard.note_skipped(self.folder, survey.name, skipped)
+        done = [e["title"] for e in self.done if e["suite"] == survey.name]
+        for title, part in parts.items():
+            if not isinstance(part, str) and title not in done:
+                self._add(trial, survey.run(title, part), None)
+
+    def _add(self, trial: Trial, result: Evaluation, attacker: str | None) -> None:
+        assert isinstance(trial.data, Samples)
+        result.warnings.extend(seen.overlap(self.folder, trial.data))
+        scoreboard.add(self.folder, self.trained, self.plan, trial.data, result, attacker)
+
+
+def _transfer_source(run: Path | None, trained: Trained, trust: bool) -> nn.Module | None:
+    if run is None:
+        return None
     source = Trained.open(RunFolder(run), trust)
     trained.require_fit(source.classes, source.facts, "eval.transfer")
     source.require_fit(trained.classes, trained.facts, "This run")

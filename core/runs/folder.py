@@ -25,7 +25,9 @@ class RunFolder:
         self.results_file = self.path / "results.json"
         self.samples_file = self.path / "samples.csv"
         self.examples_file = self.path / "examples.safetensors"
+        self.explanations_file = self.path / "explanations.safetensors"
         self.sentences_file = self.path / "sentences.json"
+        self.unfinished_file = self.path / "unfinished.json"
         self.report_file = self.path / "report.html"
 
     def outcomes_file(self, number: int) -> Path:
@@ -70,6 +72,17 @@ class RunFolder:
                 return
         write_json(self.identity_file, {"format": FORMAT, **identity, "recipe": recipe})
         write_text(self.recipe_file, yaml_text.dump(recipe))
+
+    @contextmanager
+    def evaluating(self, request: Any) -> Iterator[int]:
+        """The number of evaluations before this request. One that was cut short keeps its own."""
+        earlier = len(self.evaluations())
+        if self.unfinished_file.exists():
+            stored = read_json(self.unfinished_file, "request")
+            earlier = stored["earlier"] if stored["request"] == request else earlier
+        write_json(self.unfinished_file, {"format": FORMAT, "request": request, "earlier": earlier})
+        yield earlier
+        self.unfinished_file.unlink()
 
     def identity(self) -> dict[str, Any]:
         return read_json(self.identity_file, "recipe")

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..data import Samples
 from ..evaluation.results import Evaluation, Point, Score
 from ..storage import FORMAT, read_tensors, write_tensors, write_text
 from .folder import RunFolder, write_json
@@ -19,7 +20,12 @@ from .spreadsheet import as_csv
 
 
 def add(
-    folder: RunFolder, trained: Trained, plan: Plan, result: Evaluation, attacker: str | None
+    folder: RunFolder,
+    trained: Trained,
+    plan: Plan,
+    samples: Samples,
+    result: Evaluation,
+    attacker: str | None,
 ) -> None:
     """`results.json` is written last, so an evaluation is either in it whole or not at all.
 
@@ -28,19 +34,17 @@ def add(
     results = folder.results() or _opening(trained, plan)
     evaluations = results["evaluations"]
     entry = result.summary() | {"test_sha256": plan.data["test_sha256"], "versions": versions()}
-    entry["transfer"] = plan.recipe.values["eval"]["transfer"]
+    entry["transfer"] = None if result.title else plan.recipe.values["eval"]["transfer"]
     entry["notes"] = list(plan.notes)
     entry["attacker"] = attacker
     entry["headline"] = not attacker and _alike(entry, (evaluations or [entry])[0])
     evaluations.append(entry)
 
-    names = ("labels", "predicted", "attacked", "survived", "breaking_eps", "adversarial")
+    names = ("labels", "predicted", "attacked", "survived", "breaking_eps", "adversarial", "radii")
     tensors = {name: getattr(result, name) for name in names if getattr(result, name) is not None}
     path = folder.outcomes_file(len(evaluations))
     path.parent.mkdir(exist_ok=True)
-    write_tensors(
-        path, {"index": plan.attacked.positions(), **tensors}, {"sentences": result.sentences}
-    )
+    write_tensors(path, {"index": samples.positions(), **tensors}, {"sentences": result.sentences})
 
     classes = len(trained.classes)
     own = _worst_case(folder, evaluations, len(evaluations))
@@ -56,6 +60,14 @@ def add(
     ]
     results["cost"]["eval_seconds"] = sum(evaluation["seconds"] for evaluation in evaluations)
     write_text(folder.samples_file, _samples_table(worst, trained.classes))
+    write_json(folder.results_file, results)
+
+
+def note_skipped(folder: RunFolder, suite: str, reasons: dict[str, str]) -> None:
+    """Record the parts of a suite that have no meaning for the run's data."""
+    results = folder.results()
+    assert results is not None
+    results["skipped"][suite] = results["skipped"].get(suite, {}) | reasons
     write_json(folder.results_file, results)
 
 
@@ -75,6 +87,7 @@ def _opening(trained: Trained, plan: Plan) -> dict[str, Any]:
         "robust": None,
         "curve": [],
         "evaluations": [],
+        "skipped": {},
         "training": trained.training,
         "versions": versions(),
         "data": plan.data,

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -20,16 +20,24 @@ from ..recipes import document
 from ..storage import write_tensors
 from ..training.loop import Trainer
 from . import seen
-from .assessment import assess
+from .assessment import assess, surveys_of, trial_of
 from .folder import RunFolder
 from .loading import Trained
 from .plan import Plan
 
 
+class Done(NamedTuple):
+    """A command's folder, the suites that it asked for, and the evaluations that came before it."""
+
+    folder: RunFolder
+    suites: Sequence[str]
+    earlier: int = 0
+
+
 def run(
     recipe: str, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
-) -> RunFolder | None:
-    """Train and evaluate, or finish doing so. Only the first process gets the folder."""
+) -> Done | None:
+    """Train and evaluate, or finish doing so. Only the first process gets an answer."""
     plan = read_plan(recipe, overrides, progress)
     trainer = checked_trainer(plan, progress, trust)
     identity = _identity(plan, "run")
@@ -47,13 +55,13 @@ def run(
             _train(folder, plan, trainer)
         if not first:
             return None
-        assess(folder, plan, progress, again=False, trust=trust)
-    return folder
+        assess(folder, plan, progress, trust)
+    return Done(folder, plan.recipe.evaluating.suite)
 
 
 def evaluate_recipe(
     recipe: str, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
-) -> RunFolder:
+) -> Done:
     """Evaluate a model that was trained elsewhere. The result is a run folder like any other."""
     plan = read_plan(recipe, overrides, progress)
     model = plan.recipe.values["model"]
@@ -77,17 +85,14 @@ def evaluate_recipe(
         if not folder.model_file.exists():
             seen.store(folder, plan.recipe, None)
             _store_model(folder, plan, built, training=None)
-        assess(folder, plan, progress, again=False, trust=trust)
-    return folder
+        assess(folder, plan, progress, trust)
+    return Done(folder, plan.recipe.evaluating.suite)
 
 
 def evaluate_run(
     folder: RunFolder, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
-) -> tuple[RunFolder, int]:
-    """Add evaluations to a finished run, or to a copy of it in `out`.
-
-    Returns the folder, and the number of evaluations before the new ones.
-    """
+) -> Done:
+    """Add evaluations to a finished run, or to a copy of it in `out`."""
     trained = Trained.open(folder, trust)
     keys = [document.split_override(text)[0] for text in overrides]
     if fixed := [
@@ -105,16 +110,11 @@ def evaluate_run(
     with folder.locked():
         if not folder.evaluations() and overrides:
             # The first evaluation defines the headline, so it has to be the recipe's own.
-            assess(
-                folder,
-                Plan.for_run(folder.document(), trained, folder.identity()["data"], progress),
-                progress,
-                again=False,
-                trust=trust,
-            )
-        earlier = len(folder.evaluations())
-        assess(folder, plan, progress, again=True, trust=trust)
-    return folder, earlier
+            own = Plan.for_run(folder.document(), trained, folder.identity()["data"], progress)
+            assess(folder, own, progress, trust)
+        with folder.evaluating([plan.recipe.values, plan.data["test_sha256"]]) as earlier:
+            assess(folder, plan, progress, trust, since=earlier)
+    return Done(folder, plan.recipe.evaluating.suite, earlier)
 
 
 def checked_trainer(plan: Plan, progress: Progress | None = None, trust: bool = False) -> Trainer:
@@ -125,6 +125,7 @@ def checked_trainer(plan: Plan, progress: Progress | None = None, trust: bool = 
     trainer = Trainer(plan.new_model(), method, threat, recipe.training, recipe.seed, progress)
     trainer.check(plan.train)
     trainer.check_threat(plan.test)
+    surveys_of(plan, trial_of(plan, trainer.model, Progress()))
     return trainer
 
 

@@ -3,10 +3,9 @@ import json
 import re
 
 import pytest
+import torch
 
 from helpers import write_ucr
-from toughen.core.runs.folder import RunFolder
-from toughen.core.storage import write_tensors
 from toughen.reports import drawing, spectra, wording
 
 NAMES = ("<script>alert(1)</script>", "$\\frac{$ [bold]\x1b[31m")
@@ -20,7 +19,9 @@ def test_the_page_is_whole_offline_and_keeps_names_as_text(toughen, tiny, tmp_pa
     assert f"gets {results['clean']['accuracy']:.1%} of 24 test samples right" in page
     assert "<script" not in page and "&lt;script&gt;alert(1)" in page
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == 1 + 1 + 8 + 2 and all(source.startswith("data:") for source in sources)
+    assert len(sources) == 1 + 1 + 8 + 5 + 2 and all(
+        source.startswith("data:") for source in sources
+    )
     assert "batch_size: 16" in page and f"torch {results['versions']['torch']}" in page
 
     shown = toughen("check", *tiny, f"data.path={data}").stdout
@@ -34,10 +35,10 @@ def test_budgets_read_as_they_were_written(value, text):
     assert wording.eps(value) == text
 
 
-def test_a_logarithmic_axis_has_plain_numbers(tmp_path):
-    folder = RunFolder(tmp_path)
-    spectrum = {"frequencies": [0, 1], "clean": [100, 1], "change": [0.1, 0.01], "n": 2}
-    write_tensors(folder.examples_file, {}, {"hidden_spectrum": spectrum})
+def test_a_logarithmic_axis_has_plain_numbers():
+    powers = {"clean": [[100, 1], [1, 1]], "change": [[0.1, 0.01], [1, 1]]}
+    stored = {f"hidden/{name}": torch.tensor(rows) for name, rows in powers.items()}
     with drawing.styled():
-        figure = base64.b64decode(spectra.hidden_spectrum(folder)["figure"].partition(",")[2])
+        figure = spectra.spectrum(stored, "hidden", ("a", "b"))
+    figure = base64.b64decode(figure.partition(",")[2])
     assert b"<!-- 0.01 -->" in figure and b"mathdefault" not in figure

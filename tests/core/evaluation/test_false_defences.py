@@ -156,7 +156,7 @@ def test_an_attack_cut_short_is_noticed_and_lengthened(sound, truth):
 
 
 def test_small_chunks_add_up_to_a_warning(sound, monkeypatch):
-    monkeypatch.setattr("toughen.core.evaluation.evaluate.CHUNK_SAMPLES", 1)
+    monkeypatch.setattr("toughen.core.evaluation.trial.CHUNK_SAMPLES", 1)
     monkeypatch.setattr(suites, "APGD", lambda *_, **settings: APGD(2, **settings))
     result = evaluate(sound, waves(30, seed=1), THREAT, suite=PGD(12, 0.04), batch_size=1)
     assert "not-converged" in codes(result)

@@ -1,0 +1,121 @@
+"""A model and its test data, as every kind of evaluation takes them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from ..batch import Batch
+from ..data import Samples, by_length, length_order
+from ..errors import ToughenError
+from ..model import evaluating, placement
+from ..precision import Precision
+from ..progress import Progress
+from ..randomness import seeded
+from ..sources import Data, count, stream
+from ..threats import Threat
+from ..tokens import Lexicon, embedded, holds_tokens
+from .borrowing import borrowed
+
+# Attacks work on a chunk at a time, which bounds their memory whatever the size of the data.
+CHUNK_SAMPLES, CHUNK_ELEMENTS = 2048, 2**22
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The attributes are the arguments of `evaluate`."""
+
+    model: nn.Module
+    data: Data
+    threat: Threat
+    batch_size: int = 128
+    mask: Tensor | None = None
+    axes: str | None = None
+    precision: Precision = "auto"
+    seed: int = 0
+    progress: Progress = Progress()  # noqa: RUF009
+    keep_adversarial: bool = False
+
+    @property
+    def lexicon(self) -> Lexicon | None:
+        return self.data.lexicon if isinstance(self.data, Samples) else None
+
+    @cached_property
+    def example(self) -> Batch:
+        """A few of the samples, as attacks meet them."""
+        with seeded(torch.device("cpu"), self.seed, "data"):
+            return self._first(self._batches())
+
+    @contextmanager
+    def opened(self, label: str) -> Iterator[tuple[nn.Module, Batch, Iterator[Batch]]]:
+        """The borrowed model, the first chunk and all chunks. Long samples come first."""
+        with ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(seeded(torch.device("cpu"), self.seed, "data"))
+            self.progress.start(label, count(self.data))
+            chunks = _chunks(self._batches())
+            first = self._first(chunks)
+            model = stack.enter_context(borrowed(self.model, first.x.device, self.seed))
+            yield model, first, chain([first], chunks)
+
+    def in_order(self, values: Tensor) -> Tensor:
+        """A row for each sample, from the order of the chunks to that of the data."""
+        ragged = isinstance(self.data, Samples) and self.data.lengths is not None
+        return values[length_order(self.data).argsort()] if ragged else values  # type: ignore[arg-type]
+
+    def _batches(self) -> Iterator[Batch]:
+        data = by_length(self.data) if isinstance(self.data, Samples) else self.data
+        return map(self._placed, stream(data, self.batch_size, self.mask, self.axes))
+
+    def _first(self, batches: Iterator[Batch]) -> Batch:
+        if (first := next(batches, None)) is None:
+            raise ToughenError("The data holds no samples.")
+        return first
+
+    def _placed(self, batch: Batch) -> Batch:
+        """The checked batch, on the model's device, in its precision or float32 if that is more."""
+        device, dtype = placement(self.model)
+        if holds_tokens(self.model, batch):
+            with torch.no_grad(), evaluating(self.model):
+                batch = embedded(self.model, batch.to(device or batch.x.device))
+        self.threat.check(batch)
+        batch = batch.to(device or batch.x.device)
+        precise = torch.promote_types(dtype or batch.x.dtype, torch.float32)
+        return replace(batch, x=batch.x.to(precise))
+
+
+def _chunks(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Neighbouring batches of one shape, joined up to the size of a chunk."""
+    held: list[Batch] = []
+    samples = 0
+    for batch in batches:
+        most = min(CHUNK_SAMPLES, CHUNK_ELEMENTS // max(1, batch.x.shape[1:].numel()))
+        if held and (samples + len(batch) > most or batch.x.shape[1:] != held[0].x.shape[1:]):
+            yield Batch.join(held)
+            held, samples = [], 0
+        held.append(batch)
+        samples += len(batch)
+    if held:
+        yield Batch.join(held)
+
+
+class Columns:
+    """Numbers for each sample, gathered chunk by chunk.
+
+    They aren't kept as tensors: small ones that outlive a chunk pin its freed memory.
+    """
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.values = trial, dict[str, tuple[list, torch.dtype]]()
+
+    def add(self, **columns: Tensor) -> None:
+        for name, column in columns.items():
+            self.values.setdefault(name, ([], column.dtype))[0].extend(column.tolist())
+
+    def __getitem__(self, name: str) -> Tensor:
+        values, dtype = self.values[name]
+        return self.trial.in_order(torch.tensor(values, dtype=dtype))

@@ -1,0 +1,157 @@
+"""Measures what the report's explaining figures show, on a few test samples."""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..attacks.objectives import margin
+from ..attacks.oracle import Oracle
+from ..attacks.pgd import PGD
+from ..attacks.problem import Ledger, Problem
+from ..bands import Band
+from ..batch import Batch
+from ..budgets import per_element
+from ..data import Samples, sample_across_classes
+from ..errors import ToughenError
+from ..evaluation.subject import Subject
+from ..evaluation.trial import Trial
+from ..frequency import band_powers, wave_dims
+from ..hidden import HiddenSequence, Tap
+from ..noise import Noise
+from ..saliency import saliency
+from ..storage import write_tensors
+from ..threats import Threat, WordSwaps
+from .folder import RunFolder
+
+SAMPLES, BANDS = 32, 8
+# The noise's RMS, as a share of the samples' standard deviation.
+NOISE = 0.5
+# The surface's steps along each direction, in budgets.
+STEPS = torch.linspace(-1.5, 1.5, 13)
+
+
+def store(folder: RunFolder, trial: Trial) -> None:
+    """A threat without a budget has nothing to explain, and leaves the file empty."""
+    assert isinstance(trial.data, Samples)
+    trial = replace(trial, data=sample_across_classes(trial.data, SAMPLES, trial.seed))
+    threat = trial.threat
+    if isinstance(threat, WordSwaps):
+        threat = per_element(threat, trial.example) or threat
+    tensors, facts = _measured(trial, threat) if threat.level else ({}, {})
+    write_tensors(folder.explanations_file, tensors, facts)
+
+
+def _measured(trial: Trial, threat: Threat) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
+    shown: tuple[bool, dict[str, Tensor], dict[str, Any]] | None = None
+    with trial.opened("Explaining") as (model, first, chunks):
+        subject = Subject(model, first, threat.bind(first), trial.batch_size, "float32")
+        for chunk in chunks:
+            noise, region, ledger = (
+                Noise.keyed(trial.seed, chunk),
+                threat.bind(chunk),
+                Ledger(chunk),
+            )
+            problem = Problem.of(replace(subject.exact, draws=1), chunk, region, noise, ledger)
+            PGD(20, 0.25).search(problem)
+            attacked = problem.perturbed(ledger.delta)
+            for name, value in _by_frequency(subject, threat, chunk, attacked, noise).items():
+                totals[name] = totals[name] + value.cpu()
+            right = margin(subject.judge.logits(chunk), chunk.y) < 0
+            if shown is None or (right.any() and not shown[0]):
+                # A sample that is right, and if possible one that falls.
+                row = (right * (1 + (ledger.score > 0))).argmax()[None]
+                shown = (
+                    bool(right.any()),
+                    *_around(subject, trial, problem[row], ledger.delta[row]),
+                )
+            trial.progress.advance(len(chunk))
+    assert shown is not None and isinstance(trial.data, Samples)
+    return totals | shown[1], shown[2] | {"n": len(trial.data), "noise": NOISE}
+
+
+def _by_frequency(
+    subject: Subject, threat: Threat, clean: Batch, attacked: Batch, noise: Noise
+) -> dict[str, Tensor]:
+    """Sums over the samples: of power and waves in each band, and of right answers under noise."""
+    try:
+        wave_dims(clean, "")
+    except ToughenError:
+        return {}
+    found = {"sensitivity": _right_under_noise(subject.judge, threat, clean, noise)}
+    pairs = {"input": [(clean, attacked.x)]}
+    if any(isinstance(module, HiddenSequence) for module in subject.model.modules()):
+        parts = torch.arange(len(clean), device=clean.x.device).split(subject.batch_size)
+        pairs["hidden"] = [
+            (_hidden(subject.model, clean[rows]), _hidden(subject.model, attacked[rows]).x)
+            for rows in parts
+        ]
+    for place, parts_of in pairs.items():
+        for name, changed in (("clean", False), ("change", True)):
+            powers = [
+                torch.stack(band_powers(b.with_inputs(x - b.x) if changed else b, BANDS))
+                for b, x in parts_of
+            ]
+            found[f"{place}/{name}"] = torch.stack(powers).sum(0)
+    return found
+
+
+def _hidden(model: nn.Module, batch: Batch) -> Batch:
+    with torch.no_grad():
+        return Tap()(model, batch)[1]
+
+
+def _right_under_noise(judge: Oracle, threat: Threat, batch: Batch, noise: Noise) -> Tensor:
+    """Rows for low-pass and high-pass noise, as in figure 3 of Wang et al. Column 0 has none."""
+    free = torch.ones_like(batch.x) * (1 if batch.free is None else batch.free)
+    dims = wave_dims(batch, "")
+    count = free.sum(dims, keepdim=True).clamp_min(1)
+    centred = (batch.x - (batch.x * free).sum(dims, keepdim=True) / count) * free
+    spread = (centred.square().sum(dims, keepdim=True) / count).sqrt()
+    white, widths = noise.fork("band").normal(batch.x), torch.linspace(0, 1, BANDS + 1)[1:].tolist()
+    right = []
+    for band in [None, *[(0, width) for width in widths], *[(1 - width, 1) for width in widths]]:
+        x = batch.x
+        if band is not None:
+            bounds = getattr(threat, "bounds", None)
+            region = Band(1, bounds, band=band, relative=False).bind(batch)
+            region = replace(region, eps=region.eps * NOISE * spread)
+            x = region.apply(region.direction(white / spread.clamp_min(1e-12)))
+        right.append((margin(judge.logits(batch.with_inputs(x)), batch.y) < 0).sum())
+    counts = torch.stack(right)
+    return torch.cat([counts[:1].expand(2, 1), counts[1:].view(2, -1)], 1)
+
+
+def _around(
+    subject: Subject, trial: Trial, problem: Problem, delta: Tensor
+) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The margin's surface around one sample, and its saliency."""
+    sample, region, steps = problem.batch, problem.region, STEPS.to(delta)
+    across = region.start(problem.noise.fork("across"))
+    across = across * delta.norm() / across.norm().clamp_min(1e-30)
+    copies = sample[sample.y.new_zeros(len(steps))]
+    rows = [
+        torch.cat([region.apply(along * delta + step * across) for along in steps])
+        for step in steps
+    ]
+    surface = [margin(subject.judge.logits(copies.with_inputs(x)), copies.y) for x in rows]
+    both = Batch.join([sample, problem.perturbed(delta)])
+    tensors = {
+        "steps": STEPS,
+        "surface": torch.stack(surface),
+        "saliency": saliency(subject.judge, both),
+    }
+    assert sample.index is not None
+    facts: dict[str, Any] = {
+        "index": int(sample.index),
+        "label": int(sample.y),
+        "axes": sample.axes,
+    }
+    if sample.tokens is None:
+        tensors |= {"inputs": both.x} | ({} if both.mask is None else {"mask": both.mask})
+    elif trial.lexicon is not None:
+        facts["tokens"] = trial.lexicon.spellings(int(sample.index))
+    return tensors, facts

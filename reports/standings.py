@@ -1,0 +1,55 @@
+"""Sorts a run's evaluations into what a reader asks first."""
+
+from collections.abc import Iterable
+from statistics import mean
+from typing import Any
+
+from .wording import Json
+
+
+def own(results: Json) -> list[Json]:
+    """The evaluations of the whole model on the run's own test data."""
+    evaluations = results["evaluations"]
+    test = evaluations[0]["test_sha256"]
+    return [e for e in evaluations if e["test_sha256"] == test and not e["attacker"]]
+
+
+def parts(results: Json, suite: str) -> list[Json]:
+    """Of the evaluations with one title and threat, that on the most samples, then the worst."""
+    found: dict[str, list[Json]] = {}
+    for evaluation in own(results):
+        if evaluation["suite"] == suite:
+            found.setdefault(f"{evaluation['title']} {evaluation['threat']}", []).append(evaluation)
+    return [
+        min(same, key=lambda e: (-e["robust"]["n"], e["robust"]["accuracy"]))
+        for same in found.values()
+    ]
+
+
+def skipped(results: Json, suite: str) -> dict[str, list[str]]:
+    """The titles of the parts that have no meaning for the data, by reason."""
+    found: dict[str, list[str]] = {}
+    for title, reason in results["skipped"].get(suite, {}).items():
+        found.setdefault(reason, []).append(title)
+    return found
+
+
+def weakest_threat(results: Json) -> Json:
+    """An attack without a budget says nothing by succeeding, and a certificate is no attack."""
+    tried = [e for e in own(results) if e["threat"]["name"] not in ("unbounded", "smoothed")]
+    return min(tried, key=lambda evaluation: evaluation["combined"]["accuracy"])
+
+
+def weakest_class(results: Json) -> dict[str, Any]:
+    scores = (results[key]["per_class"] for key in ("robust", "clean"))
+    rows = zip(results["data"]["classes"], *scores, strict=False)
+    robust, clean, name, n = min(
+        (held / n, right / n, name, n) for name, (held, n), (right, _) in rows if n
+    )
+    return {"name": name, "robust": robust, "clean": clean, "n": n}
+
+
+def by_severity(corruptions: Iterable[Json]) -> list[float]:
+    """The mean accuracy of the corruptions."""
+    curves = ([point["robust"]["accuracy"] for point in e["curve"]] for e in corruptions)
+    return [mean(accuracies) for accuracies in zip(*curves, strict=True)]
