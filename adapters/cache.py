@@ -119,8 +119,15 @@ class Cache:
     def _store(self, path: Path) -> Decoded:
         file, array = self._file(path), np.ascontiguousarray(self.decode(path))
         draft = file.with_name(f"{uuid.uuid4().hex}.partial.npy")
-        np.save(draft, array)
-        draft.replace(file)
+        try:
+            np.save(draft, array)
+            draft.replace(file)
+        except OSError as error:
+            draft.unlink(missing_ok=True)
+            raise ToughenError(
+                f"Can't write to the cache {self.folder} ({error}); free some space, or set "
+                "data.cache to another folder."
+            ) from error
         sha256 = hashlib.sha256(array.data).hexdigest()
         with path.open("rb") as stream:
             origin = hashlib.file_digest(stream, "sha256").hexdigest()

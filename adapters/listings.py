@@ -108,6 +108,8 @@ def _refuse_renamed_parts(folders: list[Path]) -> None:
 def files_under(folder: Path, suffixes: Collection[str] | None = None) -> Iterator[Path]:
     for child in children(folder):
         if child.is_dir():
+            if child.is_symlink() and child.resolve() in (p.resolve() for p in child.parents):
+                raise ToughenError(f"{child} links to a folder that holds it; remove the link.")
             yield from files_under(child, suffixes)
         elif suffixes is None or child.suffix.lower() in suffixes:
             yield child

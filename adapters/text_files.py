@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from toughen.core import ToughenError
 
+from .limits import MOST_BYTES, require_within
+
 SEPARATORS = ("\t", ";", "|", ",", " ")
 
 
@@ -18,11 +20,12 @@ class Row(NamedTuple):
 
 def read_text(path: Path, encoding: str) -> str:
     remedy = "set data.encoding, such as to cp1252 or utf-16, or save it as UTF-8"
+    require_within(path.stat().st_size, MOST_BYTES, str(path), "bytes", "use a part of it")
     try:
         text = path.read_text(encoding).removeprefix("\ufeff")
     except UnicodeError as error:
         raise ToughenError(f"{path} isn't {encoding} text; {remedy}.") from error
-    except LookupError as error:
+    except (LookupError, ValueError) as error:
         raise ToughenError(f"There is no encoding {encoding}; {remedy}.") from error
     if "\0" in text:
         raise ToughenError(f"{path} isn't {encoding} text; {remedy}.")

@@ -18,9 +18,8 @@ COLUMNS = {
     "PGD-20": ("linf", 8 / 255, "pgd"),
     "fast": ("linf", 8 / 255, "fast"),
     "fast at 1/255": ("linf", 1 / 255, "fast"),
-    "ROA": ("rectangle", 0.27, "pgd"),
-    "ROA, searched": ("rectangle", 0.27, "fast"),
 }
+ON_CLIPS = {"ROA": ("rectangle", 0.27, "pgd"), "ROA, searched": ("rectangle", 0.27, "fast")}
 # After the last stage but one, OUDefend's block would cost ten times the narrow picture network.
 CHEAPER = {"oudefend": ["method.layers=[late.1]"]}
 
@@ -47,10 +46,11 @@ def cell(folder: Path, threat: str, eps: float, suite: str) -> str:
 
 
 def main(setting: str, data: str, methods: list[str]) -> None:
-    print(" | ".join(["method", "clean", *COLUMNS, "passes", "training seconds", "warnings"]))
+    columns = COLUMNS | (ON_CLIPS if setting == "ucf101" else {})
+    print(" | ".join(["method", "clean", *columns, "passes", "training seconds", "warnings"]))
     for method in methods:
         folder = trained(setting, data, method)
-        cells = [cell(folder, *column) for column in COLUMNS.values()]
+        cells = [cell(folder, *column) for column in columns.values()]
         found = results(folder)
         cost = [passes(folder), f"{found['cost']['train_seconds']:.0f}", warned([folder])]
         print(" | ".join([method, percent(found["clean"]), *cells, *cost]), flush=True)

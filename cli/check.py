@@ -1,25 +1,50 @@
 """`toughen check`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import torch
 from rich import box
 from rich.table import Table
 
 from toughen.core.data import Samples
-from toughen.core.recipes import yaml_text
-from toughen.core.runs.workflow import checked_trainer, read_plan
+from toughen.core.recipes import document, yaml_text
+from toughen.core.runs.census import Copies, Scale, copies_in, scale_of
+from toughen.core.runs.plan import Plan
+from toughen.core.runs.rehearsal import rehearse
+from toughen.core.runs.workflow import checked_trainer
 from toughen.reports import wording
 
-from .display import Display, console, printable
+from .display import Display, console, number_table, printable
+
+MOST_CHANNELS = 12
+# The passes that the suite `fast` takes for a sample, from a smooth model to a rough one.
+PASSES = (10, 100)
 
 
-def show_plan(recipe: str, overrides: Sequence[str]) -> None:
+def show_plan(recipe: str, overrides: Sequence[str], trust: bool) -> None:
     with Display() as display:
-        plan = read_plan(recipe, overrides, display)
-    trainer, out = checked_trainer(plan), console()
+        plan = Plan.of(document.overridden(document.read(recipe), overrides), display, quiet=True)
+    trainer, out = checked_trainer(plan, trust=trust), console()
     out.print(printable(yaml_text.dump(plan.recipe.values)), soft_wrap=True)
+    out.print(_classes(plan))
+    train, test = (scale_of(part, trainer.threat) for part in (plan.train, plan.test))
+    if train and test:
+        out.print(_channels(plan, train, test))
+    lines = [
+        f"Each sample: {_shape(plan.train)}",
+        *(f"Note: {note}" for note in plan.notes),
+        _copies(copies_in(plan.train, plan.test)),
+        f"Data hash: {plan.data['sha256'][:16]}",
+        f"Threat: {wording.threat(trainer.threat.describe())}",
+        *(_doubts(train, test) if train and test else ()),
+        f"Model: {sum(weight.numel() for weight in trainer.model.parameters()):,} parameters",
+    ]
+    for line in chain(lines, _costs(plan, trust), ["The recipe is ready to run."]):
+        out.print(printable(line), soft_wrap=True)
 
+
+def _classes(plan: Plan) -> Table:
     table = Table("class", box=box.SIMPLE_HEAD, pad_edge=False, show_footer=True)
     table.columns[0].footer = "all"
     counts = []
@@ -28,16 +53,58 @@ def show_plan(recipe: str, overrides: Sequence[str]) -> None:
         counts.append(samples.labels.bincount(minlength=len(plan.classes)).tolist())
     for name, *sizes in zip(plan.classes, *counts, strict=True):
         table.add_row(printable(name), *(f"{size:,}" for size in sizes))
-    out.print(table)
+    return table
 
-    lines = [
-        f"Each sample: {_shape(plan.train)}",
-        f"Data hash: {plan.data['sha256'][:16]}",
-        f"Threat: {wording.threat(trainer.threat.describe())}",
-        f"Model: {sum(weight.numel() for weight in trainer.model.parameters()):,} parameters",
-    ]
-    for line in (*lines, "The recipe is ready to run."):
-        out.print(printable(line), soft_wrap=True)
+
+def _channels(plan: Plan, train: Scale, test: Scale) -> Table:
+    count, names = len(train.mean), plan.facts.get("names") or ()
+    columns = {"lowest": train.low, "highest": train.high, "mean": train.mean}
+    columns |= {"deviation": train.std, "test: lowest": test.low, "test: highest": test.high}
+    if train.change is not None:
+        columns["ε in deviations"] = train.change / train.std
+    table = number_table(("channel",), list(columns))
+    for at in range(min(count, MOST_CHANNELS)):
+        name = printable(names[at]) if len(names) == count else str(at + 1)
+        table.add_row(name, *(f"{column[at]:.4g}" for column in columns.values()))
+    remarks = [f"{count - MOST_CHANNELS:,} more channels aren't shown."] * (count > MOST_CHANNELS)
+    remarks += [f"From {train.n:,} training samples."] * (train.n < len(plan.train))
+    table.caption = " ".join(remarks)
+    return table
+
+
+def _copies(copies: Copies) -> str:
+    found = {
+        "test samples are in the training data too": copies.leaked,
+        "training samples repeat another": copies.repeated,
+        "inputs have more than one label": copies.contradicted,
+    }
+    return "Duplicates: " + ("; ".join(f"{n:,} {what}" for what, n in found.items() if n) or "none")
+
+
+def _doubts(train: Scale, test: Scale) -> Iterator[str]:
+    """ε and the test part, each beside the spread of the training data."""
+    varied = train.std > 0
+    if not varied.all():
+        yield f"Warning: {int((~varied).sum())} of the channels never change."
+    if ((test.mean - train.mean).abs() > 3 * train.std)[varied].any():
+        yield "Warning: the test samples lie far from the training samples. Check their units."
+    if train.change is not None and train.change.any() and varied.any():
+        shares = (train.change / train.std)[varied]
+        if shares.max() >= 1:
+            yield "Warning: ε exceeds a channel's deviation, so an attack can erase that channel."
+        elif shares.max() < 0.005:
+            yield "Warning: ε is under 0.5% of the data's deviation. It is in the data's own units."
+
+
+def _costs(plan: Plan, trust: bool) -> Iterator[str]:
+    estimate = rehearse(plan, trust)
+    low, high = (wording.duration(n * estimate.gradient_seconds) for n in PASSES)
+    yield (
+        f"Time on this {estimate.device}: about {wording.duration(estimate.training_seconds)} to "
+        f"train, and {low} to {high} for the suite fast at each budget"
+    )
+    if estimate.peak_bytes is not None:
+        yield f"Memory: about {estimate.peak_bytes / 2**30:.1f} GB to train"
 
 
 def _shape(samples: Samples) -> str:

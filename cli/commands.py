@@ -1,5 +1,6 @@
 """The commands. Each imports the engine only when it runs, so that --help and ls are instant."""
 
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -54,6 +55,9 @@ def _explained() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise
+    except MemoryError:
+        print("Error: The memory ran out. Use less data, or smaller batches.", file=sys.stderr)
+        raise typer.Exit(2) from None
     except (ToughenError, OSError) as error:
         from .display import printable
 
@@ -64,10 +68,27 @@ def _explained() -> Iterator[None]:
         raise typer.Exit(2) from None
 
 
+@contextmanager
+def _resumable() -> Iterator[None]:
+    """Ctrl-C and SIGTERM unwind alike, which frees the lock and restores the terminal."""
+
+    def stop(number: int, _: object) -> None:
+        raise KeyboardInterrupt(number)
+
+    before = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    except KeyboardInterrupt as stopped:
+        print("Stopped. Repeat the command to go on from what was saved.", file=sys.stderr)
+        raise typer.Exit(128 + (stopped.args or [signal.SIGINT])[0]) from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
 @app.command()
 def run(recipe: Recipe, overrides: Overrides = None, out: Out = None, trust: Trust = False) -> None:
     """Train, evaluate and write the report. Run it again to resume."""
-    with _explained():
+    with _explained(), _resumable():
         catalogue.locate(recipe)
         from toughen.core.runs import workflow
 
@@ -90,7 +111,7 @@ def evaluate(
     require: Require = None,
 ) -> None:
     """Evaluate a finished run again, or a model of your own."""
-    with _explained():
+    with _explained(), _resumable():
         from toughen.core.runs import workflow
         from toughen.core.runs.folder import RunFolder
 
@@ -169,12 +190,12 @@ def copy(
 
 
 @app.command()
-def check(recipe: Recipe, overrides: Overrides = None) -> None:
-    """Validate a recipe, and show what its data holds."""
+def check(recipe: Recipe, overrides: Overrides = None, trust: Trust = False) -> None:
+    """Validate a recipe, show what its data holds, and estimate what it will cost."""
     with _explained():
         from .check import show_plan
 
-        show_plan(recipe, overrides or [])
+        show_plan(recipe, overrides or [], trust)
 
 
 def _conclude(done: "Done", requirements: "list[Requirement]") -> None:

@@ -3,12 +3,14 @@
 import re
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any, Self
 
+from rich import box
 from rich import progress as bars
 from rich.console import Console
+from rich.table import Table
 
 from toughen.core.progress import Progress
 
@@ -25,6 +27,13 @@ def console(stderr: bool = False) -> Console:
     piped = not (sys.stderr if stderr else sys.stdout).isatty()
     width = 200 if piped else None
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def number_table(words: Sequence[str], numbers: Sequence[str]) -> Table:
+    table = Table(*words, box=box.SIMPLE_HEAD, pad_edge=False)
+    for heading in numbers:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
 
 
 class Display(Progress):

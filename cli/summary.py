@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from rich import box
 from rich.table import Table
 
 from toughen.core.runs.folder import RunFolder
 from toughen.reports import standings, wording
 
-from .display import console, printable
+from .display import console, number_table, printable
 
 
 def show_results(folder: RunFolder, first: int, suites: Sequence[str]) -> None:
@@ -53,7 +52,7 @@ def show_export(described: wording.Json) -> None:
 
 
 def _attacks(evaluations: Sequence[wording.Json]) -> Table:
-    table = _table(("suite", "threat"), ("n", "clean", "robust", "95% interval", "balanced"))
+    table = number_table(("suite", "threat"), ("n", "clean", "robust", "95% interval", "balanced"))
     for evaluation in evaluations:
         robust = evaluation["robust"]
         table.add_row(
@@ -69,17 +68,10 @@ def _attacks(evaluations: Sequence[wording.Json]) -> Table:
 
 
 def _corruptions(evaluations: Sequence[wording.Json]) -> Table:
-    table = _table(("corruption",), [f"severity {p['eps']}" for p in evaluations[0]["curve"]])
+    table = number_table(("corruption",), [f"severity {p['eps']}" for p in evaluations[0]["curve"]])
     rows = {e["title"]: [e] for e in evaluations} | {"mean": evaluations}
     for title, parts in rows.items():
         table.add_row(title, *map(wording.percent, standings.by_severity(parts)))
-    return table
-
-
-def _table(words: Sequence[str], numbers: Sequence[str]) -> Table:
-    table = Table(*words, box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in numbers:
-        table.add_column(heading, justify="right", no_wrap=True)
     return table
 
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -20,10 +20,15 @@ Corruption = Callable[[Batch, int, Noise], Batch]
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """New samples to classify. Their labels mean nothing."""
+    """New samples to classify. Their labels mean nothing.
+
+    Attributes:
+        places: By a column's name, what says where in the file each sample lies.
+    """
 
     samples: Samples
     notes: Sequence[str] = ()
+    places: Mapping[str, Sequence[object]] = field(default_factory=dict)
 
 
 class Adapter(ABC):

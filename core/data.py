@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -164,16 +165,20 @@ def split(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples]:
     """
     groups = torch.arange(len(samples)) if samples.groups is None else samples.groups
     generator = torch.Generator().manual_seed(seed)
-    aside = torch.zeros(len(samples), dtype=torch.bool)
-    for label in samples.labels.unique():
-        members = samples.labels == label
-        taken = len(groups[members & aside].unique())
-        free = groups[members & ~aside].unique()
-        wanted = max(1, round(share * (taken + len(free)))) - taken
-        chosen = torch.randperm(len(free), generator=generator)[
-            : max(0, min(wanted, len(free) - 1))
-        ]
-        aside |= torch.isin(groups, free[chosen])
+    holds: dict[int, list[int]] = {}
+    for group, label in dict.fromkeys(zip(groups.tolist(), samples.labels.tolist(), strict=True)):
+        holds.setdefault(group, []).append(label)
+    total = Counter(label for labels in holds.values() for label in labels)
+    left, chosen = total.copy(), set[int]()
+    for label in sorted(total):
+        free = [g for g in groups[samples.labels == label].unique().tolist() if g not in chosen]
+        for at in torch.randperm(len(free), generator=generator).tolist():
+            if total[label] - left[label] >= max(1, round(share * total[label])):
+                break
+            if all(left[held] > 1 for held in holds[free[at]]):
+                chosen.add(free[at])
+                left.subtract(holds[free[at]])
+    aside = torch.isin(groups, groups.new_tensor(sorted(chosen)))
     return samples.subset((~aside).nonzero()[:, 0]), samples.subset(aside.nonzero()[:, 0])
 
 

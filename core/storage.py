@@ -25,6 +25,11 @@ def replacing(path: Path) -> Iterator[Path]:
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise ToughenError(
+            f"Can't write {path}: {error.strerror}. What was saved before is intact; mend that, "
+            "and repeat the command."
+        ) from error
     finally:
         draft.unlink(missing_ok=True)
 
@@ -45,9 +50,9 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], facts: Mapping[str,
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
-            facts = json.loads((file.metadata() or {}).get("toughen", "{}"))
+            facts = dict(json.loads((file.metadata() or {}).get("toughen", "{}")))
             tensors = {key: file.get_tensor(key).clone() for key in file.keys()}  # noqa: SIM118
-    except (SafetensorError, ValueError) as error:
+    except (SafetensorError, ValueError, TypeError, RecursionError) as error:
         raise ToughenError(
             f"{path} is damaged or isn't a safetensors file ({error}); restore it from a copy."
         ) from error
@@ -56,8 +61,9 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
 
 
 def check_format(stored: Mapping[str, Any], path: Path) -> None:
-    if stored.get("format", FORMAT) > FORMAT:
+    found = str(stored.get("format", FORMAT))
+    if found not in map(str, range(1, FORMAT + 1)):
         raise ToughenError(
-            f"{path} has format {stored['format']}, but this release reads up to {FORMAT}; "
+            f"{path} has format {found[:20]}, but this release reads up to {FORMAT}; "
             "upgrade toughen."
         )

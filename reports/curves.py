@@ -86,13 +86,13 @@ def certified(evaluation: Json) -> str:
     axes = new_axes()
     # Between two radii, each bound is the weaker of its neighbours.
     lines = (
-        ("upper", "s--", "post", ATTACKED, "left by an attack: at most"),
-        ("curve", "o-", "pre", CLEAN, "certified: at least"),
+        ("upper", "s--", "steps-post", ATTACKED, "left by an attack: at most"),
+        ("curve", "o-", "steps-pre", CLEAN, "certified: at least"),
     )
-    for key, style, where, colour, label in lines:
+    for key, style, steps, colour, label in lines:
         radii = [point["eps"] for point in evaluation[key]]
         shares = [point["robust"]["accuracy"] for point in evaluation[key]]
-        axes.step(radii, shares, style, where=where, color=colour, markersize=4, label=label)
+        axes.plot(radii, shares, style, drawstyle=steps, color=colour, markersize=4, label=label)
     axes.set_xlabel("L2 radius")
     as_percent(axes)
     axes.legend()

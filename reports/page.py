@@ -56,5 +56,6 @@ def write_report(run: str | Path) -> Path:
             explained=explanations(folder),
             standings=standings,
         )
-    write_text(folder.report_file, page)
+    with folder.locked():
+        write_text(folder.report_file, page)
     return folder.report_file

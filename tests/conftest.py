@@ -10,7 +10,8 @@ from helpers import write_ucr
 from toughen.cli.commands import app
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
-settings.load_profile("seeded")
+settings.register_profile("fuzz", deadline=10_000, database=None, max_examples=3000)
+settings.load_profile(os.getenv("TOUGHEN_PROFILE", "seeded"))
 
 # The tests' tensors are tiny, and a second thread only adds waiting.
 torch.set_num_threads(1)

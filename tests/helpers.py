@@ -5,6 +5,7 @@ import io
 import math
 
 import numpy as np
+import pandas
 import torch
 from torch import nn
 
@@ -104,6 +105,21 @@ def write_ucr(folder, names=("a", "b"), n=24, steps=24):
         ]
         (folder / f"Waves_{part}.tsv").write_text("\n".join(rows) + "\n", encoding="utf-8")
     return folder
+
+
+def recordings(machines=6, rows=60, seed=0):
+    """Two sensors on each machine, which runs hotter once it is worn."""
+    generator, step = np.random.default_rng(seed), np.tile(np.arange(rows), machines)
+    worn = step >= 8 * rows // 15
+    return pandas.DataFrame(
+        {
+            "machine": np.repeat([f"m{n}" for n in range(machines)], rows),
+            "time": pandas.Timestamp("2024-03-14 09:00") + pandas.to_timedelta(10 * step, "s"),
+            "heat": (20 + 5 * worn + generator.normal(size=len(step))).round(2),
+            "flow": generator.normal(size=len(step)).round(4),
+            "label": np.where(worn, "worn", "ok"),
+        }
+    )
 
 
 def table(text):

@@ -10,6 +10,7 @@ import soundfile
 from scipy.signal import resample_poly
 
 from ..cache import Undecodable
+from ..limits import MOST_RATE
 
 SUFFIXES = (
     ".wav",
@@ -35,6 +36,8 @@ def decode(path: Path, rate: int, most: int) -> np.ndarray:
     try:
         with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
             own, log = file.samplerate, file.extra_info
+            if own > MOST_RATE:
+                raise Undecodable(f"its rate is {own:,}, past the limit of {MOST_RATE:,} a second")
             wave = file.read(math.ceil(most * own / rate), "float32", always_2d=True).mean(1)
     except soundfile.LibsndfileError as error:
         raise Undecodable(error.error_string.removeprefix("Error : ").rstrip(".")) from error
@@ -48,7 +51,7 @@ def decode(path: Path, rate: int, most: int) -> np.ndarray:
 
 def rate_of(path: Path) -> int | None:
     with suppress(OSError, soundfile.LibsndfileError), path.open("rb") as stream:
-        return int(soundfile.info(stream).samplerate)
+        return rate if (rate := soundfile.info(stream).samplerate) <= MOST_RATE else None
     return None
 
 

@@ -23,6 +23,7 @@ def decode(path: Path, side: int) -> np.ndarray:
     try:
         # Given a path, Pillow maps an uncompressed TIFF into memory and scrambles a turned one.
         with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as stored:
+            stored.draft(None, (2 * side, 2 * side))  # A large JPEG is decoded at a smaller scale.
             picture = _in_colour(_upright(stored))
     except Image.UnidentifiedImageError as error:
         raise Undecodable("no picture" if path.stat().st_size else "empty") from error

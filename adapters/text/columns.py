@@ -10,6 +10,7 @@ import pandas
 from toughen.core import ToughenError
 
 from ..classes import LABEL_NAMES, class_name
+from ..limits import require_length
 from ..parts import SPLIT_NAMES, part_of
 from ..text_files import column_key
 from .tables import Table
@@ -257,6 +258,7 @@ def _texts(table: Table, column: int) -> list[str]:
     for row, value in enumerate(table.columns[column]):
         if isinstance(value, list | dict | bytes) or not (text := _cell(value)):
             raise ToughenError(f"{table.where(row)} has no text; add it, or remove the row.")
+        require_length(text, table.where(row))
         # JSON can hold half of an emoji, which no tokenizer takes.
         texts.append(text.encode("utf-8", "replace").decode())
     return texts

@@ -7,6 +7,7 @@ from toughen.core import ToughenError
 
 from ..classes import class_name
 from ..extras import first_line
+from ..limits import require_length
 from ..listings import files_under
 from ..parts import by_part, children, part_of
 from ..text_files import read_text
@@ -178,5 +179,7 @@ def _add_folders(corpus: Corpus, roots: dict[str, list[Path]], encoding: str) ->
                 raise ToughenError(
                     f"These files hold no text; remove them: {', '.join(empty[:20])}."
                 )
+            for file, text in texts.items():
+                require_length(text, str(file))
             label = class_name(folder.name)
             corpus.parts.setdefault(part, []).extend(Passage((t,), label) for t in texts.values())

@@ -18,6 +18,8 @@ from tokenizers import (
 
 from toughen.core import ToughenError
 
+from ..limits import require_length
+
 MOST_WORDS, FEWEST_USES = 30_000, 2
 
 
@@ -113,6 +115,8 @@ class Encoder:
 
     def encode(self, samples: Sequence[tuple[str, ...]]) -> list[Encoding]:
         """Each sample is one text or a pair."""
+        for text in (text for texts in samples for text in texts):
+            require_length(text, "A text")
         inputs = [texts if len(texts) > 1 else texts[0] for texts in samples]
         return list(self.tokenizer.encode_batch(inputs))
 

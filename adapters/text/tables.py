@@ -8,6 +8,7 @@ from typing import Any
 
 from toughen.core import ToughenError
 
+from ..parquet import read_parquet
 from ..text_files import column_key, read_text
 from .delimited import read_rows
 
@@ -83,14 +84,8 @@ def from_records(records: Sequence[Mapping[str, Any]], source: str) -> Table:
 
 def _parquet(path: Path) -> Table:
     import datasets
-    import pyarrow.parquet
 
-    try:
-        return from_dataset(datasets.Dataset(pyarrow.parquet.read_table(path)), str(path))
-    except pyarrow.ArrowException as error:
-        raise ToughenError(
-            f"{path} isn't a whole Parquet file ({error}); save it again."
-        ) from error
+    return from_dataset(datasets.Dataset(read_parquet(path)), str(path))
 
 
 def _json(path: Path, encoding: str) -> Table:
@@ -106,6 +101,10 @@ def _json(path: Path, encoding: str) -> Table:
         except json.JSONDecodeError as error:
             raise ToughenError(
                 f"{path}, line {number + error.lineno - 1} isn't JSON ({error.msg}); mend it."
+            ) from error
+        except (RecursionError, ValueError) as error:
+            raise ToughenError(
+                f"{path}, line {number} can't be read ({error}); mend it."
             ) from error
         records += value if whole and isinstance(value, list) else [value]
     nested = len(records) == 1 and isinstance(records[0], dict)

@@ -1,7 +1,8 @@
-"""Time series: UCR tables, .ts, ARFF, CSV and .npz files, with a 1D ResNet and an LSTM."""
+"""Time series: tables, recordings, .ts, ARFF and .npz files, with a 1D ResNet and an LSTM.
 
-from ..resnet1d import ResNet
-from .adapter import TimeSeries
-from .lstm import LSTM
+Names are imported on first use, since the classifier for sktime takes a second to load.
+"""
 
-__all__ = ["LSTM", "ResNet", "TimeSeries"]
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

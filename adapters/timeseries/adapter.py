@@ -8,14 +8,18 @@ from typing import Any, ClassVar
 from toughen.core import Adapter, Batch, Corruption, Lexicon, Splits, ToughenError, Unlabelled
 
 from ..classes import check_spellings, class_name, class_numbers, ordered_classes
+from ..limits import require_series
 from ..resnet1d import ResNet
 from ..schedule import suggested_training
 from ..signal_corruptions import CORRUPTIONS
 from .archives import Axes, read_arff, read_npz, read_ts
-from .cells import MISSING, Decimal, is_number
+from .cells import MISSING, Decimal, label_gaps
+from .cutting import Cutter
 from .files import fetch, find_files
 from .lstm import LSTM
-from .series import Panel
+from .recordings import Recordings
+from .roles import Chosen
+from .series import Panel, facts_of
 from .tables import Layout, Table
 
 TOTALS = ("total", "totals", "grand total", "sum")
@@ -32,6 +36,12 @@ class TimeSeries(Adapter):
         decimal: The decimal mark, for a table that leaves it in doubt.
         encoding: The encoding of text files.
         axes: The order of channels and time in a three-axis .npz array.
+        window: For a table with a time step in each row: the steps of a sample.
+        stride: How far apart the windows start; by default a whole window.
+        channels: Its columns of values; by default all that have no other role.
+        group: Its column of machines or subjects, each of which stays on one side of a split.
+        time: Its column of times, or those of the date and the time.
+        date_format: Their form, for strptime, where it is in doubt.
     """
 
     models: ClassVar = {"resnet": ResNet, "lstm": LSTM}
@@ -46,16 +56,47 @@ class TimeSeries(Adapter):
         decimal: Decimal | None = None,
         encoding: str = "utf-8",
         axes: Axes | None = None,
+        window: int | None = None,
+        stride: int | None = None,
+        channels: Sequence[str] = (),
+        group: str | None = None,
+        time: Sequence[str] = (),
+        date_format: str | None = None,
     ) -> None:
         self.path, self.name, self.axes = path and Path(path).expanduser(), name, axes
         self.layout = Layout(label, ignore, decimal, encoding)
+        self.recordings: Recordings | None = None
+        if window is None and (stride is not None or channels or group or time or date_format):
+            raise ToughenError(
+                "stride, channels, group, time and date_format are for a table with a time step in "
+                "each row; set data.window to the steps of a sample."
+            )
+        if window is not None:
+            stride = window if stride is None else stride
+            if window < 2 or stride < 1:
+                raise ToughenError(
+                    f"window must be 2 or more and stride 1 or more, not {window} and {stride}."
+                )
+            require_series(max(window, stride), "A window")
+            self.recordings = Recordings(
+                Cutter(window, stride, date_format),
+                Chosen(label, group, time, channels, ignore),
+                self.layout,
+            )
+
+    def read_for(self, model: str, facts: Mapping[str, Any] | None) -> Splits:
+        if self.recordings and facts:
+            return self.recordings.read(self._path(), facts["names"])
+        return self.read()
 
     def read(self) -> Splits:
+        if self.recordings:
+            return self.recordings.read(self._path(), None)
         panels = self._panels()
         train = panels[0]
         classes = ordered_classes(_labels(train))
         samples = [p.samples(class_numbers(_labels(p), classes, p.source)) for p in panels]
-        facts = _facts(samples[0].whole) | {
+        facts = facts_of(samples[0].whole) | {
             "label_column": train.label_column,
             "names": train.names,
         }
@@ -65,14 +106,7 @@ class TimeSeries(Adapter):
         return Splits(samples[0], samples[1] if samples[1:] else None, classes, facts, notes)
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
-        """A tenth of each channel's spread as the budget, and training scaled to the data."""
-        n, steps = len(splits.train), splits.facts["steps"]
-        eps = [float(f"{0.1 * std:.4g}") for std in splits.facts["std"]]
-        return {
-            "threat": {"eps": eps[0] if len(eps) == 1 else eps},
-            "model": {"stride": 1 if steps < 64 else 2 if steps < 1024 else 4},
-            "train": suggested_training(n, steps=1000, most_epochs=250),
-        }
+        return suggestions(len(splits.train), splits.facts)
 
     def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
         return CORRUPTIONS
@@ -80,6 +114,8 @@ class TimeSeries(Adapter):
     def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
         if not path.is_file():
             raise ToughenError(f"There is no file {path}; give files of series to predict on.")
+        if self.recordings:
+            return self.recordings.read_new(path, facts)
         if (parts := self._read_archive(path)) is None:
             table = Table(path, self.layout)
             if not table.names and table.width == facts["channels"] * facts["steps"]:
@@ -90,12 +126,15 @@ class TimeSeries(Adapter):
         samples = panel.samples([0] * len(panel.series))
         return Unlabelled(samples, panel.notes + _compared(panel, samples.whole, facts))
 
-    def _panels(self) -> Sequence[Panel]:
-        """The training series, and then the test series if there are any."""
+    def _path(self) -> Path:
         path = self.path or (fetch(self.name) if self.name else None)
         if path is None:
             raise ToughenError("data.path has no value; set it to a folder or a file of series.")
-        train_file, test_file, unread = find_files(path)
+        return path
+
+    def _panels(self) -> Sequence[Panel]:
+        """The training series, and then the test series if there are any."""
+        train_file, test_file, unread = find_files(self._path())
         train = self._read(train_file, None)
         first = _one_of(train, "train")
         if unread:
@@ -119,9 +158,24 @@ class TimeSeries(Adapter):
                 return {"": read_ts(path, self.layout.encoding)}
             case ".arff":
                 return {"": read_arff(path, self.layout.encoding)}
-            case ".xlsx" | ".xls" | ".parquet" | ".npy" | ".zip" | ".gz":
+            case ".parquet":
+                raise ToughenError(
+                    f"{path} is read with a time step in each row; set data.window to the steps "
+                    "of a sample. Save a table with a series in each row as .csv."
+                )
+            case ".xlsx" | ".xls" | ".npy" | ".zip" | ".gz":
                 raise ToughenError(f"{path} can't be read; save it as .csv, .ts, .arff or .npz.")
         return None
+
+
+def suggestions(n: int, facts: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """A tenth of each channel's spread as the budget, and training scaled to the data."""
+    eps, steps = [float(f"{0.1 * std:.4g}") for std in facts["std"]], facts["steps"]
+    return {
+        "threat": {"eps": eps[0] if len(eps) == 1 else eps},
+        "model": {"stride": 1 if steps < 64 else 2 if steps < 1024 else 4},
+        "train": suggested_training(n, steps=1000, most_epochs=250),
+    }
 
 
 def _one_of(parts: dict[str, Panel], wanted: str) -> Panel:
@@ -133,10 +187,9 @@ def _labels(panel: Panel) -> Sequence[str]:
         raise ToughenError(
             f"{panel.source} has no labels; add them, or use it with `toughen predict`."
         )
-    # Among numbers NA marks a gap, but among words it may be North America.
-    numeric = all(is_number(label) or label.lower() in MISSING for label in panel.labels)
+    gaps = label_gaps(panel.labels)
     for number, label in enumerate(panel.labels, start=1):
-        if label.lower() in (MISSING if numeric else ("", "?", "nan")):
+        if label.lower() in gaps:
             raise ToughenError(
                 f"{panel.source}: series {number} has no label; add one, or remove it."
             )
@@ -145,18 +198,6 @@ def _labels(panel: Panel) -> Sequence[str]:
             f"{panel.source} ends with a row {panel.labels[-1]}, which isn't a series; remove it."
         )
     return panel.labels
-
-
-def _facts(whole: Batch) -> dict[str, Any]:
-    values = whole.x.transpose(1, 2)
-    values = (values.flatten(0, 1) if whole.mask is None else values[whole.mask]).double()
-    return {
-        "channels": whole.x.shape[1],
-        "steps": whole.x.shape[2],
-        "shortest": int(whole.lengths("A series").min()),
-        "mean": values.mean(0).tolist(),
-        "std": values.std(0, correction=0).tolist(),
-    }
 
 
 def _compared(panel: Panel, whole: Batch, facts: Mapping[str, Any]) -> list[str]:

@@ -1,10 +1,12 @@
 """The .ts and ARFF formats, through sktime, and NumPy's .npz."""
 
+import math
 import re
 import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,6 +14,7 @@ import numpy as np
 
 from toughen.core import ToughenError
 
+from ..limits import require_series, require_values
 from ..text_files import read_text
 from .series import Panel, stacked
 
@@ -88,6 +91,9 @@ def _sections(path: Path, encoding: str, comments: str) -> tuple[list[str], list
         raise ToughenError(
             f"{path} has no series after a line @data; check that it was saved whole."
         )
+    longest = max(map(str.count, lines[start:], repeat(","))) + 1
+    require_series(longest, f"A series of {path}")
+    require_values(longest * (len(lines) - start - 1), f"Padded to its longest series, {path}")
     return lines[:start], lines[start + 1 :]
 
 
@@ -125,9 +131,13 @@ def read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
     """The parts of an archive: "train" and "test", or "" where its arrays are just x and y."""
     try:
         with np.load(path, allow_pickle=False) as archive:
+            for member in archive.zip.namelist():
+                _require_size(archive.zip, member, path)
             arrays = {_array_key(name): archive[name] for name in archive.files}
             found = ", ".join(archive.files)
-    except (ValueError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except ToughenError:
+        raise
+    except Exception as error:  # zipfile, zlib and NumPy's parser of headers raise many kinds.
         raise ToughenError(
             f"{path} is damaged or holds Python objects, which could run code. Save plain arrays "
             "with numpy.savez, and pad shorter series with NaN."
@@ -144,6 +154,16 @@ def read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
     if unread := [f"{kind}_{part}".strip("_") for kind, part in arrays if kind not in ("x", "y")]:
         next(iter(panels.values())).notes.append(f"{path.name}: {', '.join(unread)} went unread.")
     return panels
+
+
+def _require_size(archive: zipfile.ZipFile, member: str, path: Path) -> None:
+    """From the array's header, since a small archive can unpack to any size."""
+    with archive.open(member) as file:
+        old = np.lib.format.read_magic(file) == (1, 0)
+        read = np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read(file)
+    require_series(math.prod(shape[1:]), f"A series of {path}")
+    require_values(math.prod(shape) * math.ceil(dtype.itemsize / 8), str(path))
 
 
 def _array_key(name: str) -> tuple[str, str]:

@@ -1,7 +1,7 @@
 """Finds a table's separator, and reads its numbers as people write them."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,25 +14,31 @@ from ..text_files import SEPARATORS, Row, split_rows
 Decimal = Literal[".", ","]
 
 MISSING = {"", "?", "nan", "na", "n/a", "#n/a", "null", "none"}
+BLANKS = " \t,;|"
 NUMERIC = re.compile(r"[-+−]?(\d[\d.,'\u00a0\u202f]*|[.,]\d+)([eE][-+]?\d+)?")
 
 
-def rows_of(text: str) -> tuple[list[Row], str]:
-    """The rows that aren't blank, and their separator: the one that yields the most numbers."""
-    lines = [line for line in text.split("\n") if line.strip(" \t,;|")]
-    sample = "\n".join(lines[len(lines) // 2 :][:5])
+def separator_of(lines: Sequence[str]) -> str:
+    """The one that yields the most numbers in the middle of the lines that aren't blank."""
+    lines = [line for line in lines if line.strip(BLANKS)]
+    sample = "\n".join(line[:10_000] for line in lines[len(lines) // 2 :][:5])
 
     def numeric_share(separator: str) -> float:
         rows = split_rows(sample, separator) if separator in sample else []
         cells = [cell for row in rows for cell in row.cells if cell]
         return sum(map(is_number, cells)) / len(cells) if cells else -1
 
-    separator = max(SEPARATORS, key=numeric_share)
-    return split_rows(text, separator), separator
+    return max(SEPARATORS, key=numeric_share)
 
 
 def is_number(cell: str) -> bool:
     return bool(NUMERIC.fullmatch(cell)) or cell.lower() in ("nan", "?", "inf", "-inf")
+
+
+def label_gaps(labels: Iterable[str]) -> set[str]:
+    """The spellings of no label. Among numbers NA is one, but among words it may be a place."""
+    numeric = all(is_number(label) or label.lower() in MISSING for label in labels)
+    return MISSING if numeric else {"", "?", "nan"}
 
 
 def numbers(
@@ -40,12 +46,12 @@ def numbers(
 ) -> np.ndarray:
     """The chosen columns as floats, with NaN for what is missing."""
     cells = [[row.cells[column] for column in columns] for row in rows]
-    decimal = decimal or _decimal_mark([cell for row in cells for cell in row], path, separator)
+    decimal = decimal or decimal_mark((cell for row in cells for cell in row), path, separator)
     values = np.empty((len(rows), len(columns)))
     for row, texts, target in zip(rows, cells, values, strict=True):
         for at, text in enumerate(texts):
             try:
-                target[at] = _number(text, decimal)
+                target[at] = number(text, decimal)
             except ValueError:
                 raise ToughenError(
                     f"{path}, line {row.line}, column {columns[at] + 1}: {text[:40]!r} isn't a "
@@ -55,7 +61,7 @@ def numbers(
     return values
 
 
-def _number(text: str, decimal: Decimal) -> float:
+def number(text: str, decimal: Decimal) -> float:
     grouping = "," if decimal == "." else "."
     try:
         if grouping not in text:
@@ -72,7 +78,7 @@ def _number(text: str, decimal: Decimal) -> float:
     return float(text.replace(",", "."))
 
 
-def _decimal_mark(cells: Sequence[str], path: Path, separator: str) -> Decimal:
+def decimal_mark(cells: Iterable[str], path: Path, separator: str) -> Decimal:
     """The first cell that can be read only one way decides. 1,234 could be read either way."""
     doubtful = None
     for cell in cells:

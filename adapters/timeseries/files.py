@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 
 from toughen.core import ToughenError
@@ -9,13 +10,28 @@ from toughen.core import ToughenError
 from ..cache import cache_folder
 
 # Where one data set comes in several formats, the first of these is read.
-SUFFIXES = (".ts", ".tsv", ".arff", ".npz", ".csv", ".txt")
+SUFFIXES = (".ts", ".tsv", ".arff", ".npz", ".csv", ".txt", ".parquet")
+
+
+def find_recordings(path: Path) -> tuple[list[Path], list[Path]]:
+    """The tables to train on, and those named as tests."""
+    if path.is_file():
+        return [path], []
+    files, _, test = _by_part(path, (".parquet", ".csv", ".tsv", ".txt"))
+    return [file for file in files if file not in test], test
 
 
 def find_files(path: Path) -> tuple[Path, Path | None, list[Path]]:
     """The training file, the test file if there is one, and the data files left unread."""
     if path.is_file():
         return path, None, []
+    files, train, test = _by_part(path, SUFFIXES)
+    chosen = _only(train or files, path), _only(test, path) if test else None
+    return *chosen, [file for file in files if file not in chosen]
+
+
+def _by_part(path: Path, suffixes: Sequence[str]) -> tuple[list[Path], list[Path], list[Path]]:
+    """A folder's data files, those of them named train, and those named test."""
     if not path.is_dir():
         raise ToughenError(
             f"There is no file or folder {path.absolute()}; set data.path to one that holds series."
@@ -24,20 +40,19 @@ def find_files(path: Path) -> tuple[Path, Path | None, list[Path]]:
         file
         for file in sorted(path.iterdir())
         if file.is_file()
-        and file.suffix.lower() in SUFFIXES
+        and file.suffix.lower() in suffixes
         and not re.match(r"\.|~\$|readme|licen[cs]e", file.name, re.IGNORECASE)
     ]
-    files.sort(key=lambda file: SUFFIXES.index(file.suffix.lower()))
+    files.sort(key=lambda file: suffixes.index(file.suffix.lower()))
     train, test = ([file for file in files if _part(file) == part] for part in ("train", "test"))
     if not train and test:
         raise ToughenError(f"{path} has {test[0].name} but no training file; name one *_TRAIN.")
     if not files:
         raise ToughenError(
-            f"{path} holds no {', '.join(SUFFIXES)} file; set data.path to the folder of one data "
+            f"{path} holds no {', '.join(suffixes)} file; set data.path to the folder of one data "
             "set, with files such as Name_TRAIN.tsv and Name_TEST.tsv."
         )
-    chosen = _only(train or files, path), _only(test, path) if test else None
-    return *chosen, [file for file in files if file not in chosen]
+    return files, train, test
 
 
 def _part(file: Path) -> str | None:

@@ -74,8 +74,8 @@ def channels_of(names: dict[int, str], path: Path) -> dict[str, list[int]]:
     """Each channel's columns in the order of time. x_0, x_1, …, y_0, y_1, … are x_# and y_#."""
     if times := TIME_NAMES & set(names.values()):
         raise ToughenError(
-            f"{path} has a column {times.pop()}, so it may hold a time step in each row. Give each "
-            "series one row or, if it has one already, leave that column out with data.ignore."
+            f"{path} has a column {times.pop()}, so it may hold a time step in each row. If so, "
+            "set data.window to the steps of a sample; if not, name the column in data.ignore."
         )
     if not names or all(re.match(MONTH, name) for name in names.values()):
         return {"": list(names)}

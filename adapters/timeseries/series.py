@@ -1,8 +1,10 @@
 """Series as they come from any file, and how they become one padded batch."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +12,7 @@ import torch
 from toughen.core import Batch, InMemory, ToughenError
 
 from ..classes import class_name
+from ..limits import require_series, require_values
 
 
 @dataclass
@@ -39,14 +42,13 @@ class Panel:
     def samples(self, y: Sequence[int]) -> InMemory:
         """Trailing NaN becomes masked padding, and gaps are filled by linear interpolation."""
         trimmed = [self._trimmed(number, values) for number, values in enumerate(self.series, 1)]
-        if sum(map(_rounds_away, self.series)) > len(trimmed) / 2:
-            raise ToughenError(
-                f"{self.source}: its series vary too little beside their size for float32, which "
-                "models compute in; subtract their common offset."
-            )
+        require_resolution(self.series, self.source)
         lengths = torch.tensor([values.shape[1] for values in trimmed])
-        x = np.zeros((len(trimmed), len(trimmed[0]), int(lengths.max())), np.float32)
-        gaps = [_fill(values) for values in trimmed]
+        shape = (len(trimmed), len(trimmed[0]), int(lengths.max()))
+        require_series(math.prod(shape[1:]), f"A series of {self.source}")
+        require_values(math.prod(shape), f"Padded to its longest series, {self.source}")
+        x = np.zeros(shape, np.float32)
+        gaps = [fill(values) for values in trimmed]
         for row, values in zip(x, trimmed, strict=True):
             row[:, : values.shape[1]] = values
         if any(gaps):
@@ -80,16 +82,36 @@ def stacked(channels: Sequence[np.ndarray]) -> np.ndarray:
     return values
 
 
+def require_resolution(series: Sequence[np.ndarray], source: Path) -> None:
+    if sum(map(_rounds_away, series)) > len(series) / 2:
+        raise ToughenError(
+            f"{source}: its series vary too little beside their size for float32, which models "
+            "compute in; subtract their common offset."
+        )
+
+
 def _rounds_away(values: np.ndarray) -> bool:
-    spread = np.nanmax(values, 1) - np.nanmin(values, 1)
-    rounding = np.nanmax(np.abs(values - values.astype(np.float32)), 1)
+    spread = np.fmax.reduce(values, 1) - np.fmin.reduce(values, 1)
+    rounding = np.fmax.reduce(np.abs(values - values.astype(np.float32)), 1)
     return bool(((spread > 0) & (rounding > spread / 20)).any())
 
 
-def _fill(values: np.ndarray) -> int:
+def fill(values: np.ndarray) -> int:
     """Fill the gaps in place, and count them."""
     missing = np.isnan(values)
     for channel, gap in zip(values, missing, strict=True):
-        if gap.any():
+        if gap.any() and not gap.all():
             channel[gap] = np.interp(np.flatnonzero(gap), np.flatnonzero(~gap), channel[~gap])
     return int(missing.sum())
+
+
+def facts_of(whole: Batch) -> dict[str, Any]:
+    values = whole.x.transpose(1, 2)
+    values = (values.flatten(0, 1) if whole.mask is None else values[whole.mask]).double()
+    return {
+        "channels": whole.x.shape[1],
+        "steps": whole.x.shape[2],
+        "shortest": int(whole.lengths("A series").min()),
+        "mean": values.mean(0).tolist(),
+        "std": values.std(0, correction=0).tolist(),
+    }

@@ -9,8 +9,9 @@ from pathlib import Path
 from toughen.core import ToughenError
 
 from ..classes import LABEL_NAMES, class_name
-from ..text_files import Row, column_key, read_text
-from .cells import MISSING, Decimal, is_number, numbers, rows_of
+from ..limits import require_series
+from ..text_files import Row, column_key, read_text, split_rows
+from .cells import MISSING, Decimal, is_number, numbers, separator_of
 from .headers import channels_of, first_series
 from .series import Panel
 
@@ -40,11 +41,17 @@ class Table:
 
     def __init__(self, path: Path, layout: Layout, training: bool = False) -> None:
         self.path, self.layout, self.notes = path, layout, list[str]()
-        rows, self.separator = rows_of(read_text(path, layout.encoding))
+        text = read_text(path, layout.encoding)
+        lines = text.split("\n")
+        self.separator, longest = separator_of(lines), max(lines, key=len)
+        cells = len(longest.split()) if self.separator == " " else longest.count(self.separator)
+        require_series(cells, f"A row of {path}")
+        rows = split_rows(text, self.separator)
         first = first_series(rows, self._label_names())
         if first is None:
             raise ToughenError(
-                f"{path} has no row of numbers; give each series a row, with its label and values."
+                f"{path} has no row of numbers; give each series a row, with its label and values. "
+                "If each row is a time step, set data.window."
             )
         self.rows = rows[first:]
         width = self._width()

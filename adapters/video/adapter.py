@@ -10,6 +10,7 @@ from torch import Tensor
 from toughen.core import Corruption, Lexicon, Splits, ToughenError
 
 from ..cache import Cache, Decoded
+from ..limits import require_within
 from ..listings import Entry, Listing
 from ..media import Facts, Media
 from ..schedule import suggested_training
@@ -61,6 +62,7 @@ class Video(Media):
             raise ToughenError(
                 f"frames must be 1 to 1024 and size 8 to 1024, not {frames} and {size}."
             )
+        require_within(frames * size**2, 2**27, "A clip", "pixels", "lower frames or size")
         super().__init__(path, skip_bad, cache, encoding)
         self.lists, self.fold, self.frames, self.size, self.flip = lists, fold, frames, size, flip
 

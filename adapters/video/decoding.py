@@ -1,5 +1,6 @@
 """From a video file to a fixed number of upright, square frames."""
 
+import errno
 from pathlib import Path
 
 import av
@@ -8,6 +9,7 @@ from av.container import InputContainer
 from av.video.stream import VideoStream
 
 from ..cache import Undecodable
+from ..limits import MOST_ASPECT, MOST_FRAME_PIXELS, MOST_FRAMES
 
 SUFFIXES = (
     *(".avi", ".mp4", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv"),
@@ -27,6 +29,10 @@ def decode(path: Path, frames: int, side: int) -> np.ndarray:
         if found and found != expected:
             pictures, _ = _sample(path, found, frames, side)
     except av.FFmpegError as error:
+        if error.errno == errno.EINVAL:  # All that a decoder says of a frame past `max_pixels`.
+            raise Undecodable(
+                f"damaged, or its frames are past the limit of {MOST_FRAME_PIXELS:,} pixels"
+            ) from error
         raise Undecodable(error.strerror or "can't be decoded") from error
     if len(pictures) != frames:
         raise Undecodable("holds no frames")
@@ -37,14 +43,15 @@ def _opened(path: Path) -> InputContainer:
     if not path.stat().st_size:
         raise Undecodable("empty")
     # Some of HMDB-51's metadata isn't UTF-8. A playlist must not reach for the network.
-    options = {"protocol_whitelist": "file"}
+    options = {"protocol_whitelist": "file", "max_pixels": str(MOST_FRAME_PIXELS)}
     return av.open(str(path.absolute()), "r", metadata_errors="ignore", options=options)
 
 
 def _stream(container: InputContainer) -> VideoStream:
     stream = container.streams.best("video")
-    if not isinstance(stream, VideoStream):
+    if not isinstance(stream, VideoStream) or stream.codec_context is None:
         raise Undecodable("holds no video")
+    stream.codec_context.options["max_pixels"] = str(MOST_FRAME_PIXELS)
     return stream
 
 
@@ -55,6 +62,8 @@ def _count_packets(path: Path) -> int:
         video = _stream(container).index
         for last in (packet for packet in container.demux() if packet.size):
             count += last.stream.index == video
+            if count > MOST_FRAMES:
+                raise Undecodable(f"past the limit of {MOST_FRAMES:,} frames; cut it into clips")
             if last.pts is not None and last.time_base:
                 end = max(end, float((last.pts + (last.duration or 0)) * last.time_base))
         # Matroska drops a half-read packet unmarked, but its stated duration can be believed.
@@ -79,6 +88,8 @@ def _sample(path: Path, total: int, frames: int, side: int) -> tuple[list[np.nda
 
 def _square(frame: av.VideoFrame, pixel_aspect: float, side: int) -> np.ndarray:
     shown = frame.width * pixel_aspect / frame.height
+    if not 1 / MOST_ASPECT <= shown <= MOST_ASPECT:
+        raise Undecodable(f"one side is over {MOST_ASPECT} times the other, which is the limit")
     width, height = round(side * max(1, shown)), round(side * max(1, 1 / shown))
     picture = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
     top, left = (height - side) // 2, (width - side) // 2

@@ -37,7 +37,10 @@ class Memory(nn.Module):
             back = _inverse(_affine(batch))
             covered = _warped(torch.ones_like(new), back, old.shape[-2:], "zeros")
             new = torch.where(covered > 0.5, _warped(new, back, old.shape[-2:]), old)
-        held[batch.index] = torch.where(new.isfinite(), new, old).to(held.dtype)
+        assert batch.index is not None
+        # A sample that is drawn twice keeps its first value; two writes to one row would race.
+        first = (batch.index[:, None] == batch.index).int().argmax(1)
+        held[batch.index] = torch.where(new.isfinite(), new, old)[first].to(held.dtype)
         self.written[batch.index] = 1
 
     def forget(self) -> None:

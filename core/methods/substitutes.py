@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ..batch import Batch
 from ..errors import ToughenError
 from ..model import as_logits, call
+from ..recipes.recipe import Recipe
 from ..runs.folder import RunFolder
 from ..runs.loading import Trained, rebuilt
 from ..storage import read_tensors
@@ -45,7 +46,8 @@ def built(name: str, design: Design, fetch: bool, trust: bool) -> nn.Module:
     if fetch:
         return Trained.open(RunFolder(name), trust).model
     stored = design["run"]
-    return rebuilt(stored["recipe"], stored["facts"], stored["design"], trust)[1]
+    recipe = Recipe.resolve(stored["recipe"], facts=stored["facts"], trust=trust)
+    return rebuilt(recipe, stored["facts"], stored["design"], trust)
 
 
 class Substitute(nn.Module):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from ..errors import ToughenError, did_you_mean, reading
 
+MOST_BYTES = 2**18
+
 
 def shipped() -> dict[str, Path]:
     spec = find_spec("toughen.recipes")
@@ -32,6 +34,11 @@ def locate(recipe: str) -> Path:
 
 def read(path: Path) -> str:
     with reading(path, "save it as UTF-8"):
+        if (size := path.stat().st_size) > MOST_BYTES:
+            raise ToughenError(
+                f"{path} has {size:,} bytes, and a recipe's limit is {MOST_BYTES:,}. If it is "
+                "your data, give it as data.path to a recipe from `toughen ls`."
+            )
         return path.read_text(encoding="utf-8-sig")
 
 

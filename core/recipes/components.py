@@ -67,6 +67,9 @@ def find(name: str, registry: Registry, kind: str, *, trust: bool = True) -> Cal
             f"This run's {kind} is {name}, and importing that runs code. If you trust whoever "
             "made the run, pass --trust, or trust=True in Python."
         )
+    # A console script, unlike `python -m`, doesn't look for modules in the working folder.
+    if os.curdir not in sys.path:
+        sys.path.append(os.curdir)
     return _imported(name)
 
 
@@ -97,9 +100,6 @@ def _imported(name: str) -> Callable[..., Any]:
         raise ToughenError(f"Say what to take from {name}, as in {name}:Mine.")
     if not source or (source.startswith(".") and not source.endswith(".py")):
         raise ToughenError(f"{name} isn't an import path; write package.module:Name.")
-    # A console script, unlike `python -m`, doesn't look for modules in the working folder.
-    if os.curdir not in sys.path:
-        sys.path.append(os.curdir)
     try:
         module = _from_file(source) if source.endswith(".py") else importlib.import_module(source)
     except ModuleNotFoundError as error:

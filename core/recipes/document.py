@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..errors import ToughenError, did_you_mean, listing
+from ..storage import check_format
 from . import catalogue, yaml_text
 
 SECTIONS = ("data", "model", "method", "threat", "train", "eval")
@@ -19,6 +20,7 @@ def read(recipe: str) -> Document:
     written = yaml_text.parse(catalogue.read(path), str(path))
     if not isinstance(written, dict):
         raise ToughenError(f"{path} isn't a recipe; start from one with `toughen cp RECIPE FILE`.")
+    check_format({"format": written.pop("format", 1)}, path)
     document: Document = {section: {} for section in SECTIONS}
     for key, value in written.items():
         _set(document, key, value, swap=False)
@@ -67,6 +69,8 @@ def _set(document: Document, key: str, value: Any, swap: bool) -> None:
         document[top] = value
     elif rest:
         *parents, leaf = rest.split(".")
+        if len(parents) > yaml_text.MOST_LEVELS:
+            raise ToughenError(f"{key[:60]}… nests too deeply; a recipe needs only a few levels.")
         target = document[top]
         for parent in parents:
             if not isinstance(target.get(parent), dict):

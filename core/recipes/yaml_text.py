@@ -11,6 +11,9 @@ import yaml
 from ..errors import ToughenError
 
 NULLS = ("", "~", "null", "Null", "NULL")
+MOST_LEVELS = 20
+# Once aliases are expanded. A long text counts as a value for each hundred characters.
+MOST_VALUES = 100_000
 
 
 class Typed(str):
@@ -20,7 +23,7 @@ class Typed(str):
 def parse(text: str, source: str) -> Any:
     try:
         node = yaml.compose(text, yaml.BaseLoader)
-        return None if node is None else _value(node, source, budget=[100_000])
+        return None if node is None else _value(node, source, [MOST_VALUES], 0)
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         where = f", line {mark.line + 1}" if mark else ""
@@ -31,7 +34,7 @@ def parse(text: str, source: str) -> Any:
         ) from error
     except RecursionError as error:
         raise ToughenError(
-            f"{source} nests too deeply; a recipe needs only a few levels."
+            f"{source[:200]} nests too deeply; the limit is {MOST_LEVELS} levels."
         ) from error
 
 
@@ -57,19 +60,26 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def _value(node: yaml.Node, source: str, budget: list[int]) -> Any:
-    budget[0] -= 1
+def _value(node: yaml.Node, source: str, budget: list[int], level: int) -> Any:
+    if level > MOST_LEVELS:
+        raise RecursionError
+    budget[0] -= 1 + len(node.value) // 100
     if budget[0] < 0:
-        raise ToughenError(f"{source} expands to over 100,000 values; remove its nested aliases.")
+        raise ToughenError(
+            f"{source} expands to over {MOST_VALUES:,} values; remove its nested aliases."
+        )
     if isinstance(node, yaml.SequenceNode):
-        return [_value(item, source, budget) for item in node.value]
+        return [_value(item, source, budget, level + 1) for item in node.value]
     if not isinstance(node, yaml.MappingNode):
         quoted = getattr(node, "style", None)
         return node.value if quoted else None if node.value in NULLS else Typed(node.value)
     mapping: dict[str, Any] = {}
     inherited: dict[str, Any] = {}
     for key, item in node.value:
-        name, value = str(key.value), _value(item, source, budget)
+        if not isinstance(key, yaml.ScalarNode):
+            raise ToughenError(f"{source}, line {key.start_mark.line + 1}: a key must be a word.")
+        budget[0] -= len(key.value) // 100
+        name, value = key.value, _value(item, source, budget, level + 1)
         if name == "<<" and isinstance(value, dict):
             inherited = value
         elif name in mapping:

@@ -28,11 +28,11 @@ CERTIFIED = 100
 
 def assess(folder: RunFolder, plan: Plan, progress: Progress, trust: bool, since: int = 0) -> None:
     """Run the plan's suites, but for those stored after the first `since` evaluations."""
-    assessment = Assessment(folder, plan, progress, since)
+    assessment = Assessment(folder, plan, progress, trust, since)
     surveys = surveys_of(plan, assessment.trial)
     suites = [suite for suite in dict.fromkeys(plan.recipe.evaluating.suite) if suite in SUITES]
     # The first evaluation is the headline, so it has to be under the recipe's own threat.
-    assessment.attack(suites or ([] if folder.evaluations() else ["fast"]), trust)
+    assessment.attack(suites or ([] if folder.evaluations() else ["fast"]))
     if not folder.explanations_file.exists():
         explanations.store(folder, assessment.trial)
     for survey, trial, parts in surveys:
@@ -86,15 +86,18 @@ def surveys_of(plan: Plan, trial: Trial) -> list[tuple[Survey, Trial, dict[str, 
 class Assessment:
     """Each evaluation is stored as soon as it ends."""
 
-    def __init__(self, folder: RunFolder, plan: Plan, progress: Progress, since: int) -> None:
-        self.folder, self.plan, self.trained = folder, plan, Trained.open(folder, trust=True)
+    def __init__(
+        self, folder: RunFolder, plan: Plan, progress: Progress, trust: bool, since: int
+    ) -> None:
+        self.folder, self.plan, self.trust = folder, plan, trust
+        self.trained = Trained.open(folder, trust, plan.recipe)
         self.trial = trial_of(plan, self.trained.model.to(best_device()), progress)
         own = plan.data["test_sha256"]
         self.done = [e for e in folder.evaluations()[since:] if e["test_sha256"] == own]
 
-    def attack(self, suites: list[str], trust: bool) -> None:
+    def attack(self, suites: list[str]) -> None:
         settings, trial = self.plan.recipe.evaluating, self.trial
-        source = _transfer_source(settings.transfer, self.trained, trust)
+        source = _transfer_source(settings.transfer, self.trained, self.trust)
         attackers = {None: None} | getattr(trial.model, "attackers", dict)()
         described = trial.threat.describe()
         done = [(e["suite"], e["attacker"]) for e in self.done if e["threat"] == described]

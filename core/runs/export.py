@@ -79,7 +79,8 @@ def _move_in(new: Path, out: Path) -> None:
     out.mkdir(exist_ok=True)
     earlier = read_json(out / DESCRIPTION, "files")["files"] if any(out.iterdir()) else []
     stale = [f for f in out.iterdir() if f.name in earlier and not (new / f.name).exists()]
-    for file in new.iterdir():
+    # The description goes first, so that a folder left half full is known as an export.
+    for file in sorted(new.iterdir(), key=lambda file: file.name != DESCRIPTION):
         file.replace(out / file.name)
     for file in stale:
         file.unlink()

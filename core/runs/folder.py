@@ -50,6 +50,8 @@ class RunFolder:
                 f"Another process is writing to {self.path}; wait for it, or choose another --out."
             ) from error
         try:
+            for draft in self.path.glob("**/.*.partial"):  # Left by a process that was killed.
+                draft.unlink()
             yield
         finally:
             lock.release()
@@ -58,7 +60,16 @@ class RunFolder:
         """Store the recipe, unless the folder belongs to another recipe, code or data."""
         if self.identity_file.exists():
             stored = self.identity()
-            if changes := differences(stored["recipe"], recipe):
+            changes = differences(stored["recipe"], recipe)
+            # Defaults follow the data, so new data is the cause unless it was read in a new way.
+            read_anew = any(change.startswith(("its data.", "its seed")) for change in changes)
+            if stored["data"] != identity["data"] and not read_anew:
+                raise ToughenError(
+                    f"{self.path} holds a run whose data differed from this one's: "
+                    f"{_data_change(stored['parts'], identity['parts'])}. Restore the data, or "
+                    "choose another --out."
+                )
+            if changes:
                 raise ToughenError(
                     f"{self.path} holds a run of another recipe: {listing(changes, 5)}. Choose "
                     "another --out, or use `toughen eval` to evaluate that run again."
@@ -71,7 +82,7 @@ class RunFolder:
             if stored["recipe"] == recipe and self.recipe_file.exists():
                 return
         write_json(self.identity_file, {"format": FORMAT, **identity, "recipe": recipe})
-        write_text(self.recipe_file, yaml_text.dump(recipe))
+        write_text(self.recipe_file, yaml_text.dump({"format": FORMAT, **recipe}))
 
     @contextmanager
     def evaluating(self, request: Any) -> Iterator[int]:
@@ -115,6 +126,16 @@ class RunFolder:
         write_text(self.metrics_file, "".join(f"{json.dumps(epoch)}\n" for epoch in history))
 
 
+def _data_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    if old["classes"] != new["classes"]:
+        return f"its classes were {listing(old['classes'])}, and are now {listing(new['classes'])}"
+    for part in ("train", "test"):
+        if old[part] != new[part]:
+            return f"it had {old[part]:,} {part} samples, and there are now {new[part]:,}"
+    part = "train" if old["test_sha256"] == new["test_sha256"] else "test"
+    return f"the values, labels or order of the {part} samples have changed"
+
+
 def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
     """The settings in which two recipes differ. The data may move, since its hash is compared."""
     found = []
@@ -148,5 +169,5 @@ def read_json(path: Path, expected: str) -> dict[str, Any]:
 def _damage_explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, TypeError) as error:
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise ToughenError(f"{path} is missing or damaged ({error}); restore it.") from error

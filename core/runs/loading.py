@@ -13,7 +13,6 @@ from ..errors import ToughenError, listing
 from ..methods.base import Design
 from ..model import logits
 from ..randomness import rewound
-from ..recipes.document import Document
 from ..recipes.recipe import Recipe
 from ..storage import read_tensors
 from .folder import RunFolder, differences
@@ -37,11 +36,13 @@ class Trained:
     design: Design | None
 
     @classmethod
-    def open(cls, folder: RunFolder, trust: bool) -> Self:
+    def open(cls, folder: RunFolder, trust: bool, recipe: Recipe | None = None) -> Self:
+        """A `recipe` that the user gave stands in for the folder's, and so needs no trust."""
         folder.require_model()
         state, stored = read_tensors(folder.model_file)
         facts, design = stored["facts"], stored.get("design")
-        recipe, model = rebuilt(folder.document(), facts, design, trust)
+        recipe = recipe or Recipe.resolve(folder.document(), facts=facts, trust=trust)
+        model = rebuilt(recipe, facts, design, trust)
         for section in ("model", "method") if design else ("model",):
             built = folder.identity()["recipe"][section]
             # An argument that a later release has added is no edit.
@@ -79,15 +80,12 @@ class Trained:
 
 
 def rebuilt(
-    document: Document, facts: Mapping[str, Any], design: Design | None, trust: bool
-) -> tuple[Recipe, nn.Module]:
-    """A stored recipe, and a model of the right shape for its weights. Nothing is downloaded."""
-    recipe = Recipe.resolve(document, facts=facts, trust=trust)
+    recipe: Recipe, facts: Mapping[str, Any], design: Design | None, trust: bool
+) -> nn.Module:
+    """A model of the right shape for a run's weights. Nothing is downloaded."""
     with rewound(torch.device("cpu")):
         model = recipe.model(facts)
-        if design is not None:
-            model = recipe.method(trust).remodel(model, design, fetch=False)
-    return recipe, model
+        return model if design is None else recipe.method(trust).remodel(model, design, fetch=False)
 
 
 def best_device() -> torch.device:

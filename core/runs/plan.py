@@ -21,6 +21,8 @@ from .loading import Trained
 from .weights import load_weights
 
 TEST_SHARE = 0.2
+# The ratio of the largest class to the smallest from which a note says so.
+UNBALANCED = 5
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class Plan:
     notes: Sequence[str]
 
     @classmethod
-    def of(cls, document: Document, progress: Progress) -> Self:
+    def of(cls, document: Document, progress: Progress, quiet: bool = False) -> Self:
         """Check the recipe, read its data, and fill in the defaults that depend on the data."""
         draft = Recipe.resolve(document)
         adapter, splits = _read(draft, None, progress)
@@ -44,7 +46,8 @@ class Plan:
             )
         facts = {**splits.facts, "classes": len(splits.classes)}
         recipe = Recipe.resolve(document, facts=facts, suggested=adapter.suggest(splits))
-        return cls._divided(recipe, splits, facts, recipe.seed).announced(progress)
+        plan = cls._divided(recipe, splits, facts, recipe.seed)
+        return plan if quiet else plan.announced(progress)
 
     @classmethod
     def for_run(cls, document: Document, trained: Trained, digest: str, progress: Progress) -> Self:
@@ -85,11 +88,20 @@ class Plan:
             train, test = split(train, TEST_SHARE, seed)
             if not len(test):
                 raise ToughenError(
-                    "No class has two samples, so none can be set aside for testing."
+                    "No class has two samples, so none can be set aside for testing. Samples of "
+                    "one group, and copies, count as one."
                 )
             notes.append(
                 f"The data has no test part, so {len(test):,} of its {len(splits.train):,} samples "
                 f"were set aside in a stratified split with seed {seed}."
+            )
+        counts = [part.labels.bincount(minlength=len(splits.classes)) for part in (train, test)]
+        if untested := [name for name, n in zip(splits.classes, counts[1], strict=True) if not n]:
+            notes.append(f"No test sample is of the class {listing(untested)}.")
+        if counts[0].max() > UNBALANCED * counts[0].min() and not recipe.training.balance:
+            notes.append(
+                f"The classes have from {counts[0].min():,} to {counts[0].max():,} training "
+                "samples. Read the balanced accuracy, and try train.balance=true."
             )
         return cls(recipe, train, test, list(splits.classes), facts, notes)
 

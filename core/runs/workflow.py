@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+import tempfile
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import asdict
@@ -144,7 +145,9 @@ def read_plan(recipe: str, overrides: Sequence[str], progress: Progress) -> Plan
 
 
 def _identity(plan: Plan, command: str) -> dict[str, Any]:
-    return {"command": command, "data": plan.data["sha256"], "files": plan.recipe.files()}
+    parts = {key: plan.data[key] for key in ("classes", "train", "test", "test_sha256")}
+    files = plan.recipe.files()
+    return {"command": command, "data": plan.data["sha256"], "parts": parts, "files": files}
 
 
 def _default_folder(recipe: str, label: str, plan: Plan, identity: dict[str, Any]) -> Path:
@@ -181,10 +184,18 @@ def _store_model(
 def _copied(source: RunFolder, target: RunFolder) -> RunFolder:
     if target.path.resolve().is_relative_to(source.path.resolve()):
         raise ToughenError(f"{target.path} lies inside the run; choose an --out beside it.")
-    with target.locked():
-        if not target.identity_file.exists():
-            ignored = shutil.ignore_patterns(".*")
-            shutil.copytree(source.path, target.path, ignore=ignored, dirs_exist_ok=True)
-        elif target.identity() != source.identity():
-            raise ToughenError(f"{target.path} holds another run; choose another --out.")
+    if not target.identity_file.exists():
+        if target.path.is_file() or any(target.path.glob("*")):
+            raise ToughenError(
+                f"{target.path} exists and isn't a run folder; choose another --out."
+            )
+        target.path.parent.mkdir(parents=True, exist_ok=True)
+        # The copy appears whole or not at all.
+        with tempfile.TemporaryDirectory(prefix=".", dir=target.path.parent) as drafts:
+            copy = shutil.copytree(
+                source.path, f"{drafts}/run", ignore=shutil.ignore_patterns(".*")
+            )
+            Path(copy).replace(target.path)
+    elif target.identity() != source.identity():
+        raise ToughenError(f"{target.path} holds another run; choose another --out.")
     return target

@@ -222,7 +222,9 @@ class Trainer:
         """This process's rows for each batch of each step."""
         rank, processes = self.accelerator.process_index, self.accelerator.num_processes
         with seeded(torch.device("cpu"), self.seed, "order", epoch):
-            shuffled = shuffled_batches(train, self.settings.batch_size, processes)
+            shuffled = shuffled_batches(
+                train, self.settings.batch_size, processes, self.settings.balance
+            )
         batches, together = [rows[rank::processes] for rows in shuffled], self.settings.accumulate
         return [batches[first : first + together] for first in range(0, len(batches), together)]
 

@@ -66,7 +66,7 @@ def has_collapsed(check: dict[str, Any]) -> bool:
 def merit(check: dict[str, Any], defends: bool) -> float:
     """What a checkpoint is chosen by. A constant model is perfectly steady, and never wins."""
     if check["constant"]:
-        return -1.0
+        return -2.0
     if defends and has_collapsed(check):
         return check["robust"] - 1  # Its clean accuracy is high, and must count for nothing.
     return (check["clean"] + check["robust"]) / 2 if defends else check["clean"]

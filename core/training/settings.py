@@ -30,6 +30,7 @@ class Training:
         accumulate: Batches for each step of the optimiser.
         clip: The largest norm of the gradient.
         average: The decay of a moving average of the weights, which is what gets evaluated.
+        balance: Whether each epoch draws every class equally often.
         validation: The share of the training data that is set aside to choose the checkpoint.
         keep: "best" keeps earlier weights if they did clearly better on the validation part.
         guard: Whether a single-step method that collapses goes back, and on with several steps.
@@ -50,6 +51,7 @@ class Training:
     accumulate: Count = 1
     clip: Positive | None = None
     average: Fraction | None = None
+    balance: bool = False
     validation: Fraction = 0.1
     keep: Literal["best", "last"] = "best"
     guard: bool = True

@@ -53,3 +53,10 @@ def test_a_loader_gives_only_the_rows_that_its_sampler_draws():
 def test_unfit_labels_are_named(y, message):
     with pytest.raises(ToughenError, match=message):
         as_samples((torch.zeros(2, 3), y))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_split_never_takes_the_only_group_of_a_class(seed):
+    y, groups = torch.tensor([0, 0, 0, 1, 0, 2, 2]), torch.tensor([0, 1, 2, 2, 3, 3, 0])
+    rest, aside = split(InMemory(Batch(torch.zeros(7, 1), y), groups), 0.6, seed)
+    assert rest.labels.unique().tolist() == [0, 1, 2] and len(aside)

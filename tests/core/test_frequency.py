@@ -8,7 +8,7 @@ from scipy.ndimage import correlate1d
 
 from toughen.core import Batch, ToughenError
 from toughen.core.consistency import cosine, jsd, kl, spectral
-from toughen.core.frequency import gaussian_split, gaussian_taps, temporal_spectra
+from toughen.core.frequency import band_pass, gaussian_split, gaussian_taps, temporal_spectra
 from toughen.core.weightings import Band, LearnedWeights
 
 
@@ -105,3 +105,27 @@ def test_extreme_logits_stay_finite(divergence, expected):
     value.backward()
     assert value.item() == pytest.approx(expected)
     assert both.grad.isfinite().all()
+
+
+SHAPES = st.lists(st.integers(1, 9), min_size=3, max_size=5)
+
+
+@given(shape=SHAPES, cut=st.floats(0.01, 0.99), seed=st.integers(0, 999))
+def test_bands_are_orthogonal_projections_that_add_up(shape, cut, seed):
+    torch.manual_seed(seed)
+    x, dims = torch.randn(shape, dtype=torch.float64), tuple(range(2, len(shape)))
+    low, high = band_pass(x, (0, cut), dims), band_pass(x, (cut, 1), dims)
+    torch.testing.assert_close(low + high, x)
+    torch.testing.assert_close(band_pass(low, (0, cut), dims), low)
+    assert (low * high).sum().abs() < 1e-9
+
+
+@given(shape=SHAPES, reach=st.integers(0, 6), sigma=st.floats(0.1, 5), level=st.floats(-9, 9))
+def test_a_blur_keeps_a_level_and_stays_within_the_range(shape, reach, sigma, level):
+    x, axes = torch.rand(shape), {3: "CT", 4: "CHW", 5: "CTHW"}[len(shape)]
+    batch = Batch(x, torch.zeros(len(x)).long(), axes=axes)
+    low, high = gaussian_split(batch, 2 * reach + 1, sigma)
+    raised, _ = gaussian_split(batch.with_inputs(x + level), 2 * reach + 1, sigma)
+    torch.testing.assert_close(low + high, x)
+    torch.testing.assert_close(raised, low + level)
+    assert x.min() - 1e-6 <= low.min() and low.max() <= x.max() + 1e-6

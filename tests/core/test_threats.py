@@ -4,7 +4,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import NORMS
-from toughen.core import L2, Batch, LInf, ToughenError
+from toughen.core import (
+    L2,
+    Band,
+    Batch,
+    Border,
+    Burst,
+    LInf,
+    Patch,
+    Rectangle,
+    Spikes,
+    ToughenError,
+)
 from toughen.core.noise import Noise
 from toughen.core.regions import fill_level
 
@@ -100,3 +111,18 @@ def test_keyed_noise_ignores_the_batch_and_its_padding():
         (whole[..., 1:], whole[..., :-1]),
     ):
         assert torch.corrcoef(torch.stack([first.flatten(), second.flatten()]))[0, 1].abs() < 0.02
+
+
+@given(
+    kind=st.sampled_from([Rectangle, Border, Patch, Spikes, Burst, Band]),
+    shape=st.lists(st.integers(1, 7), min_size=5, max_size=5),
+    eps=st.sampled_from([0.0, 0.05, 0.4, 1.0]),
+    seed=st.integers(0, 1000),
+)
+def test_the_other_threats_project_onto_members_and_keep_them(kind, shape, eps, seed):
+    torch.manual_seed(seed)
+    region = kind(eps, (0, 1)).bind(batch_of(torch.rand(shape), axes="CTHW"))
+    gradient = torch.randn(shape)
+    for delta in (region.project(gradient), region.start(Noise()), region.extreme(gradient)):
+        assert region.contains(region.apply(delta)).all()
+        torch.testing.assert_close(region.project(delta), delta)

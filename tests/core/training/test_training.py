@@ -8,11 +8,23 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from helpers import Linear, same_weights, small_cnn, waves
 from toughen.adapters.timeseries import LSTM, ResNet
-from toughen.core import FDCR, LInf, Loss, Progress, Standard, ToughenError, evaluate, fit
+from toughen.core import (
+    FDCR,
+    Batch,
+    InMemory,
+    LInf,
+    Loss,
+    Progress,
+    Standard,
+    ToughenError,
+    evaluate,
+    fit,
+)
 from toughen.core.precision import has_bf16
 from toughen.core.sources import as_samples
 from toughen.core.training.averaging import Average
 from toughen.core.training.loop import Trainer
+from toughen.core.training.order import shuffled_batches
 from toughen.core.training.selection import choose
 from toughen.core.training.settings import Training
 
@@ -282,3 +294,28 @@ def test_a_convolution_that_is_wrong_in_bfloat16_keeps_it_out(monkeypatch, fault
     ).__class__ = Unreliable
     outcome = trainer(Standard(), model=model, precision="bf16", epochs=1).run(samples())
     assert outcome.precision == expected
+
+
+def test_balance_draws_every_class_equally_and_no_sample_twice_before_all():
+    y = torch.tensor([0] * 70 + [1] * 17 + [2] * 3)
+    samples = InMemory(Batch(torch.zeros(90, 1), y))
+    rows = torch.cat(shuffled_batches(samples, 16, 1, balance=True))
+    assert y[rows].bincount().tolist() == [30, 30, 30]
+    draws = rows.bincount(minlength=90)
+    assert (
+        draws[:70].max() == 1 and set(draws[70:87].tolist()) == {1, 2} and (draws[87:] == 10).all()
+    )
+
+
+def test_balance_keeps_a_rare_class_that_a_defence_would_give_up():
+    def data(n):
+        y = (torch.arange(n) % 20 == 0).long()
+        return torch.randn(n, 1) + 2.0 * y[:, None], y
+
+    threat, train, test, found = LInf(0.5), data(600), data(2000), []
+    for balance in (False, True):
+        keys = {"epochs": 15, "lr": 0.1, "balance": balance, "validation": 0}
+        model = fit(nn.Linear(1, 2), train, method="fast-at", threat=threat, **keys)
+        found.append(evaluate(model, test, threat).robust.balanced)
+    # The best that any threshold reaches is Φ(0.5) = 0.69.
+    assert found[0] < 0.55 and found[1] > 0.64

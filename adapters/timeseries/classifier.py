@@ -1,0 +1,157 @@
+"""A robust classifier for sktime's panels, pipelines and searches."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.utils import check_random_state
+from sktime.classification.base import BaseClassifier
+
+from toughen.core import (
+    Evaluation,
+    LInf,
+    Method,
+    Samples,
+    Threat,
+    ToughenError,
+    evaluate,
+    fit,
+    logits,
+)
+
+from .adapter import TimeSeries, suggestions
+from .series import Panel, facts_of
+
+
+class RobustClassifier(BaseClassifier):
+    """Trains a 1D ResNet or an LSTM to withstand small changes to its series.
+
+    Parameters
+    ----------
+    method : str, mapping or Method, default "fast-at"
+        As for `toughen.core.fit`.
+    eps : float or list of float, optional
+        The L∞ budget, in the data's units. By default a tenth of each channel's deviation.
+    model : "resnet" or "lstm", default "resnet"
+    model_params : mapping, optional
+        The network's arguments, such as `widths`.
+    epochs, batch_size : int, optional
+        By default they follow the size of the data.
+    train_params : mapping, optional
+        Any other `train` keys of a recipe, such as `lr` or `balance`.
+    random_state : int, RandomState or None, default 0
+
+    Attributes
+    ----------
+    model_ : torch.nn.Module
+    threat_ : Threat
+
+    Examples
+    --------
+    >>> from sktime.datasets import load_unit_test
+    >>> from toughen.adapters.timeseries import RobustClassifier
+    >>> X, y = load_unit_test(split="train")
+    >>> RobustClassifier(epochs=1).fit(X, y).predict(X).shape
+    (20,)
+    """
+
+    _tags: ClassVar = {
+        "authors": "toughen",
+        "maintainers": "toughen",
+        "X_inner_mtype": "df-list",
+        "capability:multivariate": True,
+        "capability:unequal_length": True,
+        "capability:missing_values": True,
+        "capability:predict_proba": True,
+        "capability:categorical_in_X": False,
+        "capability:random_state": True,
+        "property:randomness": "derandomized",
+    }
+
+    def __init__(
+        self,
+        method: str | Mapping[str, Any] | Method = "fast-at",
+        eps: float | Sequence[float] | None = None,
+        model: str = "resnet",
+        model_params: Mapping[str, Any] | None = None,
+        epochs: int | None = None,
+        batch_size: int | None = None,
+        train_params: Mapping[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.method, self.eps, self.model, self.model_params = method, eps, model, model_params
+        self.epochs, self.batch_size, self.train_params = epochs, batch_size, train_params
+        self.random_state = random_state
+        super().__init__()
+
+    def attack(self, X: Any, y: Any, threat: Threat | None = None, **options: Any) -> Evaluation:
+        """`toughen.core.evaluate` on a panel, by default under the threat of training."""
+        self.check_is_fitted()
+        labels = np.asarray(y).ravel().tolist()
+        if unseen := [label for label in labels if label not in self._class_dictionary]:
+            raise ToughenError(f"y holds {unseen[0]!r}, which the training labels lack.")
+        numbers = [self._class_dictionary[label] for label in labels]
+        samples = self._samples(self._check_convert_X_for_predict(X), numbers)
+        return evaluate(self.model_, samples, threat or self.threat_, **options)
+
+    def _fit(self, X: Any, y: np.ndarray) -> Self:
+        if self.model not in TimeSeries.models:
+            raise ToughenError(f"model must be resnet or lstm, not {self.model!r}.")
+        samples = _panel(X).samples([self._class_dictionary[label] for label in y])
+        facts = facts_of(samples.whole)
+        usual = suggestions(len(samples), facts)
+        sizes = {"epochs": self.epochs, "batch_size": self.batch_size}
+        training: dict[str, Any] = {
+            **usual["train"],
+            "eps_warmup": 0.3,
+            **(self.train_params or {}),
+        }
+        training |= {key: value for key, value in sizes.items() if value is not None}
+        arguments = (usual["model"] if self.model == "resnet" else {}) | dict(
+            self.model_params or {}
+        )
+        seed = int(check_random_state(copy.deepcopy(self.random_state)).randint(2**31))
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(seed)
+            network = TimeSeries.models[self.model](
+                facts["channels"], self.n_classes_, facts["mean"], facts["std"], **arguments
+            )
+        self.channels_ = facts["channels"]
+        self.threat_ = LInf(usual["threat"]["eps"] if self.eps is None else self.eps)
+        method = copy.deepcopy(self.method)
+        self.model_ = fit(
+            network, samples, method=method, threat=self.threat_, seed=seed, **training
+        )
+        return self
+
+    def _predict_proba(self, X: Any) -> np.ndarray:
+        device, samples = next(self.model_.parameters()).device, self._samples(X, [0] * len(X))
+        with torch.no_grad():
+            scores = [logits(self.model_, batch.to(device)) for batch in samples.batches(256)]
+        return torch.cat(scores).double().softmax(1).cpu().numpy()
+
+    def _predict(self, X: Any) -> np.ndarray:
+        return self.classes_[self._predict_proba(X).argmax(1)]
+
+    def _samples(self, X: Any, y: Sequence[int]) -> Samples:
+        if (len(X), X[0].shape[1]) != (len(y), self.channels_):
+            raise ToughenError(
+                f"X has {len(X)} series of {X[0].shape[1]} channels, where {len(y)} series of "
+                f"{self.channels_} are expected."
+            )
+        return _panel(X).samples(y)
+
+    @classmethod
+    def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, Any]]:
+        """Small settings, for sktime's estimator checks."""
+        return [
+            {"epochs": 1, "model_params": {"widths": [2]}},
+            {"method": "standard", "epochs": 1, "model": "lstm", "model_params": {"width": 2}},
+        ]
+
+
+def _panel(X: Any) -> Panel:
+    return Panel(Path("X"), [frame.to_numpy(float).T for frame in X], None)

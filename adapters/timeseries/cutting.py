@@ -1,0 +1,146 @@
+"""Cuts one sheet into windows."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from toughen.core import ToughenError
+
+from ..classes import class_name
+from .cells import label_gaps
+from .roles import Roles
+from .series import fill, require_resolution
+from .sheets import Sheet
+from .stretches import stretches
+
+REMARKS = {
+    "short": "{:,} rows in stretches shorter than a window were left out.",
+    "blank": "{:,} windows in which a channel has no value were left out.",
+    "unlabelled": "{:,} windows without a label were left out.",
+    "mixed": "{:,} windows hold several labels, and got the commonest.",
+    "filled": "{:,} missing values were filled by linear interpolation.",
+    "breaks": "Time pauses or goes back at {:,} places, which no window crosses.",
+}
+
+
+class Window(NamedTuple):
+    """`group` is the cell of the column of groups, and `first` and `last` are rows, from 1."""
+
+    start: int
+    label: str
+    group: str | None
+    file: int
+    stretch: int
+    first: int
+    last: int
+    time: str
+
+
+@dataclass
+class Part:
+    """The windows of one or more files."""
+
+    names: list[str]
+    pieces: list[np.ndarray] = field(default_factory=list)
+    steps: int = 0
+    windows: list[Window] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Cutter:
+    size: int
+    stride: int
+    date_format: str | None
+
+    def cut(self, sheet: Sheet, found: Roles, file: int, part: Part) -> None:
+        sheet.settle_decimal([*found.channels, *found.time])
+        values = np.stack([_channel(sheet, column) for column in found.channels])
+        (labels, classes), (groups, sources) = (
+            _names(sheet, found.label),
+            _names(sheet, found.group),
+        )
+        if found.group is not None and "" in sources:
+            raise ToughenError(
+                f"{sheet.where((groups == sources.index('')).argmax())} has no group; add it."
+            )
+        parts = stretches(sheet, groups, found.time, self.date_format)
+        whole = [rows for rows in parts if len(rows) >= self.size]
+        counts = Counter(short=sheet.rows - sum(map(len, whole)))
+        if 2 * counts["short"] > sheet.rows:
+            raise ToughenError(
+                f"{sheet.path}: most rows lie in stretches shorter than the window of {self.size} "
+                f"steps; the longest has {max(map(len, parts)):,}. Lower data.window"
+                + ", or sort the rows by time, or name the time in data.ignore" * bool(found.time)
+                + "."
+            )
+        require_resolution([values[:, rows] for rows in whole], sheet.path)
+        times, before = [sheet.texts(column) for column in found.time], len(part.windows)
+        for rows in whole:
+            piece = values[:, rows].astype(np.float32)
+            named = None if found.label is None else (labels[rows], classes)
+            if not (kept := self._windows(piece, named, counts)):
+                continue
+            counts["filled"] += fill(piece)
+            group = sources[groups[rows[0]]] or None
+            for start, label in kept:
+                first, last = int(rows[start]), int(rows[start + self.size - 1])
+                time = " ".join(column[first] for column in times)
+                where = (file, len(part.pieces), first + 1, last + 1, time)
+                part.windows.append(Window(part.steps + start, label, group, *where))
+            part.pieces.append(piece)
+            part.steps += len(rows)
+        counts["breaks"] = len(parts) - len(sources)
+        remarks = [REMARKS[kind].format(n) for kind, n in counts.items() if n]
+        if len(part.windows) == before:
+            raise ToughenError(f"{sheet.path} gives no window. {' '.join(remarks)}")
+        if lost := set(classes) - {window.label for window in part.windows[before:]} - {""}:
+            remarks.append(f"No window is mostly of {', '.join(sorted(lost)[:12])}.")
+        part.notes += sheet.notes + [f"{sheet.path.name}: {remark}" for remark in remarks]
+
+    def _windows(
+        self, piece: np.ndarray, named: tuple[np.ndarray, list[str]] | None, counts: Counter[str]
+    ) -> list[tuple[int, str]]:
+        """The start and the label of each window of a stretch that can be used."""
+        starts = np.arange(0, piece.shape[1] - self.size + 1, self.stride)
+        known = np.insert((~np.isnan(piece)).cumsum(1), 0, 0, 1)
+        measured = (known[:, starts + self.size] > known[:, starts]).all(0)
+        counts["blank"] += int((~measured).sum())
+        if named is None:
+            return [(start, "") for start in starts[measured].tolist()]
+        (labels, classes), kept = named, []
+        for start in starts[measured].tolist():
+            found, votes = np.unique(labels[start : start + self.size], return_counts=True)
+            if label := classes[found[votes.argmax()]]:
+                kept.append((start, label))
+            counts["mixed" if label else "unlabelled"] += len(found) > 1 or not label
+        return kept
+
+
+def _channel(sheet: Sheet, column: int) -> np.ndarray:
+    values = sheet.numbers(column)
+    if (enormous := np.abs(values) > np.finfo(np.float32).max).any():
+        raise ToughenError(
+            f"{sheet.where(enormous.argmax())}: {sheet.names[column]} is infinite or enormous; "
+            "leave the cell empty."
+        )
+    if np.isnan(values).all():
+        raise ToughenError(
+            f"{sheet.path}: the column {sheet.names[column]} has no value; fill it, or name it in "
+            "data.ignore."
+        )
+    return values
+
+
+def _names(sheet: Sheet, column: int | None) -> tuple[np.ndarray, list[str]]:
+    """A number for each row, and the name of each number. That of a missing value is empty."""
+    if column is None:
+        return np.zeros(sheet.rows, int), [""]
+    cells = sheet.texts(column)
+    names = [class_name(cell) for cell in cells.categories]
+    gaps = label_gaps(names)
+    names = ["" if name.lower() in gaps else name for name in names]
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    return np.array([numbers[name] for name in names])[cells.codes], list(numbers)

@@ -1,0 +1,112 @@
+"""Long recordings, with a time step in each row, cut into windows."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from toughen.core import Splits, ToughenError, Unlabelled
+
+from ..classes import check_spellings, class_numbers, ordered_classes
+from ..limits import require_series
+from . import roles
+from .cutting import Cutter, Part
+from .files import find_recordings
+from .roles import Chosen
+from .sheets import Sheet
+from .tables import Layout
+from .windows import Windows
+
+# With fewer recordings than this and no groups, the split is by blocks of time.
+FEWEST_RECORDINGS, BLOCKS = 5, 20
+
+
+@dataclass(frozen=True)
+class Recordings:
+    cutter: Cutter
+    chosen: Chosen
+    layout: Layout
+
+    def read(self, path: Path, names: Sequence[str] | None) -> Splits:
+        """`names` are the channels that a trained model takes."""
+        train_files, test_files = find_recordings(path)
+        train = self._part(train_files, names, labelled=True)
+        test = self._part(test_files, train.names, labelled=True) if test_files else None
+        trained = {window.group for window in train.windows} - {None}
+        if both := test and [w.group for w in test.windows if w.group in trained]:
+            raise ToughenError(
+                f"The group {both[0]} is in the training and in the test "
+                "files, which would flatter the model. Keep each group on one side or, to "
+                "test on later times of the same ones, name their column in data.ignore."
+            )
+        groups = self._groups(train)
+        labels = [window.label for window in train.windows]
+        classes, notes = ordered_classes(labels), check_spellings(labels, path)
+        samples = self._samples(train, class_numbers(labels, classes, path), groups)
+        facts = {
+            "channels": len(train.names),
+            "steps": self.cutter.size,
+            "shortest": self.cutter.size,
+            "mean": [float(channel.double().mean()) for channel in samples.signal],
+            "std": [float(channel.double().std(correction=0)) for channel in samples.signal],
+            "label_column": None,
+            "names": train.names,
+        }
+        notes += [f"The channels are {', '.join(train.names[:20])}.", *train.notes]
+        if test is None:
+            return Splits(samples, None, classes, facts, notes)
+        numbers = class_numbers([window.label for window in test.windows], classes, test_files[0])
+        return Splits(samples, self._samples(test, numbers), classes, facts, notes + test.notes)
+
+    def read_new(self, path: Path, facts: Mapping[str, Any]) -> Unlabelled:
+        part = self._part([path], facts["names"], labelled=False)
+        columns = {"group": "group", "time": "time", "first_row": "first", "last_row": "last"}
+        places = {name: [getattr(w, key) for w in part.windows] for name, key in columns.items()}
+        places = {name: cells for name, cells in places.items() if any(cells)}
+        return Unlabelled(self._samples(part, [0] * len(part.windows)), part.notes, places)
+
+    def _samples(self, part: Part, y: list[int], groups: list[int] | None = None) -> Windows:
+        signal = torch.from_numpy(np.concatenate(part.pieces, 1))
+        starts = torch.tensor([window.start for window in part.windows])
+        numbers = None if groups is None else torch.tensor(groups)
+        return Windows(signal, starts, self.cutter.size, torch.tensor(y), numbers)
+
+    def _groups(self, part: Part) -> list[int]:
+        """The named groups; or else files, stretches or blocks of time, whichever are enough."""
+        for kind, fewest in (
+            ("group", 2),
+            ("file", FEWEST_RECORDINGS),
+            ("stretch", FEWEST_RECORDINGS),
+        ):
+            keys = [getattr(window, kind) for window in part.windows]
+            if len(set(keys)) >= fewest:
+                numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
+                return [numbers[key] for key in keys]
+        overlap = math.ceil(self.cutter.size / self.cutter.stride) - 1
+        length = max(2 * overlap + 1, math.ceil(len(part.windows) / BLOCKS))
+        kept = [n for n in range(len(part.windows)) if n % length < length - overlap]
+        lost = f" {len(part.windows) - len(kept):,} windows across their borders were left out."
+        part.notes.append(
+            "There are too few recordings to keep whole, so they were divided into blocks of time "
+            f"that share no step.{lost * (len(kept) < len(part.windows))} Figures from a split of "
+            "these say little about another machine or subject; for that, set data.group."
+        )
+        part.windows = [part.windows[n] for n in kept]
+        return [n // length for n in kept]
+
+    def _part(self, files: Sequence[Path], names: Sequence[str] | None, labelled: bool) -> Part:
+        part = Part(list(names or ()))
+        for number, file in enumerate(files):
+            sheet = Sheet(file, self.layout, {*self.chosen.known, *part.names})
+            if part.names:
+                found = roles.like_training(sheet, self.chosen, part.names, labelled)
+            else:
+                found = roles.for_training(sheet, self.chosen)
+                part.names = [sheet.names[column] for column in found.channels]
+            require_series(len(part.names) * self.cutter.size, "A window")
+            self.cutter.cut(sheet, found, number, part)
+        return part

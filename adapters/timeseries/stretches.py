@@ -1,0 +1,114 @@
+"""Finds the unbroken stretches of a recording. Time does no more than order and part its rows."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas
+import pyarrow
+from pandas.tseries.api import guess_datetime_format
+
+from toughen.core import ToughenError
+
+from .cells import MISSING, is_number
+from .sheets import Sheet
+
+# A pause of more than so many usual steps parts two stretches.
+LONGEST_PAUSE = 5
+
+
+def stretches(
+    sheet: Sheet, groups: np.ndarray, columns: Sequence[int], date_format: str | None
+) -> list[np.ndarray]:
+    """The rows of each stretch, in the order of time. `columns` together give the time."""
+    order = groups.argsort(kind="stable")
+    members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
+    if not columns:
+        return members
+    readings, dated = _times(sheet, columns, date_format)
+    # Of two readings of 01/02/2024, one that runs forwards in every group is the likelier.
+    forwards = [t for t in readings if all(_direction(t[rows]) for rows in members)]
+    first, *others = (
+        [part for rows in members for part in _parted(rows, times[rows], dated)]
+        for times in forwards or readings
+    )
+    if any(len(o) != len(first) or not all(map(np.array_equal, first, o)) for o in others):
+        raise ToughenError(
+            f"{sheet.path}: in dates such as {sheet.texts(columns[0])[0]}, the day or the month "
+            "may come first. Say which, as in data.date_format='%d/%m/%Y %H:%M:%S'."
+        )
+    return first
+
+
+def _direction(times: np.ndarray) -> int:
+    steps = np.diff(times)
+    return 1 if (steps >= 0).all() else -1 if (steps <= 0).all() else 0
+
+
+def _parted(rows: np.ndarray, times: np.ndarray, dated: bool) -> list[np.ndarray]:
+    """Dates that never repeat are sorted. A mere count may start anew with each trial, so isn't."""
+    if _direction(times) < 0:
+        rows, times = rows[::-1], times[::-1]
+    elif dated and len(np.unique(times)) == len(times):
+        rows, times = rows[times.argsort()], np.sort(times)
+    steps = np.diff(times)
+    usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0
+    return np.split(rows, np.flatnonzero((steps < 0) | (steps > LONGEST_PAUSE * usual)) + 1)
+
+
+def _times(
+    sheet: Sheet, columns: Sequence[int], date_format: str | None
+) -> tuple[list[np.ndarray], bool]:
+    """Each way to read all times as numbers, and whether they are dates."""
+    stored = sheet.columns[columns[0]]
+    if len(columns) == 1 and pyarrow.types.is_temporal(stored.type) and not stored.null_count:
+        return [stored.cast(f"int{stored.type.bit_width}").to_numpy()], True
+    texts = [pandas.Series(sheet.texts(column)) for column in columns]
+    for text in texts:
+        missing = text.isin([cell for cell in text.cat.categories if cell.lower() in MISSING])
+        if missing.any():
+            raise ToughenError(f"{sheet.where(missing.argmax())} has no time; add it.")
+    counted = [is_number(text[0]) and text[0].count(".") < 2 for text in texts]
+    if all(counted) and not date_format:
+        return [sheet.numbers(columns[-1])], False
+    joined = [
+        t.astype(str) for t, plain in zip(texts, counted, strict=True) if date_format or not plain
+    ]
+    stamps = joined[0].str.cat(joined[1:], sep=" ") if joined[1:] else joined[0]
+    if not (readings := _dates(stamps, date_format)):
+        raise ToughenError(
+            f"{sheet.path}: the times, which begin with {stamps[0][:40]!r}, can't all be read. "
+            "Give their form, as in data.date_format='%d/%m/%Y %H:%M:%S', or name their column "
+            "in data.ignore to take the rows as they stand."
+        )
+    return readings, True
+
+
+def _dates(stamps: pandas.Series, date_format: str | None) -> list[np.ndarray]:
+    """By the first kind of form that fits. Reading each date alone is slow, so it comes last."""
+
+    def read(form: str, day_first: bool = False) -> list[np.ndarray]:
+        with suppress(ValueError, OverflowError, re.error):
+            dates = pandas.to_datetime(stamps, format=form, dayfirst=day_first, utc=True)
+            return [] if dates.isna().any() else [dates.astype("int64").to_numpy()]
+        return []
+
+    def guessed(day_first: bool) -> list[np.ndarray]:
+        with suppress(ValueError, OverflowError):
+            form = guess_datetime_format(stamps[0][:100], day_first)
+            return read(form) if form else []
+        return []
+
+    # Nobody writes year-day-month, nor month.day.year.
+    year_first, dotted = (re.match(start, stamps[0]) for start in (r"\d{4}", r"\d\d?\.\d\d?\."))
+    orders = [False] if year_first else [True] if dotted else [False, True]
+    with warnings.catch_warnings(action="ignore"):
+        if date_format:
+            return read(date_format)
+        return (
+            read("ISO8601")
+            or [dates for day_first in orders for dates in guessed(day_first)]
+            or [dates for day_first in orders for dates in read("mixed", day_first)]
+        )
