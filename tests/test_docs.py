@@ -15,7 +15,9 @@ def names_after_running(page):
     return scope
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/threats.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/threats.md", "docs/timeseries.md"]
+)
 def test_the_examples_of_evaluation_run(page):
     result = names_after_running(page)["result"]
     assert result.robust.correct <= result.clean.correct > 0

@@ -1,0 +1,63 @@
+"""What users stored with any release opens whole in this one."""
+
+import json
+import shutil
+
+import pytest
+
+from helpers import same_weights, table
+from stored import FIXTURES, METHODS
+from toughen.core import load
+from toughen.core.storage import FORMAT, read_tensors, write_tensors
+from toughen.reports import write_report
+
+FOLDERS = [FIXTURES / f"format-{n}" / name for n in range(1, FORMAT + 1) for name in METHODS]
+
+
+def stored(path):
+    return json.loads(path.read_text("utf-8"))
+
+
+@pytest.mark.parametrize(
+    "source", FOLDERS, ids=lambda folder: f"{folder.parent.name}-{folder.name}"
+)
+def test_a_stored_run_answers_as_it_did_and_takes_further_evaluations(toughen, tmp_path, source):
+    folder = shutil.copytree(source, tmp_path / "copy")
+    run, expected = folder / "run", stored(folder / "expected.json")
+    before = stored(run / "results.json")
+    assert load(run).class_names == before["data"]["classes"]
+    assert f"{before['robust']['accuracy']:.1%} " in write_report(run).read_text("utf-8")
+
+    answers = table(toughen("predict", run, folder / expected["sample"]).stdout)
+    for now, then in zip(answers, table(expected["answers"]), strict=True):
+        for column in (column for column in then if column.startswith("p(")):
+            assert float(now[column]) == pytest.approx(float(then[column]), abs=2e-3)
+
+    toughen("eval", run, f"data.path={folder / 'data'}", "eval.suite=pgd", "eval.only=null")
+    after = stored(run / "results.json")["evaluations"]
+    assert after[: len(before["evaluations"])] == before["evaluations"] != after
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_stored_recipe_and_checkpoint_finish_their_run(toughen, tmp_path, number):
+    folder = shutil.copytree(FIXTURES / f"format-{number}" / "timeseries", tmp_path / "copy")
+    run = folder / "run"
+    finished = load(run)
+    (run / "model.safetensors").unlink()
+    said = toughen("run", run / "recipe.yaml", f"data.path={folder / 'data'}", "--out", run).stderr
+    assert "Resuming after epoch 3" in said and same_weights(load(run), finished)
+
+
+@pytest.mark.parametrize("name", ["recipe.yaml", "run.json", "results.json", "model.safetensors"])
+def test_a_newer_format_is_refused(toughen, tmp_path, name):
+    folder = shutil.copytree(FIXTURES / f"format-{FORMAT}" / "timeseries", tmp_path / "copy")
+    file, newer = folder / "run" / name, {"format": FORMAT + 1}
+    if file.suffix == ".safetensors":
+        tensors, facts = read_tensors(file)
+        write_tensors(file, tensors, facts | newer)
+    elif file.suffix == ".json":
+        file.write_text(json.dumps(stored(file) | newer))
+    else:
+        file.write_text(file.read_text().replace(f"format: {FORMAT}", f"format: {FORMAT + 1}"))
+    said = toughen("eval", folder / "run", f"data.path={folder / 'data'}", code=2).stderr
+    assert f"{name} has format {FORMAT + 1}" in said and "upgrade toughen" in said
