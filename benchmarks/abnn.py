@@ -21,7 +21,8 @@ COLUMNS = {
 }
 ON_CLIPS = {"ROA": ("rectangle", 0.27, "pgd"), "ROA, searched": ("rectangle", 0.27, "fast")}
 # After the last stage but one, OUDefend's block would cost ten times the narrow picture network.
-CHEAPER = {"oudefend": ["method.layers=[late.1]"]}
+# With the substitute hidden, the cascade spends hundreds of passes on each survivor.
+CHEAPER = {"oudefend": ["method.layers=[late.1]"], "abnn": ["eval.limit=100"]}
 
 
 def trained(setting: str, data: str, method: str) -> Path:

@@ -1,97 +1,112 @@
-"""Times PGD-10 training beside a plain float32 loop, on the same network and generated series.
+"""Times PGD-10 training beside torchattacks, ART and the bare passes, on generated data.
 
-    python benchmarks/training.py
+    python benchmarks/training.py [--paper] [--also KEY=VALUE]... [WORKLOAD ...]
 
-The contenders take turns, and the median of their rounds is reported.
+All get the same network, batches and attack steps. They take turns, and the median of their rounds
+is reported. `--also` adds toughen with a `train` key changed, such as tuning=off.
 """
 
+import argparse
+import multiprocessing
+import platform
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
+from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+import yaml
+from contenders import DEVICE, art, floors, ours, plain_loop, torchattacks_loop
+from workloads import PAPER, SMALL, Workload
 
-from toughen.adapters.timeseries import ResNet
-from toughen.core import LInf, fit
 from toughen.core.precision import has_bf16
 
-EPS, STEPS, BATCH_SIZE, ROUNDS = 0.1, 10, 64, 3
-# name: (widths, stride, series)
-NETWORKS = {"forda-small": ((32, 64, 64), 2, 512), "forda": ((64, 128, 128), 1, 64)}
+Contender = Callable[[Workload], Callable[[], None]]
 
 
-class PlainBlock(nn.Module):
-    """The same block as one would write it with Conv1d."""
-
-    def __init__(self, inputs: int, width: int, stride: int) -> None:
-        super().__init__()
-
-        def layer(inputs: int, size: int, stride: int) -> list[nn.Module]:
-            convolution = nn.Conv1d(inputs, width, size, stride, (size - 1) // 2, bias=False)
-            return [convolution, nn.BatchNorm1d(width)]
-
-        first, second, third = layer(inputs, 8, stride), layer(width, 5, 1), layer(width, 3, 1)
-        pad = nn.ConstantPad1d((0, 1), 0)
-        self.path = nn.Sequential(pad, *first, nn.ReLU(), *second, nn.ReLU(), *third)
-        self.shortcut = nn.Sequential(*layer(inputs, 1, stride))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return (self.path(x) + self.shortcut(x)).relu()
+def contenders(workload: Workload, also: list[str]) -> dict[str, Contender]:
+    found: dict[str, Contender] = {"toughen": ours}
+    found |= {
+        f"toughen, {key}": partial(ours, **yaml.safe_load(key.replace("=", ": "))) for key in also
+    }
+    if workload.tokens:
+        return found | {"plain loop": plain_loop} | floors(workload)
+    found["toughen, eval mode"] = partial(ours, eval_mode=True)
+    return found | {"torchattacks": torchattacks_loop, "ART": art} | floors(workload)
 
 
-def plain_loop(widths: tuple[int, ...], stride: int, x: Tensor, y: Tensor) -> None:
-    blocks = [PlainBlock(*pair, stride) for pair in pairwise((1, *widths))]
-    model = nn.Sequential(*blocks, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(widths[-1], 2))
-    optimizer = torch.optim.AdamW(model.parameters())
-    for inputs, labels in zip(x.split(BATCH_SIZE), y.split(BATCH_SIZE), strict=True):
-        delta = torch.empty_like(inputs).uniform_(-EPS, EPS)
-        for _ in range(STEPS):
-            loss = nn.functional.cross_entropy(model(inputs + delta.requires_grad_()), labels)
-            (gradient,) = torch.autograd.grad(loss, delta)
-            delta = (delta.detach() + EPS / 4 * gradient.sign()).clamp(-EPS, EPS)
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(inputs + delta), labels).backward()
-        optimizer.step()
+def seconds(epoch: Callable[[], None]) -> float:
+    began = time.perf_counter()
+    epoch()
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter() - began
 
 
-def tuned(precision: str, widths: tuple[int, ...], stride: int, x: Tensor, y: Tensor) -> None:
-    fit(
-        ResNet(1, 2, widths=widths, stride=stride),
-        (x, y),
-        method={"name": "pgd-at", "steps": STEPS},
-        threat=LInf(EPS),
-        epochs=1,
-        batch_size=BATCH_SIZE,
-        validation=0,
-        precision=precision,
-    )
+def peak_megabytes(contender: Contender, workload: Workload) -> float:
+    """What an epoch adds to the peak of a fresh process."""
+
+    def status(field: str) -> float:
+        return int(Path("/proc/self/status").read_text().partition(field)[2].split()[0]) / 1024
+
+    epoch = contender(workload)
+    before = status("VmRSS:")
+    epoch()
+    cuda = DEVICE.type == "cuda"
+    return torch.cuda.max_memory_allocated() / 2**20 if cuda else status("VmHWM:") - before
+
+
+def measure(workload: Workload, options: argparse.Namespace) -> dict[str, float]:
+    """Samples a second. The first round prepares kernels, and rules out the slower floors."""
+    makers = contenders(workload, options.also)
+    epochs = {name: make(workload) for name, make in makers.items()}
+    warm = {name: seconds(epoch) for name, epoch in epochs.items()}
+    bare = sorted((name for name in warm if name.startswith("floor")), key=warm.__getitem__)
+    times: dict[str, list[float]] = {name: [] for name in epochs if name not in bare[2:]}
+    for _ in range(options.rounds):
+        for name, rounds in times.items():
+            rounds.append(seconds(epochs[name]))
+    medians = {name: statistics.median(rounds) for name, rounds in times.items()}
+    if bare[1:]:
+        del medians[max(bare[:2], key=medians.__getitem__)]
+    for name, median in medians.items():
+        peak = ""
+        if options.memory:
+            with multiprocessing.get_context("spawn").Pool(1) as fresh:
+                peak = f"{fresh.apply(peak_megabytes, (makers[name], workload)):.0f}"
+        cells = [f"{workload.samples / median:.3g}", f"{median / medians['toughen']:.2f}"]
+        spread = f"{(max(times[name]) - min(times[name])) / median:.0%}"
+        print(
+            " | ".join([workload.name, name, *cells, spread, f"{warm[name]:.0f}", peak]), flush=True
+        )
+    return medians
 
 
 def main() -> None:
-    contenders: dict[str, Callable[..., None]] = {
-        "plain loop": plain_loop,
-        "toughen, float32": partial(tuned, "float32"),
-    }
-    if has_bf16(torch.device("cpu")):
-        contenders["toughen, bf16"] = partial(tuned, "bf16")
-    print(f"{torch.get_num_threads()} threads\nnetwork | contender | series a second | speed-up")
-    for network, (widths, stride, n) in NETWORKS.items():
-        x, y = torch.randn(n, 1, 500), torch.arange(n) % 2
-        times: dict[str, list[float]] = {name: [] for name in contenders}
-        for _ in range(ROUNDS + 1):
-            for name, train in contenders.items():
-                began = time.perf_counter()
-                train(widths, stride, x, y)
-                times[name].append(time.perf_counter() - began)
-        # The first round only warms the kernels up.
-        medians = {name: statistics.median(rounds[1:]) for name, rounds in times.items()}
-        for name, seconds in medians.items():
-            print(
-                f"{network} | {name} | {n / seconds:.0f} | {medians['plain loop'] / seconds:.2f}×"
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*")
+    parser.add_argument("--paper", action="store_true", help="the papers' sizes, for a GPU")
+    parser.add_argument("--also", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-memory", dest="memory", action="store_false")
+    options = parser.parse_args()
+    name = torch.cuda.get_device_name() if DEVICE.type == "cuda" else platform.machine()
+    print(f"{name}, {torch.get_num_threads()} threads, bfloat16: {has_bf16(DEVICE)}")
+    print(
+        "workload | contender | samples a second | its time ÷ ours | spread | first round, s | MB"
+    )
+    ratios: dict[str, list[float]] = {"loop": [], "ART": []}
+    for workload in PAPER if options.paper else SMALL:
+        if not options.workloads or workload.name in options.workloads:
+            found = measure(workload, options)
+            ratios["loop"].append(
+                found.get("torchattacks", found.get("plain loop", 0)) / found["toughen"]
             )
+            ratios["ART"] += [found["ART"] / found["toughen"]] if "ART" in found else []
+    for peer, values in ratios.items():
+        if values:
+            print(f"geometric mean against {peer}: {statistics.geometric_mean(values):.2f}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from toughen.core.errors import ToughenError
+from toughen.core.errors import ToughenError, is_out_of_memory
 from toughen.core.recipes import catalogue
 
 if TYPE_CHECKING:
@@ -55,8 +55,13 @@ def _explained() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise
-    except MemoryError:
-        print("Error: The memory ran out. Use less data, or smaller batches.", file=sys.stderr)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and not is_out_of_memory(error):
+            raise
+        print(
+            "Error: The memory ran out. Use less data, smaller samples or a smaller model.",
+            file=sys.stderr,
+        )
         raise typer.Exit(2) from None
     except (ToughenError, OSError) as error:
         from .display import printable
@@ -96,8 +101,7 @@ def run(recipe: Recipe, overrides: Overrides = None, out: Out = None, trust: Tru
 
         with Display() as display:
             done = workflow.run(recipe, overrides or [], out, display, trust)
-        if done is not None:
-            _conclude(done, requirements=[])
+        _conclude(done, requirements=[])
 
 
 @app.command("eval")
@@ -200,11 +204,14 @@ def check(recipe: Recipe, overrides: Overrides = None, trust: Trust = False) -> 
 
 def _conclude(done: "Done", requirements: "list[Requirement]") -> None:
     """Write the report, show the command's evaluations, and apply the gate to them."""
+    from toughen.core.processes import is_first
     from toughen.reports import write_report
 
     from .gate import failures
     from .summary import show_results
 
+    if not is_first():
+        return
     write_report(done.folder.path)
     show_results(done.folder, done.earlier, done.suites)
     if reasons := failures(done.folder, done.earlier, requirements):

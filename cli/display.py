@@ -12,6 +12,7 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
+from toughen.core.processes import is_first
 from toughen.core.progress import Progress
 
 SECONDS_BETWEEN_LINES = 10
@@ -39,6 +40,7 @@ def number_table(words: Sequence[str], numbers: Sequence[str]) -> Table:
 class Display(Progress):
     def __init__(self) -> None:
         self.console = console(stderr=True)
+        self.console.quiet = not is_first()
         self.bar = bars.Progress(
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(),

@@ -7,6 +7,7 @@ from typing import Self
 
 from toughen.core.errors import ToughenError
 from toughen.core.runs.folder import RunFolder
+from toughen.reports import standings
 
 
 @dataclass(frozen=True)
@@ -28,21 +29,33 @@ class Requirement:
 def failures(folder: RunFolder, first: int, requirements: Sequence[Requirement]) -> list[str]:
     """Why the evaluations from number `first` on fail the gate.
 
-    What an earlier suite broke under the same threat stays broken.
+    What an earlier suite broke under the same threat stays broken. Corruptions, certificates and
+    unseen attacks can fail a model, but can't pass it without an attack under its own threat.
     """
-    evaluations = [e for e in folder.evaluations()[first:] if e["threat"]["name"] != "unbounded"]
-    if requirements and not evaluations:
-        return ["no attack with a budget was run, so nothing shows that the requirement holds."]
+    results = folder.results()
+    assert results is not None
+    if not requirements:
+        return []
+    new = [e for e in results["evaluations"][first:] if e["threat"]["name"] != "unbounded"]
+    scores = {
+        "robust": [evaluation["combined"] for evaluation in new],
+        "clean": [e["clean"] for e in new if e["threat"]["name"] != "smoothed"],
+    }
+    if all(evaluation["title"] for evaluation in new):
+        if not all(evaluation in standings.own(results) for evaluation in new):
+            return ["no attack under the threat was run on this data; add fast to eval.suite."]
+        scores = {figure: [*found, results[figure]] for figure, found in scores.items()}
     reasons = []
     for requirement in requirements:
-        key = "combined" if requirement.figure == "robust" else "clean"
-        lowest = min(evaluation[key]["interval"][0] for evaluation in evaluations)
+        lowest = min(score["interval"][0] for score in scores[requirement.figure])
         if lowest < requirement.least:
             reasons.append(
                 f"{requirement.figure} accuracy may be as low as {lowest:.4f}, the lower end of "
                 f"its 95% interval, and {requirement.least:g} is required."
             )
-    codes = {warning["code"] for evaluation in evaluations for warning in evaluation["warnings"]}
-    if requirements and "constant-model" in codes:
+    warnings = [warning for evaluation in new for warning in evaluation["warnings"]]
+    if any(warning["code"] == "constant-model" for warning in warnings):
         reasons.append("the model is constant: it gives one class for every sample.")
+    if any(warning["code"] == "seen-in-training" and warning["doubt"] for warning in warnings):
+        reasons.append("over 1% of the samples are in the model's training data.")
     return reasons

@@ -63,6 +63,10 @@ class Adapter(ABC):
         """
         return {}
 
+    def measure(self, train: Samples) -> Mapping[str, Any]:
+        """Facts such as means, taken anew from what is left once a test part is set aside."""
+        return {}
+
     def corruptions(self, lexicon: Lexicon | None = None) -> Mapping[str, Corruption]:
         """The kinds of damage that such data meets, by title. Text has its samples' `lexicon`."""
         return {}

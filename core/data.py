@@ -52,6 +52,10 @@ class Samples(ABC):
     def subset(self, rows: Tensor) -> "Samples":
         return Subset(self, rows)
 
+    def apart(self, rows: Tensor) -> Tensor:
+        """Which of `rows` to keep, so that no two share data as overlapping windows do."""
+        return torch.ones_like(rows, dtype=torch.bool)
+
     def positions(self) -> Tensor:
         """Each sample's index in the data as it was read."""
         return torch.arange(len(self))
@@ -115,6 +119,9 @@ class Subset(Samples):
 
     def to(self, device: torch.device) -> Samples:
         return Subset(self.source.to(device), self.rows)
+
+    def apart(self, rows: Tensor) -> Tensor:
+        return self.source.apart(self.rows[rows])
 
     def positions(self) -> Tensor:
         return self.source.positions()[self.rows]

@@ -32,3 +32,10 @@ def reading(path: Path, remedy: str) -> Iterator[None]:
         raise ToughenError(f"{path} can't be decoded ({error}); {remedy}.") from error
     except OSError as error:
         raise ToughenError(f"Can't read {path}: {error.strerror}. Check the path.") from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Only accelerators have an error of their own for it."""
+    words = ("out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED")
+    named = type(error).__name__ == "OutOfMemoryError"
+    return named or (isinstance(error, RuntimeError) and any(word in str(error) for word in words))

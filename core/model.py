@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from .batch import Batch
-from .errors import ToughenError
+from .errors import ToughenError, is_out_of_memory
 from .randomness import rewound
 from .tokens import embedded
 
@@ -32,9 +32,9 @@ def trial_run(model: nn.Module, batch: Batch) -> Tensor:
     """The logits of a first pass, which is where a model that doesn't fit its data fails."""
     try:
         return logits(model, batch)
-    except torch.OutOfMemoryError:
-        raise
     except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
         raise ToughenError(
             f"The model can't run on inputs shaped {tuple(batch.x.shape)}: {error}. Change its "
             "settings, or the data's shape."

@@ -46,7 +46,7 @@ def write_report(run: str | Path) -> Path:
             recipe=folder.identity()["recipe"],
             recipe_text=folder.recipe_file.read_text("utf-8"),
             verdict=wording.verdict(results),
-            warnings=wording.warnings(training, results["evaluations"]),
+            warnings=wording.warnings(training, standings.on_own_data(results)),
             curve=curves.accuracy_against_eps(results),
             history=history,
             loss=curves.training_loss(history) if history else None,

@@ -7,11 +7,14 @@ from typing import Any
 from .wording import Json
 
 
+def on_own_data(results: Json) -> list[Json]:
+    evaluations = results["evaluations"]
+    return [e for e in evaluations if e["test_sha256"] == evaluations[0]["test_sha256"]]
+
+
 def own(results: Json) -> list[Json]:
     """The evaluations of the whole model on the run's own test data."""
-    evaluations = results["evaluations"]
-    test = evaluations[0]["test_sha256"]
-    return [e for e in evaluations if e["test_sha256"] == test and not e["attacker"]]
+    return [evaluation for evaluation in on_own_data(results) if not evaluation["attacker"]]
 
 
 def parts(results: Json, suite: str) -> list[Json]:

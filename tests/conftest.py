@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 from helpers import write_ucr
@@ -15,6 +16,7 @@ settings.load_profile(os.getenv("TOUGHEN_PROFILE", "seeded"))
 
 # The tests' tensors are tiny, and a second thread only adds waiting.
 torch.set_num_threads(1)
+SAVEFIG = Figure.savefig
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +49,19 @@ def tiny(tmp_path):
     """A recipe and overrides that train in a moment."""
     data = write_ucr(tmp_path / "data")
     return ["timeseries/folder", f"data.path={data}", "train.epochs=6", "model.widths=[8]"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def undrawn():
+    """Rendering its figures takes most of a tiny run's time, so only `drawn` tests do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Figure, "savefig", lambda *_, **__: None)
+        yield
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    monkeypatch.setattr(Figure, "savefig", SAVEFIG)
 
 
 @pytest.fixture(autouse=True)

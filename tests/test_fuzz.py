@@ -169,7 +169,7 @@ def test_a_damaged_recipe_is_read_or_explained(tmp_path_factory, name, edits):
     path = tmp_path_factory.getbasetemp() / "fuzzed.yaml"
     path.write_bytes(edited(catalogue.locate(name).read_bytes(), edits))
     with suppress(ToughenError):
-        assert built(document.read(str(path)))[3].epochs >= 1
+        assert built(document.overridden(document.read(str(path)), []))[3].epochs >= 1
 
 
 KEYS = st.sampled_from(

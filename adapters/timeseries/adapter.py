@@ -5,7 +5,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-from toughen.core import Adapter, Batch, Corruption, Lexicon, Splits, ToughenError, Unlabelled
+from toughen.core import (
+    Adapter,
+    Batch,
+    Corruption,
+    Lexicon,
+    Samples,
+    Splits,
+    ToughenError,
+    Unlabelled,
+)
 
 from ..classes import check_spellings, class_name, class_numbers, ordered_classes
 from ..limits import require_series
@@ -19,7 +28,7 @@ from .files import fetch, find_files
 from .lstm import LSTM
 from .recordings import Recordings
 from .roles import Chosen
-from .series import Panel, facts_of
+from .series import Panel, facts_of, statistics_of
 from .tables import Layout, Table
 
 TOTALS = ("total", "totals", "grand total", "sum")
@@ -42,6 +51,7 @@ class TimeSeries(Adapter):
         group: Its column of machines or subjects, each of which stays on one side of a split.
         time: Its column of times, or those of the date and the time.
         date_format: Their form, for strptime, where it is in doubt.
+        same_groups: Whether its training and test files may hold the same groups.
     """
 
     models: ClassVar = {"resnet": ResNet, "lstm": LSTM}
@@ -62,6 +72,7 @@ class TimeSeries(Adapter):
         group: str | None = None,
         time: Sequence[str] = (),
         date_format: str | None = None,
+        same_groups: bool = False,
     ) -> None:
         self.path, self.name, self.axes = path and Path(path).expanduser(), name, axes
         self.layout = Layout(label, ignore, decimal, encoding)
@@ -82,11 +93,12 @@ class TimeSeries(Adapter):
                 Cutter(window, stride, date_format),
                 Chosen(label, group, time, channels, ignore),
                 self.layout,
+                same_groups,
             )
 
     def read_for(self, model: str, facts: Mapping[str, Any] | None) -> Splits:
         if self.recordings and facts:
-            return self.recordings.read(self._path(), facts["names"])
+            return self.recordings.read(self._path(), facts.get("columns"))
         return self.read()
 
     def read(self) -> Splits:
@@ -96,7 +108,7 @@ class TimeSeries(Adapter):
         train = panels[0]
         classes = ordered_classes(_labels(train))
         samples = [p.samples(class_numbers(_labels(p), classes, p.source)) for p in panels]
-        facts = facts_of(samples[0].whole) | {
+        facts = facts_of(samples[0]) | {
             "label_column": train.label_column,
             "names": train.names,
         }
@@ -107,6 +119,9 @@ class TimeSeries(Adapter):
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         return suggestions(len(splits.train), splits.facts)
+
+    def measure(self, train: Samples) -> dict[str, Any]:
+        return statistics_of(train)
 
     def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
         return CORRUPTIONS

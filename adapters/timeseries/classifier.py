@@ -1,6 +1,7 @@
 """A robust classifier for sktime's panels, pipelines and searches."""
 
 import copy
+import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -90,6 +91,10 @@ class RobustClassifier(BaseClassifier):
     def attack(self, X: Any, y: Any, threat: Threat | None = None, **options: Any) -> Evaluation:
         """`toughen.core.evaluate` on a panel, by default under the threat of training."""
         self.check_is_fitted()
+        if self.n_classes_ < 2:
+            raise ToughenError(
+                "The training labels held one class, so there is no model to attack."
+            )
         labels = np.asarray(y).ravel().tolist()
         if unseen := [label for label in labels if label not in self._class_dictionary]:
             raise ToughenError(f"y holds {unseen[0]!r}, which the training labels lack.")
@@ -101,7 +106,7 @@ class RobustClassifier(BaseClassifier):
         if self.model not in TimeSeries.models:
             raise ToughenError(f"model must be resnet or lstm, not {self.model!r}.")
         samples = _panel(X).samples([self._class_dictionary[label] for label in y])
-        facts = facts_of(samples.whole)
+        facts = facts_of(samples)
         usual = suggestions(len(samples), facts)
         sizes = {"epochs": self.epochs, "batch_size": self.batch_size}
         training: dict[str, Any] = {
@@ -113,13 +118,17 @@ class RobustClassifier(BaseClassifier):
         arguments = (usual["model"] if self.model == "resnet" else {}) | dict(
             self.model_params or {}
         )
+        keys = inspect.signature(TimeSeries.models[self.model]).parameters.values()
+        known = [key.name for key in keys if key.kind is key.KEYWORD_ONLY]
+        if unknown := arguments.keys() - set(known):
+            raise ToughenError(f"model_params has {min(unknown)}; choose from {', '.join(known)}.")
         seed = int(check_random_state(copy.deepcopy(self.random_state)).randint(2**31))
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
             network = TimeSeries.models[self.model](
                 facts["channels"], self.n_classes_, facts["mean"], facts["std"], **arguments
             )
-        self.channels_ = facts["channels"]
+        self.channels_ = list(X[0].columns)
         self.threat_ = LInf(usual["threat"]["eps"] if self.eps is None else self.eps)
         method = copy.deepcopy(self.method)
         self.model_ = fit(
@@ -137,11 +146,13 @@ class RobustClassifier(BaseClassifier):
         return self.classes_[self._predict_proba(X).argmax(1)]
 
     def _samples(self, X: Any, y: Sequence[int]) -> Samples:
-        if (len(X), X[0].shape[1]) != (len(y), self.channels_):
+        given, own = list(X[0].columns), self.channels_
+        if (len(X), len(given)) != (len(y), len(own)):
             raise ToughenError(
-                f"X has {len(X)} series of {X[0].shape[1]} channels, where {len(y)} series of "
-                f"{self.channels_} are expected."
+                f"X has {len(X)} series of {len(given)} channels, where {len(y)} series of "
+                f"{len(own)} are expected."
             )
+        X = [frame[own] for frame in X] if set(given) == set(own) else X
         return _panel(X).samples(y)
 
     @classmethod

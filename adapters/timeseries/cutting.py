@@ -40,9 +40,9 @@ class Window(NamedTuple):
 
 @dataclass
 class Part:
-    """The windows of one or more files."""
+    """The windows of one or more files. `names` are those of the columns, by role."""
 
-    names: list[str]
+    names: dict[str, list[str]]
     pieces: list[np.ndarray] = field(default_factory=list)
     steps: int = 0
     windows: list[Window] = field(default_factory=list)
@@ -76,6 +76,13 @@ class Cutter:
                 + ", or sort the rows by time, or name the time in data.ignore" * bool(found.time)
                 + "."
             )
+        for column, channel in zip(found.channels, values, strict=True) if found.guessed else ():
+            if (np.concatenate([np.diff(channel[rows]) for rows in whole]) > 0).mean() > 0.95:
+                raise ToughenError(
+                    f"{sheet.path}: the column {sheet.names[column]} rises from row to row, as "
+                    "time does. Name it in data.time or data.ignore or, if the model should see "
+                    "it, in data.channels."
+                )
         require_resolution([values[:, rows] for rows in whole], sheet.path)
         times, before = [sheet.texts(column) for column in found.time], len(part.windows)
         for rows in whole:

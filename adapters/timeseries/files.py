@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,11 @@ def find_recordings(path: Path) -> tuple[list[Path], list[Path]]:
     if path.is_file():
         return [path], []
     files, _, test = _by_part(path, (".parquet", ".csv", ".tsv", ".txt"))
+    stems = Counter(file.stem for file in files)
+    if twice := [file.name for file in files if stems[file.stem] > 1]:
+        raise ToughenError(f"{path} holds {twice[0]} and {twice[1]}; move one of them away.")
+    if len(test) == len(files):
+        raise ToughenError(f"{path} has {test[0].name} but no training file; add one.")
     return [file for file in files if file not in test], test
 
 
@@ -26,6 +32,8 @@ def find_files(path: Path) -> tuple[Path, Path | None, list[Path]]:
     if path.is_file():
         return path, None, []
     files, train, test = _by_part(path, SUFFIXES)
+    if not train and test:
+        raise ToughenError(f"{path} has {test[0].name} but no training file; name one *_TRAIN.")
     chosen = _only(train or files, path), _only(test, path) if test else None
     return *chosen, [file for file in files if file not in chosen]
 
@@ -45,8 +53,6 @@ def _by_part(path: Path, suffixes: Sequence[str]) -> tuple[list[Path], list[Path
     ]
     files.sort(key=lambda file: suffixes.index(file.suffix.lower()))
     train, test = ([file for file in files if _part(file) == part] for part in ("train", "test"))
-    if not train and test:
-        raise ToughenError(f"{path} has {test[0].name} but no training file; name one *_TRAIN.")
     if not files:
         raise ToughenError(
             f"{path} holds no {', '.join(suffixes)} file; set data.path to the folder of one data "

@@ -1,6 +1,7 @@
 """Long recordings, with a time step in each row, cut into windows."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,7 @@ from . import roles
 from .cutting import Cutter, Part
 from .files import find_recordings
 from .roles import Chosen
+from .series import statistics_of
 from .sheets import Sheet
 from .tables import Layout
 from .windows import Windows
@@ -24,46 +26,51 @@ from .windows import Windows
 # With fewer recordings than this and no groups, the split is by blocks of time.
 FEWEST_RECORDINGS, BLOCKS = 5, 20
 
+Names = Mapping[str, list[str]]
+
 
 @dataclass(frozen=True)
 class Recordings:
     cutter: Cutter
     chosen: Chosen
     layout: Layout
+    same_groups: bool
 
-    def read(self, path: Path, names: Sequence[str] | None) -> Splits:
-        """`names` are the channels that a trained model takes."""
+    def read(self, path: Path, names: Names | None) -> Splits:
+        """`names` are those of the columns that a model was trained on."""
         train_files, test_files = find_recordings(path)
         train = self._part(train_files, names, labelled=True)
         test = self._part(test_files, train.names, labelled=True) if test_files else None
         trained = {window.group for window in train.windows} - {None}
-        if both := test and [w.group for w in test.windows if w.group in trained]:
+        both = [
+            window.group for window in (test.windows if test else ()) if window.group in trained
+        ]
+        if both and not self.same_groups:
             raise ToughenError(
                 f"The group {both[0]} is in the training and in the test "
                 "files, which would flatter the model. Keep each group on one side or, to "
-                "test on later times of the same ones, name their column in data.ignore."
+                "test on later times of the same ones, set data.same_groups=true."
             )
         groups = self._groups(train)
         labels = [window.label for window in train.windows]
         classes, notes = ordered_classes(labels), check_spellings(labels, path)
         samples = self._samples(train, class_numbers(labels, classes, path), groups)
         facts = {
-            "channels": len(train.names),
+            "channels": len(channels := train.names["channels"]),
             "steps": self.cutter.size,
-            "shortest": self.cutter.size,
-            "mean": [float(channel.double().mean()) for channel in samples.signal],
-            "std": [float(channel.double().std(correction=0)) for channel in samples.signal],
-            "label_column": None,
-            "names": train.names,
+            "names": channels,
+            "columns": train.names,
+            **statistics_of(samples),
         }
-        notes += [f"The channels are {', '.join(train.names[:20])}.", *train.notes]
+        notes += [f"The channels are {', '.join(channels[:20])}.", *train.notes]
+        notes += [f"{len(both):,} test windows share a group with training windows."] * bool(both)
         if test is None:
             return Splits(samples, None, classes, facts, notes)
         numbers = class_numbers([window.label for window in test.windows], classes, test_files[0])
         return Splits(samples, self._samples(test, numbers), classes, facts, notes + test.notes)
 
     def read_new(self, path: Path, facts: Mapping[str, Any]) -> Unlabelled:
-        part = self._part([path], facts["names"], labelled=False)
+        part = self._part([path], facts["columns"], labelled=False)
         columns = {"group": "group", "time": "time", "first_row": "first", "last_row": "last"}
         places = {name: [getattr(w, key) for w in part.windows] for name, key in columns.items()}
         places = {name: cells for name, cells in places.items() if any(cells)}
@@ -77,13 +84,13 @@ class Recordings:
 
     def _groups(self, part: Part) -> list[int]:
         """The named groups; or else files, stretches or blocks of time, whichever are enough."""
-        for kind, fewest in (
-            ("group", 2),
-            ("file", FEWEST_RECORDINGS),
-            ("stretch", FEWEST_RECORDINGS),
-        ):
+        for kind in ("group", "file", "stretch"):
             keys = [getattr(window, kind) for window in part.windows]
-            if len(set(keys)) >= fewest:
+            held = Counter(
+                label for label, _ in {(w.label, getattr(w, kind)) for w in part.windows}
+            )
+            enough = len(set(keys)) >= FEWEST_RECORDINGS and min(held.values()) > 1
+            if enough or (kind == "group" and len(set(keys)) > 1):
                 numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}
                 return [numbers[key] for key in keys]
         overlap = math.ceil(self.cutter.size / self.cutter.stride) - 1
@@ -98,15 +105,15 @@ class Recordings:
         part.windows = [part.windows[n] for n in kept]
         return [n // length for n in kept]
 
-    def _part(self, files: Sequence[Path], names: Sequence[str] | None, labelled: bool) -> Part:
-        part = Part(list(names or ()))
+    def _part(self, files: Sequence[Path], names: Names | None, labelled: bool) -> Part:
+        part = Part(dict(names or {}))
         for number, file in enumerate(files):
-            sheet = Sheet(file, self.layout, {*self.chosen.known, *part.names})
+            sheet = Sheet(file, self.layout, {*self.chosen.known, *part.names.get("channels", ())})
             if part.names:
                 found = roles.like_training(sheet, self.chosen, part.names, labelled)
             else:
                 found = roles.for_training(sheet, self.chosen)
-                part.names = [sheet.names[column] for column in found.channels]
-            require_series(len(part.names) * self.cutter.size, "A window")
+                part.names = found.names(sheet)
+            require_series(len(found.channels) * self.cutter.size, "A window")
             self.cutter.cut(sheet, found, number, part)
         return part

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from toughen.core import Batch, InMemory, ToughenError
+from toughen.core import Batch, InMemory, Samples, ToughenError
 
 from ..classes import class_name
 from ..limits import require_series, require_values
@@ -105,13 +105,19 @@ def fill(values: np.ndarray) -> int:
     return int(missing.sum())
 
 
-def facts_of(whole: Batch) -> dict[str, Any]:
-    values = whole.x.transpose(1, 2)
-    values = (values.flatten(0, 1) if whole.mask is None else values[whole.mask]).double()
-    return {
-        "channels": whole.x.shape[1],
-        "steps": whole.x.shape[2],
-        "shortest": int(whole.lengths("A series").min()),
-        "mean": values.mean(0).tolist(),
-        "std": values.std(0, correction=0).tolist(),
-    }
+def facts_of(samples: InMemory) -> dict[str, Any]:
+    _, channels, steps = samples.whole.x.shape
+    shortest = int(samples.whole.lengths("A series").min())
+    return {"channels": channels, "steps": steps, "shortest": shortest, **statistics_of(samples)}
+
+
+def statistics_of(samples: Samples) -> dict[str, Any]:
+    """Each channel's mean and deviation, over the valid steps."""
+    count, first, sums = 0, samples.batch(torch.arange(1)).x[0, :, 0].double(), []
+    for batch in samples.batches(256):
+        values = batch.x.transpose(1, 2)
+        values = (values.flatten(0, 1) if batch.mask is None else values[batch.mask]) - first
+        count += len(values)
+        sums.append([values.sum(0).tolist(), values.square().sum(0).tolist()])
+    mean, square = torch.tensor(sums, dtype=torch.float64).sum(0) / count
+    return {"mean": (first + mean).tolist(), "std": (square - mean**2).clamp_min(0).sqrt().tolist()}

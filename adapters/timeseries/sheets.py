@@ -73,6 +73,8 @@ class Sheet:
             cells = self.columns[column].cast(pyarrow.string())
         except pyarrow.ArrowException as error:
             raise self._unfit(column, "plain values") from error
+        if self.columns[column].type == pyarrow.bool_():
+            cells = pyarrow.compute.utf8_capitalize(cells)  # As pandas writes them in a CSV file.
         coded = pyarrow.compute.utf8_trim_whitespace(cells.fill_null("")).dictionary_encode()
         coded = coded.combine_chunks()
         return pandas.Categorical.from_codes(coded.indices.to_numpy(), coded.dictionary.to_pylist())

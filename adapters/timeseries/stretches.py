@@ -34,6 +34,14 @@ def stretches(
         [part for rows in members for part in _parted(rows, times[rows], dated)]
         for times in forwards or readings
     )
+    if (
+        np.mean([(np.diff(readings[0][rows]) == 0).mean() for rows in first if len(rows) > 1] or 0)
+        > 0.4
+    ):
+        sheet.notes.append(
+            f"{sheet.path.name}: many rows share their time. If they come from several sources in "
+            "turn, name that column as data.group."
+        )
     if any(len(o) != len(first) or not all(map(np.array_equal, first, o)) for o in others):
         raise ToughenError(
             f"{sheet.path}: in dates such as {sheet.texts(columns[0])[0]}, the day or the month "
@@ -48,10 +56,10 @@ def _direction(times: np.ndarray) -> int:
 
 
 def _parted(rows: np.ndarray, times: np.ndarray, dated: bool) -> list[np.ndarray]:
-    """Dates that never repeat are sorted. A mere count may start anew with each trial, so isn't."""
+    """Only shuffled dates are sorted. Long runs, or a count that starts anew, may be sources."""
     if _direction(times) < 0:
         rows, times = rows[::-1], times[::-1]
-    elif dated and len(np.unique(times)) == len(times):
+    elif dated and (np.diff(times) < 0).mean() > 0.1 and len(np.unique(times)) == len(times):
         rows, times = rows[times.argsort()], np.sort(times)
     steps = np.diff(times)
     usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0
@@ -72,6 +80,8 @@ def _times(
             raise ToughenError(f"{sheet.where(missing.argmax())} has no time; add it.")
     counted = [is_number(text[0]) and text[0].count(".") < 2 for text in texts]
     if all(counted) and not date_format:
+        if dates := _compact(texts):
+            return dates, True
         return [sheet.numbers(columns[-1])], False
     joined = [
         t.astype(str) for t, plain in zip(texts, counted, strict=True) if date_format or not plain
@@ -84,6 +94,14 @@ def _times(
             "in data.ignore to take the rows as they stand."
         )
     return readings, True
+
+
+def _compact(texts: list[pandas.Series]) -> list[np.ndarray]:
+    """Dates of digits alone, such as 20240314, perhaps beside times such as 91500."""
+    if not re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", texts[0][0]):
+        return []
+    stamps = texts[0].astype(str) + (texts[1].astype(str).str.zfill(6) if texts[1:] else "")
+    return _dates(stamps, "%Y%m%d%H%M%S"[: len(stamps[0]) - 2])
 
 
 def _dates(stamps: pandas.Series, date_format: str | None) -> list[np.ndarray]:

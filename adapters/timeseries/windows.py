@@ -1,11 +1,17 @@
 """Windows of a long signal, as samples."""
 
 import copy
+from functools import cached_property
 
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from pandas import DataFrame
+from pandas.util import hash_pandas_object
 from torch import Tensor
 
 from toughen.core import Batch, Samples
+
+RUN = 16
 
 
 class Windows(Samples):
@@ -25,6 +31,41 @@ class Windows(Samples):
     def batch(self, rows: Tensor) -> Batch:
         x = self.signal.unfold(1, self.size, 1).transpose(0, 1)[self.starts[rows]].contiguous()
         return Batch(x, self.labels[rows], index=rows, axes="CT").to(x.device)
+
+    def apart(self, rows: Tensor) -> Tensor:
+        kept, free = [], 0
+        for start in self.starts[rows].tolist():
+            kept.append(start >= free)
+            free = start + self.size if kept[-1] else free
+        return torch.tensor(kept, dtype=torch.bool)
+
+    def fingerprints(self) -> Tensor:
+        return self._fingerprints
+
+    def origins(self) -> Tensor:
+        return self._origins
+
+    @cached_property
+    def _fingerprints(self) -> Tensor:
+        return super().fingerprints()
+
+    @cached_property
+    def _origins(self) -> Tensor:
+        """The lowest hash of any run of steps in each window, which a shifted one often shares.
+
+        Unvaried runs occur in any recording, so those windows keep the hash of their whole.
+        """
+        found = self.fingerprints().clone()
+        if self.size <= RUN:
+            return found
+        steps = hash_pandas_object(DataFrame(self.signal.cpu().numpy().T), index=False).to_numpy()
+        runs = sliding_window_view(steps, RUN)
+        hashes = hash_pandas_object(DataFrame(runs, copy=False), index=False).to_numpy().view("i8")
+        for row, start in enumerate(self.starts.tolist()):
+            lowest = start + hashes[start : start + self.size - RUN + 1].argmin()
+            if len(set(runs[lowest].tolist())) >= 0.75 * RUN:
+                found[row] = int(hashes[lowest])
+        return found
 
     def to(self, device: torch.device) -> Samples:
         moved = copy.copy(self)

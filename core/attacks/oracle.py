@@ -1,14 +1,18 @@
 """The model, as an attack sees it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ..batch import Batch
+from ..errors import is_out_of_memory
 from ..model import logits
 from .objectives import Objective
+
+Answer = TypeVar("Answer")
 
 
 class Probe(NamedTuple):
@@ -21,10 +25,11 @@ class Probe(NamedTuple):
 
 @dataclass
 class Passes:
-    """Counts of samples sent through a model."""
+    """Counts of samples sent through a model, and the most that `fit` once memory has run out."""
 
     forward: int = 0
     backward: int = 0
+    fit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,8 @@ class Oracle:
 
     Attributes:
         batch_size: Longer queries go through the model in parts. So an attack can work on many
-            samples at once, and the model's batches stay full as broken ones leave.
+            samples at once, and the model's batches stay full as broken ones leave. Parts
+            that don't fit in memory are halved.
         draws: The number of passes that each answer is the mean of, for a random model.
     """
 
@@ -45,7 +51,7 @@ class Oracle:
     def logits(self, batch: Batch) -> Tensor:
         with torch.no_grad():
             draws = [
-                torch.cat([self._forward(batch[part]) for part in self._parts(batch)])
+                torch.cat(self._in_parts(len(batch), lambda part: self._forward(batch[part])))
                 for _ in range(self.draws)
             ]
         return _mean(draws)
@@ -55,14 +61,16 @@ class Oracle:
 
     def probes(self, batch: Batch, objective: Objective, goals: list[Tensor]) -> list[Probe]:
         """A probe for each goal. They share their forward pass."""
-        answers = []
-        for part in self._parts(batch):
+
+        def answer(part: slice) -> list[Probe]:
             mine = [goal[part] for goal in goals]
             total = self._differentiate(batch[part], objective, mine)
             for _ in range(self.draws - 1):
                 again = self._differentiate(batch[part], objective, mine)
                 total = [Probe(*map(torch.add, *pair)) for pair in zip(total, again, strict=True)]
-            answers.append(total)
+            return total
+
+        answers = self._in_parts(len(batch), answer)
         return [self._gather(parts) for parts in zip(*answers, strict=True)]
 
     def _gather(self, parts: tuple[Probe, ...]) -> Probe:
@@ -92,9 +100,18 @@ class Oracle:
         # Sum, so that a sample's gradient doesn't depend on the size of its batch.
         return torch.autograd.grad(value.sum(), x, retain_graph=again)[0]
 
-    def _parts(self, batch: Batch) -> list[slice]:
-        size = self.batch_size or len(batch)
-        return [slice(start, start + size) for start in range(0, len(batch), size)]
+    def _in_parts(self, n: int, answer: Callable[[slice], Answer]) -> list[Answer]:
+        answers, done = [], 0
+        while done < n:
+            size = min(n - done, self.batch_size or n, self.passes.fit or n)
+            try:
+                answers.append(answer(slice(done, done + size)))
+                done += size
+            except RuntimeError as error:
+                if not is_out_of_memory(error) or self.batch_size is None or size == 1:
+                    raise
+                self.passes.fit = (size + 1) // 2
+        return answers
 
 
 def _mean(draws: list[Tensor]) -> Tensor:

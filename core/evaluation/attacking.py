@@ -42,7 +42,7 @@ def attack(
             "Word swaps need the samples' text. Use the text adapter, or pass texts and tokenizer=."
         )
     records: Records = {}
-    columns, worst, source = Columns(trial), [], None
+    gathered, worst, source = Columns(trial), [], None
     label = f"Attacking ({title or ('word swaps' if lexicon else name_of(suite))})"
     with trial.opened(label) as (model, first, chunks), ExitStack() as stack:
         region = (NEARBY if lexicon else threat.at(levels[-1])).bind(first)
@@ -64,10 +64,13 @@ def attack(
                 trial.progress.advance(len(chunk) / len(levels))
             found = outcomes._asdict()
             inputs = found.pop("adversarial")
-            columns.add(**found, **({} if lexicon else {"distortion": _distortion(chunk, inputs)}))
+            gathered.add(**found, **({} if lexicon else {"distortion": _distortion(chunk, inputs)}))
             if trial.keep_adversarial:
                 worst.append(inputs.cpu())
 
+    columns, worst = gathered.whole(), trial.pooled(worst)
+    subject.pool(trial)
+    _pool(records, trial)
     labels, predicted, breaking = (columns[n] for n in ("labels", "predicted", "breaking_eps"))
     adversarial, sentences = trial.in_order(_joined(worst)) if worst else None, None
     if lexicon and adversarial is not None and isinstance(trial.data, Samples):
@@ -98,6 +101,14 @@ def attack(
         if fell.any() and not lexicon
         else None,
     )
+
+
+def _pool(records: Records, trial: Trial) -> None:
+    for others in trial.from_others(records):
+        for key, other in others.items():
+            if (ours := records.setdefault(key, other)) is not other:
+                for count in ("attacked", "broken", "forward", "backward", "seconds"):
+                    setattr(ours, count, getattr(ours, count) + getattr(other, count))
 
 
 def _distortion(clean: Batch, attacked: Tensor) -> Tensor:

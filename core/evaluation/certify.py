@@ -1,12 +1,14 @@
 """The suite `certify`: what no attack can do to the smoothed model, beside what one did."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
 import torch
 
 from ..attacks.base import require_positive
 from ..budgets import channel_shares, usual_sigma
+from ..cautions import Caution
 from ..errors import ToughenError
 from ..threats import L2
 from .results import AttackRecord, Evaluation, Point, Score
@@ -43,32 +45,42 @@ class Certify(Survey):
     def all_parts(self, trial: Trial) -> dict[str, Part]:
         if trial.example.tokens is not None:
             return {"smoothing": "Text isn't continuous, so no radius around it can be certified."}
-        sigma = self.sigma or float(f"{float(usual_sigma(trial.threat, trial.example)):.3g}")
+        sigma = self.sigma
+        with suppress(ToughenError):
+            sigma = sigma or float(f"{float(usual_sigma(trial.threat, trial.example)):.3g}")
         if not sigma:
-            raise ToughenError("No level of noise follows from a budget of 0; give a sigma.")
+            return {"smoothing": "No level of noise follows from this threat; set eval.sigma."}
         return {"smoothing": partial(self._certify, trial, sigma)}
 
     def _certify(self, trial: Trial, sigma: float) -> Evaluation:
         began, columns, threat = time.perf_counter(), Columns(trial), trial.threat
-        with trial.opened("Certifying") as (model, first, chunks):
+        with trial.opened("Certifying", singly=True) as (model, first, samples):
             region = L2(sigma).bind(first)
             subject = Subject(model, first, region, trial.batch_size, "float32")
-            for chunk in chunks:
-                sigmas = sigma * channel_shares(threat, chunk)
-                for row in range(len(chunk)):
-                    smoothed = Smoothed.around(subject, chunk[row : row + 1], sigmas, trial.seed)
-                    found = self._examine(smoothed, getattr(threat, "bounds", None))
-                    columns.add(
-                        labels=smoothed.sample.y,
-                        answers=torch.tensor([found[:2]]),
-                        radii=sigma * torch.tensor([found[2:]], dtype=torch.float64),
-                    )
-                    trial.progress.advance(1)
-        labels, (predicted, attacked) = columns["labels"], columns["answers"].T
-        (radii, breaking), seconds = columns["radii"].T, time.perf_counter() - began
+            for sample in samples:
+                sigmas = sigma * channel_shares(threat, sample)
+                smoothed = Smoothed.around(subject, sample, sigmas, trial.seed)
+                found = self._examine(smoothed, getattr(threat, "bounds", None))
+                columns.add(
+                    labels=sample.y,
+                    answers=torch.tensor([found[:2]]),
+                    radii=sigma * torch.tensor([found[2:]], dtype=torch.float64),
+                )
+                trial.progress.advance(1)
+        labels, answers, both = columns.whole().values()
+        subject.pool(trial)
+        (predicted, attacked), (radii, breaking) = answers.T, both.T
+        seconds = time.perf_counter() - began
         score = partial(Score.of, labels=labels, classes=subject.classes)
         radius = threat.level if isinstance(threat, L2) and not threat.relative else sigma
-        steps = int(certified_radius(self.draws, self.draws, self.alpha) / CURVE_STEP) + 1
+        most = certified_radius(self.draws, self.draws, self.alpha)
+        steps, warnings = int(most / CURVE_STEP) + 1, subject.warnings(labels, predicted)
+        if radius > most * sigma:
+            message = (
+                f"{self.draws:,} draws can't certify a radius of {radius / sigma:.3g}σ for any "
+                "model. Raise eval.draws or eval.sigma."
+            )
+            warnings.append(Caution("radius-out-of-reach", message))
         grid = {round(step * CURVE_STEP * sigma, 12) for step in range(steps + 1)} | {radius}
         passes, broken = subject.passes, int((breaking.isfinite() & (breaking > 0)).sum())
         settings = {"sigma": sigma, "draws": self.draws, "alpha": self.alpha}
@@ -91,7 +103,7 @@ class Certify(Survey):
                     seconds,
                 )
             ],
-            warnings=subject.warnings(labels, predicted),
+            warnings=warnings,
             seconds=seconds,
             labels=labels,
             survived=radii >= radius,

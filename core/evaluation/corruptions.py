@@ -63,7 +63,8 @@ def _measure(trial: Trial, title: str, corruption: Corruption) -> Evaluation:
             given = [predictions(subject.judge.logits(view)) for view in chain([chunk], views)]
             columns.add(labels=chunk.y, answers=torch.stack(given, 1))
             trial.progress.advance(len(chunk))
-    labels, answers = columns["labels"], columns["answers"]
+    labels, answers = columns.whole().values()
+    subject.pool(trial)
     right, seconds = answers == labels[:, None], time.perf_counter() - began
     first_wrong, survived = right.int().argmin(1), right.all(1)
     clean, *scores = (Score.of(column, labels, subject.classes) for column in right.T)

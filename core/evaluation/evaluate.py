@@ -41,6 +41,7 @@ def evaluate(
     precision: Precision = "auto",
     seed: int = 0,
     progress: Progress | None = None,
+    shard: bool = False,
 ) -> Evaluation:
     """Attack a classifier, and count the samples that it gets right whatever is tried.
 
@@ -61,6 +62,8 @@ def evaluate(
             so the figure is not the model's robust accuracy.
         keep_adversarial: Whether to return each sample's worst input.
         precision: "float32" keeps bfloat16 out of the search. Verdicts never use it.
+        shard: Whether several processes share the work. Each must make this call, with the same
+            model and all of the data, and each gets the whole result.
     """
     if not isinstance(model, nn.Module) or not isinstance(threat, Threat):
         raise ToughenError(
@@ -70,7 +73,17 @@ def evaluate(
     model, data = adopted(model, data, tokenizer)
     progress = progress or Progress()
     trial = Trial(
-        model, data, threat, batch_size, mask, axes, precision, seed, progress, keep_adversarial
+        model,
+        data,
+        threat,
+        batch_size,
+        mask,
+        axes,
+        precision,
+        seed,
+        progress,
+        keep_adversarial,
+        shard,
     )
     if isinstance(suite, str) and suite in BY_NAME:
         suite = BY_NAME[suite]()

@@ -14,6 +14,7 @@ from ..attacks.base import Attack
 from ..attacks.problem import Ledger, Problem
 from ..attacks.square import Square
 from ..batch import Batch
+from ..errors import is_out_of_memory
 from ..noise import Noise
 from ..regions import Ball
 from ..supports import Supports
@@ -136,9 +137,9 @@ class Examination:
         through = replace(subject.oracle(StraightThrough(subject.model)), draws=subject.exact.draws)
         try:
             return self._try(self.reserves.usual, "straight-through", through)
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             name = f"{self.reserves.usual.name} (straight-through)"
             self.records[self.level, name].adapted = ["the model refused it"]
             return 0

@@ -101,6 +101,10 @@ FINDINGS = {
             "The model gives one class for every sample. Its robust accuracy is only that class's "
             "share of the data; see the balanced accuracy.",
         ),
+        Caution(
+            "batches-split",
+            "Batches didn't fit in memory, and ran in pieces. A lower batch size avoids the retry.",
+        ),
     )
 }
 

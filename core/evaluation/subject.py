@@ -9,16 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from ..attacks.objectives import margin
-from ..attacks.oracle import Passes
+from ..attacks.oracle import Oracle, Passes
 from ..batch import Batch
 from ..cautions import Caution
+from ..errors import is_out_of_memory
 from ..model import as_matrix, call, check_labels
 from ..precision import Precision, uses_bf16
 from ..regions import Region
-from ..tuning import for_search, in_bf16
+from ..tuning.bfloat16 import in_bf16
+from ..tuning.search import for_search
 from .disguises import Detached, Unsquashed, Watched, Wrapper
 from .findings import CHANCE, FINDINGS
 from .oracles import WaryOracle
+from .trial import Trial
 
 DRAWS = 20
 PROBED = 16
@@ -84,6 +87,15 @@ class Subject:
         """The oracle for queries about `batch`."""
         return replace(oracle, home=batch) if "batch-dependent" in self.seen else oracle
 
+    def pool(self, trial: Trial) -> None:
+        """Add what the other processes have seen and counted."""
+        for seen, tally, passes in trial.from_others((self.seen, self.tally, self.passes)):
+            self.seen |= seen
+            self.tally += tally
+            self.passes.forward += passes.forward
+            self.passes.backward += passes.backward
+            self.passes.fit = self.passes.fit or passes.fit
+
     def warnings(self, labels: Tensor, predicted: Tensor) -> list[Caution]:
         """The findings, once all samples have been seen."""
         seen = self.seen | {
@@ -91,15 +103,13 @@ class Subject:
         }
         if len(predicted.unique()) == 1 and len(labels.unique()) > 1:
             seen.add("constant-model")
+        if self.passes.fit is not None:
+            seen.add("batches-split")
         return [caution for code, caution in FINDINGS.items() if code in seen]
 
     def _returns_probabilities(self, probe: Batch) -> bool:
         def outputs(part: Batch) -> Tensor:
-            self.passes.forward += len(part)
-            with torch.no_grad():
-                scores = as_matrix(
-                    call(self.model, part.x.clone(), part.mask, part.extras), len(part)
-                )
+            scores = _Unconverted(self.model, self.batch_size, passes=self.passes).logits(part)
             return scores[scores.isfinite().all(1)]
 
         def fits(scores: Tensor) -> bool:
@@ -143,9 +153,9 @@ class Subject:
         watched = Watched(self.model)
         try:
             self.oracle(watched).probe(probe[:2], margin, probe.y[:2])
-        except torch.OutOfMemoryError:
-            raise
-        except RuntimeError:
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
             return False
         self.steps = watched.stepped
         return True
@@ -164,6 +174,14 @@ class Subject:
         rough_gain = (ours.gradient * region.extreme(theirs.gradient)).sum()
         error = (theirs.value - ours.value).abs().sum()
         return rough if rough_gain > 0.9 * gain and error < 0.02 * gain else None
+
+
+class _Unconverted(Oracle):
+    """Gives the model's outputs as they are, so that a lone logit stays one."""
+
+    def _forward(self, batch: Batch) -> Tensor:
+        self.passes.forward += len(batch)
+        return as_matrix(call(self.model, batch.x.clone(), batch.mask, batch.extras), len(batch))
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:

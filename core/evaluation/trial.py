@@ -4,11 +4,13 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from .. import processes
 from ..batch import Batch
 from ..data import Samples, by_length, length_order
 from ..errors import ToughenError
@@ -20,6 +22,8 @@ from ..sources import Data, count, stream
 from ..threats import Threat
 from ..tokens import Lexicon, embedded, holds_tokens
 from .borrowing import borrowed
+
+Value = TypeVar("Value")
 
 # Attacks work on a chunk at a time, which bounds their memory whatever the size of the data.
 CHUNK_SAMPLES, CHUNK_ELEMENTS = 2048, 2**22
@@ -39,6 +43,7 @@ class Trial:
     seed: int = 0
     progress: Progress = Progress()  # noqa: RUF009
     keep_adversarial: bool = False
+    shard: bool = False
 
     @property
     def lexicon(self) -> Lexicon | None:
@@ -51,16 +56,42 @@ class Trial:
             return self._first(self._batches())
 
     @contextmanager
-    def opened(self, label: str) -> Iterator[tuple[nn.Module, Batch, Iterator[Batch]]]:
-        """The borrowed model, the first chunk and all chunks. Long samples come first."""
+    def opened(
+        self, label: str, singly: bool = False
+    ) -> Iterator[tuple[nn.Module, Batch, Iterator[Batch]]]:
+        """The borrowed model, the first chunk, and this process's chunks or single samples.
+
+        Long samples come first. Processes take whole chunks in turn, so that each sample has the
+        same neighbours as in one process, and with them the same verdict.
+        """
+        rank, among = self._place
         with ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(seeded(torch.device("cpu"), self.seed, "data"))
-            self.progress.start(label, count(self.data))
+            self.progress.start(label, (total := count(self.data)) and total / among)
             chunks = _chunks(self._batches())
             first = self._first(chunks)
             model = stack.enter_context(borrowed(self.model, first.x.device, self.seed))
-            yield model, first, chain([first], chunks)
+            chunks = chain([first], chunks)
+            if singly:
+                chunks = (chunk[row : row + 1] for chunk in chunks for row in range(len(chunk)))
+            yield model, first, islice(chunks, rank, None, among)
+
+    def from_others(self, value: Value) -> list[Value]:
+        rank, among = self._place
+        values = processes.from_each(value) if among > 1 else [value]
+        return values[:rank] + values[rank + 1 :]
+
+    def pooled(self, found: list[Value]) -> list[Value]:
+        """What each process found in each of its chunks, in the order of the chunks."""
+        shares = processes.from_each(found) if self._place[1] > 1 else [found]
+        return [share[at] for at in range(len(shares[0])) for share in shares if at < len(share)]
+
+    @property
+    def _place(self) -> tuple[int, int]:
+        if not self.shard:
+            return 0, 1
+        return processes.state().process_index, processes.state().num_processes
 
     def in_order(self, values: Tensor) -> Tensor:
         """A row for each sample, from the order of the chunks to that of the data."""
@@ -110,12 +141,15 @@ class Columns:
     """
 
     def __init__(self, trial: Trial) -> None:
-        self.trial, self.values = trial, dict[str, tuple[list, torch.dtype]]()
+        self.trial, self.chunks = trial, list[dict[str, tuple[list, torch.dtype]]]()
 
     def add(self, **columns: Tensor) -> None:
-        for name, column in columns.items():
-            self.values.setdefault(name, ([], column.dtype))[0].extend(column.tolist())
+        self.chunks.append({name: (c.tolist(), c.dtype) for name, c in columns.items()})
 
-    def __getitem__(self, name: str) -> Tensor:
-        values, dtype = self.values[name]
-        return self.trial.in_order(torch.tensor(values, dtype=dtype))
+    def whole(self) -> dict[str, Tensor]:
+        """Those of all processes, in the order of the data."""
+        chunks, found = self.trial.pooled(self.chunks), {}
+        for name, (_, dtype) in chunks[0].items():
+            values = [value for chunk in chunks for value in chunk[name][0]]
+            found[name] = self.trial.in_order(torch.tensor(values, dtype=dtype))
+        return found

@@ -10,6 +10,8 @@ from .base import Loss, Method, classification, require_share
 
 
 class _CrossEntropy(Method):
+    eval_mode = False
+
     def __init__(self, threat: Threat | None, attack: PGD | None, label_smoothing: float) -> None:
         super().__init__(threat)
         self.attack, self.single_step = attack, attack is not None and attack.steps == 1
@@ -17,7 +19,7 @@ class _CrossEntropy(Method):
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
         if self.attack is not None:
-            batch = self.perturb(model, batch, self.attack)
+            batch = self.perturb(model, batch, self.attack, eval_mode=self.eval_mode)
         return classification(model, batch, self.label_smoothing)
 
 
@@ -35,6 +37,7 @@ class PGDAT(_CrossEntropy):
 
     Args:
         step_size: As a share of ε; by default 2.5 / steps.
+        eval_mode: Whether to attack in eval mode instead, which is quicker under BatchNorm.
     """
 
     def __init__(
@@ -44,10 +47,12 @@ class PGDAT(_CrossEntropy):
         steps: int = 10,
         step_size: float | None = None,
         label_smoothing: float = 0.0,
+        eval_mode: bool = False,
     ) -> None:
         super().__init__(
             threat, PGD(steps, step_size, objective=objectives.cross_entropy), label_smoothing
         )
+        self.eval_mode = eval_mode
 
 
 class FastAT(_CrossEntropy):

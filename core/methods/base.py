@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,10 +13,11 @@ from ..attacks.pgd import PGD
 from ..attacks.problem import Problem
 from ..batch import Batch
 from ..errors import ToughenError
-from ..model import evaluating, frozen, logits
+from ..model import frozen, logits
 from ..regions import Region
 from ..threats import Threat
 from ..tokens import embedded, holds_tokens, trimmed
+from ..tuning.folding import held_still
 
 Design = dict[str, Any]
 
@@ -130,7 +130,7 @@ class Method(nn.Module, ABC):
         """
         problem = Problem.of(Oracle(model), batch, self.region(batch))
         problem = problem if goal is None else problem.aimed(goal)
-        with evaluating(model) if eval_mode else nullcontext(), frozen(model):
+        with held_still(model) if eval_mode else frozen(model):
             delta = self.once(lambda: attack.ascend(problem, start)[1])
         return moved_to(batch, problem.region.apply(delta))
 

@@ -10,7 +10,7 @@ from ..errors import ToughenError
 class Memory(nn.Module):
     """A tensor for each sample, by its index, in bfloat16. One that was never written is zero.
 
-    It is checkpointed, but it is no buffer: a distributed wrapper would overwrite that each step.
+    It is checkpointed, but it is no buffer: those are overwritten with the first process's.
 
     Args:
         side: For values shaped as the inputs: the most pixels to keep along each side of a picture.

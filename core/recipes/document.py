@@ -11,6 +11,8 @@ from . import catalogue, yaml_text
 SECTIONS = ("data", "model", "method", "threat", "train", "eval")
 COMPONENTS = ("model", "method", "threat")
 KEYS = ("adapter", *SECTIONS, "seed")
+# Threats whose `eps` is a share of the sample.
+PARTS = ("border", "patch", "spikes", "burst")
 
 Document = dict[str, Any]
 
@@ -81,15 +83,24 @@ def _set(document: Document, key: str, value: Any, swap: bool) -> None:
         document[top].update(value)
     elif top in COMPONENTS and isinstance(value, str):
         if swap and document[top].get("name") != value:
-            # One component's arguments mean nothing to another, but norms share their budget.
-            names, shared = {value, document[top].get("name")}, ["presets"]
-            if top == "threat" and "word-swaps" not in names:
-                shared += ["bounds"] if "rectangle" in names else ["bounds", "eps", "relative"]
-            document[top] = {name: old for name, old in document[top].items() if name in shared}
+            # One component's arguments mean nothing to another, but threats share some.
+            kept = _carried_over(document[top], value) if top == "threat" else {}
+            document[top] = kept | {k: v for k, v in document[top].items() if k == "presets"}
         document[top]["name"] = value
     elif value is not None:
         example = {"data": "data.path", "train": "train.epochs", "eval": "eval.suite"}
         raise ToughenError(f"{top} holds keys, as in {example.get(top, f'{top}.name')}=….")
+
+
+def _carried_over(old: dict[str, Any], new: str) -> dict[str, Any]:
+    """Norms share their budget. Without bounds, it becomes the height of a burst or its like."""
+    names = {new, old.get("name")}
+    shared = ["bounds"] if names & {"rectangle", *PARTS} else ["bounds", "eps", "relative"]
+    kept = {key: old[key] for key in shared if key in old and "word-swaps" not in names}
+    if new in PARTS and "eps" in old and not old.get("bounds"):
+        height = old.get("height") if old.get("name") in PARTS else old["eps"]
+        kept |= {"height": height, "relative": old.get("relative") or False}
+    return kept
 
 
 def _apply_preset(document: Document, section: str) -> None:

@@ -15,6 +15,7 @@ from ..evaluation.suites import SUITES
 from ..evaluation.surveys import Part, Survey
 from ..evaluation.trial import Trial
 from ..evaluation.unseen import Unseen
+from ..processes import is_first, on_first
 from ..progress import Progress
 from ..threats import WordSwaps
 from . import examples, explanations, scoreboard, seen
@@ -32,9 +33,9 @@ def assess(folder: RunFolder, plan: Plan, progress: Progress, trust: bool, since
     surveys = surveys_of(plan, assessment.trial)
     suites = [suite for suite in dict.fromkeys(plan.recipe.evaluating.suite) if suite in SUITES]
     # The first evaluation is the headline, so it has to be under the recipe's own threat.
-    assessment.attack(suites or ([] if folder.evaluations() else ["fast"]))
-    if not folder.explanations_file.exists():
-        explanations.store(folder, assessment.trial)
+    assessment.attack(suites or ([] if assessment.stored else ["fast"]))
+    if is_first() and not folder.explanations_file.exists():
+        explanations.store(folder, replace(assessment.trial, shard=False))
     for survey, trial, parts in surveys:
         assessment.survey(survey, trial, parts)
 
@@ -50,6 +51,7 @@ def trial_of(plan: Plan, model: nn.Module, progress: Progress) -> Trial:
         seed=plan.recipe.seed,
         progress=progress,
         keep_adversarial=settings.save_adversarial,
+        shard=True,
     )
 
 
@@ -84,7 +86,7 @@ def surveys_of(plan: Plan, trial: Trial) -> list[tuple[Survey, Trial, dict[str, 
 
 
 class Assessment:
-    """Each evaluation is stored as soon as it ends."""
+    """All processes share each evaluation, and the first stores it as soon as it ends."""
 
     def __init__(
         self, folder: RunFolder, plan: Plan, progress: Progress, trust: bool, since: int
@@ -92,15 +94,15 @@ class Assessment:
         self.folder, self.plan, self.trust = folder, plan, trust
         self.trained = Trained.open(folder, trust, plan.recipe)
         self.trial = trial_of(plan, self.trained.model.to(best_device()), progress)
-        own = plan.data["test_sha256"]
-        self.done = [e for e in folder.evaluations()[since:] if e["test_sha256"] == own]
+        self.stored = on_first(folder.evaluations)
+        self.done = [e for e in self.stored[since:] if e["request"] == plan.request]
 
     def attack(self, suites: list[str]) -> None:
         settings, trial = self.plan.recipe.evaluating, self.trial
         source = _transfer_source(settings.transfer, self.trained, self.trust)
         attackers = {None: None} | getattr(trial.model, "attackers", dict)()
-        described = trial.threat.describe()
-        done = [(e["suite"], e["attacker"]) for e in self.done if e["threat"] == described]
+        own = trial.threat.describe()["name"]
+        done = [(e["suite"], e["attacker"]) for e in self.done if e["threat"]["name"] == own]
         work = [(s, trial.threat, who) for s in suites for who in attackers if (s, who) not in done]
         # A budget of zero asks for clean accuracy alone.
         if suites and settings.swaps and trial.threat.level:
@@ -108,7 +110,7 @@ class Assessment:
             key = (suite, swaps.describe(), self.plan.data["test_sha256"])
             sizes = [
                 e["clean"]["n"]
-                for e in self.folder.evaluations()
+                for e in self.stored
                 if (e["suite"], e["threat"], e["test_sha256"]) == key
             ]
             lacking = max(sizes, default=0) < len(self.plan.attacked)
@@ -122,6 +124,8 @@ class Assessment:
                 transfer=None if attacker else source,
                 attacker=attackers[attacker],
             )
+            if not is_first():
+                continue
             if not self.folder.results_file.exists():
                 examples.store(self.folder, trial.model, self.plan, result)
             if result.sentences is not None:
@@ -130,11 +134,14 @@ class Assessment:
 
     def survey(self, survey: Survey, trial: Trial, parts: dict[str, Part]) -> None:
         skipped = {title: part for title, part in parts.items() if isinstance(part, str)}
-        scoreboard.note_skipped(self.folder, survey.name, skipped)
+        if is_first():
+            scoreboard.note_skipped(self.folder, survey.name, skipped)
         done = [e["title"] for e in self.done if e["suite"] == survey.name]
         for title, part in parts.items():
             if not isinstance(part, str) and title not in done:
-                self._add(trial, survey.run(title, part), None)
+                result = survey.run(title, part)
+                if is_first():
+                    self._add(trial, result, None)
 
     def _add(self, trial: Trial, result: Evaluation, attacker: str | None) -> None:
         assert isinstance(trial.data, Samples)

@@ -85,7 +85,7 @@ class RunFolder:
         write_text(self.recipe_file, yaml_text.dump({"format": FORMAT, **recipe}))
 
     @contextmanager
-    def evaluating(self, request: Any) -> Iterator[int]:
+    def evaluating(self, request: str) -> Iterator[int]:
         """The number of evaluations before this request. One that was cut short keeps its own."""
         earlier = len(self.evaluations())
         if self.unfinished_file.exists():

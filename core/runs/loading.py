@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from .. import processes
 from ..data import Samples, by_length, length_order
 from ..errors import ToughenError, listing
 from ..methods.base import Design
@@ -89,7 +90,7 @@ def rebuilt(
 
 
 def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    return torch.device(processes.state().device)
 
 
 def load(run: str | Path, *, trust: bool = False) -> nn.Module:

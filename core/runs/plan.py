@@ -1,7 +1,8 @@
 """A recipe together with its data."""
 
+import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
@@ -44,6 +45,9 @@ class Plan:
                 f"The training data has only the class {', '.join(splits.classes)}; a classifier "
                 "needs two or more. Check which part of the data holds the labels."
             )
+        if splits.test is None:
+            measured = adapter.measure(split(splits.train, TEST_SHARE, draft.seed)[0])
+            splits = replace(splits, facts={**splits.facts, **measured})
         facts = {**splits.facts, "classes": len(splits.classes)}
         recipe = Recipe.resolve(document, facts=facts, suggested=adapter.suggest(splits))
         plan = cls._divided(recipe, splits, facts, recipe.seed)
@@ -73,11 +77,9 @@ class Plan:
             )
         trained.require_fit(splits.classes, splits.facts, "The data")
         numbers = torch.tensor([trained.classes.index(name) for name in splits.classes])
-        test = Renumbered(splits.test or splits.train, numbers)
-        notes = [
-            *splits.notes,
-            f"Evaluating on {len(test):,} samples, in place of the run's test part.",
-        ]
+        notes = list(splits.notes)
+        test = _apart(Renumbered(splits.test or splits.train, numbers), notes)
+        notes.append(f"Evaluating on {len(test):,} samples, in place of the run's test part.")
         plan = cls(recipe, splits.train, test, trained.classes, trained.facts, notes)
         return plan.announced(progress)
 
@@ -95,6 +97,7 @@ class Plan:
                 f"The data has no test part, so {len(test):,} of its {len(splits.train):,} samples "
                 f"were set aside in a stratified split with seed {seed}."
             )
+        test = _apart(test, notes)
         counts = [part.labels.bincount(minlength=len(splits.classes)) for part in (train, test)]
         if untested := [name for name, n in zip(splits.classes, counts[1], strict=True) if not n]:
             notes.append(f"No test sample is of the class {listing(untested)}.")
@@ -129,6 +132,12 @@ class Plan:
             "notes": list(self.notes),
         }
 
+    @property
+    def request(self) -> str:
+        """A hash of all that its evaluations depend on, by which they are known when resuming."""
+        asked = [self.recipe.values[key] for key in ("threat", "eval", "seed")]
+        return sha256(json.dumps([asked, self.data["test_sha256"]]).encode()).hexdigest()[:16]
+
     def new_model(self) -> nn.Module:
         """The model before training: seeded, and then from `model.weights` if that is set.
 
@@ -143,6 +152,14 @@ class Plan:
             elif callable(initialise := getattr(model, "initialise", None)):
                 initialise()
         return model
+
+
+def _apart(test: Samples, notes: list[str]) -> Samples:
+    """Samples that overlap would count the same data twice, and so narrow the intervals."""
+    if (kept := test.apart(torch.arange(len(test)))).all():
+        return test
+    notes.append(f"Of {len(test):,} test samples, {kept.sum():,} that don't overlap are used.")
+    return test.subset(kept.nonzero()[:, 0])
 
 
 def _read(

@@ -36,7 +36,7 @@ def add(
     entry = result.summary() | {"test_sha256": plan.data["test_sha256"], "versions": versions()}
     entry["transfer"] = None if result.title else plan.recipe.values["eval"]["transfer"]
     entry["notes"] = list(plan.notes)
-    entry["attacker"] = attacker
+    entry["attacker"], entry["request"] = attacker, plan.request
     entry["headline"] = not attacker and _alike(entry, (evaluations or [entry])[0])
     evaluations.append(entry)
 

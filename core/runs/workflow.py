@@ -4,8 +4,8 @@ import hashlib
 import json
 import shutil
 import tempfile
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from torch import nn
 from ..errors import ToughenError, listing
 from ..methods.base import Design
 from ..model import evaluating, trial_run
+from ..processes import on_first
 from ..progress import Progress
 from ..recipes import document
 from ..storage import write_tensors
@@ -37,25 +38,19 @@ class Done(NamedTuple):
 
 def run(
     recipe: str, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
-) -> Done | None:
-    """Train and evaluate, or finish doing so. Only the first process gets an answer."""
+) -> Done:
+    """Train and evaluate, or finish doing so."""
     plan = read_plan(recipe, overrides, progress)
     trainer = checked_trainer(plan, progress, trust)
     identity = _identity(plan, "run")
     folder = RunFolder(
         out or _default_folder(recipe, plan.recipe.values["method"]["name"], plan, identity)
     )
-    first = trainer.accelerator.is_main_process
-    with folder.locked() if first else nullcontext():
-        if first:
-            folder.claim(plan.recipe.values, identity)
-            progress.say(f"Run folder: {folder.path}")
-        finished = folder.model_file.exists()
-        trainer.accelerator.wait_for_everyone()
-        if not finished:
+    with _held(folder):
+        on_first(lambda: folder.claim(plan.recipe.values, identity))
+        progress.say(f"Run folder: {folder.path}")
+        if not on_first(folder.model_file.exists):
             _train(folder, plan, trainer)
-        if not first:
-            return None
         assess(folder, plan, progress, trust)
     return Done(folder, plan.recipe.evaluating.suite)
 
@@ -81,11 +76,10 @@ def evaluate_recipe(
     with torch.no_grad(), evaluating(built):
         trial_run(built, plan.test.batch(torch.arange(min(2, len(plan.test)))))
     folder = RunFolder(out or _default_folder(recipe, "eval", plan, identity))
-    with folder.locked():
-        folder.claim(plan.recipe.values, identity)
-        if not folder.model_file.exists():
-            seen.store(folder, plan.recipe, None)
-            _store_model(folder, plan, built, training=None)
+    with _held(folder):
+        on_first(lambda: folder.claim(plan.recipe.values, identity))
+        if not on_first(folder.model_file.exists):
+            on_first(lambda: _store_model(folder, plan, built, training=None))
         assess(folder, plan, progress, trust)
     return Done(folder, plan.recipe.evaluating.suite)
 
@@ -107,15 +101,24 @@ def evaluate_run(
     plan = Plan.for_run(changed, trained, folder.identity()["data"], progress)
     _check_evaluation(plan)
     if out is not None and out.resolve() != folder.path.resolve():
-        folder = _copied(folder, RunFolder(out))
-    with folder.locked():
-        if not folder.evaluations() and overrides:
+        source, folder = folder, RunFolder(out)
+        on_first(lambda: _copy(source, folder))
+    with _held(folder), ExitStack() as stack:
+        if not on_first(folder.evaluations) and overrides:
             # The first evaluation defines the headline, so it has to be the recipe's own.
             own = Plan.for_run(folder.document(), trained, folder.identity()["data"], progress)
             assess(folder, own, progress, trust)
-        with folder.evaluating([plan.recipe.values, plan.data["test_sha256"]]) as earlier:
-            assess(folder, plan, progress, trust, since=earlier)
+        earlier = on_first(lambda: stack.enter_context(folder.evaluating(plan.request)))
+        assess(folder, plan, progress, trust, since=earlier)
     return Done(folder, plan.recipe.evaluating.suite, earlier)
+
+
+@contextmanager
+def _held(folder: RunFolder) -> Iterator[None]:
+    """The first process alone writes to the folder, and so holds its lock."""
+    with ExitStack() as stack:
+        on_first(lambda: stack.enter_context(folder.locked()))
+        yield
 
 
 def checked_trainer(plan: Plan, progress: Progress | None = None, trust: bool = False) -> Trainer:
@@ -158,16 +161,15 @@ def _default_folder(recipe: str, label: str, plan: Plan, identity: dict[str, Any
 
 def _train(folder: RunFolder, plan: Plan, trainer: Trainer) -> None:
     outcome = trainer.run(plan.train, folder.checkpoint_file, folder.write_history)
-    if trainer.accelerator.is_main_process:
-        folder.write_history(outcome.history)
-        training = {
-            "kept_epoch": outcome.kept_epoch,
-            "precision": outcome.precision,
-            "seconds": sum(epoch["seconds"] for epoch in outcome.history),
-            "warnings": [asdict(caution) for caution in outcome.warnings],
-        }
-        seen.store(folder, plan.recipe, plan.train)
-        _store_model(folder, plan, trainer.model, training, trainer.design)
+    training = {
+        "kept_epoch": outcome.kept_epoch,
+        "precision": outcome.precision,
+        "seconds": sum(epoch["seconds"] for epoch in outcome.history),
+        "processes": trainer.accelerator.num_processes,
+        "warnings": [asdict(caution) for caution in outcome.warnings],
+    }
+    on_first(lambda: folder.write_history(outcome.history))
+    on_first(lambda: _store_model(folder, plan, trainer.model, training, trainer.design))
 
 
 def _store_model(
@@ -177,11 +179,12 @@ def _store_model(
     training: dict[str, Any] | None,
     design: Design | None = None,
 ) -> None:
+    seen.store(folder, plan.recipe, plan.train if training else None)
     stored = {"classes": plan.classes, "facts": plan.facts, "training": training, "design": design}
     write_tensors(folder.model_file, model.state_dict(), stored)
 
 
-def _copied(source: RunFolder, target: RunFolder) -> RunFolder:
+def _copy(source: RunFolder, target: RunFolder) -> None:
     if target.path.resolve().is_relative_to(source.path.resolve()):
         raise ToughenError(f"{target.path} lies inside the run; choose an --out beside it.")
     if not target.identity_file.exists():
@@ -198,4 +201,3 @@ def _copied(source: RunFolder, target: RunFolder) -> RunFolder:
             Path(copy).replace(target.path)
     elif target.identity() != source.identity():
         raise ToughenError(f"{target.path} holds another run; choose another --out.")
-    return target

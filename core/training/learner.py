@@ -9,9 +9,7 @@ from .selection import RESCUE_STEPS
 
 
 class Learner(nn.Module):
-    """A distributed wrapper around it sees one forward pass for each backward one.
-
-    That holds however often the method runs the model, and the user's model is never wrapped.
+    """What is trained and checkpointed.
 
     Attributes:
         rescued: Whether the method has collapsed, so that one of several steps has taken over.

@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +13,7 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch import Tensor, nn
 
+from .. import processes
 from ..batch import Batch
 from ..cautions import Caution
 from ..data import Samples, by_length, sample_across_classes, split
@@ -20,19 +21,21 @@ from ..errors import ToughenError
 from ..methods.base import Design, Method, Stage
 from ..methods.memory import Memory
 from ..model import changed, check_labels, evaluating, placement, trial_run
-from ..precision import autocast, uses_bf16
+from ..precision import autocast
+from ..processes import on_first
 from ..progress import Progress
 from ..randomness import seeded
 from ..threats import Threat
 from ..tokens import embedded, holds_tokens
-from ..tuning import BF16_PAYS_FROM, channels_last, convolves_in_bf16, trace
 from . import selection
 from .averaging import Average, snapshot
 from .learner import Learner
 from .order import shuffled_batches
 from .selection import Epoch
 from .settings import Training
+from .speed import tuned
 from .state import State
+from .stepping import Metrics, Stepper
 
 MOST_SKIPS_IN_A_ROW = 10
 
@@ -64,7 +67,7 @@ class Trainer:
         self.model, self.method, self.threat = model, settings.added_to(method), threat
         self.design: Design | None = None
         self.settings, self.seed, self.progress = settings, seed, progress or Progress()
-        self.accelerator = Accelerator(cpu=not torch.cuda.is_available())
+        self.accelerator = Accelerator(cpu=processes.state().device.type == "cpu")
         # Accelerate's precision is global, and may have been set for the caller's own loop.
         self.accelerator.native_amp, self.accelerator.scaler = False, None
         self.device = self.accelerator.device
@@ -87,8 +90,8 @@ class Trainer:
             if self.settings.validation:
                 train, validation = split(data, self.settings.validation, self.seed)
                 validation = sample_across_classes(validation, selection.MOST_SAMPLES, self.seed)
-            self.bf16 = self._gains_from_bf16(example)
-            with channels_last(self.model, example):
+            usual = self._place(train.batch(torch.arange(len(train))[: self.settings.batch_size]))
+            with tuned(self.model, example, usual, self.settings, self.progress) as self.bf16:
                 state = self._train(train, validation, checkpoint, on_epoch)
         return self._conclude(state)
 
@@ -120,18 +123,6 @@ class Trainer:
                 return
             self.threat.check(batch)
 
-    def _gains_from_bf16(self, example: Batch) -> bool:
-        precision = self.settings.precision
-        if not uses_bf16(precision, self.device) or self.dtype != torch.float32:
-            if precision == "bf16":
-                self.progress.say("This hardware or model can't run in bfloat16; using float32.")
-            return False
-        if precision == "auto" and trace(self.model, example).work < BF16_PAYS_FROM:
-            return False
-        if not (right := convolves_in_bf16(self.model, example)):
-            self.progress.say("In bfloat16 this hardware gets a convolution wrong; using float32.")
-        return right
-
     def _train(
         self,
         train: Samples,
@@ -141,19 +132,29 @@ class Trainer:
     ) -> State:
         settings = self.settings
         decay = self.method.average if settings.average is None else settings.average
+        self._broadcast([*self.learner.parameters(), *self.learner.buffers()])
         state = State(
             self.learner, self._optimizer(), Average(self.model, decay) if decay else None
         )
-        if checkpoint is not None and checkpoint.exists():
+        if checkpoint is not None and on_first(checkpoint.exists):
             state.restore(checkpoint)
             self.progress.say(f"Resuming after epoch {len(state.history)} of {settings.epochs}.")
-        learner = self.accelerator.prepare_model(self.learner)
+        pieces = state.history[-1].get("pieces", 1) if state.history else 1
+        stepper = Stepper(
+            self.learner,
+            state.optimizer,
+            self.accelerator,
+            self._place,
+            settings.clip,
+            self.bf16,
+            pieces,
+        )
         self.progress.start("Training", settings.epochs, len(state.history))
         for number in range(len(state.history) + 1, settings.epochs + 1):
             began = time.perf_counter()
             self.learner.rescued = any("rescued_from" in epoch for epoch in state.history)
             self._begin(number, train, validation)
-            epoch = self._epoch(learner, state, train, number)
+            epoch = self._epoch(stepper, state, train, number)
             state.history.append(epoch)
             self._agree(state)
             if validation and selection.is_due(number, settings.epochs):
@@ -173,10 +174,12 @@ class Trainer:
         weights = [weight for weight in self.learner.parameters() if weight.requires_grad]
         if not weights:
             raise ToughenError("The model has no weights that require a gradient; unfreeze some.")
-        shared: dict[str, Any] = {"lr": 0.0, "weight_decay": settings.weight_decay}
+        fusable = self.device.type in ("cpu", "cuda") and not any(map(torch.is_complex, weights))
+        kernel = "fused" if fusable and settings.tuning != "off" else "foreach"
+        shared: dict[str, Any] = {"lr": 0.0, "weight_decay": settings.weight_decay, kernel: True}
         if settings.optimizer == "sgd":
-            return torch.optim.SGD(weights, momentum=settings.momentum, foreach=True, **shared)
-        return torch.optim.AdamW(weights, foreach=True, **shared)
+            return torch.optim.SGD(weights, momentum=settings.momentum, **shared)
+        return torch.optim.AdamW(weights, **shared)
 
     def _begin(self, epoch: int, train: Samples, validation: Samples | None) -> None:
         def held_out() -> Iterator[Batch]:
@@ -188,11 +191,12 @@ class Trainer:
         self.method.threat = self.threat
         with seeded(self.device, self.seed, "begin", epoch), autocast(self.device, self.bf16):
             self.method.begin_epoch(self.model, Stage(epoch, self.settings.epochs, held_out))
+        self._broadcast(self.method.buffers())
 
     def _memories(self) -> list[Memory]:
         return [module for module in self.method.modules() if isinstance(module, Memory)]
 
-    def _epoch(self, learner: nn.Module, state: State, train: Samples, number: int) -> Epoch:
+    def _epoch(self, stepper: Stepper, state: State, train: Samples, number: int) -> Epoch:
         settings, rank = self.settings, self.accelerator.process_index
         steps = self._steps(train, number)
         totals: dict[str, Any] = defaultdict(float)
@@ -204,7 +208,9 @@ class Trainer:
                 self.method.threat = self.threat.at(self.threat.level * settings.budget(done))
                 for group in state.optimizer.param_groups:
                     group["lr"] = settings.rate(done)
-                metrics = self._step(learner, state, [train.training_batch(rows) for rows in parts])
+                metrics = self._step(
+                    stepper, number, [train.training_batch(rows) for rows in parts]
+                )
                 skipped += metrics is None
                 for name, value in (metrics or {}).items():
                     totals[name] += value
@@ -216,58 +222,29 @@ class Trainer:
                 self.progress.advance(1 / len(steps))
         means = {name: float(total) / (len(steps) - skipped) for name, total in totals.items()}
         eps = self.threat.level * settings.budget(done)
+        means |= {"pieces": stepper.pieces} if stepper.pieces > 1 else {}
         return {"epoch": number, **means, "lr": settings.rate(done), "eps": eps, "skipped": skipped}
 
     def _steps(self, train: Samples, epoch: int) -> list[list[Tensor]]:
         """This process's rows for each batch of each step."""
-        rank, processes = self.accelerator.process_index, self.accelerator.num_processes
+        rank, among = self.accelerator.process_index, self.accelerator.num_processes
         with seeded(torch.device("cpu"), self.seed, "order", epoch):
             shuffled = shuffled_batches(
-                train, self.settings.batch_size, processes, self.settings.balance
+                train, self.settings.batch_size, among, self.settings.balance
             )
-        batches, together = [rows[rank::processes] for rows in shuffled], self.settings.accumulate
+        batches, together = [rows[rank::among] for rows in shuffled], self.settings.accumulate
         return [batches[first : first + together] for first in range(0, len(batches), together)]
 
-    def _step(
-        self, learner: nn.Module, state: State, batches: list[Batch]
-    ) -> dict[str, Tensor] | None:
-        """One step of the optimiser. Returns its metrics, or None if it had to be skipped."""
-        # Some bfloat16 kernels give NaN where float32 doesn't, so such a step gets a second try.
-        metrics = self._attempt(learner, state, batches, self.bf16)
-        if metrics is None and self.bf16:
-            metrics = self._attempt(learner, state, batches, bf16=False)
+    def _step(self, stepper: Stepper, epoch: int, batches: list[Batch]) -> Metrics | None:
+        pieces, metrics = stepper.pieces, stepper.step(batches)
+        if stepper.pieces > pieces:
+            self.progress.say(
+                f"A batch didn't fit in memory, so each runs in {stepper.pieces} pieces."
+            )
         self.skips_in_a_row = self.skips_in_a_row + 1 if metrics is None else 0
         if self.skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
-            raise _diverged(
-                f"for {self.skips_in_a_row} steps in a row, in epoch {len(state.history) + 1}"
-            )
+            raise _diverged(f"for {self.skips_in_a_row} steps in a row, in epoch {epoch}")
         return metrics
-
-    def _attempt(
-        self, learner: nn.Module, state: State, batches: list[Batch], bf16: bool
-    ) -> dict[str, Tensor] | None:
-        buffers = [(buffer, buffer.clone()) for buffer in self.learner.buffers()]
-        metrics: dict[str, Any] = defaultdict(float)
-        for batch in batches:
-            share = len(batch) / sum(map(len, batches))
-            with nullcontext() if batch is batches[-1] else self.accelerator.no_sync(learner):
-                with autocast(self.device, bf16):
-                    loss, logged = learner(self._place(batch))
-                self.accelerator.backward(loss * share)
-            for name, value in {"loss": loss, **logged}.items():
-                metrics[name] += share * torch.as_tensor(value).detach()
-        weights = state.optimizer.param_groups[0]["params"]
-        norm = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
-        healthy = bool(self.accelerator.reduce(metrics["loss"] + norm).isfinite())
-        if healthy:
-            if self.settings.clip:
-                nn.utils.clip_grads_with_norm_(weights, self.settings.clip, norm)
-            state.optimizer.step()
-        else:
-            for buffer, before in buffers:
-                buffer.copy_(before)
-        state.optimizer.zero_grad()
-        return metrics if healthy else None
 
     def _place(self, batch: Batch) -> Batch:
         batch = batch.to(self.device)
@@ -277,18 +254,25 @@ class Trainer:
         """Each process keeps its own running statistics, and all must go on with the same model."""
         for memory in self._memories():
             memory.share()
-        if self.accelerator.num_processes > 1:
-            averaged = state.average.state.values() if state.average else ()
-            for tensor in (*self.model.buffers(), *averaged):
-                tensor.copy_(broadcast(tensor.contiguous()))
+        averaged = state.average.state.values() if state.average else ()
+        self._broadcast([*self.learner.buffers(), *averaged])
+
+    @torch.no_grad()
+    def _broadcast(self, tensors: Iterable[Tensor]) -> None:
+        """Give every process the first one's values."""
+        for tensor in tensors if self.accelerator.num_processes > 1 else ():
+            tensor.copy_(broadcast(tensor.detach().contiguous()))
 
     def _validate(self, state: State, samples: Samples) -> None:
         epoch = state.history[-1]
         with _averaged(state), seeded(self.device, self.seed, "validation"):
-            with autocast(self.device, self.bf16):
-                batches = map(self._place, by_length(samples).batches(4 * self.settings.batch_size))
-                epoch["validation"] = selection.validate(
-                    self.model, batches, self.threat, self.settings.batch_size
+            size = self.settings.batch_size
+            batches = map(self._place, by_length(samples).batches(4 * size))
+            # Its batches shrink as samples fall, and each size would be compiled anew.
+            eager = changed([(self.model, "_compiled_call_impl", None)])
+            with autocast(self.device, self.bf16), eager:
+                epoch["validation"] = on_first(
+                    lambda: selection.validate(self.model, batches, self.threat, size)
                 )
             if selection.best(state.history, self.method.defends) is epoch:
                 state.best = snapshot(self.model)
@@ -316,6 +300,12 @@ class Trainer:
         if skipped := sum(epoch["skipped"] for epoch in history):
             message = f"{skipped} steps were skipped because their loss or gradient wasn't finite."
             cautions.append(Caution("skipped-steps", message))
+        if pieces := history[-1].get("pieces"):
+            message = (
+                f"Batches didn't fit in memory, and ran in {pieces} pieces. BatchNorm then sees "
+                "fewer samples at a time."
+            )
+            cautions.append(Caution("batches-split", message))
         self.model.eval()
         return Outcome(history, kept, cautions, "bf16" if self.bf16 else "float32")
 

@@ -14,10 +14,10 @@ from ..batch import Batch
 from ..cautions import Caution
 from ..evaluation.results import Score
 from ..evaluation.verdicts import Verdicts
-from ..model import evaluating, frozen
 from ..noise import Noise
 from ..threats import Threat
 from ..tokens import embedded
+from ..tuning.folding import held_still
 
 Epoch = dict[str, Any]
 
@@ -40,7 +40,7 @@ def validate(
     right: dict[str, list[torch.Tensor]] = {name: [] for name in ("clean", *ATTACKS)}
     answers: set[int] = set()
     labels = []
-    with evaluating(model), frozen(model):
+    with held_still(model):
         for batch in (embedded(model, batch) for batch in batches):
             labels.append(batch.y)
             verdicts = Verdicts(oracle, batch, threat.bind(batch))

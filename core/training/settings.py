@@ -36,6 +36,9 @@ class Training:
         guard: Whether a single-step method that collapses goes back, and on with several steps.
         awp: AWP's γ, to add it to the method; it begins after a share `awp_start` of the epochs.
         elle: ELLE's λ, to add it to the method; `elle_adaptive` applies it only when needed.
+        tuning: How the layout and the precision are chosen. Timing them can change the weights.
+        compile: Whether to use `torch.compile`.
+        checkpointing: Whether to save memory by running each block again in the backward pass.
     """
 
     epochs: Count = 10
@@ -60,6 +63,9 @@ class Training:
     elle: Positive | None = None
     elle_adaptive: bool = False
     precision: Precision = "auto"
+    tuning: Literal["rule", "timed", "off"] = "rule"
+    compile: bool = False
+    checkpointing: bool = False
 
     def added_to(self, method: Method) -> Method:
         method = ELLE(method, self.elle, adaptive=self.elle_adaptive) if self.elle else method

@@ -87,3 +87,16 @@ def test_an_evaluation_cut_short_goes_on_and_the_gate_sees_all_of_it(
     assert "(pgd)" not in said.stderr and "(noise)" not in said.stderr and "pgd" in said.stdout
     titles = [e["title"] or e["suite"] for e in results_of(out)["evaluations"]]
     assert titles == ["fast", "pgd", "noise", "drift", "gaps", "clipping", "time-warp"]
+
+
+def test_a_resumed_run_takes_no_other_requests_parts_for_its_own(
+    toughen, tiny, tmp_path, monkeypatch
+):
+    out = tmp_path / "run"
+    command = ["run", *tiny, "eval.suite=[pgd,unseen]", "eval.only=burst", "--out", out]
+    with monkeypatch.context() as patch:
+        patch.setattr(scoreboard, "note_skipped", lambda *_: signal.raise_signal(signal.SIGINT))
+        toughen(*command, code=130)
+    toughen("eval", out, "eval.suite=unseen", "threat.eps=0.001", "eval.limit=4")
+    toughen(*command)
+    assert [e["robust"]["n"] for e in results_of(out)["evaluations"]] == [24, 4, 24]

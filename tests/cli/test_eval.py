@@ -173,3 +173,20 @@ def test_the_gate_judges_the_samples_just_evaluated(toughen, tiny, tmp_path):
 def test_a_damaged_file_is_named(toughen, run, file):
     (run / file).write_text("[]" if file.endswith("json") else "{")
     assert file in toughen("eval", run, code=2).stderr
+
+
+def test_no_other_suite_passes_a_model_that_falls_to_its_own_threat(toughen, tiny, tmp_path):
+    out, keys = (
+        tmp_path / "run",
+        ["method=standard", "threat.eps=2", "train.epochs=20", "eval.eps=[]"],
+    )
+    toughen("run", *tiny, *keys, "--out", out)
+    for suite in (
+        ["corruptions", "eval.only=drift"],
+        ["certify", "eval.sigma=0.01", "eval.draws=99"],
+    ):
+        command = ["eval", out, f"eval.suite={suite[0]}", *suite[1:], "--require"]
+        assert "as low as 0.0000" in toughen(*command, "robust=0.1", code=1).stderr
+        toughen(*command, "clean=0.5")
+    said = toughen("eval", out, "threat=burst", "eval.suite=[pgd,certify]").stdout
+    assert "a burst of 10% of the steps, moved by 2" in said and "set eval.sigma" in said

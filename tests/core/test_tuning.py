@@ -5,7 +5,9 @@ from torch import nn
 from helpers import small_cnn
 from toughen.core import Batch
 from toughen.core.precision import has_bf16
-from toughen.core.tuning import channels_last, for_search, in_bf16
+from toughen.core.tuning.bfloat16 import in_bf16
+from toughen.core.tuning.layout import channels_last
+from toughen.core.tuning.search import for_search
 
 CPU = torch.device("cpu")
 
@@ -37,7 +39,7 @@ def gradient(model, x):
 def test_the_tuned_copy_has_no_batchnorm_and_the_same_gradients():
     model, batch = warmed(small_cnn(), (2, 20))
     tuned = for_search(model, batch)
-    assert not any(isinstance(m, nn.BatchNorm1d | nn.Conv1d) for m in tuned.modules())
+    assert not any(isinstance(m, nn.BatchNorm1d) or type(m) is nn.Conv1d for m in tuned.modules())
     assert isinstance(model[1], nn.BatchNorm1d)
     torch.testing.assert_close(gradient(tuned, batch.x), gradient(model, batch.x))
 

@@ -9,6 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from modalities import SETTINGS, command
 
+pytestmark = pytest.mark.usefixtures("drawn")
 UNSEEN = {
     "timeseries": {"burst", "spikes"},
     "audio": {"burst", "spikes"},

@@ -8,6 +8,7 @@ import torch
 from helpers import write_ucr
 from toughen.reports import drawing, spectra, wording
 
+pytestmark = pytest.mark.usefixtures("drawn")
 NAMES = ("<script>alert(1)</script>", "$\\frac{$ [bold]\x1b[31m")
 
 

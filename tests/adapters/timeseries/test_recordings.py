@@ -61,6 +61,13 @@ SAVED = {
     "without seconds": dated("%Y/%m/%d %H:%M"),
     "seconds": FRAME.assign(time=FRAME.index % 60 / 4),
     "date and time": dated("%H:%M:%S").assign(date=FRAME.time.dt.strftime("%d/%m/%Y")),
+    "dates as the index": FRAME.sample(frac=1, random_state=0)
+    .sort_values("machine", kind="stable")
+    .set_index("time")
+    .rename_axis(None)
+    .to_csv(),
+    "digits": dated("%Y%m%d%H%M%S"),
+    "digits apart": dated("%H%M%S").assign(date=20240314),
     "no time": FRAME.drop(columns="time"),
 }
 
@@ -82,6 +89,7 @@ def with_cell(row, column, value):
     return frame
 
 
+TAKING_TURNS = recordings(40, 12).sort_values("time", kind="stable")
 ACROSS_MIDNIGHT = FRAME.assign(time=FRAME.time - pandas.Timedelta("11 days 9h 5min"))
 
 
@@ -97,6 +105,19 @@ ACROSS_MIDNIGHT = FRAME.assign(time=FRAME.time - pandas.Timedelta("11 days 9h 5m
         (BODY, {}, "needs a header"),
         (CSV, {"group": None}, "set data.group=machine"),
         (CSV, {"group": "machnie"}, "no column machnie, which data.group names"),
+        (
+            FRAME.assign(machine=FRAME.index // 60).rename(columns={"machine": "pump"}),
+            {"group": None},
+            "data.group=pump",
+        ),
+        (TAKING_TURNS.rename(columns={"machine": "id"}), {"group": None}, "data.group=id"),
+        (
+            TAKING_TURNS.rename(columns={"machine": "k"}),
+            {"group": None, "channels": ["heat"]},
+            "data.group=k",
+        ),
+        (FRAME.assign(cycle=FRAME.index % 60), {}, "the column cycle rises"),
+        (FRAME.rename(columns={"flow": "y", "label": "activity"}), {}, "Set data.label"),
         (CSV, {"window": 61}, "the longest has 60"),
         (CSV, {"window": None}, "set data.window"),
         (CSV, {"channels": ["heat", "label"]}, "which column holds the labels"),
@@ -151,11 +172,11 @@ def sides(samples):
 
 def test_no_machine_and_no_step_is_on_both_sides(tmp_path):
     counting = FRAME.assign(flow=FRAME.index)
-    train, test = sides(read(tmp_path, counting)[0].train)
+    train, test = sides(read(tmp_path, counting, channels=["heat", "flow"])[0].train)
     assert test and not {row // 60 for row in train} & {row // 60 for row in test}
 
     one = counting.drop(columns=["machine", "time"])
-    splits, _ = read(tmp_path, one, group=None, stride=2)
+    splits, _ = read(tmp_path, one, group=None, stride=2, channels=["heat", "flow"])
     train, test = sides(splits.train)
     assert test and not train & test and "blocks of time" in " ".join(splits.notes)
 
@@ -175,6 +196,57 @@ def test_a_folder_has_a_recording_in_each_file_and_parts_share_no_group(tmp_path
     FRAME[210:].to_csv(parts / "test.csv", index=False)
     with pytest.raises(ToughenError, match="group m3 is in the training and in the test"):
         TimeSeries(parts, **KEYS).read()
+    assert len(TimeSeries(parts, **KEYS, same_groups=True).read().test) == 27
+
+
+def test_a_file_for_each_class_is_split_in_time(tmp_path):
+    for name, rows in FRAME.groupby("machine"):
+        rows.assign(label=name).drop(columns="machine").to_csv(
+            tmp_path / f"{name}.csv", index=False
+        )
+    plan = read_plan("timeseries/folder", [f"data.path={tmp_path}", "data.window=5"], Progress())
+    assert len(plan.test.labels.unique()) == len(plan.train.labels.unique()) == 6
+
+
+def test_sources_with_offset_clocks_are_not_sorted_into_each_other(tmp_path):
+    offset = FRAME.assign(time=FRAME.time + pandas.to_timedelta(FRAME.index // 60, "s"))
+    _, batch = read(tmp_path, offset.drop(columns="machine"), group=None)
+    assert torch.equal(batch.x, windows_of(FRAME))
+
+
+def test_the_test_part_sets_no_statistic_and_its_windows_do_not_overlap(tmp_path):
+    def planned(frame):
+        frame.to_csv(tmp_path / "log.csv", index=False)
+        keys = [f"data.path={tmp_path}", "data.window=10", "data.stride=1", "data.group=machine"]
+        return read_plan("timeseries/folder", keys, Progress())
+
+    plan = planned(FRAME)
+    assert plan.test.positions().diff().tolist() == [10] * 5 and len(plan.train) == 5 * 51
+    scaled = FRAME.assign(
+        heat=FRAME.heat * (1 + 99 * (FRAME.index // 60 == int(plan.test.groups[0])))
+    )
+    assert planned(scaled).facts == plan.facts
+
+
+def test_training_rows_are_known_in_other_windows(toughen, tmp_path):
+    long, run = recordings(4, 300), tmp_path / "run"
+    long.to_csv(tmp_path / "log.csv", index=False)
+    long[7:].to_csv(tmp_path / "again.csv", index=False)
+    recordings(4, 300, seed=1).to_csv(tmp_path / "new.csv", index=False)
+    keys = ["data.window=40", "data.group=1", "model.widths=[8]", "train.epochs=30", "eval.eps=[]"]
+    toughen("run", "timeseries/folder", f"data.path={tmp_path / 'log.csv'}", *keys, "--out", run)
+    gate = ["data.window=45", "--require", "clean=0.1"]
+    toughen("eval", run, f"data.path={tmp_path / 'new.csv'}", *gate)
+    said = toughen("eval", run, f"data.path={tmp_path / 'again.csv'}", *gate, code=1).stderr
+    assert "in the model's training data" in said
+
+    turns = long.sort_values("time", kind="stable")
+    turns.to_csv(tmp_path / "turns.csv", index=False)
+    assert table(toughen("predict", run, tmp_path / "turns.csv").stdout)[0]["last_row"] == "157"
+    turns.rename(columns={"machine": "Pump"}).to_csv(tmp_path / "turns.csv", index=False)
+    assert (
+        "If pump is that column" in toughen("predict", run, tmp_path / "turns.csv", code=2).stderr
+    )
 
 
 def test_a_run_learns_from_a_recording_and_predicts_each_window(toughen, tmp_path):

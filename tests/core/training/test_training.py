@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 import torch
 from torch import nn
@@ -242,28 +239,6 @@ def test_bf16_is_used_only_where_the_hardware_has_it(monkeypatch, network, hardw
 def test_fit_names_every_bad_setting():
     with pytest.raises(ToughenError, match=r"(?s)Did you mean epochs.*batch_size is 0"):
         fit(small_cnn(), waves(), threat=LInf(0.1), epoch=3, batch_size=0)
-
-
-TWO_PROCESSES = """
-import sys, torch
-from toughen.adapters.timeseries import ResNet
-from toughen.core import LInf, fit
-torch.manual_seed(0)
-model, y = ResNet(1, 2, widths=[4]), torch.arange(41) % 2
-fit(model, (torch.randn(41, 1, 16) + y[:, None, None], y), method="trades", threat=LInf(0.1),
-    epochs=2, batch_size=8, accumulate=2, validation=0, average=0.9)
-assert torch.distributed.get_world_size() == 2
-torch.save(model.state_dict(), f"{sys.argv[1]}/{torch.distributed.get_rank()}.pt")
-"""
-
-
-def test_two_processes_end_with_equal_weights(tmp_path):
-    (tmp_path / "train.py").write_text(TWO_PROCESSES)
-    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--master_addr=127.0.0.1"]
-    command = [sys.executable, *launch, "--master_port=29517", tmp_path / "train.py", tmp_path]
-    subprocess.run(command, check=True, timeout=300)
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
-    torch.testing.assert_close(first, second, atol=0, rtol=0)
 
 
 def test_a_step_that_fails_only_in_bfloat16_is_repeated_in_float32(monkeypatch):

@@ -1,0 +1,55 @@
+"""What one forward pass shows of anyone's model."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..batch import Batch
+from ..model import evaluating, logits
+from ..randomness import rewound
+from .layers import CONVOLUTIONS, NORMS
+
+
+@dataclass
+class Trace:
+    """What one forward pass shows of a model, by submodule name.
+
+    Attributes:
+        pairs: Each convolution with the BatchNorm that takes its output.
+        last: The layer that ran last.
+        work: Multiply-adds per sample.
+    """
+
+    pairs: list[tuple[str, str]] = field(default_factory=list)
+    last: str | None = None
+    work: float = 0
+
+
+def trace(model: nn.Module, batch: Batch) -> Trace:
+    found, calls = Trace(), Counter[str]()
+    made: list[tuple[str, Tensor]] = []
+    names = {module: name for name, module in model.named_modules()}
+
+    def watch(module: Any, args: tuple[Any, ...], output: Any) -> None:
+        calls[names[module]] += 1
+        if type(module) in NORMS:
+            if args and made and made[-1][1] is args[0] and module.running_var is not None:
+                found.pairs.append((made[-1][0], names[module]))
+            return
+        found.last = names[module]
+        found.work += output.numel() * module.weight[0].numel() / len(batch)
+        made[:] = [(names[module], output)] if type(module) in CONVOLUTIONS else []
+
+    watched = (*CONVOLUTIONS, *NORMS, nn.Linear)
+    hooks = [module.register_forward_hook(watch) for module in names if type(module) in watched]
+    try:
+        with torch.no_grad(), evaluating(model), rewound(batch.x.device):
+            logits(model, batch)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    found.pairs = [pair for pair in found.pairs if calls[pair[0]] == calls[pair[1]] == 1]
+    return found

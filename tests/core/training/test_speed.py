@@ -1,0 +1,145 @@
+"""No tuning changes what is learnt, and the model comes back as it was given."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from helpers import codes, small_cnn, waves
+from toughen.adapters.image import ResNet
+from toughen.adapters.video import ResNet3D
+from toughen.core import (
+    ATAS,
+    FDCR,
+    MART,
+    PGDAT,
+    TRADES,
+    Batch,
+    FreeLB,
+    LInf,
+    Progress,
+    ToughenError,
+    evaluate,
+    fit,
+)
+from toughen.core.training.settings import Training
+from toughen.core.training.speed import tuned
+from toughen.core.tuning.folding import held_still
+
+THREAT = LInf(0.05)
+
+
+class Reusing(nn.Module):
+    """Its convolution's output goes past the BatchNorm too, so that folding would be wrong."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.norm, self.head = nn.Conv1d(2, 4, 3), nn.BatchNorm1d(4), nn.Linear(4, 3)
+
+    def forward(self, x):
+        features = self.layer(x)
+        return self.head((self.norm(features).relu() + features).mean(2))
+
+
+class Viewing(Reusing):
+    def forward(self, x):
+        return self.head(self.norm(self.layer(x)).view(len(x), -1)[:, :4])
+
+
+MODELS = {
+    "series": (small_cnn, (2, 20), "CT"),
+    "reusing": (Reusing, (2, 20), "CT"),
+    "viewing": (Viewing, (2, 20), "CT"),
+    "pictures": (lambda: ResNet(3, width=16, blocks=[1, 1]), (3, 8, 8), "CHW"),
+    "clips": (lambda: ResNet3D(3, width=16, blocks=[1, 1], stem=(3, 3, 3)), (3, 4, 8, 8), "CTHW"),
+}
+
+
+def gradients(model, method, batch, **settings):
+    """In float64, where no rounding flips a step of the attack."""
+    model, method = copy.deepcopy(model), copy.deepcopy(method)
+    with tuned(model, batch[:2], batch, Training(**settings), Progress()):
+        for _ in range(2):  # The second pass meets running statistics that have moved.
+            torch.manual_seed(1)
+            method(model.train(), batch).loss.backward()
+    return {name: weight.grad for name, weight in model.named_parameters()}, model.state_dict()
+
+
+def setting(name):
+    build, shape, axes = MODELS[name]
+    x, rows = torch.randn(6, *shape, dtype=torch.float64), torch.arange(6)
+    model = build().double()
+    for dropout in (module for module in model.modules() if isinstance(module, nn.Dropout)):
+        dropout.p = 0  # Its mask follows the layout.
+    return model, Batch(x, rows % 3, index=rows, axes=axes)
+
+
+@pytest.mark.parametrize(
+    "method", [PGDAT(THREAT, steps=2), TRADES(THREAT, steps=2)], ids=["train", "eval"]
+)
+@pytest.mark.parametrize("name", MODELS)
+def test_the_tuned_path_has_the_plain_ones_gradients(name, method):
+    model, batch = setting(name)
+    plain = gradients(model, method, batch, tuning="off")
+    for tuning in ("rule", "timed"):
+        torch.testing.assert_close(gradients(model, method, batch, tuning=tuning), plain)
+
+
+@pytest.mark.parametrize("kind", [PGDAT, MART, FDCR, FreeLB, ATAS])
+def test_checkpointing_changes_neither_gradients_nor_statistics(kind):
+    model, batch = setting("pictures")
+    found = [gradients(model, kind(THREAT), batch, checkpointing=on) for on in (False, True)]
+    torch.testing.assert_close(*found)
+
+
+def test_checkpointing_keeps_less_for_the_backward_pass():
+    model, batch = setting("pictures")
+    kept = {False: [], True: []}
+    for on, sizes in kept.items():
+        hooks = torch.autograd.graph.saved_tensors_hooks(
+            lambda tensor, sizes=sizes: sizes.append(tensor.numel()) or tensor,
+            lambda tensor: tensor,
+        )
+        with tuned(model, batch[:2], batch, Training(checkpointing=on), Progress()), hooks:
+            model(batch.x)
+    assert sum(kept[True]) < sum(kept[False]) / 2
+    with pytest.raises(ToughenError, match="needs blocks"):
+        fit(small_cnn(), waves(), threat=THREAT, checkpointing=True)
+
+
+def test_tuning_is_applied_and_the_model_comes_back_with_its_own_modules():
+    model, batch = setting("series")
+
+    def parts():
+        weights = [(weight, weight.stride(), weight.data_ptr()) for weight in model.parameters()]
+        return [(m, type(m), sorted(vars(m))) for m in model.modules()], weights
+
+    before, layouts = parts(), []
+    with model[2].register_forward_hook(lambda _, args, out: layouts.append(out.stride(1))):
+        with tuned(model, batch[:2], batch, Training(), Progress()), held_still(model):
+            assert not any(isinstance(module, nn.BatchNorm1d) for module in model)
+            model(batch.x)
+        fit(model, batch, method="trades", threat=THREAT, epochs=1, validation=0)
+    assert layouts[-1] == 1 and parts() == before
+
+
+class Cramped(nn.Sequential):
+    def forward(self, x):
+        if len(x) > 5:
+            torch.empty(2**60, dtype=torch.uint8)
+        return super().forward(x)
+
+
+def test_a_batch_that_does_not_fit_is_split_with_a_note():
+    roomy, data = nn.Sequential(nn.Flatten(), nn.Linear(48, 3)).double(), waves(32)
+    cramped = Cramped(*copy.deepcopy(roomy))
+    keys = {"method": {"name": "fast-at", "random_start": False}, "threat": THREAT, "epochs": 2}
+    fit(roomy, data, batch_size=16, **keys)
+    with pytest.warns(UserWarning, match="ran in 4 pieces"):
+        fit(cramped, data, batch_size=16, **keys)
+    torch.testing.assert_close(cramped.state_dict(), roomy.state_dict())
+
+    whole, split = (evaluate(model, data, LInf(0.01)) for model in (roomy, cramped))
+    assert torch.equal(whole.survived, split.survived) and 0 < whole.robust.correct < 32
+    assert codes(split) - codes(whole) == {"batches-split"} and split.trusted
