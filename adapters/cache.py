@@ -62,8 +62,9 @@ class Cache:
         self.folder.mkdir(parents=True, exist_ok=True)
         decoded, faults, wanted = {}, {}, []
         for path in dict.fromkeys(paths):
-            if not path.is_file():
-                faults[path] = "a folder" if path.is_dir() else "missing"
+            # Unlike pathlib's, these take a name that is too long to exist.
+            if not os.path.isfile(path):  # noqa: PTH113
+                faults[path] = "a folder" if os.path.isdir(path) else "missing"  # noqa: PTH112
             elif found := self._stored(path):
                 decoded[path] = found
             else:

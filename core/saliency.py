@@ -53,5 +53,7 @@ def _grad_cam(model: nn.Module, batch: Batch) -> Tensor | None:
     if (gradient := maps[-1].grad) is None:
         return None
     weights = gradient.mean(tuple(range(2, x.ndim)), keepdim=True)
-    heat = (weights * maps[-1].detach()).sum(1, keepdim=True).relu()
+    heat = (weights * maps[-1].detach()).sum(1, keepdim=True)
+    # The authors cut it off at zero, which leaves nothing of a sample near the boundary.
+    heat = heat - heat.amin(tuple(range(1, x.ndim)), keepdim=True)
     return nn.functional.interpolate(heat, x.shape[2:], mode=("bilinear", "trilinear")[x.ndim - 4])

@@ -18,9 +18,9 @@ MOST_TOKENS = 200
 
 def spotlit(inputs: Tensor, heat: Tensor) -> list[tuple[str, str]]:
     """Pictures or clips, darkened where they matter less. Brightness needs no colour vision."""
-    lit = (0.35 + 0.65 * inputs.clamp(0, 1)) * (0.12 + 0.88 * heat)
-    clips = lit if lit.ndim == 5 else lit[:, :, None]
-    return [(state, frames.strip(clip)) for state, clip in zip(STATES, clips, strict=True)]
+    shown = torch.cat([inputs[:1], (0.35 + 0.65 * inputs.clamp(0, 1)) * (0.05 + 0.95 * heat)])
+    clips = shown if shown.ndim == 5 else shown[:, :, None]
+    return [(name, frames.strip(c)) for name, c in zip(("input", *STATES), clips, strict=True)]
 
 
 def along_time(inputs: Batch, heat: Tensor) -> str:

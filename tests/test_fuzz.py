@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import media
@@ -148,6 +148,8 @@ def reader(request, tmp_path_factory):
 
 
 @given(edits=EDITS)
+@example(edits=[(2748, 0, b"9" * 5000)])
+@example(edits=[(5774, 0, b"9" * 5000)])
 def test_a_damaged_file_is_read_or_explained(reader, edits):
     path, content, read = reader
     path.write_bytes(edited(content, edits))
@@ -195,6 +197,7 @@ VALUES = st.recursive(
 
 
 @given(pairs=st.lists(st.tuples(KEYS, VALUES), min_size=1, max_size=3))
+@example(pairs=[("train.epochs.x", "9" * 5000), ("data.label", "9" * 5000)])
 def test_any_overrides_are_taken_or_explained(pairs):
     with suppress(ToughenError):
         written = document.read("timeseries/forda-small")
@@ -207,6 +210,7 @@ def test_any_overrides_are_taken_or_explained(pairs):
     eps=st.fractions(0, 1, max_denominator=999),
     label=st.text(min_size=1).filter(lambda t: t == t.strip() and t[0] not in "[{~nN"),
 )
+@example(order=range(5), epochs=1, eps=0, label="a\x85b")
 def test_overrides_mean_what_was_typed_in_any_order_and_survive_storing(order, epochs, eps, label):
     typed = ["method=trades", "method.beta=3", f"train.epochs={epochs}", f"threat.eps={eps}"]
     typed.append(f"data.label={label}")

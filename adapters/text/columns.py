@@ -171,7 +171,7 @@ def _unnamed(table: Table, names: Collection[str]) -> list[int]:
 
 
 def _is_position(name: str) -> bool:
-    return bool(re.fullmatch(r"-?\d+", name))
+    return bool(re.fullmatch(r"-?\d{1,9}", name))
 
 
 def _find(table: Table, name: str) -> int | None:

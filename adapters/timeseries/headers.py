@@ -100,10 +100,10 @@ def channels_of(names: dict[int, str], path: Path) -> dict[str, list[int]]:
 
 def _grouped(names: dict[int, str], pattern: str) -> dict[str, list[int]] | None:
     """Each channel's columns, if `pattern` finds the same step numbers in all of them."""
-    groups: dict[str, dict[int, int]] = defaultdict(dict)
+    groups: dict[str, dict[float, int]] = defaultdict(dict)
     for column, name in names.items():
         if match := re.fullmatch(pattern, name):
-            groups[f"{match[1]}#{match[3]}"][int(match[2])] = column
+            groups[f"{match[1]}#{match[3]}"][float(match[2])] = column
     steps = {tuple(sorted(group)) for group in groups.values()}
     if len(steps) != 1 or len(*steps) < 2 or len(*steps) * len(groups) != len(names):
         return None

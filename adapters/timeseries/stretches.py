@@ -57,6 +57,8 @@ def _direction(times: np.ndarray) -> int:
 
 def _parted(rows: np.ndarray, times: np.ndarray, dated: bool) -> list[np.ndarray]:
     """Only shuffled dates are sorted. Long runs, or a count that starts anew, may be sources."""
+    if len(rows) < 2:
+        return [rows]
     if _direction(times) < 0:
         rows, times = rows[::-1], times[::-1]
     elif dated and (np.diff(times) < 0).mean() > 0.1 and len(np.unique(times)) == len(times):

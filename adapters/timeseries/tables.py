@@ -180,7 +180,7 @@ class Table:
         """A column by its name, or by its number from 1; -1 is the last."""
         if self.names and column_key(name) in self.names and not re.fullmatch(r"-?\d+", name):
             return self.names.index(column_key(name))
-        if re.fullmatch(r"-?\d+", name) and 0 < abs(int(name)) <= width:
+        if re.fullmatch(r"-?\d{1,9}", name) and 0 < abs(int(name)) <= width:
             return int(name) - 1 if int(name) > 0 else width + int(name)
         if required:
             has = f"starts {', '.join(self.names[:6])}" if self.names else "is missing"

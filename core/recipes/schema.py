@@ -140,7 +140,7 @@ def _guess(value: Any) -> Any:
         return {key: _guess(item) for key, item in value.items()}
     if not isinstance(value, Typed):
         return value
-    if re.fullmatch(r"[-+]?(0|[1-9]\d*)|true|false|True|False", value):
+    if re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,99})|true|false|True|False", value):
         return yaml.safe_load(str(value))
     if re.fullmatch(NUMBER, value) and not value.isdigit():
         return float(value)

@@ -28,7 +28,7 @@ from .folder import RunFolder
 
 SAMPLES, BANDS = 32, 8
 # The noise's RMS, as a share of the samples' standard deviation.
-NOISE = 0.5
+NOISE = 1.0
 # The surface's steps along each direction, in budgets.
 STEPS = torch.linspace(-1.5, 1.5, 13)
 

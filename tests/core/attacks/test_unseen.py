@@ -40,40 +40,36 @@ def stubborn(shape):
     return model, Batch(*labelled_by(model, shape, 2, unit=True), axes="CTHW")
 
 
+def changed_by(title):
+    model, batch = stubborn((3, 2, 112, 112))
+    result = evaluate(
+        model,
+        (batch.x, batch.y),
+        LInf(0.03, UNIT),
+        suite=Unseen([title]),
+        axes="CTHW",
+        keep_adversarial=True,
+    )
+    return result.adversarial != batch.x
+
+
 @pytest.mark.parametrize(
     ("title", "free"),
     [("frame-border", ("border", 4)), ("af", ("border", 5)), ("masked-pgd", ("corner", 43))],
 )
 def test_fixed_supports_have_their_published_size_and_nothing_else_changes(title, free):
-    model, batch = stubborn((3, 2, 112, 112))
-    result = evaluate(
-        model,
-        (batch.x, batch.y),
-        LInf(0.03, UNIT),
-        suite=Unseen([title]),
-        axes="CTHW",
-        keep_adversarial=True,
-    )
+    changed = changed_by(title)
     (kind, size), support = free, torch.zeros(112, 112, dtype=torch.bool)
     if kind == "corner":
         support[:size, :size] = True
     else:
         support[:], support[size:-size, size:-size] = True, False
-    assert torch.equal((result.adversarial != batch.x).flatten(0, 2).any(0), support)
+    assert torch.equal(changed.flatten(0, 2).any(0), support)
 
 
 @pytest.mark.parametrize(("title", "pixels"), [("spa", 100), ("spa-searched", 100), ("roa", 900)])
 def test_each_frame_has_its_own_few_pixels(title, pixels):
-    model, batch = stubborn((3, 2, 112, 112))
-    result = evaluate(
-        model,
-        (batch.x, batch.y),
-        LInf(0.03, UNIT),
-        suite=Unseen([title]),
-        axes="CTHW",
-        keep_adversarial=True,
-    )
-    changed = (result.adversarial != batch.x).any(1)
+    changed = changed_by(title).any(1)
     assert (changed.sum((2, 3)) == pixels).all()
     assert not torch.equal(changed[:, 0], changed[:, 1])
 

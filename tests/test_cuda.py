@@ -1,0 +1,42 @@
+"""What only a GPU can show. The other tests use one too, where there is one."""
+
+import json
+
+import pytest
+import torch
+
+from helpers import same_weights, small_cnn, waves
+from modalities import SETTINGS, command
+from toughen.core import LInf, evaluate, fit, load
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize("adapter", SETTINGS)
+def test_each_adapter_trains_and_meets_every_suite_on_cuda(toughen, tmp_path, adapter):
+    out, suites = tmp_path / "run", "eval.suite=[fast,unseen,corruptions,certify]"
+    keys = ["method=vfat-ws", "train.epochs=3", "train.precision=bf16", "eval.limit=4"]
+    toughen("run", *command(adapter, tmp_path), *keys, suites, "eval.draws=50", "--out", out)
+    results = json.loads((out / "results.json").read_text("utf-8"))
+    assert results["versions"]["device"] == torch.cuda.get_device_name()
+    assert all(weight.isfinite().all() for weight in load(out).parameters())
+
+
+def test_verdicts_on_cuda_are_those_of_the_cpu():
+    model, data, threat = small_cnn(), waves(96, seed=1), LInf(0.3)
+    fit(model, waves(96), threat=LInf(0.1), epochs=10, batch_size=16)
+    on_cuda, on_cpu = (evaluate(model.to(device), data, threat) for device in ("cuda", "cpu"))
+    assert on_cuda.robust.correct > 0 and (on_cuda.survived != on_cpu.survived).sum() <= 1
+
+
+def test_a_batch_too_large_for_cuda_is_split():
+    class Hungry(torch.nn.Sequential):
+        def forward(self, x):
+            total = torch.cuda.get_device_properties(x.device).total_memory
+            torch.empty(total * (len(x) > 8), dtype=torch.uint8, device=x.device)
+            return super().forward(x)
+
+    model = Hungry(*small_cnn())
+    with pytest.warns(UserWarning, match="pieces"):
+        fit(model, waves(), threat=LInf(0.1), epochs=1, batch_size=48, validation=0)
+    assert not same_weights(model.cpu(), small_cnn())
