@@ -177,7 +177,7 @@ def _table(path: Path, suffixes: Collection[str], encoding: str, part: str = "tr
         if not (side := part_of(split)):
             raise ToughenError(f"{where}: the split is {split!r}; write train, validation or test.")
         # Unlike pathlib's, this leaves a name such as ~draft.mp4 as it is.
-        file = path.parent / os.path.expanduser(cells[file_at].replace("\\", "/"))  # noqa: PTH111
+        file = path.parent / os.path.expanduser(cells[file_at].replace("\\", "/"))
         entry = Entry(file, class_name(cells[labels_at[0]]), named.get("group") or None)
         parts.setdefault(side, []).append(entry)
     return parts

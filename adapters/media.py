@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -42,11 +43,11 @@ class Media(Adapter):
         self, path: Path | None, skip_bad: bool, cache: Path | None, encoding: str
     ) -> None:
         self.path, self.skip_bad, self.encoding = (
-            path and Path(path).expanduser(),
+            path and Path(expanduser(path)),
             skip_bad,
             encoding,
         )
-        self.folder = Path(cache).expanduser() if cache else cache_folder(self.kind)
+        self.folder = Path(expanduser(cache)) if cache else cache_folder(self.kind)
 
     @abstractmethod
     def survey(self, files: Sequence[Path]) -> Facts:

@@ -198,6 +198,8 @@ VALUES = st.recursive(
 
 @given(pairs=st.lists(st.tuples(KEYS, VALUES), min_size=1, max_size=3))
 @example(pairs=[("train.epochs.x", "9" * 5000), ("data.label", "9" * 5000)])
+@example(pairs=[("model.weights", "a\0")])
+@example(pairs=[("model.weights", "~x"), ("data.path", "~x/data"), ("model", "~x/a.py:B")])
 def test_any_overrides_are_taken_or_explained(pairs):
     with suppress(ToughenError):
         written = document.read("timeseries/forda-small")

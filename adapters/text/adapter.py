@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -59,7 +60,7 @@ class Text(Adapter):
     ) -> None:
         if max_length < 1:
             raise ToughenError(f"max_length must be 1 or more, not {max_length}.")
-        self.path, self.name, self.config = path and Path(path).expanduser(), name, config
+        self.path, self.name, self.config = path and Path(expanduser(path)), name, config
         self.split, self.columns = split, Columns(text, pair, label)
         self.max_length, self.tokenizer, self.encoding = max_length, tokenizer, encoding
 

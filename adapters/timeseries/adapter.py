@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -74,7 +75,7 @@ class TimeSeries(Adapter):
         date_format: str | None = None,
         same_groups: bool = False,
     ) -> None:
-        self.path, self.name, self.axes = path and Path(path).expanduser(), name, axes
+        self.path, self.name, self.axes = path and Path(expanduser(path)), name, axes
         self.layout = Layout(label, ignore, decimal, encoding)
         self.recordings: Recordings | None = None
         if window is None and (stride is not None or channels or group or time or date_format):

@@ -1,6 +1,7 @@
 """The official lists of UCF-101 and HMDB-51."""
 
 import re
+from os.path import expanduser
 from pathlib import Path
 
 from toughen.core import ToughenError
@@ -19,7 +20,7 @@ def find_lists(path: Path, lists: str | None) -> Path | None:
         beside = [path.parent] if path.name.lower() in USUAL_ROOTS else []
         places = [root / name for root in (path, *beside) for name in USUAL_LISTS]
     else:
-        places = [root / Path(lists).expanduser() for root in (path, path.parent, Path.cwd())]
+        places = [root / Path(expanduser(lists)) for root in (path, path.parent, Path.cwd())]
     found = next((place for place in places if place.is_dir()), None)
     if lists is not None and found is None:
         raise ToughenError(

@@ -1,6 +1,7 @@
 """The shipped recipes. Nothing here imports torch."""
 
 from importlib.util import find_spec
+from os.path import expanduser
 from pathlib import Path
 
 from ..errors import ToughenError, did_you_mean, reading
@@ -19,7 +20,7 @@ def shipped() -> dict[str, Path]:
 
 def locate(recipe: str) -> Path:
     """The file of a recipe given by its path or its shipped name."""
-    path, known = Path(recipe).expanduser(), shipped()
+    path, known = Path(expanduser(recipe)), shipped()
     if path.is_file():
         return path
     if (name := recipe.removesuffix(".yaml")) in known:

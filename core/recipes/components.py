@@ -8,6 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from functools import reduce
 from importlib.metadata import entry_points
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -82,7 +83,7 @@ def file_of(name: str) -> str | None:
 def located(name: str) -> str:
     """The name with its file, if it has one, as an absolute path."""
     file = file_of(name)
-    return f"{Path(file).expanduser().resolve()}{name.removeprefix(file)}" if file else name
+    return f"{Path(expanduser(file)).resolve()}{name.removeprefix(file)}" if file else name
 
 
 def digest(path: Path) -> str:
@@ -118,7 +119,7 @@ def _imported(name: str) -> Callable[..., Any]:
 
 
 def _from_file(source: str) -> Any:
-    path = Path(source).expanduser().resolve()
+    path = Path(expanduser(source)).resolve()
     if not path.is_file():
         raise ToughenError(f"There is no file {path}; mend the path before the colon.")
     key = "_toughen_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]

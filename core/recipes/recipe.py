@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from os.path import expanduser
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -163,5 +164,5 @@ class Recipe:
 
 
 def _name_or_folder(name: str) -> str:
-    path = Path(name).expanduser()
+    path = Path(expanduser(name))
     return str(path.resolve()) if path.is_dir() else name

@@ -5,6 +5,7 @@ import re
 import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import is_dataclass
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -116,7 +117,7 @@ def as_json(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
     if isinstance(value, Path):
-        return str(value.expanduser().resolve())
+        return str(Path(expanduser(value)).resolve())
     return str(value) if isinstance(value, str) else getattr(value, "value", value)
 
 

@@ -42,7 +42,7 @@ def parse_value(text: str) -> Any:
     """The value of a command-line override: a list, a mapping, null, or else text as typed."""
     if text[:1] + text[-1:] in ("[]", "{}"):
         return parse(text, text)
-    return None if text in NULLS else Typed(text)
+    return None if text in NULLS else Typed(_without_zero(text, "An override"))
 
 
 def dump(value: Any) -> str:
@@ -66,6 +66,15 @@ _Dumper.add_representer(str, _Dumper.represent_str)
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
+def _without_zero(text: str, source: str) -> str:
+    if "\0" in text:
+        raise ToughenError(
+            f"{source} holds the character zero, in {text[:60]!r}. Between double quotes \\0 means "
+            "that; put a path with backslashes in single quotes."
+        )
+    return text
+
+
 def _value(node: yaml.Node, source: str, budget: list[int], level: int) -> Any:
     if level > MOST_LEVELS:
         raise RecursionError
@@ -77,8 +86,8 @@ def _value(node: yaml.Node, source: str, budget: list[int], level: int) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_value(item, source, budget, level + 1) for item in node.value]
     if not isinstance(node, yaml.MappingNode):
-        quoted = getattr(node, "style", None)
-        return node.value if quoted else None if node.value in NULLS else Typed(node.value)
+        quoted, text = getattr(node, "style", None), _without_zero(node.value, source)
+        return text if quoted else None if text in NULLS else Typed(text)
     mapping: dict[str, Any] = {}
     inherited: dict[str, Any] = {}
     for key, item in node.value:

@@ -5,6 +5,7 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from os.path import expanduser
 from pathlib import Path
 from typing import Any, Literal
 
@@ -42,7 +43,7 @@ class Plain(nn.Module):
 
 def export(folder: RunFolder, form: Format, out: Path | None, trust: bool) -> dict[str, Any]:
     """Returns what `export.json` says of the files. Nothing is written unless they are right."""
-    trained, out = Trained.open(folder, trust), (out or folder.path / form).expanduser()
+    trained, out = Trained.open(folder, trust), Path(expanduser(out or folder.path / form))
     if out.is_file() or (any(out.glob("*")) and not (out / DESCRIPTION).exists()):
         raise ToughenError(f"{out} exists and isn't an earlier export; choose another --out.")
     if not folder.examples_file.exists():

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..storage import FORMAT, check_format, write_text
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path).expanduser()
+        self.path = Path(expanduser(path))
         self.recipe_file = self.path / "recipe.yaml"
         self.identity_file = self.path / "run.json"
         self.checkpoint_file = self.path / "resume.safetensors"

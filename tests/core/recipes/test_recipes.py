@@ -113,8 +113,9 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         (BOMB.encode(), "nested aliases"),
         (b"a: &a [*a]", "nests too deeply"),
         (b"adapter: !!python/object/apply:os.getcwd []", "names no adapter"),
+        (b'data: {path: "C:\\01"}', "holds the character zero"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_faulty_files(tmp_path, text, message):
     (tmp_path / "mine.yaml").write_bytes(text)
