@@ -16,7 +16,6 @@ from functools import partial
 from pathlib import Path
 
 import torch
-import yaml
 from contenders import DEVICE, art, floors, ours, plain_loop, torchattacks_loop
 from workloads import PAPER, SMALL, Workload
 
@@ -28,7 +27,7 @@ Contender = Callable[[Workload], Callable[[], None]]
 def contenders(workload: Workload, also: list[str]) -> dict[str, Contender]:
     found: dict[str, Contender] = {"toughen": ours}
     found |= {
-        f"toughen, {key}": partial(ours, **yaml.safe_load(key.replace("=", ": "))) for key in also
+        f"toughen, {key}": partial(ours, **dict([key.split("=")])) for key in also
     }
     if workload.tokens:
         return found | {"plain loop": plain_loop} | floors(workload)

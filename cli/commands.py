@@ -34,6 +34,10 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder to
 Trust = Annotated[
     bool, typer.Option("--trust", help="Open run folders that name code by an import path.")
 ]
+Log = Annotated[
+    list[str] | None,
+    typer.Option(metavar="TRACKER", help="Also log to a tracker, such as tensorboard or wandb."),
+]
 Require = Annotated[
     list[str] | None,
     typer.Option(
@@ -91,7 +95,13 @@ def _resumable() -> Iterator[None]:
 
 
 @app.command()
-def run(recipe: Recipe, overrides: Overrides = None, out: Out = None, trust: Trust = False) -> None:
+def run(
+    recipe: Recipe,
+    overrides: Overrides = None,
+    out: Out = None,
+    trust: Trust = False,
+    log: Log = None,
+) -> None:
     """Train, evaluate and write the report. Run it again to resume."""
     with _explained(), _resumable():
         catalogue.locate(recipe)
@@ -100,7 +110,7 @@ def run(recipe: Recipe, overrides: Overrides = None, out: Out = None, trust: Tru
         from .display import Display
 
         with Display() as display:
-            done = workflow.run(recipe, overrides or [], out, display, trust)
+            done = workflow.run(recipe, overrides or [], out, display, trust, log or [])
         _conclude(done, requirements=[])
 
 
@@ -170,19 +180,46 @@ def export(
         show_export(export(RunFolder(run), form, out, trust))
 
 
+@app.command()
+def study(
+    study: Annotated[str, typer.Argument(help="A study from `toughen ls`, or a YAML file.")],
+    overrides: Overrides = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to write.")] = None,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Cells at a time; by default one a GPU, or a core."),
+    ] = None,
+    estimate: Annotated[
+        bool, typer.Option("--estimate", help="Check the cells and show their cost, and run none.")
+    ] = False,
+    trust: Trust = False,
+    log: Log = None,
+) -> None:
+    """Compare methods over recipes and seeds. Run it again to resume."""
+    with _explained(), _resumable():
+        catalogue.locate(study)
+        from .study import run_study
+
+        if not run_study(study, overrides or [], out, workers, estimate, trust, log or []):
+            raise typer.Exit(1)
+
+
 @app.command("ls")
 def list_recipes() -> None:
-    """List the shipped recipes."""
-    recipes = catalogue.shipped()
-    for name, path in recipes.items():
-        print(f"{name:{max(map(len, recipes))}}  {catalogue.description(path)}")
+    """List the shipped recipes and studies."""
+    kinds = {"Recipes": catalogue.shipped(), "\nStudies": catalogue.studies()}
+    width = max(len(name) for files in kinds.values() for name in files)
+    for heading, files in kinds.items():
+        print(heading)
+        for name, path in files.items():
+            print(f"{name:{width}}  {catalogue.description(path)}")
 
 
 @app.command("cp")
 def copy(
     recipe: Recipe, file: Annotated[Path, typer.Argument(help="Where to put the copy.")]
 ) -> None:
-    """Copy a recipe, to edit it."""
+    """Copy a recipe or a study, to edit it."""
     with _explained():
         source = catalogue.locate(recipe)
         target = file / source.name if file.is_dir() else file

@@ -1,5 +1,6 @@
-"""Figures, tables and pages, made from a run's files."""
+"""Figures, tables and pages, made from the files of a run or a study."""
 
 from .page import write_report
+from .study import write_study_report
 
-__all__ = ["write_report"]
+__all__ = ["write_report", "write_study_report"]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, MultipleLocator
 
 from . import wording
@@ -21,24 +22,25 @@ def accuracy_against_eps(results: Json) -> str:
     if any(abs(p["robust"]["balanced"] - p["robust"]["accuracy"]) > 0.02 for p in points):
         balanced = [point["robust"]["balanced"] for point in points]
         axes.plot(budgets, balanced, "s--", color=OTHER, markersize=4, label="balanced accuracy")
-    own = results["evaluations"][0]["threat"]["eps"]
-    level = max(own) if isinstance(own, list) else own
-    axes.axvline(
-        level,
-        color=FAINT,
-        linestyle=":",
-        label="the threat's ε",
-    )
-    axes.xaxis.set_major_locator(MaxNLocator(5))
-    if "/255" in wording.eps(level):
-        axes.xaxis.set_major_locator(MultipleLocator(max(1, round(budgets[-1] * 255 / 4)) / 255))
-        axes.xaxis.set_major_formatter(lambda value, _: wording.eps(value))
-    axes.set_xlabel("ε of the widest channel" if isinstance(own, list) else "ε")
-    if wording.swaps_words(results["evaluations"][0]["threat"]):
-        axes.set(xlabel="ε, in words swapped", xticks=budgets)
-    as_percent(axes)
+    threat = results["evaluations"][0]["threat"]
+    budget_axis(axes, threat)
     axes.legend()
     return embedded(axes)
+
+
+def budget_axis(axes: Axes, threat: Json) -> None:
+    """Labels a plot of accuracy against ε, and marks the threat's own."""
+    own = threat["eps"]
+    level, most = max(own) if isinstance(own, list) else own, axes.dataLim.x1
+    axes.axvline(level, color=FAINT, linestyle=":", label="the threat's ε")
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=wording.swaps_words(threat)))
+    if "/255" in wording.eps(level):
+        axes.xaxis.set_major_locator(MultipleLocator(max(1, round(most * 255 / 4)) / 255))
+        axes.xaxis.set_major_formatter(lambda value, _: wording.eps(value))
+    axes.set_xlabel("ε of the widest channel" if isinstance(own, list) else "ε")
+    if wording.swaps_words(threat):
+        axes.set_xlabel("ε, in words swapped")
+    as_percent(axes)
 
 
 def training_loss(history: Sequence[Json]) -> str:

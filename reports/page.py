@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from toughen.core.errors import ToughenError
 from toughen.core.runs.folder import RunFolder
 from toughen.core.storage import write_text
@@ -12,6 +10,7 @@ from . import curves, standings, wording
 from .drawing import styled
 from .examples import examples
 from .explanations import explanations
+from .rendering import render
 from .sentences import word_swaps
 
 
@@ -21,26 +20,9 @@ def write_report(run: str | Path) -> Path:
     if (results := folder.results()) is None:
         raise ToughenError(f"{folder.path} holds no results; finish it with `toughen run`.")
     history, training = folder.history(), results["training"]
-    pages = Environment(
-        loader=FileSystemLoader(Path(__file__).parent / "templates"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    for formatter in (
-        wording.percent,
-        wording.interval,
-        wording.eps,
-        wording.suite,
-        wording.threat,
-        wording.duration,
-        curves.certified,
-    ):
-        pages.filters[formatter.__name__] = formatter
-    pages.filters["count"] = "{:,}".format
     with styled():
-        page = pages.get_template("run.html").render(
+        page = render(
+            "run.html",
             name=folder.path.resolve().name,
             results=results,
             recipe=folder.identity()["recipe"],

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 import torch
+from matplotlib.axes import Axes
 from torch import Tensor
 
 from .drawing import ATTACKED, CLEAN, OTHER, as_percent, embedded, new_axes
@@ -26,13 +27,25 @@ def spectrum(stored: Mapping[str, Tensor], place: str, labels: tuple[str, str]) 
     axes = new_axes()
     lines = zip(("clean", "change"), ("o-", "s--"), (CLEAN, ATTACKED), labels, strict=True)
     for name, style, colour, label in lines:
-        power, waves = stored[f"{place}/{name}"]
-        centres, filled = (torch.arange(len(power)) + 0.5) / len(power), power > 0
-        shown = centres[filled], (power / waves)[filled]
-        axes.semilogy(*shown, style, color=colour, markersize=4, label=label)
-    axes.set(xlabel="frequency, as a share of the highest", ylabel="mean power", xlim=(0, 1))
-    # The usual labels of a logarithmic axis are TeX, which is off so that names stay text.
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_formatter("")
+        powers = mean_power(stored[f"{place}/{name}"])
+        axes.plot(
+            list(powers), list(powers.values()), style, color=colour, markersize=4, label=label
+        )
+    by_frequency(axes)
     axes.legend()
     return embedded(axes)
+
+
+def mean_power(sums: Tensor) -> dict[float, float]:
+    """By the centre of each band that has any."""
+    bands = enumerate(sums.T.tolist())
+    return {(k + 0.5) / sums.shape[1]: power / waves for k, (power, waves) in bands if power > 0}
+
+
+def by_frequency(axes: Axes) -> None:
+    axes.set(xlabel="frequency, as a share of the highest", ylabel="mean power")
+    axes.set(xlim=(0, 1), yscale="log")
+    # The usual labels of a logarithmic axis are TeX, which is off so that names stay text.
+    axes.yaxis.set_major_formatter("{x:g}")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_minor_formatter("{x:g}" if high < 8 * low else "")

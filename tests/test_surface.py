@@ -50,7 +50,7 @@ def members(kind):
 def surface():
     found = {
         "keys": dict.fromkeys(document.KEYS, ""),
-        "recipes": dict.fromkeys(catalogue.shipped(), ""),
+        "recipes": dict.fromkeys(catalogue.shipped() | catalogue.studies(), ""),
     }
     found["suites"] = dict.fromkeys((*SUITES, *SURVEYS), "")
     found |= {"train": arguments(Training), "eval": arguments(Evaluating)}

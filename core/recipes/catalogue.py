@@ -1,4 +1,4 @@
-"""The shipped recipes. Nothing here imports torch."""
+"""The shipped recipes and studies. Nothing here imports torch."""
 
 from importlib.util import find_spec
 from os.path import expanduser
@@ -10,17 +10,24 @@ MOST_BYTES = 2**18
 
 
 def shipped() -> dict[str, Path]:
+    files = (file for file in _files() if file.parent.name != "studies")
+    return {f"{file.parent.name}/{file.stem}": file for file in files}
+
+
+def studies() -> dict[str, Path]:
+    return {file.stem: file for file in _files() if file.parent.name == "studies"}
+
+
+def _files() -> list[Path]:
     spec = find_spec("toughen.recipes")
     assert spec is not None and spec.submodule_search_locations is not None
-    files = [
-        file for root in spec.submodule_search_locations for file in Path(root).glob("*/*.yaml")
-    ]
-    return dict(sorted((f"{file.parent.name}/{file.stem}", file) for file in files))
+    files = (f for root in spec.submodule_search_locations for f in Path(root).glob("*/*.yaml"))
+    return sorted(files, key=lambda file: (file.parent.name, file.stem))
 
 
 def locate(recipe: str) -> Path:
-    """The file of a recipe given by its path or its shipped name."""
-    path, known = Path(expanduser(recipe)), shipped()
+    """The file of a recipe or a study, given by its path or its shipped name."""
+    path, known = Path(expanduser(recipe)), shipped() | studies()
     if path.is_file():
         return path
     if (name := recipe.removesuffix(".yaml")) in known:
@@ -29,7 +36,7 @@ def locate(recipe: str) -> Path:
         raise ToughenError(f"{recipe} is a run folder; its recipe is {path / 'recipe.yaml'}.")
     hint = did_you_mean(recipe, known) or did_you_mean(f"/{recipe}", known)
     raise ToughenError(
-        f"There is no recipe or file {recipe}.{hint} `toughen ls` lists the recipes."
+        f"There is no recipe or file {recipe}.{hint} `toughen ls` lists the recipes and studies."
     )
 
 

@@ -1,7 +1,7 @@
 """A recipe as it was written, with the command line's overrides laid over it."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ..errors import ToughenError, did_you_mean, listing
@@ -15,6 +15,7 @@ KEYS = ("adapter", *SECTIONS, "seed")
 PARTS = ("border", "patch", "spikes", "burst")
 
 Document = dict[str, Any]
+Pairs = Sequence[tuple[str, Any]]
 
 
 def read(recipe: str) -> Document:
@@ -22,6 +23,8 @@ def read(recipe: str) -> Document:
     written = yaml_text.parse(catalogue.read(path), str(path))
     if not isinstance(written, dict):
         raise ToughenError(f"{path} isn't a recipe; start from one with `toughen cp RECIPE FILE`.")
+    if "recipes" in written:
+        raise ToughenError(f"{path} is a study; run it with `toughen study`.")
     check_format({"format": written.pop("format", 1)}, path)
     document: Document = {section: {} for section in SECTIONS}
     for key, value in written.items():
@@ -30,20 +33,27 @@ def read(recipe: str) -> Document:
 
 
 def overridden(document: Document, overrides: Iterable[str]) -> Document:
-    """The document after `key=value` overrides.
+    """The document after `key=value` overrides."""
+    return with_values(document, [split_override(text) for text in overrides])
 
-    Components are swapped first, then their presets apply, and then all other overrides. So the
-    order of the overrides doesn't matter, and one that the user typed always wins.
+
+def with_values(document: Document, pairs: Pairs) -> Document:
+    """Components are swapped first, then their presets apply, and then all other values.
+
+    So the order of different keys doesn't matter, and a value that the user gave always wins.
     """
-    document, pairs = copy.deepcopy(document), [split_override(text) for text in overrides]
+    document, pairs = copy.deepcopy((document, pairs))
     for key, value in pairs:
         section = key.removesuffix(".name")
         name = value.get("name") if isinstance(value, dict) else value
         if section in COMPONENTS and name is not None:
             _set(document, section, name, swap=True)
+    presets = [pair for pair in pairs if pair[0].split(".")[1:2] == ["presets"]]
+    for key, value in presets:
+        _set(document, key, value, swap=False)
     for section in COMPONENTS:
         _apply_preset(document, section)
-    for key, value in pairs:
+    for key, value in (pair for pair in pairs if pair not in presets):
         _set(document, key, value, swap=False)
     return document
 

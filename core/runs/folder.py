@@ -37,25 +37,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Make the folder if need be, and keep other processes from writing to it."""
-        if self.path.is_file() or (
-            not self.identity_file.exists() and any(self.path.glob("[!.]*"))
-        ):
-            raise ToughenError(f"{self.path} exists and isn't a run folder; choose another --out.")
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / ".lock")
-        try:
-            lock.acquire(timeout=0)
-        except Timeout as error:
-            raise ToughenError(
-                f"Another process is writing to {self.path}; wait for it, or choose another --out."
-            ) from error
-        try:
+        with exclusively(self.path, self.identity_file, "run"):
             for draft in self.path.glob("**/.*.partial"):  # Left by a process that was killed.
                 draft.unlink()
             yield
-        finally:
-            lock.release()
 
     def claim(self, recipe: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
         """Store the recipe, unless the folder belongs to another recipe, code or data."""
@@ -125,6 +110,25 @@ class RunFolder:
 
     def write_history(self, history: Sequence[Mapping[str, Any]]) -> None:
         write_text(self.metrics_file, "".join(f"{json.dumps(epoch)}\n" for epoch in history))
+
+
+@contextmanager
+def exclusively(path: Path, marker: Path, kind: str) -> Iterator[None]:
+    """Make a folder if need be, and keep other processes from writing to it."""
+    if path.is_file() or (not marker.exists() and any(path.glob("[!.]*"))):
+        raise ToughenError(f"{path} exists and isn't a {kind} folder; choose another --out.")
+    path.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout as error:
+        raise ToughenError(
+            f"Another process is writing to {path}; wait for it, or choose another --out."
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _data_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:

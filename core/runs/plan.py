@@ -25,6 +25,8 @@ TEST_SHARE = 0.2
 # The ratio of the largest class to the smallest from which a note says so.
 UNBALANCED = 5
 
+Held = dict[str, tuple[Adapter, Splits]]
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -36,10 +38,21 @@ class Plan:
     notes: Sequence[str]
 
     @classmethod
-    def of(cls, document: Document, progress: Progress, quiet: bool = False) -> Self:
-        """Check the recipe, read its data, and fill in the defaults that depend on the data."""
-        draft = Recipe.resolve(document)
-        adapter, splits = _read(draft, None, progress)
+    def of(
+        cls, document: Document, progress: Progress, quiet: bool = False, held: Held | None = None
+    ) -> Self:
+        """Check the recipe, read its data, and fill in the defaults that depend on the data.
+
+        Args:
+            held: Keeps the data that was read last, for the next plan.
+        """
+        draft, held = Recipe.resolve(document), {} if held is None else held
+        values = draft.values
+        source = json.dumps([values["adapter"], values["data"], values["model"]["name"]])
+        if source not in held:
+            held.clear()
+            held[source] = _read(draft, None, progress)
+        adapter, splits = held[source]
         if len(splits.classes) < 2:
             raise ToughenError(
                 f"The training data has only the class {', '.join(splits.classes)}; a classifier "

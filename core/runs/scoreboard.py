@@ -47,9 +47,9 @@ def add(
     write_tensors(path, {"index": samples.positions(), **tensors}, {"sentences": result.sentences})
 
     classes = len(trained.classes)
-    own = _worst_case(folder, evaluations, len(evaluations))
+    own = worst_case(folder, evaluations, len(evaluations))
     entry["combined"] = asdict(Score.of(own["survived"], own["labels"], classes))
-    worst = _worst_case(folder, evaluations, 1)
+    worst = worst_case(folder, evaluations, 1)
     labels = worst["labels"]
     whole = [e for e in evaluations if e["headline"] and e["clean"]["n"] >= len(labels)]
     levels = sorted({point["eps"] for evaluation in whole for point in evaluation["curve"]})
@@ -100,7 +100,7 @@ def _alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return all(first[key] == second[key] for key in ("threat", "test_sha256"))
 
 
-def _worst_case(
+def worst_case(
     folder: RunFolder, evaluations: Sequence[dict[str, Any]], base: int
 ) -> dict[str, Tensor]:
     """The samples of evaluation number `base`, each with its worst outcome in any like it."""

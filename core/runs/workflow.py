@@ -21,7 +21,9 @@ from ..progress import Progress
 from ..recipes import document
 from ..storage import write_tensors
 from ..training.loop import Trainer
-from . import seen
+from ..training.passes import WAYS
+from ..training.selection import Epoch
+from . import seen, tracking
 from .assessment import assess, surveys_of, trial_of
 from .folder import RunFolder
 from .loading import Trained
@@ -37,21 +39,32 @@ class Done(NamedTuple):
 
 
 def run(
-    recipe: str, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
+    recipe: str,
+    overrides: Sequence[str],
+    out: Path | None,
+    progress: Progress,
+    trust: bool,
+    trackers: Sequence[str] = (),
 ) -> Done:
     """Train and evaluate, or finish doing so."""
     plan = read_plan(recipe, overrides, progress)
-    trainer = checked_trainer(plan, progress, trust)
-    identity = _identity(plan, "run")
-    folder = RunFolder(
-        out or _default_folder(recipe, plan.recipe.values["method"]["name"], plan, identity)
-    )
+    method = plan.recipe.values["method"]["name"]
+    out = out or _default_folder(recipe, method, plan, identity_of(plan, "run"))
+    return carry_out(plan, RunFolder(out), progress, trust, trackers)
+
+
+def carry_out(
+    plan: Plan, folder: RunFolder, progress: Progress, trust: bool, trackers: Sequence[str] = ()
+) -> Done:
+    trainer, identity = checked_trainer(plan, progress, trust), identity_of(plan, "run")
+    tracking.check(trackers)
     with _held(folder):
         on_first(lambda: folder.claim(plan.recipe.values, identity))
         progress.say(f"Run folder: {folder.path}")
-        if not on_first(folder.model_file.exists):
-            _train(folder, plan, trainer)
-        assess(folder, plan, progress, trust)
+        with tracking.tracked(trackers, folder) as log:
+            if not on_first(folder.model_file.exists):
+                _train(folder, plan, trainer, log)
+            assess(folder, plan, progress, trust)
     return Done(folder, plan.recipe.evaluating.suite)
 
 
@@ -69,7 +82,7 @@ def evaluate_recipe(
             )
         if plan.recipe.factories["model"] is not plan.recipe.adapter().published:
             progress.say(f"No model.weights is given, so {model['name']} is evaluated as built.")
-    built, identity = plan.new_model(), _identity(plan, "eval")
+    built, identity = plan.new_model(), identity_of(plan, "eval")
     if reason := getattr(built, "untrained", None):
         raise ToughenError(f"{reason} Train it with `toughen run`, or name a fine-tuned model.")
     _check_evaluation(plan)
@@ -147,7 +160,7 @@ def read_plan(recipe: str, overrides: Sequence[str], progress: Progress) -> Plan
     return Plan.of(document.overridden(document.read(recipe), overrides), progress)
 
 
-def _identity(plan: Plan, command: str) -> dict[str, Any]:
+def identity_of(plan: Plan, command: str) -> dict[str, Any]:
     parts = {key: plan.data[key] for key in ("classes", "train", "test", "test_sha256")}
     files = plan.recipe.files()
     return {"command": command, "data": plan.data["sha256"], "parts": parts, "files": files}
@@ -159,12 +172,17 @@ def _default_folder(recipe: str, label: str, plan: Plan, identity: dict[str, Any
     return Path("runs") / f"{Path(recipe).stem}-{label.rpartition(':')[2].lower()}-{key}"
 
 
-def _train(folder: RunFolder, plan: Plan, trainer: Trainer) -> None:
-    outcome = trainer.run(plan.train, folder.checkpoint_file, folder.write_history)
+def _train(folder: RunFolder, plan: Plan, trainer: Trainer, log: tracking.Log) -> None:
+    def record(history: Sequence[Epoch]) -> None:
+        folder.write_history(history)
+        log(history[-1])
+
+    outcome = trainer.run(plan.train, folder.checkpoint_file, record)
     training = {
         "kept_epoch": outcome.kept_epoch,
         "precision": outcome.precision,
         "seconds": sum(epoch["seconds"] for epoch in outcome.history),
+        "passes": {way: sum(epoch[way] for epoch in outcome.history) for way in WAYS},
         "processes": trainer.accelerator.num_processes,
         "warnings": [asdict(caution) for caution in outcome.warnings],
     }

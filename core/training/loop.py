@@ -31,6 +31,7 @@ from . import selection
 from .averaging import Average, snapshot
 from .learner import Learner
 from .order import shuffled_batches
+from .passes import counted
 from .selection import Epoch
 from .settings import Training
 from .speed import tuned
@@ -154,7 +155,9 @@ class Trainer:
             began = time.perf_counter()
             self.learner.rescued = any("rescued_from" in epoch for epoch in state.history)
             self._begin(number, train, validation)
-            epoch = self._epoch(stepper, state, train, number)
+            with counted(self.model) as passes:
+                epoch = self._epoch(stepper, state, train, number)
+            epoch |= {way: sum(processes.from_each(count)) for way, count in passes.items()}
             state.history.append(epoch)
             self._agree(state)
             if validation and selection.is_due(number, settings.epochs):

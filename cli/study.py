@@ -1,0 +1,93 @@
+"""Runs a study, and tells how it stands."""
+
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+import torch
+
+from toughen.core import processes
+from toughen.core.errors import ToughenError
+from toughen.core.runs import tracking
+from toughen.core.studies.agenda import Agenda, Task
+from toughen.core.studies.comparison import Comparison
+from toughen.core.studies.folder import StudyFolder
+from toughen.core.studies.grid import Grid
+from toughen.core.studies.workers import Workers
+from toughen.reports import tables, wording, write_report, write_study_report
+
+from .check import PASSES
+from .display import Display, console, number_table, printable
+
+
+def run_study(
+    study: str,
+    overrides: Sequence[str],
+    out: Path | None,
+    count: int | None,
+    only_estimate: bool,
+    trust: bool,
+    trackers: Sequence[str],
+) -> bool:
+    """Returns whether no cell failed."""
+    if processes.state().num_processes > 1:
+        raise ToughenError("A study starts its own processes; run it without a launcher.")
+    tracking.check(trackers)
+    grid, folder = Grid.read(study, overrides), StudyFolder(out or Path("runs") / Path(study).stem)
+    workers = Workers.at_hand(count, write_report, trust=trust, trackers=trackers)
+    with Display() as display:
+        torch.set_num_threads(workers.threads)
+        try:
+            agenda = Agenda.of(grid, folder, display, trust)
+        finally:
+            torch.set_num_threads(workers.cores)
+            torch.cuda.empty_cache()
+    most = count or workers.fitting(agenda.tasks)
+    _show_costs(agenda, most)
+    if only_estimate:
+        return True
+    failures: dict[Path, str] = {}
+    with folder.locked(), Display() as display, closing(workers.run(agenda.tasks, most)) as ended:
+        folder.write_index(grid, agenda.places, failures)
+        display.start("Running the cells", len(agenda.tasks))
+        for task, failure in ended:
+            if failure is not None:
+                failures[task.path] = failure
+                folder.write_index(grid, agenda.places, failures)
+            display.say(f"{task.cell}: {'done' if failure is None else f'failed. {failure}'}")
+            display.advance(1)
+    _show_results(folder, len(failures))
+    return not failures
+
+
+def _show_costs(agenda: Agenda, workers: int) -> None:
+    table = number_table(["recipe", "method"], ["to run", "training, each", "suite fast, each ε"])
+    groups: dict[tuple[str, str], list[Task]] = {}
+    for task in agenda.tasks:
+        groups.setdefault(task.cell[:2], []).append(task)
+    for labels, tasks in groups.items():
+        times = ["it may fail", ""]
+        if estimate := tasks[0].estimate:
+            attack = " to ".join(wording.duration(n * estimate.gradient_seconds) for n in PASSES)
+            times = [wording.duration(estimate.training_seconds), attack]
+        table.add_row(*map(printable, labels), str(len(tasks)), *times)
+    runs = len(set(agenda.places.values()))
+    summary = f"{runs - len(agenda.tasks)} of {runs} runs are finished."
+    if agenda.tasks:
+        console().print(table)
+        seconds = [task.estimate.training_seconds if task.estimate else 0 for task in agenda.tasks]
+        least = wording.duration(max(sum(seconds) / workers, *seconds))
+        summary += f" With {workers} at a time, the others take about {least} to train."
+    print(summary, flush=True)
+
+
+def _show_results(folder: StudyFolder, failed: int) -> None:
+    page = write_study_report(folder.path)
+    shown = [0, 1, 2, 3, 4, 6, 7, 9]
+    table = number_table([tables.HEADINGS[column] for column in shown], [])
+    for cells in tables.in_words(Comparison.of(folder)):
+        table.add_row(*(printable(cells[column]) for column in shown))
+    console().print(table)
+    if failed:
+        print(f"Runs that failed: {failed}. Repeat the command to try them again.")
+    print(printable(f"Report: {page}"))

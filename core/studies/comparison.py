@@ -1,0 +1,162 @@
+"""Gathers a study's finished cells into rows, and sets each method against the baseline."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from statistics import mean, stdev
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy.stats import rankdata
+
+from ..runs.folder import RunFolder
+from ..runs.scoreboard import worst_case
+from .folder import StudyFolder, is_finished
+from .significance import Difference, holm, paired
+
+MEASURES = ("clean", "robust")
+
+
+class Spread(NamedTuple):
+    """The mean over the seeds, and their standard deviation if there are several."""
+
+    mean: float
+    deviation: float | None
+
+    @classmethod
+    def of(cls, values: list[float]) -> Self:
+        return cls(mean(values), stdev(values) if len(values) > 1 else None)
+
+
+@dataclass
+class Run:
+    """A finished cell. `link` is its folder within the study's."""
+
+    folder: RunFolder
+    link: str
+
+    @cached_property
+    def results(self) -> Any:
+        return self.folder.results()
+
+    @cached_property
+    def outcomes(self) -> dict[str, np.ndarray]:
+        worst = worst_case(self.folder, self.results["evaluations"], 1)
+        right = worst["predicted"] == worst["labels"]
+        found = {"index": worst["index"], "clean": right, "robust": worst["survived"]}
+        return {name: values.long().numpy() for name, values in found.items()}
+
+    @property
+    def samples(self) -> tuple[str, bytes]:
+        return self.results["data"]["test_sha256"], self.outcomes["index"].tobytes()
+
+    @property
+    def threat(self) -> dict[str, Any]:
+        return dict(self.results["evaluations"][0]["threat"])
+
+    @property
+    def passes(self) -> float:
+        """Forward and backward together, for each training sample over all epochs."""
+        return float(
+            sum(self.results["training"]["passes"].values()) / self.results["data"]["train"]
+        )
+
+    @property
+    def warnings(self) -> set[str]:
+        stages = [self.results["training"], *self.results["evaluations"]]
+        return {warning["code"] for stage in stages for warning in stage["warnings"]}
+
+
+@dataclass
+class Row:
+    """A method on a recipe.
+
+    Attributes:
+        runs: The finished ones, by seed.
+        against: Each measure's difference from the baseline's, with its chance corrected for all
+            tests of the study. Empty if no seed has both under one threat, on the same samples.
+        rank: By robust accuracy within the recipe, from 1. A constant model comes last.
+    """
+
+    recipe: str
+    method: str
+    runs: dict[int, Run] = field(default_factory=dict)
+    against: dict[str, Difference] = field(default_factory=dict)
+    rank: float = 0.0
+
+    def accuracy(self, measure: str) -> Spread:
+        return Spread.of([run.results[measure]["accuracy"] for run in self.runs.values()])
+
+    @property
+    def passes(self) -> float:
+        return mean(run.passes for run in self.runs.values())
+
+    @property
+    def seconds(self) -> float:
+        return float(mean(run.results["cost"]["train_seconds"] for run in self.runs.values()))
+
+    @property
+    def warnings(self) -> list[str]:
+        return sorted(set().union(*(run.warnings for run in self.runs.values())))
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`missing` holds the index's entries for the cells that failed or haven't run."""
+
+    title: str
+    baseline: str
+    recipes: dict[str, list[Row]]
+    missing: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, folder: StudyFolder) -> Self:
+        index, rows, missing = folder.index(), dict[tuple[str, str], Row](), []
+        for cell in index["cells"]:
+            if is_finished(path := folder.path / cell["folder"]):
+                key = cell["recipe"], cell["method"]
+                rows.setdefault(key, Row(*key)).runs[cell["seed"]] = Run(
+                    RunFolder(path), cell["folder"]
+                )
+            else:
+                missing.append(cell)
+        recipes = defaultdict(list)
+        for row in rows.values():
+            recipes[row.recipe].append(row)
+            if row.method != index["baseline"] and (row.recipe, index["baseline"]) in rows:
+                row.against = _against(row, rows[row.recipe, index["baseline"]])
+        tests = [(row.against, measure) for row in rows.values() for measure in row.against]
+        for (found, measure), chance in zip(
+            tests, holm([found[measure].chance for found, measure in tests]), strict=True
+        ):
+            found[measure] = found[measure]._replace(chance=chance)
+        for among in recipes.values():
+            merits = [
+                row.accuracy("robust").mean - ("constant-model" in row.warnings) for row in among
+            ]
+            for row, rank in zip(among, rankdata(-np.round(merits, 9)), strict=True):
+                row.rank = float(rank)
+        return cls(index["title"], index["baseline"], dict(recipes), missing)
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for rows in self.recipes.values() for row in rows]
+
+    def mean_ranks(self) -> dict[str, float]:
+        """Of the methods that have finished on every recipe, from the best down."""
+        ranks = defaultdict(list)
+        for row in self.rows:
+            ranks[row.method].append(row.rank)
+        whole = {method: mean(r) for method, r in ranks.items() if len(r) == len(self.recipes)}
+        return dict(sorted(whole.items(), key=lambda item: item[1]))
+
+
+def _against(row: Row, baseline: Row) -> dict[str, Difference]:
+    shared = [(run, baseline.runs[seed]) for seed, run in row.runs.items() if seed in baseline.runs]
+    pairs = [(a, b) for a, b in shared if (a.samples, a.threat) == (b.samples, b.threat)]
+    same = len({run.samples for run, _ in pairs}) == 1
+    return {
+        measure: paired([a.outcomes[measure] - b.outcomes[measure] for a, b in pairs], same)
+        for measure in MEASURES
+        if pairs
+    }

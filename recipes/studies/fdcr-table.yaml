@@ -1,0 +1,17 @@
+# FDCR and its baselines (Mao & Wilson). Needs a GPU.
+recipes:
+  forda: timeseries/forda
+  sst2-lstm: text/sst2-lstm
+  sst2-bert: text/sst2-bert
+  imdb-lstm: text/imdb-lstm
+  imdb-bert: text/imdb-bert
+methods: [standard, pgd-at, trades, vat, fdcr]
+baseline: pgd-at
+set:
+  # The paper has no rollback, averaging or warm-up.
+  train.keep: last
+  train.guard: false
+  train.average: null
+  train.eps_warmup: 0
+  train.lr_warmup: 0
+seeds: [0, 1, 2]

@@ -1,0 +1,30 @@
+"""The templates, with the filters that they share."""
+
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from . import curves, wording
+
+
+def render(template: str, **values: Any) -> str:
+    pages = Environment(
+        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    for formatter in (
+        wording.percent,
+        wording.interval,
+        wording.eps,
+        wording.suite,
+        wording.threat,
+        wording.duration,
+        curves.certified,
+    ):
+        pages.filters[formatter.__name__] = formatter
+    pages.filters["count"] = "{:,}".format
+    return pages.get_template(template).render(**values)

@@ -1,0 +1,92 @@
+"""A study's table in words, and as CSV, Markdown and LaTeX."""
+
+import re
+
+from toughen.core.runs.spreadsheet import as_csv
+from toughen.core.studies.comparison import MEASURES, Comparison, Row, Spread
+from toughen.core.studies.significance import LEVEL
+
+from . import wording
+
+HEADINGS = (
+    *("recipe", "method", "seeds", "clean", "robust"),
+    *("clean against baseline", "robust against baseline", "passes", "training", "warnings"),
+)
+LATEX = {
+    **{character: f"\\{character}" for character in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
+    **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
+    **{"±": r"$\pm$", "−": "$-$", "\n": " "},
+}
+
+
+def spread(found: Spread) -> str:
+    deviation = "" if found.deviation is None else f" ± {100 * found.deviation:.1f}"
+    return f"{100 * found.mean:.1f}{deviation}"
+
+
+def against(row: Row, measure: str, baseline: str) -> str:
+    if measure not in row.against:
+        return "baseline" if row.method == baseline else "not compared"
+    size, chance = row.against[measure]
+    points = f"{100 * size:+.1f}".replace("-", "−")
+    if chance >= LEVEL:
+        return f"{points}, no clear difference"
+    sureness = "p < 0.001" if chance < 0.001 else f"p = {chance:.2g}"
+    return f"{points}, {'higher' if size > 0 else 'lower'} ({sureness})"
+
+
+def in_words(comparison: Comparison) -> list[list[str]]:
+    """A line for each row, under `HEADINGS`."""
+    return [
+        [
+            *(row.recipe, row.method, str(len(row.runs))),
+            *(spread(row.accuracy(measure)) for measure in MEASURES),
+            *(against(row, measure, comparison.baseline) for measure in MEASURES),
+            *(f"{row.passes:,.0f}", wording.duration(row.seconds), ", ".join(row.warnings)),
+        ]
+        for row in comparison.rows
+    ]
+
+
+def as_markdown(comparison: Comparison) -> str:
+    def line(cells: list[str]) -> str:
+        inert = (re.sub(r"([\\`*_\[\]<>|&~$])", r"\\\1", " ".join(cell.split())) for cell in cells)
+        return f"| {' | '.join(inert)} |\n"
+
+    return "".join(map(line, [list(HEADINGS), ["---"] * len(HEADINGS), *in_words(comparison)]))
+
+
+def as_latex(comparison: Comparison) -> str:
+    def line(cells: list[str]) -> str:
+        return " & ".join(cell.translate(str.maketrans(LATEX)) for cell in cells) + r" \\"
+
+    lines = [r"\begin{tabular}{llrrrllrrl}", r"\hline", line(list(HEADINGS)), r"\hline"]
+    lines += [*map(line, in_words(comparison)), r"\hline", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
+
+
+def as_numbers(comparison: Comparison) -> str:
+    parts = ("", "_deviation", "_difference", "_p")
+    measures = [measure + part for measure in MEASURES for part in parts]
+    lines: list[list[object]] = [
+        ["recipe", "method", "seeds", *measures, "rank", "passes", "train_seconds", "warnings"]
+    ]
+    for row in comparison.rows:
+        figures = [v for m in MEASURES for v in (*row.accuracy(m), *row.against.get(m, ("", "")))]
+        cost = row.rank, row.passes, row.seconds, " ".join(row.warnings)
+        lines.append([row.recipe, row.method, len(row.runs), *figures, *cost])
+    return as_csv(lines)
+
+
+def cells_as_csv(comparison: Comparison) -> str:
+    lines: list[list[object]] = [
+        ["recipe", "method", "seed", "n", *MEASURES, "passes", "train_seconds", "folder"]
+    ]
+    for row in comparison.rows:
+        for seed, run in row.runs.items():
+            found = run.results
+            scores = [found["clean"]["n"], *(found[measure]["accuracy"] for measure in MEASURES)]
+            cost = run.passes, found["cost"]["train_seconds"]
+            lines.append([row.recipe, row.method, seed, *scores, *cost, run.link])
+    return as_csv(lines)
