@@ -1,10 +1,9 @@
-"""Ways to train with PGD-10. Each takes a workload, and gives a function that runs an epoch."""
+"""Ways to train with PGD-10. Each takes a workload, and gives a function that times an epoch."""
 
 import logging
-import queue
-import threading
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,48 +12,53 @@ from torch import Tensor, nn
 from workloads import CLASSES, Workload
 
 from toughen.core import Batch, LInf, Progress, fit
-from toughen.core.model import frozen
+from toughen.core.model import evaluating, frozen
 from toughen.core.precision import autocast, has_bf16
 from toughen.core.tuning.layout import channels_last
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 EPS, STEPS = 8 / 255, 10
 
-Epoch = Callable[[], None]
+Epoch = Callable[[], float]
 
 
-def ours(workload: Workload, eval_mode: bool = False, **settings: Any) -> Epoch:
-    """One call of `fit` that pauses after each epoch, as the others too are set up only once."""
-    go, done = queue.Queue[None](), queue.Queue[BaseException | None]()
+def clock() -> float:
+    if DEVICE.type == "cuda":
+        torch.cuda.synchronize()
+    return time.perf_counter()
 
-    class Pausing(Progress):
+
+def timed(work: Callable[[], object]) -> Epoch:
+    def seconds() -> float:
+        began = clock()
+        work()
+        return clock() - began
+
+    return seconds
+
+
+def ours(workload: Workload, eval_mode: bool = True, **settings: Any) -> Epoch:
+    """Its checks before training aren't timed, as the others too are set up only once."""
+    model, data, moments = workload.build(), workload.data(), []
+
+    class Watch(Progress):
         def start(self, *_: Any) -> None:
-            self.epoch({})
+            moments.append(clock())
 
-        def epoch(self, metrics: Mapping[str, Any]) -> None:
-            done.put(None)
-            go.get()
+        epoch = start
 
-    def train() -> None:
-        try:
-            fit(
-                workload.build(),
-                workload.data(),
-                method={"name": "pgd-at", "steps": STEPS, "eval_mode": eval_mode},
-                threat=LInf(EPS, None if workload.tokens else (0, 1), relative=False),
-                progress=Pausing(),
-                **{"epochs": 1000, "batch_size": workload.batch_size, "validation": 0, **settings},
-            )
-        except BaseException as error:
-            done.put(error)
+    def seconds() -> float:
+        fit(
+            model,
+            data,
+            method={"name": "pgd-at", "steps": STEPS, "eval_mode": eval_mode},
+            threat=LInf(EPS, None if workload.tokens else (0, 1), relative=False),
+            progress=Watch(),
+            **{"epochs": 1, "batch_size": workload.batch_size, "validation": 0, **settings},
+        )
+        return moments[-1] - moments[-2]
 
-    def wait() -> None:
-        if error := done.get():
-            raise error
-
-    threading.Thread(target=train, daemon=True).start()
-    wait()
-    return lambda: go.put(None) or wait()
+    return seconds
 
 
 def _loop(
@@ -70,7 +74,7 @@ def _loop(
             loss.backward()
             optimizer.step()
 
-    return epoch
+    return timed(epoch)
 
 
 def torchattacks_loop(workload: Workload) -> Epoch:
@@ -87,10 +91,12 @@ def plain_loop(workload: Workload) -> Epoch:
     def attacked(ids: Tensor, y: Tensor) -> Tensor:
         x = model.embed(ids)
         delta = torch.empty_like(x).uniform_(-EPS, EPS)
+        model.eval()
         for _ in range(STEPS):
             loss = nn.functional.cross_entropy(model(x.detach() + delta.requires_grad_()), y)
             (gradient,) = torch.autograd.grad(loss, delta)
             delta = (delta.detach() + EPS / 4 * gradient.sign()).clamp(-EPS, EPS)
+        model.train()
         return x + delta
 
     return _loop(workload, model, attacked)
@@ -121,10 +127,10 @@ def art(workload: Workload) -> Epoch:
     trainer = art_trainer(
         model, optimizer, workload.shape, CLASSES, threat, batch_size=workload.batch_size
     )
-    return partial(trainer.fit, x.numpy(), nn.functional.one_hot(y, CLASSES).float().numpy())
+    return timed(partial(trainer.fit, x.numpy(), nn.functional.one_hot(y, CLASSES).float().numpy()))
 
 
-def floor(workload: Workload, last: bool, bf16: bool) -> Epoch:
+def floor(workload: Workload, last: bool, bf16: bool, eval_mode: bool) -> Epoch:
     """Ten passes for the input's gradient and one for the weights', and nothing else."""
     model: Any = workload.build().to(DEVICE)
     x, y = (part[: workload.batch_size].to(DEVICE) for part in workload.data())
@@ -139,20 +145,22 @@ def floor(workload: Workload, last: bool, bf16: bool) -> Epoch:
 
     def epoch(_: ExitStack = stack) -> None:
         for _step in range(workload.steps):
-            with frozen(model):
+            with frozen(model), evaluating(model) if eval_mode else nullcontext():
                 for _pass in range(STEPS):
                     torch.autograd.grad(total(x), x)
             model.zero_grad()
             total(x.detach()).backward()
 
-    return epoch
+    return timed(epoch)
 
 
-def floors(workload: Workload) -> dict[str, Callable[[Workload], Epoch]]:
+def floors(workload: Workload) -> dict[str, dict[str, bool]]:
+    """Each layout and precision that `floor` can have here."""
     return {
-        f"floor ({'channels-last' if last else 'plain'}, {'bf16' if bf16 else 'float32'})": partial(
-            floor, last=last, bf16=bf16
-        )
+        f"{'channels-last' if last else 'plain'}, {'bf16' if bf16 else 'float32'}": {
+            "last": last,
+            "bf16": bf16,
+        }
         for last in {False, not workload.tokens}
         for bf16 in {False, has_bf16(DEVICE)}
     }

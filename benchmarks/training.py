@@ -2,45 +2,42 @@
 
     python benchmarks/training.py [--paper] [--also KEY=VALUE]... [WORKLOAD ...]
 
-All get the same network, batches and attack steps. They take turns, and the median of their rounds
-is reported. `--also` adds toughen with a `train` key changed, such as tuning=off.
+All get the same network, batches and attack steps. They take turns, and each ratio is the median of
+those within a round. The peers attack in eval mode, and so does toughen unless its line says "train
+mode". `--also` adds toughen with a `train` key changed, such as tuning=off.
 """
 
 import argparse
 import multiprocessing
 import platform
-import statistics
-import time
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import geometric_mean, median
 
 import torch
-from contenders import DEVICE, art, floors, ours, plain_loop, torchattacks_loop
+from contenders import DEVICE, Epoch, art, floor, floors, ours, plain_loop, torchattacks_loop
 from workloads import PAPER, SMALL, Workload
 
 from toughen.core.precision import has_bf16
 
-Contender = Callable[[Workload], Callable[[], None]]
+Contender = Callable[[Workload], Epoch]
+MODES = {"": True, ", train mode": False}
 
 
 def contenders(workload: Workload, also: list[str]) -> dict[str, Contender]:
-    found: dict[str, Contender] = {"toughen": ours}
-    found |= {
-        f"toughen, {key}": partial(ours, **dict([key.split("=")])) for key in also
-    }
-    if workload.tokens:
-        return found | {"plain loop": plain_loop} | floors(workload)
-    found["toughen, eval mode"] = partial(ours, eval_mode=True)
-    return found | {"torchattacks": torchattacks_loop, "ART": art} | floors(workload)
-
-
-def seconds(epoch: Callable[[], None]) -> float:
-    began = time.perf_counter()
-    epoch()
-    if DEVICE.type == "cuda":
-        torch.cuda.synchronize()
-    return time.perf_counter() - began
+    forms = floors(workload)
+    trials = {name: floor(workload, **form, eval_mode=True) for name, form in forms.items()}
+    best = min(trials, key=lambda name: min(trials[name](), trials[name]()))
+    print(f"{workload.name}: the floor is {best}")
+    found: dict[str, Contender] = {}
+    for label, mode in MODES.items():
+        found[f"toughen{label}"] = partial(ours, eval_mode=mode)
+        found[f"floor{label}"] = partial(floor, **forms[best], eval_mode=mode)
+    found |= {f"toughen, {key}": partial(ours, **dict([key.split("=")])) for key in also}
+    peers = {"loop": plain_loop} if workload.tokens else {"loop": torchattacks_loop, "ART": art}
+    return found | peers
 
 
 def peak_megabytes(contender: Contender, workload: Workload) -> float:
@@ -56,30 +53,26 @@ def peak_megabytes(contender: Contender, workload: Workload) -> float:
     return torch.cuda.max_memory_allocated() / 2**20 if cuda else status("VmHWM:") - before
 
 
-def measure(workload: Workload, options: argparse.Namespace) -> dict[str, float]:
-    """Samples a second. The first round prepares kernels, and rules out the slower floors."""
+def ratios(times: dict[str, list[float]], name: str, base: str) -> list[float]:
+    return [theirs / own for theirs, own in zip(times[name], times[base], strict=True)]
+
+
+def measure(workload: Workload, options: argparse.Namespace) -> dict[str, list[float]]:
+    """Each contender's seconds in each round. The first prepares kernels, and is left out."""
     makers = contenders(workload, options.also)
     epochs = {name: make(workload) for name, make in makers.items()}
-    warm = {name: seconds(epoch) for name, epoch in epochs.items()}
-    bare = sorted((name for name in warm if name.startswith("floor")), key=warm.__getitem__)
-    times: dict[str, list[float]] = {name: [] for name in epochs if name not in bare[2:]}
-    for _ in range(options.rounds):
-        for name, rounds in times.items():
-            rounds.append(seconds(epochs[name]))
-    medians = {name: statistics.median(rounds) for name, rounds in times.items()}
-    if bare[1:]:
-        del medians[max(bare[:2], key=medians.__getitem__)]
-    for name, median in medians.items():
+    rounds = [{name: run() for name, run in epochs.items()} for _ in range(1 + options.rounds)]
+    times = {name: [found[name] for found in rounds[1:]] for name in epochs}
+    for name in times:
         peak = ""
-        if options.memory:
+        if options.memory and not name.startswith("floor"):
             with multiprocessing.get_context("spawn").Pool(1) as fresh:
                 peak = f"{fresh.apply(peak_megabytes, (makers[name], workload)):.0f}"
-        cells = [f"{workload.samples / median:.3g}", f"{median / medians['toughen']:.2f}"]
-        spread = f"{(max(times[name]) - min(times[name])) / median:.0%}"
-        print(
-            " | ".join([workload.name, name, *cells, spread, f"{warm[name]:.0f}", peak]), flush=True
-        )
-    return medians
+        found = ratios(times, name, "toughen, train mode" if "train mode" in name else "toughen")
+        cells = [f"{workload.samples / median(times[name]):.3g}", f"{median(found):.2f}"]
+        cells += [f"{min(found):.2f}–{max(found):.2f}", f"{rounds[0][name]:.0f}", peak]
+        print(" | ".join([workload.name, name, *cells]), flush=True)
+    return times
 
 
 def main() -> None:
@@ -87,25 +80,21 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*")
     parser.add_argument("--paper", action="store_true", help="the papers' sizes, for a GPU")
     parser.add_argument("--also", action="append", default=[], metavar="KEY=VALUE")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--no-memory", dest="memory", action="store_false")
     options = parser.parse_args()
     name = torch.cuda.get_device_name() if DEVICE.type == "cuda" else platform.machine()
     print(f"{name}, {torch.get_num_threads()} threads, bfloat16: {has_bf16(DEVICE)}")
-    print(
-        "workload | contender | samples a second | its time ÷ ours | spread | first round, s | MB"
-    )
-    ratios: dict[str, list[float]] = {"loop": [], "ART": []}
+    print("workload | contender | samples a second | its time ÷ ours | range | first round, s | MB")
+    gains = defaultdict(list)
     for workload in PAPER if options.paper else SMALL:
         if not options.workloads or workload.name in options.workloads:
-            found = measure(workload, options)
-            ratios["loop"].append(
-                found.get("torchattacks", found.get("plain loop", 0)) / found["toughen"]
-            )
-            ratios["ART"] += [found["ART"] / found["toughen"]] if "ART" in found else []
-    for peer, values in ratios.items():
-        if values:
-            print(f"geometric mean against {peer}: {statistics.geometric_mean(values):.2f}")
+            times = measure(workload, options)
+            for peer in sorted(times.keys() & {"loop", "ART"}):
+                for own in (f"toughen{label}" for label in MODES):
+                    gains[f"{peer} ÷ {own}"].append(median(ratios(times, peer, own)))
+    for pair, values in gains.items():
+        print(f"geometric mean of {pair}: {geometric_mean(values):.2f}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -133,7 +134,15 @@ class LInfBall(Ball):
         return gradient.sign() * self.eps
 
     def project(self, delta: Tensor) -> Tensor:
-        return self.clip(delta.clamp(-self.eps, self.eps))
+        return delta.clamp(*self._limits)
+
+    def step(self, delta: Tensor, gradient: Tensor, size: float) -> Tensor:
+        return delta.addcmul(gradient.sign(), self.eps, value=size).clamp_(*self._limits)
+
+    @cached_property
+    def _limits(self) -> tuple[Tensor, Tensor]:
+        """The ball and the box together, so that each step clips once."""
+        return self.clip(-self.eps), self.clip(self.eps)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..attacks.pgd import PGD
 from ..batch import Batch
@@ -15,12 +16,16 @@ from ..precision import autocast, uses_bf16
 from ..progress import Progress
 from ..randomness import rewound
 from ..threats import LInf
+from ..tokens import holds_tokens
 from ..tuning.bfloat16 import BF16_PAYS_FROM, convolves_in_bf16
 from ..tuning.checkpointing import checkpointed
 from ..tuning.folding import foldable
 from ..tuning.layout import channels_last
 from ..tuning.tracing import trace
 from .settings import Training
+
+# Up to this many tokens, a CPU's fused attention is the slower kind in bfloat16.
+PLAIN_ATTENTION_UP_TO = 128
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,9 @@ def tuned(
             choice = replace(choice, bf16=False)
         if settings.tuning != "off" and not settings.compile:
             stack.enter_context(foldable(model, example))
+        short = holds_tokens(model, batch) and batch.x.shape[1] <= PLAIN_ATTENTION_UP_TO
+        if short and choice.bf16 and batch.x.is_cpu and settings.tuning != "off":
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
         if example.x.is_cuda and settings.precision != "float32":
             backends = (torch.backends.cudnn, torch.backends.cuda.matmul)
             stack.enter_context(changed([(backend, "allow_tf32", True) for backend in backends]))

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .stems import Stem2d, Stem3d
+
 
 class LiftedConv1d(nn.Conv1d):
     """Runs as a convolution over two axes, since only those have a channels-last form."""
@@ -38,5 +40,5 @@ class FoldedNorm(nn.Module):
 
 
 # Exact types, since a subclass may do anything.
-CONVOLUTIONS = (nn.Conv1d, LiftedConv1d, nn.Conv2d, nn.Conv3d)
+CONVOLUTIONS = (nn.Conv1d, LiftedConv1d, nn.Conv2d, nn.Conv3d, Stem2d, Stem3d)
 NORMS = (nn.BatchNorm1d, LiftedBatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)

@@ -10,6 +10,7 @@ from torch import nn
 from ..batch import Batch
 from ..model import changed
 from .layers import LiftedBatchNorm1d, LiftedConv1d
+from .stems import STEMS, is_stem
 from .tracing import trace
 
 LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
@@ -31,6 +32,7 @@ def relayout(model: nn.Module, learning: bool) -> list[tuple[Any, str, Any]]:
             for weight in (w for w in module.parameters(recurse=False) if w.ndim in LAYOUTS):
                 laid = torch.empty_like(weight, memory_format=LAYOUTS[weight.ndim])
                 settings.append((weight, "data", laid.copy_(weight.data)))
+        settings += [(m, "__class__", STEMS[type(m)]) for m in model.modules() if is_stem(m)]
     return settings
 
 
