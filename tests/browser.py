@@ -40,7 +40,7 @@ def _checked(browser, report):
     for width, medium in ((1200, "screen"), (360, "screen"), (700, "print")):
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(media=medium)
-        assert page.evaluate(OVERFLOWING) == []
+        assert not (parts := page.evaluate(OVERFLOWING)), (width, parts[:3])
     assert faults == []
     assert [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
     return page.inner_text("body")

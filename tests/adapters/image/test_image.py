@@ -132,7 +132,8 @@ def test_a_run_learns_predicts_and_shows_its_pictures(toughen, tmp_path):
     )
     assert json.loads((run / "results.json").read_text("utf-8"))["robust"]["accuracy"] == 1
     page = (run / "report.html").read_text("utf-8")
-    assert page.count("data:image/webp") == 12 and "red <b>" not in page
+    assert page.count("data:image/webp") == 4 * 3 + 3  # Four examples, and the saliency.
+    assert "red <b>" not in page
     Picture.new("RGB", (50, 70), (210, 50, 50)).save(tmp_path / "new.jpg")
     assert table(toughen("predict", run, tmp_path / "new.jpg").stdout)[0]["label"] == "red <b>"
     assert "a rectangle of 27%" in " ".join(toughen("eval", run, "threat=rectangle").stdout.split())
