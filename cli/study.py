@@ -29,7 +29,7 @@ def run_study(
     trust: bool,
     trackers: Sequence[str],
 ) -> bool:
-    """Returns whether no cell failed."""
+    """Returns whether no cell failed, or is bound to."""
     if processes.state().num_processes > 1:
         raise ToughenError("A study starts its own processes; run it without a launcher.")
     tracking.check(trackers)
@@ -45,7 +45,7 @@ def run_study(
     most = count or workers.fitting(agenda.tasks)
     _show_costs(agenda, most)
     if only_estimate:
-        return True
+        return not any(isinstance(task.estimate, str) for task in agenda.tasks)
     failures: dict[Path, str] = {}
     with folder.locked(), Display() as display, closing(workers.run(agenda.tasks, most)) as ended:
         folder.write_index(grid, agenda.places, failures)
@@ -65,20 +65,22 @@ def _show_costs(agenda: Agenda, workers: int) -> None:
     groups: dict[tuple[str, str], list[Task]] = {}
     for task in agenda.tasks:
         groups.setdefault(task.cell[:2], []).append(task)
+    seconds, doubts = [], []
     for labels, tasks in groups.items():
-        times = ["it may fail", ""]
-        if estimate := tasks[0].estimate:
-            attack = " to ".join(wording.duration(n * estimate.gradient_seconds) for n in PASSES)
-            times = [wording.duration(estimate.training_seconds), attack]
+        if isinstance(estimate := tasks[0].estimate, str):
+            doubts.append(f"{', '.join(labels)} fails in its first steps: {estimate}")
+            continue
+        seconds += [estimate.training_seconds] * len(tasks)
+        attack = " to ".join(wording.duration(n * estimate.gradient_seconds) for n in PASSES)
+        times = wording.duration(estimate.training_seconds), attack
         table.add_row(*map(printable, labels), str(len(tasks)), *times)
     runs = len(set(agenda.places.values()))
     summary = f"{runs - len(agenda.tasks)} of {runs} runs are finished."
-    if agenda.tasks:
+    if seconds:
         console().print(table)
-        seconds = [task.estimate.training_seconds if task.estimate else 0 for task in agenda.tasks]
         least = wording.duration(max(sum(seconds) / workers, *seconds))
-        summary += f" With {workers} at a time, the others take about {least} to train."
-    print(summary, flush=True)
+        summary += f" With {workers} at a time, those in the table take about {least} to train."
+    print(printable("\n".join([summary, *doubts])), flush=True)
 
 
 def _show_results(folder: StudyFolder, failed: int) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -139,14 +139,17 @@ def placement(model: nn.Module) -> tuple[torch.device | None, torch.dtype | None
 @contextmanager
 def changed(settings: list[tuple[Any, str, Any]]) -> Iterator[None]:
     """Set each (object, attribute, value) for the length of a block."""
-    before = [(owner, name, getattr(owner, name)) for owner, name, _ in settings]
-    try:
+    with ExitStack() as stack:
         for owner, name, value in settings:
+            stack.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
         yield
-    finally:
-        for owner, name, value in reversed(before):
-            setattr(owner, name, value)
+
+
+def buffer_copies(model: nn.Module) -> list[tuple[Any, str, Any]]:
+    """The settings, for `changed`, under which passes move only copies of the buffers."""
+    named = [(m, *pair) for m in model.modules() for pair in m.named_buffers(recurse=False)]
+    return [(module, name, buffer.clone()) for module, name, buffer in named]
 
 
 @contextmanager

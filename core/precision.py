@@ -7,6 +7,7 @@ from typing import Any, Literal
 import torch
 
 from .errors import ToughenError
+from .model import changed
 
 Precision = Literal["auto", "bf16", "float32"]
 
@@ -35,3 +36,10 @@ def autocast(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:
         return nullcontext()
     # The cache would hand a weight that was cast for an attack, without a gradient, to the loss.
     return torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=False)
+
+
+def tf32(allowed: bool) -> AbstractContextManager[None]:
+    """Whether CUDA may round float32 products in a block. By default its convolutions do."""
+    cudnn: Any = torch.backends.cudnn
+    kinds = (torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn) if torch.cuda.is_available() else ()
+    return changed([(kind, "fp32_precision", "tf32" if allowed else "ieee") for kind in kinds])

@@ -11,18 +11,24 @@ from . import wording
 HEADINGS = (
     *("recipe", "method", "seeds", "clean", "robust"),
     *("clean against baseline", "robust against baseline", "passes", "training", "warnings"),
+    "attack",
 )
 LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}"},
-    **{"±": r"$\pm$", "−": "$-$", "\n": " "},
+    **{"±": r"$\pm$", "−": "$-$", "∞": r"$_\infty$", "ε": r"$\varepsilon$", "\n": " "},
 }
 
 
 def spread(found: Spread) -> str:
     deviation = "" if found.deviation is None else f" ± {100 * found.deviation:.1f}"
     return f"{100 * found.mean:.1f}{deviation}"
+
+
+def attack(row: Row) -> str:
+    run = next(iter(row.runs.values()))
+    return f"{wording.threat(run.threat)}, under {' and '.join(run.suites)}"
 
 
 def against(row: Row, measure: str, baseline: str) -> str:
@@ -44,6 +50,7 @@ def in_words(comparison: Comparison) -> list[list[str]]:
             *(spread(row.accuracy(measure)) for measure in MEASURES),
             *(against(row, measure, comparison.baseline) for measure in MEASURES),
             *(f"{row.passes:,.0f}", wording.duration(row.seconds), ", ".join(row.warnings)),
+            attack(row),
         ]
         for row in comparison.rows
     ]
@@ -61,7 +68,7 @@ def as_latex(comparison: Comparison) -> str:
     def line(cells: list[str]) -> str:
         return " & ".join(cell.translate(str.maketrans(LATEX)) for cell in cells) + r" \\"
 
-    lines = [r"\begin{tabular}{llrrrllrrl}", r"\hline", line(list(HEADINGS)), r"\hline"]
+    lines = [r"\begin{tabular}{llrrrllrrll}", r"\hline", line(list(HEADINGS)), r"\hline"]
     lines += [*map(line, in_words(comparison)), r"\hline", r"\end{tabular}"]
     return "\n".join(lines) + "\n"
 
@@ -70,12 +77,22 @@ def as_numbers(comparison: Comparison) -> str:
     parts = ("", "_deviation", "_difference", "_p")
     measures = [measure + part for measure in MEASURES for part in parts]
     lines: list[list[object]] = [
-        ["recipe", "method", "seeds", *measures, "rank", "passes", "train_seconds", "warnings"]
+        [
+            "recipe",
+            "method",
+            "seeds",
+            *measures,
+            "rank",
+            "passes",
+            "train_seconds",
+            "warnings",
+            "attack",
+        ]
     ]
     for row in comparison.rows:
         figures = [v for m in MEASURES for v in (*row.accuracy(m), *row.against.get(m, ("", "")))]
         cost = row.rank, row.passes, row.seconds, " ".join(row.warnings)
-        lines.append([row.recipe, row.method, len(row.runs), *figures, *cost])
+        lines.append([row.recipe, row.method, len(row.runs), *figures, *cost, attack(row)])
     return as_csv(lines)
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from ..model import changed, evaluating, frozen, placement
-from ..precision import autocast
+from ..precision import autocast, tf32
 from ..randomness import seeded
 
 
@@ -27,9 +27,6 @@ def borrowed(model: nn.Module, device: torch.device, seed: int) -> Iterator[nn.M
         for module in model.modules()
         if "_original_forward" in vars(module)
     ]
-    if device.type == "cuda":
-        backends = (torch.backends.cudnn, torch.backends.cuda.matmul)
-        exact += [(backend, "allow_tf32", False) for backend in backends]
     # A compiled model allows one backward pass for each forward one, and recompiles for each size.
     compiled = "torch._dynamo" in sys.modules
     with (
@@ -40,6 +37,7 @@ def borrowed(model: nn.Module, device: torch.device, seed: int) -> Iterator[nn.M
         frozen(model),
         seeded(device, seed, "evaluation"),
         autocast(device, bf16=False),
+        tf32(False),
     ):
         yield model
 

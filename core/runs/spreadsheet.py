@@ -9,9 +9,14 @@ from ..recipes.schema import NUMBER
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    return "".join(map(_line, rows))
+
+
+def _line(row: Iterable[object]) -> str:
+    """The writer quotes a cell that holds either line break only if its own lines end in both."""
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([_inert(cell) for cell in row] for row in rows)
-    return text.getvalue()
+    csv.writer(text, lineterminator="\r\n").writerow(map(_inert, row))
+    return text.getvalue().removesuffix("\r\n") + "\n"
 
 
 def _inert(cell: object) -> object:

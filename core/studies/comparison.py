@@ -3,6 +3,7 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 from statistics import mean, stdev
 from typing import Any, NamedTuple, Self
 
@@ -55,6 +56,11 @@ class Run:
         return dict(self.results["evaluations"][0]["threat"])
 
     @property
+    def suites(self) -> list[str]:
+        """Those that the headline rests on."""
+        return sorted({e["suite"] for e in self.results["evaluations"] if e["headline"]})
+
+    @property
     def passes(self) -> float:
         """Forward and backward together, for each training sample over all epochs."""
         return float(
@@ -74,15 +80,17 @@ class Row:
     Attributes:
         runs: The finished ones, by seed.
         against: Each measure's difference from the baseline's, with its chance corrected for all
-            tests of the study. Empty if no seed has both under one threat, on the same samples.
-        rank: By robust accuracy within the recipe, from 1. A constant model comes last.
+            tests of the study. Empty if no seed has both under one threat and the same suites, on
+            the same samples.
+        rank: By robust accuracy within the recipe, from 1. A constant model comes last, and a
+            row that can't be compared with the baseline has none.
     """
 
     recipe: str
     method: str
     runs: dict[int, Run] = field(default_factory=dict)
     against: dict[str, Difference] = field(default_factory=dict)
-    rank: float = 0.0
+    rank: float | None = None
 
     def accuracy(self, measure: str) -> Spread:
         return Spread.of([run.results[measure]["accuracy"] for run in self.runs.values()])
@@ -130,7 +138,9 @@ class Comparison:
             tests, holm([found[measure].chance for found, measure in tests]), strict=True
         ):
             found[measure] = found[measure]._replace(chance=chance)
-        for among in recipes.values():
+        for recipe, members in recipes.items():
+            reference = rows.get((recipe, index["baseline"]), members[0])
+            among = [row for row in members if _pairs(row, reference)]
             merits = [
                 row.accuracy("robust").mean - ("constant-model" in row.warnings) for row in among
             ]
@@ -143,17 +153,23 @@ class Comparison:
         return [row for rows in self.recipes.values() for row in rows]
 
     def mean_ranks(self) -> dict[str, float]:
-        """Of the methods that have finished on every recipe, from the best down."""
-        ranks = defaultdict(list)
+        """Of the methods that have a rank on every recipe, from the best down."""
+        ranks: dict[str, list[float]] = defaultdict(list)
         for row in self.rows:
-            ranks[row.method].append(row.rank)
+            ranks[row.method] += [] if row.rank is None else [row.rank]
         whole = {method: mean(r) for method, r in ranks.items() if len(r) == len(self.recipes)}
         return dict(sorted(whole.items(), key=lambda item: item[1]))
 
 
+def _pairs(row: Row, other: Row) -> list[tuple[Run, Run]]:
+    """Their runs of one seed that were put to the same test."""
+    shared = [(run, other.runs[seed]) for seed, run in row.runs.items() if seed in other.runs]
+    terms = attrgetter("samples", "threat", "suites")
+    return [(first, second) for first, second in shared if terms(first) == terms(second)]
+
+
 def _against(row: Row, baseline: Row) -> dict[str, Difference]:
-    shared = [(run, baseline.runs[seed]) for seed, run in row.runs.items() if seed in baseline.runs]
-    pairs = [(a, b) for a, b in shared if (a.samples, a.threat) == (b.samples, b.threat)]
+    pairs = _pairs(row, baseline)
     same = len({run.samples for run, _ in pairs}) == 1
     return {
         measure: paired([a.outcomes[measure] - b.outcomes[measure] for a, b in pairs], same)

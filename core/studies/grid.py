@@ -68,8 +68,10 @@ class Grid:
             raise ToughenError(f"{path} has more cells than the limit of {MOST_CELLS:,}.")
         cells = {}
         for (label, entry), (family, variant, keys) in product(recipes.items(), variants):
-            pairs = [*shared, *entry.items(), *keys]
-            pairs += [pair for scope, pair in scoped if scope in (None, label, family)]
+            given = [pair for scope, pair in scoped if scope in (None, label, family)]
+            if swept := [key for key, _ in given if key in (methods[family].get("sweep") or ())]:
+                raise ToughenError(f"{family} sweeps {listing(swept)}; change that in the file.")
+            pairs = [*shared, *entry.items(), *keys, *given]
             for seed in seeds:
                 cells[Cell(label, variant, seed)] = _document(pairs, seed, f"{label}, {variant}")
         names = [variant for _, variant, _ in variants]

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import signal
 import threading
-import traceback
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass
 from multiprocessing.connection import wait
@@ -14,12 +13,11 @@ from typing import Any, Self
 import psutil
 import torch
 
-from ..errors import ToughenError
 from ..progress import Progress
 from ..runs.folder import RunFolder
 from ..runs.plan import Plan
 from ..runs.workflow import carry_out
-from .agenda import Task
+from .agenda import Task, explained
 
 # A new process then starts from one that has imported these, and not from nothing.
 PRELOADED = [__name__, "toughen.reports"]
@@ -55,7 +53,7 @@ class Workers:
 
     def fitting(self, tasks: Sequence[Task]) -> int:
         """How many of the workers the memory can hold."""
-        peak = max(((task.estimate and task.estimate.peak_bytes) or 1 for task in tasks), default=1)
+        peak = max((getattr(task.estimate, "peak_bytes", None) or 1 for task in tasks), default=1)
         room = self.count if self.gpus else int(psutil.virtual_memory().available / peak)
         return max(1, min(self.count, room))
 
@@ -99,8 +97,8 @@ class Workers:
             carry_out(plan, RunFolder(task.path), Progress(), self.trust, self.trackers)
             self.finish(task.path)
         except Exception as error:
-            reason = str(error) if isinstance(error, ToughenError) else _traced(error)
-            reasons.put(reason[:2000])  # More might fill the pipe, and then it would never end.
+            # More might fill the pipe, and then the process would never end.
+            reasons.put(explained(error)[:1000])
 
 
 def _end_with_parent() -> None:
@@ -109,11 +107,6 @@ def _end_with_parent() -> None:
     assert parent is not None
     parent.join()
     os._exit(1)
-
-
-def _traced(error: Exception) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}: {error}"
 
 
 def _death(code: int) -> str | None:

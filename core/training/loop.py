@@ -92,6 +92,7 @@ class Trainer:
                 train, validation = split(data, self.settings.validation, self.seed)
                 validation = sample_across_classes(validation, selection.MOST_SAMPLES, self.seed)
             usual = self._place(train.batch(torch.arange(len(train))[: self.settings.batch_size]))
+            self.learner.zero_grad()
             with tuned(self.model, example, usual, self.settings, self.progress) as self.bf16:
                 state = self._train(train, validation, checkpoint, on_epoch)
         return self._conclude(state)

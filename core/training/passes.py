@@ -19,8 +19,8 @@ def counted(model: nn.Module) -> Iterator[Counter[str]]:
     counts = Counter(dict.fromkeys(WAYS, 0))
 
     @torch.compiler.disable
-    def count(_: nn.Module, args: tuple[Tensor, ...], result: Any) -> None:
-        rows, scores = len(args[0]), unwrapped(result)
+    def count(_: nn.Module, args: tuple[Tensor, ...], named: dict[str, Any], result: Any) -> None:
+        rows, scores = len((*args, *named.values())[0]), unwrapped(result)
         counts["forward"] += rows
         if scores.requires_grad:
             scores.register_hook(lambda _: counts.update(backward=rows))
@@ -28,5 +28,5 @@ def counted(model: nn.Module) -> Iterator[Counter[str]]:
     if isinstance(model, torch.jit.ScriptModule):
         yield counts
         return
-    with model.register_forward_hook(count):
+    with model.register_forward_hook(count, with_kwargs=True):
         yield counts

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import nn
@@ -12,7 +13,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from ..attacks.pgd import PGD
 from ..batch import Batch
 from ..model import changed, placement
-from ..precision import autocast, uses_bf16
+from ..precision import autocast, tf32, uses_bf16
+from ..processes import from_each, on_first
 from ..progress import Progress
 from ..randomness import rewound
 from ..threats import LInf
@@ -41,7 +43,7 @@ def tuned(
     """Gives whether to use bfloat16. `example` is small, and `batch` is of the usual size."""
     choice = _by_rule(model, example, settings)
     if settings.tuning == "timed":
-        choice = _by_timing(model, batch, choice, settings)
+        choice = on_first(partial(_by_timing, model, batch, choice, settings))
     if settings.precision == "bf16" and not choice.bf16:
         progress.say("This hardware or model can't run in bfloat16; using float32.")
     with ExitStack() as stack:
@@ -50,14 +52,14 @@ def tuned(
         if choice.bf16 and not convolves_in_bf16(model, example):
             progress.say("In bfloat16 this hardware gets a convolution wrong; using float32.")
             choice = replace(choice, bf16=False)
+        # A step that fails in bfloat16 is repeated, which all processes must do together.
+        choice = replace(choice, bf16=all(from_each(choice.bf16)))
         if settings.tuning != "off" and not settings.compile:
             stack.enter_context(foldable(model, example))
         short = holds_tokens(model, batch) and batch.x.shape[1] <= PLAIN_ATTENTION_UP_TO
         if short and choice.bf16 and batch.x.is_cpu and settings.tuning != "off":
             stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        if example.x.is_cuda and settings.precision != "float32":
-            backends = (torch.backends.cudnn, torch.backends.cuda.matmul)
-            stack.enter_context(changed([(backend, "allow_tf32", True) for backend in backends]))
+        stack.enter_context(tf32(settings.precision != "float32"))
         if example.x.is_cuda and settings.tuning == "timed":
             stack.enter_context(changed([(torch.backends.cudnn, "benchmark", True)]))
         if settings.checkpointing:

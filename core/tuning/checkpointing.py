@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 
 from ..errors import ToughenError
-from ..model import changed
+from ..model import buffer_copies, changed
 
 
 @contextmanager
@@ -52,16 +52,16 @@ def _recomputed(block: nn.Module, forward: Callable[..., Any], *args: Any, **kwa
         if hasattr(module, name)
     ]
 
-    @contextmanager
-    def again() -> Iterator[None]:
-        """In the modes of the first pass, and on copies of the running statistics."""
-        buffers = [(m, *named) for m in block.modules() for named in m.named_buffers(recurse=False)]
-        with changed(modes + [(m, name, buffer.clone()) for m, name, buffer in buffers]):
-            yield
+    # The second pass has the first one's modes, and copies of the buffers as that found them.
+    before = buffer_copies(block)
+
+    def on_copies(*inputs: Any) -> Any:
+        """A block that works in place would spoil the inputs that are kept for its second pass."""
+        return forward(*(x.clone() if torch.is_tensor(x) else x for x in inputs), **kwargs)
 
     return checkpoint(
-        partial(forward, **kwargs),
+        on_copies,
         *args,
         use_reentrant=False,
-        context_fn=lambda: (nullcontext(), again()),
+        context_fn=lambda: (nullcontext(), changed(modes + before)),
     )

@@ -11,7 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from ..batch import Batch
 from ..model import changed, evaluating, frozen, logits
-from ..precision import autocast
+from ..precision import autocast, tf32
 from ..randomness import rewound
 from .layers import FoldedNorm
 from .tracing import trace
@@ -50,9 +50,14 @@ def foldable(model: nn.Module, example: Batch) -> Iterator[None]:
     pairs = trace(model, example).pairs
     # A new BatchNorm does next to nothing, so a wrong fold would go unseen.
     norms: list[Any] = [model.get_submodule(name) for _, name in pairs]
-    shifted = [(norm, "running_mean", norm.running_mean + 0.1) for norm in norms]
+    moved = [
+        (tensor, "data", tensor.data + 0.3)
+        for norm in norms
+        for tensor in (norm.running_mean, norm.running_var, norm.weight, norm.bias)
+        if tensor is not None
+    ]
     device = example.x.device
-    with torch.no_grad(), evaluating(model), changed(shifted), autocast(device, bf16=False):
+    with torch.no_grad(), evaluating(model), changed(moved), autocast(device, False), tf32(False):
         with rewound(device):
             expected = logits(model, example)
         unfit = suppress(RuntimeError, TypeError, AttributeError)

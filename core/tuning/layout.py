@@ -8,10 +8,10 @@ import torch
 from torch import nn
 
 from ..batch import Batch
-from ..model import changed
+from ..model import buffer_copies, changed, logits
+from ..randomness import rewound
 from .layers import LiftedBatchNorm1d, LiftedConv1d
 from .stems import STEMS, is_stem
-from .tracing import trace
 
 LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -49,8 +49,17 @@ def channels_last(model: nn.Module, example: Batch) -> Iterator[None]:
             weight.data = laid
         stack.enter_context(changed([setting for setting in settings if setting[1] != "data"]))
         try:
-            trace(model, example)
-        except RuntimeError:
+            for training in (False, True):
+                modes = [
+                    (m, "training", training) for m in model.modules() if hasattr(m, "training")
+                ]
+                with (
+                    torch.no_grad(),
+                    changed(modes + buffer_copies(model)),
+                    rewound(example.x.device),
+                ):
+                    logits(model, example)
+        except (RuntimeError, ValueError):
             stack.close()
         yield
 

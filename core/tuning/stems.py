@@ -20,6 +20,7 @@ def is_stem(module: Any) -> bool:
     return (
         type(module) in STEMS
         and module.weight.is_cpu
+        and not isinstance(module.padding, str)
         and module.in_channels <= MOST_CHANNELS
         and 4 <= prod(module.stride) <= MOST_PHASES
         and (module.groups, max(module.dilation), module.padding_mode) == (1, 1, "zeros")

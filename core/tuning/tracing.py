@@ -30,18 +30,21 @@ class Trace:
 
 def trace(model: nn.Module, batch: Batch) -> Trace:
     found, calls = Trace(), Counter[str]()
-    made: list[tuple[str, Tensor]] = []
+    made: list[tuple[str, Tensor, int]] = []
     names = {module: name for name, module in model.named_modules()}
 
     def watch(module: Any, args: tuple[Any, ...], output: Any) -> None:
         calls[names[module]] += 1
         if type(module) in NORMS:
-            if args and made and made[-1][1] is args[0] and module.running_var is not None:
+            direct = args and made and made[-1][1] is args[0] and made[-1][2] == _edits(args[0])
+            if direct and module.running_var is not None:
                 found.pairs.append((made[-1][0], names[module]))
             return
         found.last = names[module]
         found.work += output.numel() * module.weight[0].numel() / len(batch)
-        made[:] = [(names[module], output)] if type(module) in CONVOLUTIONS else []
+        # Under pruning or a weight norm, a hook writes the weight before each pass.
+        plain = type(module) in CONVOLUTIONS and "weight" in module._parameters
+        made[:] = [(names[module], output, _edits(output))] if plain else []
 
     watched = (*CONVOLUTIONS, *NORMS, nn.Linear)
     hooks = [module.register_forward_hook(watch) for module in names if type(module) in watched]
@@ -53,3 +56,8 @@ def trace(model: nn.Module, batch: Batch) -> Trace:
             hook.remove()
     found.pairs = [pair for pair in found.pairs if calls[pair[0]] == calls[pair[1]] == 1]
     return found
+
+
+def _edits(tensor: Tensor) -> int:
+    """How often it was changed in place."""
+    return 0 if tensor.is_inference() else tensor._version

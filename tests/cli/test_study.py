@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from browser import text_of
 from helpers import write_ucr
+from toughen.core.runs.spreadsheet import as_csv
 from toughen.reports import write_study_report
 
 ODD = "=<b>_&|%"
@@ -90,8 +91,14 @@ def test_a_killed_study_resumes_past_failures_and_repeats_no_cell(toughen, tmp_p
     changed = toughen(*command, "methods=[standard,twin]", "twin.train.lr=0.01", "--estimate")
     assert "2 of 4 runs are finished" in changed.stdout and "to train" in changed.stdout
 
+    assert "faulty fails in its first steps: ZeroDivisionError" in result.stdout
+
+    for cell in cells:
+        toughen("eval", out / cell["folder"], "eval.suite=pgd")
     request.getfixturevalue("drawn")
-    assert ODD in text_of(write_study_report(out))
+    page = write_study_report(out)
+    assert rows(out / "summary.csv")[1]["rank"] == ""
+    assert all(words in text_of(page) for words in (ODD, "not compared"))
 
 
 def test_a_fault_in_any_cell_stops_the_study_before_it_writes(toughen, tmp_path):
@@ -99,6 +106,10 @@ def test_a_fault_in_any_cell_stops_the_study_before_it_writes(toughen, tmp_path)
     assert "In waves, trades: method.bta is unknown" in toughen(*command, code=2).stderr
     assert not (tmp_path / "out").exists()
     assert "is a study" in toughen("run", tmp_path / "study.yaml", code=2).stderr
+
+
+def test_no_line_break_lets_a_formula_out_of_its_cell():
+    assert as_csv([["a\r=1+1", "b\n=2", 3]]) == '"a\r=1+1","b\n=2",3\n'
 
 
 def test_a_tracker_gets_every_epoch_and_the_headline(toughen, tiny, tmp_path):

@@ -71,6 +71,7 @@ def test_a_study_as_windows_saves_it(read):
         (STUDY + "method: a", [], "Did you mean methods"),
         (STUDY, ["forde.data.path=x"], "Did you mean forda"),
         (STUDY, ["baseline=mart"], "isn't among the methods"),
+        (STUDY, ["wide.method.step_size=2"], "wide sweeps method.step_size"),
         (STUDY, ["seed=1"], "seeds=\\[0,1\\]"),
         (STUDY, ["method=mart"], "methods=\\[a,b\\]"),
         (STUDY, ["seeds=[a]"], "seeds is"),
@@ -82,7 +83,7 @@ def test_a_study_as_windows_saves_it(read):
         ("like: vfat-table-small", [], "itself like another"),
         ("format: 2", [], "upgrade toughen"),
     ],
-    ids=range(13),
+    ids=range(14),
 )
 def test_faults_are_named(read, text, overrides, message):
     with pytest.raises(ToughenError, match=message):

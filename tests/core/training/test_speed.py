@@ -5,6 +5,7 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import prune
 
 from helpers import codes, small_cnn, waves
 from toughen.adapters.image import ResNet
@@ -47,7 +48,28 @@ class Viewing(Reusing):
         return self.head(self.norm(self.layer(x)).view(len(x), -1)[:, :4])
 
 
+class Adding(Reusing):
+    def forward(self, x):
+        features = self.layer(x)
+        features += x[:, :1, 2:]
+        return self.head(self.norm(features).mean(2))
+
+
+class ViewingToLearn(Reusing):
+    def forward(self, x):
+        return Viewing.forward(self, x) if self.training else super().forward(x)
+
+
+def stem(wrap=lambda layer: layer, **keys):
+    layers = wrap(nn.Conv2d(3, 4, 3, 2, **keys)), nn.BatchNorm2d(4), nn.ReLU()
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(4, 3))
+
+
 MODELS = {
+    "adding": (Adding, (2, 20), "CT"),
+    "viewing to learn": (ViewingToLearn, (2, 20), "CT"),
+    "stem": (stem, (3, 8, 8), "CHW"),
+    "padding in words": (lambda: stem(padding="valid"), (3, 8, 8), "CHW"),
     "series": (small_cnn, (2, 20), "CT"),
     "reusing": (Reusing, (2, 20), "CT"),
     "viewing": (Viewing, (2, 20), "CT"),
@@ -91,6 +113,29 @@ def test_checkpointing_changes_neither_gradients_nor_statistics(kind):
     model, batch = setting("pictures")
     found = [gradients(model, kind(THREAT), batch, checkpointing=on) for on in (False, True)]
     torch.testing.assert_close(*found)
+
+
+def test_checkpointing_takes_blocks_that_work_in_place_or_move_a_buffer():
+    normed = nn.utils.parametrizations.spectral_norm(nn.Conv2d(4, 4, 1))
+    block = nn.Sequential(nn.ReLU(inplace=True), normed, nn.Tanh(), nn.Conv2d(4, 4, 1))
+    model, batch = stem().insert(2, block).double(), setting("stem")[1]
+    found = [gradients(model, PGDAT(THREAT), batch, checkpointing=on) for on in (False, True)]
+    torch.testing.assert_close(*found)
+
+
+def test_a_pruned_convolution_is_not_folded():
+    model = stem(lambda layer: prune.l1_unstructured(layer, "weight", 0.5))
+    fit(model, setting("stem")[1], method="trades", threat=THREAT, epochs=1, validation=0)
+    assert type(model[1]) is nn.BatchNorm2d and (model[0].weight == 0).sum() == 54
+
+
+def test_gradients_from_earlier_work_change_nothing():
+    clean, batch = setting("stem")
+    used = copy.deepcopy(clean)
+    used.eval()(batch.x).sum().backward()
+    for model in (clean, used):
+        fit(model, batch, threat=THREAT, epochs=1, validation=0)
+    torch.testing.assert_close(used.state_dict(), clean.state_dict())
 
 
 def test_checkpointing_keeps_less_for_the_backward_pass():
