@@ -4,4 +4,4 @@ recipes:
 methods:
   plain: {method: fast-at, train.tuning: "off"}
   tuned: fast-at
-seeds: [0, 1, 2]
+seeds: [0, 1]

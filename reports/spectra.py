@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import torch
 from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator
 from torch import Tensor
 
 from .drawing import ATTACKED, CLEAN, OTHER, as_percent, embedded, new_axes
@@ -46,6 +47,7 @@ def by_frequency(axes: Axes) -> None:
     axes.set(xlabel="frequency, as a share of the highest", ylabel="mean power")
     axes.set(xlim=(0, 1), yscale="log")
     # The usual labels of a logarithmic axis are TeX, which is off so that names stay text.
-    axes.yaxis.set_major_formatter("{x:g}")
     low, high = axes.get_ylim()
-    axes.yaxis.set_minor_formatter("{x:g}" if high < 8 * low else "")
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 100 * low else (1,)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter("{x:g}" if high < 5 * low else "")
