@@ -76,8 +76,7 @@ def _by_rule(model: nn.Module, example: Batch, settings: Training) -> Choice:
     bf16 = uses_bf16(precision, device) and placement(model)[1] == torch.float32
     if bf16 and precision == "auto":
         bf16 = settings.tuning != "off" and trace(model, example).work >= BF16_PAYS_FROM
-    volumes = any(isinstance(module, nn.Conv3d) for module in model.modules())
-    return Choice(settings.tuning != "off" and (bf16 or not volumes), bf16)
+    return Choice(settings.tuning != "off", bf16)
 
 
 def _by_timing(model: nn.Module, batch: Batch, usual: Choice, settings: Training) -> Choice:
