@@ -1,18 +1,90 @@
+import importlib
 import re
+import shlex
 from pathlib import Path
 
 import pytest
+import transformers
+import typer
+from datasets import Dataset
 
+from corpora import numbered, untrained
+from helpers import write_ucr
+from test_surface import PACKAGES, surface
+from toughen.cli.commands import app
 from toughen.core.evaluation.findings import FINDINGS
+from toughen.core.recipes import document
+from toughen.core.recipes.recipe import Recipe
+from toughen.core.studies.grid import Grid
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
 
 
-def names_after_running(page):
-    scope, text = {}, (ROOT / page).read_text("utf-8")
-    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), scope)
+def blocks(text, language):
+    return re.findall(rf"```{language}\n(.*?)```", text, re.DOTALL)
+
+
+def commands(text):
+    lines = "".join(blocks(text, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("toughen ")]
+
+
+def names_after_running(page, **scope):
+    exec("\n".join(blocks((ROOT / page).read_text("utf-8"), "python")), scope)
     return scope
+
+
+def test_the_readmes_commands_run_in_their_order(toughen, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    series = write_ucr(tmp_path / "my" / "series")
+    Path("new.csv").write_text(next(series.glob("*TEST*")).read_text().replace("\t", ","))
+    run, evaluate, predict = commands(PAGES[0].read_text("utf-8"))
+    toughen(*run, "train.epochs=20", "model.widths=[8]", "eval.eps=[]")
+    (folder,) = Path().glob(evaluate[1])
+    assert "auto" in toughen(evaluate[0], folder, *evaluate[2:], "eval.limit=10").stdout
+    assert folder.match(predict[1])
+    assert len(toughen(predict[0], folder, *predict[2:]).stdout.splitlines()) == 25
+
+
+@pytest.mark.parametrize("words", commands(MANUAL), ids=" ".join)
+def test_every_command_has_known_flags_and_keys(words, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    Path("mine.py").write_text("from toughen.adapters.timeseries import ResNet as Net")
+    given = typer.main.get_command(app).commands[words[0]].make_context(words[0], words[1:]).params
+    source, keys = words[1], given.get("overrides") or ()
+    if words[0] == "study":
+        documents = Grid.read(source, keys).cells.values()
+    else:
+        recipe = "timeseries/demo" if source.startswith("runs/") else source
+        documents = [document.overridden(document.read(recipe), keys)]
+    assert [Recipe.resolve(written) for written in documents]
+
+
+def test_the_recipe_and_the_study_that_are_shown_resolve(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.py").write_bytes((ROOT / "examples" / "mine.py").read_bytes())
+    for name, text in zip(("recipe.yaml", "study.yaml"), blocks(MANUAL, "yaml"), strict=True):
+        Path(name).write_text(text, "utf-8")
+    written = document.overridden(document.read("recipe.yaml"), ["method=trades"])
+    assert Recipe.resolve(written).training.epochs == 12
+    assert len([Recipe.resolve(cell) for cell in Grid.read("study.yaml").cells.values()]) == 24
+
+
+def test_the_examples_of_text_run(tmp_path):
+    (model, tokenizer), (texts, labels) = untrained(), numbered(8)
+    before = model.classifier.weight.clone()
+    names = names_after_running(
+        "docs/text.md",
+        model=model,
+        tokenizer=tokenizer,
+        dataset=(texts, labels),
+        tokenised=Dataset.from_dict({**tokenizer(texts), "label": labels}),
+        arguments=transformers.TrainingArguments(tmp_path, use_cpu=True, report_to=[]),
+    )
+    assert len(names["swapped"].sentences) == 8 and not model.classifier.weight.equal(before)
 
 
 @pytest.mark.parametrize(
@@ -40,3 +112,38 @@ def test_links_lead_somewhere(page):
 def test_every_warning_is_explained():
     page = (ROOT / "docs" / "evaluation.md").read_text("utf-8")
     assert [code for code in FINDINGS if f"`{code}`" not in page] == []
+
+
+def is_in_code_style(name, text=MANUAL):
+    return re.search(rf"`([^`\n]*[^`\w-])?{re.escape(name)}(?![\w-])[^`\n]*`", text)
+
+
+@pytest.mark.parametrize("package", PACKAGES)
+def test_the_reference_lists_every_public_name(package):
+    pages = "".join((ROOT / "docs" / p).read_text("utf-8") for p in ("python.md", "extending.md"))
+    names = importlib.import_module(f"toughen.{package}").__all__
+    assert [name for name in names if not is_in_code_style(name, pages)] == []
+
+
+def test_the_reference_lists_every_command_component_and_key():
+    facts = {"classes", "channels", "steps", "mean", "std", "side", "vocabulary", "threat"}
+    missing = []
+    for entry, keys in surface().items():
+        if entry.startswith("toughen "):
+            keys = [entry, *(flag for flag in keys if flag.startswith("--"))]
+        elif " " in entry:
+            keys = [entry.split()[-1], *set(keys) - facts]
+        elif entry.startswith("toughen."):
+            continue
+        elif entry == "recipes":  # Each study's small form goes without saying.
+            keys = [key if "/" in key else key.removesuffix("-small") for key in keys]
+        missing += [f"{entry}: {key}" for key in keys if not is_in_code_style(key)]
+    assert missing == []
+
+
+def test_the_architecture_names_what_exists_and_every_part_of_the_core():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    named = re.findall(r"`(\w+/[\w/.]*)`", page)
+    assert [path for path in named if not (ROOT / path).exists()] == []
+    parts = [file.parent.name for file in ROOT.glob("core/*/__init__.py")]
+    assert parts and [part for part in parts if f"`core/{part}/" not in page] == []

@@ -37,15 +37,6 @@ def test_adapters_use_only_the_public_names_of_the_core():
     assert {name for _, names in used for name in names} <= set(toughen.core.__all__)
 
 
-def test_the_reference_lists_every_public_name():
-    reference = "".join(
-        (ROOT / "docs" / page).read_text("utf-8") for page in ("python.md", "extending.md")
-    )
-    for name in toughen.core.__all__:
-        assert getattr(toughen.core, name) is not None
-        assert re.search(rf"`{name}\b", reference), name
-
-
 @pytest.mark.parametrize("arguments", [["--help"], ["ls"], ["run", "--help"]])
 def test_help_and_ls_do_not_import_torch(arguments):
     command = [sys.executable, "-X", "importtime", "-m", "toughen.cli", *arguments]

@@ -95,8 +95,8 @@ def test_a_resumed_run_takes_no_other_requests_parts_for_its_own(
     out = tmp_path / "run"
     command = ["run", *tiny, "eval.suite=[pgd,unseen]", "eval.only=burst", "--out", out]
     with monkeypatch.context() as patch:
-        patch.setattr(scoreboard, "note_skipped", lambda *_: signal.raise_signal(signal.SIGINT))
-        toughen(*command, code=130)
+        patch.setattr(scoreboard, "note_skipped", lambda *_: signal.raise_signal(signal.SIGTERM))
+        toughen(*command, code=143)
     toughen("eval", out, "eval.suite=unseen", "threat.eps=0.001", "eval.limit=4")
     toughen(*command)
     assert [e["robust"]["n"] for e in results_of(out)["evaluations"]] == [24, 4, 24]
