@@ -1,6 +1,6 @@
 # FDCR and its baselines (Mao & Wilson), at small scale.
 like: fdcr-table
 recipes:
-  forda: timeseries/forda-small
-  sst2: text/sst2-small
+  forda: {recipe: timeseries/forda-small, model.widths: [16, 32, 32], train.epochs: 6, eval.eps: []}
+  sst2: {recipe: text/sst2-small, train.epochs: 2, eval.eps: [], eval.swaps: null}
 seeds: [0]
