@@ -38,6 +38,7 @@ from .methods.additions import ELLE as ELLE
 from .methods.adversarial import PGDAT as PGDAT
 from .methods.adversarial import FastAT as FastAT
 from .methods.adversarial import Standard as Standard
+from .methods.auto import Auto as Auto
 from .methods.base import Loss as Loss
 from .methods.base import Method as Method
 from .methods.base import Stage as Stage

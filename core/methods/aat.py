@@ -11,7 +11,7 @@ from ..attacks.base import require_positive
 from ..attacks.pgd import PGD
 from ..batch import Batch
 from ..errors import ToughenError
-from ..model import changed, evaluating, logits
+from ..model import evaluating, logits
 from ..threats import Threat
 from ..tokens import embedded
 from .base import Loss, Method, Stage, classification
@@ -78,8 +78,7 @@ class AAT(Method):
     def _attacked(self, model: nn.Module, batch: Batch, attack: PGD, share: float) -> Batch:
         if not share:
             return batch
-        scaled = self.threat and self.threat.at(self.threat.level * self.reach * share)
-        with changed([(self, "threat", scaled)]):
+        with self.scaled(self.reach * share):
             return self.perturb(model, batch, attack)
 
     @torch.no_grad()

@@ -26,6 +26,7 @@ class Addition(Method):
         self.method = method
         self.defends, self.single_step = method.defends, method.single_step
         self.repeatable, self.average = method.repeatable, method.average
+        self.preferred = method.preferred
 
     @property
     def threat(self) -> Threat | None:

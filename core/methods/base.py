@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from ..attacks.pgd import PGD
 from ..attacks.problem import Problem
 from ..batch import Batch
 from ..errors import ToughenError
-from ..model import frozen, logits
+from ..model import changed, frozen, logits
 from ..regions import Region
 from ..threats import Threat
 from ..tokens import embedded, holds_tokens, trimmed
@@ -54,6 +55,7 @@ class Method(nn.Module, ABC):
         single_step: Whether it can collapse, so that the training loop has to guard it.
         repeatable: Whether `loss` changes the method's state only inside `once`, as AWP needs.
         average: The decay of a moving average of the weights, if the method needs one.
+        preferred: Its class's own defaults for `train` keys.
         trusted: Whether a run folder that the method opens may name code.
     """
 
@@ -61,6 +63,7 @@ class Method(nn.Module, ABC):
     single_step = False
     repeatable = True
     average: float | None = None
+    preferred: Mapping[str, Any] = {}
     trusted = False
     replay: Callable[[Callable[[], Tensor]], Tensor] | None = None
 
@@ -110,6 +113,11 @@ class Method(nn.Module, ABC):
             name = type(self).__name__
             raise ToughenError(f"{name} needs a threat to train against, as in {name}(LInf(0.1)).")
         return self.threat.bind(batch)
+
+    def scaled(self, share: float) -> AbstractContextManager[None]:
+        """Train against this share of the budget, for a block."""
+        threat = self.threat and self.threat.at(self.threat.level * share)
+        return changed([(self, "threat", threat)])
 
     def perturb(
         self,

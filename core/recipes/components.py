@@ -17,6 +17,7 @@ from ..errors import ToughenError, did_you_mean, listing
 Registry = Mapping[str, str | Callable[..., Any]]
 
 METHODS: Registry = {
+    "auto": "toughen.core:Auto",
     "standard": "toughen.core:Standard",
     "pgd-at": "toughen.core:PGDAT",
     "fast-at": "toughen.core:FastAT",

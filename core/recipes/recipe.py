@@ -84,6 +84,8 @@ class Recipe:
                 head["weights"] = convert(weights, Path, "model.weights", faults)
             accepted = parameters(factories[section])
             offered = dict((suggested or {}).get(section, {}))
+            if section == "train":
+                offered |= getattr(factories.get("method"), "preferred", {})
             kind = factories[section]
             if isinstance(kind, type) and issubclass(kind, WordSwaps | Partial):
                 offered["height"] = None if "bounds" in offered else offered.get("eps")

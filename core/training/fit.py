@@ -49,15 +49,15 @@ def fit(
         settings: Any `train` key of a recipe, such as `epochs`, `batch_size` or `lr`.
     """
     faults = Faults()
-    settings = validate(Training, settings, "", faults)
     if not isinstance(method, Method):
         given = {"name": method} if isinstance(method, str) else dict(method)
         factory = find(given.pop("name", ""), METHODS, "method")
         given = validate(factory, given, "method.", faults, supplied=["threat"])
         faults.report()
         method = factory(**given)
-    faults.report()
     assert isinstance(method, Method)
+    settings = validate(Training, {**method.preferred, **settings}, "", faults)
+    faults.report()
     threat = threat or method.threat
     if threat is None and method.defends:
         raise ToughenError("Say what to train against, as in fit(…, threat=LInf(0.1)).")

@@ -30,6 +30,7 @@ from ..tokens import embedded, holds_tokens
 from . import selection
 from .averaging import Average, snapshot
 from .learner import Learner
+from .optimizers import optimizer_for
 from .order import shuffled_batches
 from .passes import counted
 from .selection import Epoch
@@ -135,9 +136,8 @@ class Trainer:
         settings = self.settings
         decay = self.method.average if settings.average is None else settings.average
         self._broadcast([*self.learner.parameters(), *self.learner.buffers()])
-        state = State(
-            self.learner, self._optimizer(), Average(self.model, decay) if decay else None
-        )
+        optimizer = optimizer_for(self.learner, settings, self.bf16)
+        state = State(self.learner, optimizer, Average(self.model, decay) if decay else None)
         if checkpoint is not None and on_first(checkpoint.exists):
             state.restore(checkpoint)
             self.progress.say(f"Resuming after epoch {len(state.history)} of {settings.epochs}.")
@@ -172,18 +172,6 @@ class Trainer:
                     on_epoch(state.history)
                 self.progress.epoch(epoch)
         return state
-
-    def _optimizer(self) -> torch.optim.Optimizer:
-        settings = self.settings
-        weights = [weight for weight in self.learner.parameters() if weight.requires_grad]
-        if not weights:
-            raise ToughenError("The model has no weights that require a gradient; unfreeze some.")
-        fusable = self.device.type in ("cpu", "cuda") and not any(map(torch.is_complex, weights))
-        kernel = "fused" if fusable and settings.tuning != "off" else "foreach"
-        shared: dict[str, Any] = {"lr": 0.0, "weight_decay": settings.weight_decay, kernel: True}
-        if settings.optimizer == "sgd":
-            return torch.optim.SGD(weights, momentum=settings.momentum, **shared)
-        return torch.optim.AdamW(weights, **shared)
 
     def _begin(self, epoch: int, train: Samples, validation: Samples | None) -> None:
         def held_out() -> Iterator[Batch]:

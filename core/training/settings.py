@@ -21,8 +21,9 @@ class Training:
     """How to train.
 
     Attributes:
-        lr: The peak learning rate. By default 0.003 for AdamW and 0.1 for SGD.
-        momentum: For SGD.
+        optimizer: "muon" is Muon for the convolutions' filters, and AdamW for the other weights.
+        lr: The peak learning rate. By default 0.003, or 0.1 for SGD.
+        momentum: For SGD and Muon.
         schedule: "cyclic" rises linearly from 0 to the peak halfway, and falls back to 0. "step"
             divides the rate by ten at each of the `milestones`.
         lr_warmup: The share of training over which the rate first rises, unless it is cyclic.
@@ -43,7 +44,7 @@ class Training:
 
     epochs: Count = 10
     batch_size: Count = 64
-    optimizer: Literal["adamw", "sgd"] = "adamw"
+    optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
     lr: Annotated[float, Field(gt=0, le=1000)] | None = None
     momentum: Fraction = 0.9
     weight_decay: Annotated[float, Field(ge=0)] = 5e-4
@@ -73,7 +74,7 @@ class Training:
 
     def rate(self, progress: float) -> float:
         """The learning rate when a share `progress` of training is done."""
-        peak = self.lr or {"adamw": 3e-3, "sgd": 0.1}[self.optimizer]
+        peak = self.lr or (0.1 if self.optimizer == "sgd" else 3e-3)
         if self.schedule == "cyclic":
             return peak * (1 - abs(2 * progress - 1))
         if progress < self.lr_warmup:

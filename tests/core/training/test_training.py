@@ -35,7 +35,7 @@ def samples(n=48):
     return as_samples(waves(n), axes="CT")
 
 
-@pytest.mark.parametrize("method", ["pgd-at", "fast-at", "trades", "vat"])
+@pytest.mark.parametrize("method", ["auto", "pgd-at", "fast-at", "trades", "vat"])
 def test_a_defence_gives_up_features_that_the_adversary_controls(method):
     def data(n):
         y = torch.arange(n) % 2
@@ -59,6 +59,7 @@ def test_a_defence_gives_up_features_that_the_adversary_controls(method):
     [
         {"optimizer": "sgd", "schedule": "cyclic", "accumulate": 2, "clip": 1.0},
         {"optimizer": "adamw", "average": 0.9, "validation": 0.25, "eps_warmup": 0.8},
+        {"optimizer": "muon"},
     ],
 )
 def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, settings):

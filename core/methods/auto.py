@@ -1,0 +1,42 @@
+"""The default defence."""
+
+from torch import nn
+
+from ..attacks.base import require_positive
+from ..attacks.pgd import PGD
+from ..batch import Batch
+from ..threats import Threat
+from .base import Loss, Method, Stage, classification
+
+
+class Auto(Method):
+    """CE(x + δ), with δ from an attack that grows from one step to several over the epochs.
+
+    A weak attack is enough while the model is weak. A short one ends inside the ball, so it gets a
+    wider one.
+
+    Args:
+        steps: The most steps. The mean over the epochs is about half of them.
+        reach: The budget in training, as a share of the threat's.
+    """
+
+    single_step = True
+    preferred = {"optimizer": "muon", "average": 0.99}  # noqa: RUF012
+
+    def __init__(self, threat: Threat | None = None, *, steps: int = 6, reach: float = 1.1) -> None:
+        super().__init__(threat)
+        require_positive(steps=steps, reach=reach)
+        self.steps, self.reach = steps, reach
+        self.attack = self.attack_at(0.5)
+
+    def attack_at(self, progress: float) -> PGD:
+        """The attack when a share `progress` of training, below 1, is done."""
+        steps = 1 + int(self.steps * progress**1.3)
+        return PGD(steps, 2.5 / (steps + 1))
+
+    def begin_epoch(self, model: nn.Module, stage: Stage) -> None:
+        self.attack = self.attack_at((stage.epoch - 0.5) / stage.epochs)
+
+    def loss(self, model: nn.Module, batch: Batch) -> Loss:
+        with self.scaled(self.reach):
+            return classification(model, self.perturb(model, batch, self.attack))
