@@ -5,7 +5,7 @@ data:
 model:
   name: mel-resnet
 method:
-  name: fast-at
+  name: auto
 threat:
   # A share of each clip's RMS.
   name: linf

@@ -8,7 +8,7 @@ model:
   width: 16
   blocks: [1, 1, 1, 1]
 method:
-  name: fast-at
+  name: auto
 threat:
   name: linf
   eps: 8/255

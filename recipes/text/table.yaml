@@ -7,7 +7,7 @@ model:
   # Or lstm, or any other text classifier, by its name on the Hugging Face hub or its folder.
   name: google/bert_uncased_L-2_H-128_A-2
 method:
-  name: pgd-at
+  name: auto
   presets:
     pgd-at: {steps: 3}
 threat:

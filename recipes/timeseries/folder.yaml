@@ -6,7 +6,7 @@ model:
   name: resnet
   widths: [32, 64, 64]
 method:
-  name: fast-at
+  name: auto
 threat:
   # Unless eps is set here, in the data's own units, it is a tenth of each channel's
   # standard deviation.

@@ -9,7 +9,7 @@ model:
   width: 16
   stem: [3, 5, 5]
 method:
-  name: fast-at
+  name: auto
 threat:
   name: linf
   eps: 8/255

@@ -57,7 +57,7 @@ def test_nothing_overwrites_a_run(toughen, tiny, tmp_path):
     toughen("run", *tiny, "--out", out)
     before = contents(out)
     for change, named in (
-        ("method=vat", "method.name is fast-at"),
+        ("method=vat", "method.name is auto"),
         ("seed=1", "seed"),
         ("eval.limit=3", "eval.limit"),
     ):
