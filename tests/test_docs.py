@@ -7,10 +7,10 @@ import pytest
 import transformers
 import typer
 from datasets import Dataset
+from test_surface import PACKAGES, surface
 
 from corpora import numbered, untrained
 from helpers import write_ucr
-from test_surface import PACKAGES, surface
 from toughen.cli.commands import app
 from toughen.core.evaluation.findings import FINDINGS
 from toughen.core.recipes import document

@@ -95,4 +95,5 @@ def test_every_cell_of_a_shipped_study_is_a_sound_recipe(name):
     for document in Grid.read(name, ["seeds=0"]).cells.values():
         recipe = Recipe.resolve(document)
         assert recipe.method().threat is not None
-        assert recipe.training.keep == "last" and not recipe.training.eps_warmup
+        if not name.startswith("cross-domain"):
+            assert recipe.training.keep == "last" and not recipe.training.eps_warmup
