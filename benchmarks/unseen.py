@@ -8,6 +8,7 @@ from pathlib import Path
 from statistics import mean
 
 from runs import first_fold, percent, results, toughen, warned
+
 from toughen.reports.standings import by_severity, parts
 
 METHODS = ["standard", "fast-at", "aat", "oudefend", "vfat-ws"]
