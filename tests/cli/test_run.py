@@ -92,7 +92,7 @@ def test_default_folders_differ_by_recipe(toughen, tiny, tmp_path, monkeypatch):
         ("seed=0", "c" + "\t1" * 24 + "\n", "lacks: 'c' (1 samples)"),
         ("threat.bounds=[0,1]", "", "Inputs range from"),
         ("threat.eps=-1", "", "eps must be"),
-        ("method.step_size=0", "", "In method: step_size must be above 0"),
+        ("method.reach=0", "", "In method: reach must be above 0"),
         ("threat.eps=[0.1,0.2]", "", "the data has 1 channels"),
         ("threat.bounds=[-5,inf]", "", "finite"),
         ("seed=" + "9" * 23, "", "seed is"),
