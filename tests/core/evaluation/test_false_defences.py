@@ -102,6 +102,16 @@ def test_rounding_a_few_features_is_found():
     assert result.robust.accuracy <= (worst_margin(linear, x, y, LInf(0.95)) < 0).float().mean()
 
 
+def test_a_lone_survivor_tells_a_kink_from_a_misleading_gradient():
+    model = nn.Sequential(nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 2))
+    model[2].bias.data[0] = 10
+    data = torch.zeros(1, 20), torch.zeros(1, dtype=torch.long)
+    for seed in range(40):
+        assert not evaluate(model, data, LInf(1), suite=PGD(1), seed=seed).warnings
+    reversed_ = Defended(model, with_gradient(torch.neg))
+    assert "misleading-gradient" in codes(evaluate(reversed_, data, LInf(1), suite=PGD(1)))
+
+
 def test_a_model_that_is_seldom_random_is_named():
     linear = Linear((4,), 3)
     model = Defended(linear, lambda m, x: m(x * (1.5 if torch.rand(()) < 0.2 else 1)))
