@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := core adapters recipes reports cli
 EXAMPLES := $(wildcard examples/*.py examples/*/*.py)
+# Few of the installed modules are ever imported, so each is compiled on first use, and kept.
+INSTALL := $(BIN)/pip install --quiet --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint types browser
 
@@ -10,7 +13,7 @@ demo: .venv/base
 	$(BIN)/toughen run timeseries/demo
 
 test: lint browser
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: .venv/dev types
 	$(BIN)/ruff check .
@@ -32,9 +35,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/base: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable .
+	$(INSTALL) --editable .
 	@touch $@
 
 .venv/dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[dev]" --editable examples/pointclouds
+	$(INSTALL) --editable ".[dev]" --editable examples/pointclouds
 	@touch $@ .venv/base

@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 
 from helpers import write_ucr
 from toughen.cli.commands import app
+from toughen.core import Square
+from toughen.core.evaluation import suites
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.register_profile("fuzz", deadline=10_000, database=None, max_examples=3000)
@@ -16,6 +18,7 @@ settings.load_profile(os.getenv("TOUGHEN_PROFILE", "seeded"))
 
 # The tests' tensors are tiny, and a second thread only adds waiting.
 torch.set_num_threads(1)
+os.environ["OMP_NUM_THREADS"] = "1"
 SAVEFIG = Figure.savefig
 
 
@@ -67,3 +70,9 @@ def drawn(monkeypatch):
 @pytest.fixture(autouse=True)
 def own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture
+def brief_square(monkeypatch):
+    """For tests in which Square's thousands of queries take most of the time and decide nothing."""
+    monkeypatch.setattr(suites, "Square", lambda *_, **settings: Square(200, **settings))

@@ -114,6 +114,7 @@ def own(tiny, tmp_path):
     ], weights
 
 
+@pytest.mark.usefixtures("brief_square")
 def test_ones_own_constant_model_fails_the_gate(toughen, own, tmp_path):
     command, weights = own
     torch.save(
@@ -125,7 +126,7 @@ def test_ones_own_constant_model_fails_the_gate(toughen, own, tmp_path):
         },
         weights,
     )
-    assert "constant" in toughen(*command, "--require", "robust=0.1", code=1).stderr
+    assert "constant" in toughen(*command, "eval.eps=[]", "--require", "robust=0.1", code=1).stderr
     assert results_of(tmp_path / "out")["robust"]["accuracy"] == 0.5
     assert "no sign of robustness" in (tmp_path / "out" / "report.html").read_text("utf-8")
 

@@ -54,6 +54,7 @@ def own_answers(model, tokenizer):
     [LInf(0.1), L2(0.08), LInf(0.1, relative=False), L2(0.25, relative=False)],
     ids=["linf", "l2", "linf-absolute", "l2-absolute"],
 )
+@pytest.mark.usefixtures("brief_square")
 def test_each_token_has_its_own_budget_and_special_ones_have_none(bag, suite, threat):
     model, tokenizer, (texts, labels) = bag
     result = evaluate(

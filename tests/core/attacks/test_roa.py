@@ -29,6 +29,7 @@ def exactly_robust(model, x, y, side, moving):
         ((1, 3, 24, 24), False, 4, "fast"),
     ],
 )
+@pytest.mark.usefixtures("brief_square")
 def test_suites_find_a_linear_models_worst_rectangle(shape, moving, classes, suite):
     model = Linear(shape, classes)
     x, y = labelled_by(model, shape, n=50, unit=True)

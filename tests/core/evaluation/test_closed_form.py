@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from helpers import NORMS, Linear, labelled_by, splitting_threat, worst_margin
-from toughen.core import LInf, Square, evaluate
-from toughen.core.evaluation import suites
+from toughen.core import LInf, evaluate
 
 SHAPES = [(12,), (2, 9), (2, 3, 5), (2, 3, 2, 4)]
 
@@ -60,9 +59,8 @@ def test_fast_is_exact(norm, shape, classes, bounds, scale):
         (23, SHAPES[0], None, 1000),
     ],
 )
-def test_auto_is_exact(monkeypatch, norm, classes, shape, bounds, scale):
-    # Square's 5,000 queries would take most of the time, and decide nothing on a linear model.
-    monkeypatch.setattr(suites, "Square", lambda rescale: Square(200, rescale=rescale))
+@pytest.mark.usefixtures("brief_square")
+def test_auto_is_exact(norm, classes, shape, bounds, scale):
     assert_exact("auto", norm, classes, shape, bounds, scale)
 
 

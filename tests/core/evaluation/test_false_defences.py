@@ -77,6 +77,7 @@ SEEN_THROUGH = {
 
 
 @pytest.mark.parametrize("name", SEEN_THROUGH)
+@pytest.mark.usefixtures("brief_square")
 def test_a_false_defence_is_named_and_seen_through(sound, truth, name):
     defence, code = SEEN_THROUGH[name]
     result = evaluate(Defended(sound, defence), TEST, THREAT)
@@ -102,6 +103,7 @@ def test_rounding_a_few_features_is_found():
     assert result.robust.accuracy <= (worst_margin(linear, x, y, LInf(0.95)) < 0).float().mean()
 
 
+@pytest.mark.usefixtures("brief_square")
 def test_a_lone_survivor_tells_a_kink_from_a_misleading_gradient():
     model = nn.Sequential(nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 2))
     model[2].bias.data[0] = 10
