@@ -41,6 +41,18 @@ def trial_run(model: nn.Module, batch: Batch) -> Tensor:
         ) from error
 
 
+def require_training_alone(model: nn.Module, sample: Batch) -> None:
+    """Refuse a model that can't learn from one sample, as with a BatchNorm over a single value."""
+    with torch.no_grad(), evaluating(model), statistics_held(model.train()):
+        try:
+            logits(model, sample)
+        except ValueError as error:
+            raise ToughenError(
+                f"The model can't train on one sample at a time: {error}. Set a batch_size of 2 "
+                "or more."
+            ) from error
+
+
 def call(model: nn.Module, x: Tensor, mask: Tensor | None, extras: Mapping[str, Tensor]) -> Any:
     """Run a model. It gets the mask if its `forward` names it, and the extras that it can take."""
     names = _parameters_of(model)

@@ -20,7 +20,7 @@ from ..data import Samples, by_length, sample_across_classes, split
 from ..errors import ToughenError
 from ..methods.base import Design, Method, Stage
 from ..methods.memory import Memory
-from ..model import changed, check_labels, evaluating, placement, trial_run
+from ..model import changed, check_labels, evaluating, placement, require_training_alone, trial_run
 from ..precision import autocast
 from ..processes import on_first
 from ..progress import Progress
@@ -111,6 +111,8 @@ class Trainer:
             self._remodel(example)
             with torch.no_grad(), evaluating(self.model):
                 self.method.check(self.model, example)
+            if self.settings.batch_size == 1:
+                require_training_alone(self.model, self._place(train.batch(torch.arange(1))))
         return example
 
     def _remodel(self, example: Batch) -> None:

@@ -295,3 +295,17 @@ def test_balance_keeps_a_rare_class_that_a_defence_would_give_up():
         found.append(evaluate(model, test, threat).robust.balanced)
     # The best that any threshold reaches is Φ(0.5) = 0.69.
     assert found[0] < 0.55 and found[1] > 0.64
+
+
+def test_batches_of_one_are_refused_only_where_a_batch_norm_sees_one_value():
+    def network(*pooling):
+        layers = [nn.Conv1d(1, 2, 3), *pooling, nn.BatchNorm1d(2), nn.Flatten(), nn.LazyLinear(2)]
+        model = nn.Sequential(*layers).eval()
+        model(data[0])
+        return model
+
+    data = torch.randn(4, 1, 8), torch.arange(4) % 2
+    with pytest.raises(ToughenError, match=r"one sample at a time.*batch_size of 2"):
+        fit(network(nn.AdaptiveAvgPool1d(1)), data, method="standard", batch_size=1)
+    model = fit(network(), data, method="standard", batch_size=1, epochs=1, validation=0)
+    assert model[1].num_batches_tracked == 4
