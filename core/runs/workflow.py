@@ -19,7 +19,7 @@ from ..model import evaluating, trial_run
 from ..processes import on_first
 from ..progress import Progress
 from ..recipes import document
-from ..storage import write_tensors
+from ..storage import read_tensors, write_tensors
 from ..training.loop import Trainer
 from ..training.passes import WAYS
 from ..training.selection import Epoch
@@ -139,6 +139,9 @@ def checked_trainer(plan: Plan, progress: Progress | None = None, trust: bool = 
     recipe = plan.recipe
     _check_evaluation(plan)
     threat, method = recipe.threat(), recipe.method(trust)
+    for key, file in method.files().items():
+        if file == RunFolder(file.parent).model_file:
+            _require_rate(plan, file, f"method.{key}")
     trainer = Trainer(plan.new_model(), method, threat, recipe.training, recipe.seed, progress)
     trainer.check(plan.train)
     trainer.check_threat(plan.test)
@@ -153,7 +156,19 @@ def _check_evaluation(plan: Plan) -> None:
     if settings.transfer and plan.test.lexicon is not None:
         raise ToughenError("Two models don't share their embeddings; leave out eval.transfer.")
     if settings.transfer:
-        RunFolder(settings.transfer).require_model()
+        source = RunFolder(settings.transfer)
+        source.require_model()
+        _require_rate(plan, source.model_file, "eval.transfer")
+
+
+def _require_rate(plan: Plan, model_file: Path, key: str) -> None:
+    """Another run's model takes sounds at any rate, but hears them at the wrong pitch."""
+    ours, theirs = plan.facts.get("rate"), read_tensors(model_file)[1].get("facts", {}).get("rate")
+    if ours and theirs and ours != theirs:
+        raise ToughenError(
+            f"{key} was trained on sounds at {theirs:,} Hz, but these are at {ours:,} Hz. Train "
+            "both runs with the same data.rate."
+        )
 
 
 def read_plan(recipe: str, overrides: Sequence[str], progress: Progress) -> Plan:

@@ -13,7 +13,8 @@ from helpers import table
 from toughen.adapters.audio import Audio, MelResNet
 from toughen.adapters.audio.decoding import decode
 from toughen.adapters.cache import Undecodable
-from toughen.core import LInf, ToughenError, evaluate
+from toughen.core import LInf, Progress, ToughenError, evaluate
+from toughen.core.runs.workflow import checked_trainer, read_plan
 
 
 @pytest.mark.parametrize(
@@ -125,3 +126,17 @@ def test_the_floor_divides_the_mel_power():
     x, mask = torch.randn(2, 800), torch.ones(2, 800, dtype=torch.bool)
     usual, low = (MelResNet(2, 8000, floor=floor).features(x, mask)[0] for floor in (1, 0.01))
     torch.testing.assert_close(low.expm1(), 100 * usual.expm1(), rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("key", ["method.substitute", "eval.transfer"])
+def test_a_run_at_another_rate_is_refused_before_training(toughen, tmp_path, key):
+    keys = [
+        f"data.path={media.write_sounds(tmp_path / 'data')}",
+        f"data.cache={tmp_path / 'cache'}",
+    ]
+    keys += ["model.widths=[4]", "train.epochs=1", "eval.suite=pgd", "eval.eps=[]"]
+    toughen("run", "audio/folder", *keys, "method=standard", "--out", tmp_path / "other")
+    keys += ["method=abnn"] * (key == "method.substitute") + [f"{key}={tmp_path / 'other'}"]
+    checked_trainer(read_plan("audio/folder", keys, Progress()))
+    with pytest.raises(ToughenError, match=rf"{key} was trained .* 8,000 Hz, but .* 16,000 Hz"):
+        checked_trainer(read_plan("audio/folder", [*keys, "data.rate=16000"], Progress()))
