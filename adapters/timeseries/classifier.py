@@ -32,7 +32,7 @@ class RobustClassifier(BaseClassifier):
 
     Parameters
     ----------
-    method : str, mapping or Method, default "fast-at"
+    method : str, mapping or Method, default "auto"
         As for `toughen.core.fit`.
     eps : float or list of float, optional
         The L∞ budget, in the data's units. By default a tenth of each channel's deviation.
@@ -74,7 +74,7 @@ class RobustClassifier(BaseClassifier):
 
     def __init__(
         self,
-        method: str | Mapping[str, Any] | Method = "fast-at",
+        method: str | Mapping[str, Any] | Method = "auto",
         eps: float | Sequence[float] | None = None,
         model: str = "resnet",
         model_params: Mapping[str, Any] | None = None,

@@ -58,7 +58,7 @@ class Recipe:
         adapter = find(document["adapter"], components.adapters(), "adapter", trust=trust)
         models = getattr(adapter, "models", {})
         registries = {"model": models, "method": METHODS, "threat": THREATS}
-        fallback = {"model": next(iter(models), ""), "method": "pgd-at", "threat": "linf"}
+        fallback = {"model": next(iter(models), ""), "method": "auto", "threat": "linf"}
         supplied = {"model": ["classes", *(facts or ())], "method": ["threat"]}
 
         faults = Faults()

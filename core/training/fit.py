@@ -23,7 +23,7 @@ def fit(
     model: Model,
     data: Data,
     *,
-    method: str | Mapping[str, Any] | Method = "pgd-at",
+    method: str | Mapping[str, Any] | Method = "auto",
     threat: Threat | None = None,
     mask: Tensor | None = None,
     axes: str | None = None,
