@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from workloads import CLASSES, Workload
 
 from toughen.core import Batch, LInf, Progress, fit
-from toughen.core.model import evaluating, frozen
-from toughen.core.precision import autocast, has_bf16
-from toughen.core.tuning.layout import channels_last
+from toughen.core.models.modes import evaluating, frozen
+from toughen.core.runtime.precision import autocast, has_bf16
+from toughen.core.speedups.layout import channels_last
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 EPS, STEPS = 8 / 255, 10

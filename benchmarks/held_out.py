@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 from toughen.core import Progress, evaluate
-from toughen.core.data import split
+from toughen.core.data.samples import split
 from toughen.core.runs.plan import Held, Plan
 from toughen.core.runs.workflow import checked_trainer
 from toughen.core.studies.grid import Grid

@@ -16,7 +16,7 @@ from contenders import art_trainer
 from torch import nn
 
 from toughen.core import Progress, evaluate
-from toughen.core.data import split
+from toughen.core.data.samples import split
 from toughen.core.runs.plan import Plan
 from toughen.core.runs.workflow import checked_trainer, read_plan
 

@@ -20,7 +20,7 @@ import torch
 from contenders import DEVICE, Epoch, art, floor, floors, ours, plain_loop, torchattacks_loop
 from workloads import PAPER, SMALL, Workload
 
-from toughen.core.precision import has_bf16
+from toughen.core.runtime.precision import has_bf16
 
 Contender = Callable[[Workload], Epoch]
 MODES = {"": True, ", train mode": False}

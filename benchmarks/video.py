@@ -18,8 +18,8 @@ import torch
 
 from toughen.adapters.video import ResNet3D, Video
 from toughen.core import VFATS, VFATWS, LInf, Samples, evaluate, fit
-from toughen.core.precision import autocast, has_bf16
-from toughen.core.tuning.layout import channels_last
+from toughen.core.runtime.precision import autocast, has_bf16
+from toughen.core.speedups.layout import channels_last
 
 THREAT, BATCH_SIZE, CPU = LInf(8 / 255, (0, 1)), 4, torch.device("cpu")
 

@@ -7,11 +7,11 @@ import torch
 from rich import box
 from rich.table import Table
 
-from toughen.core.data import Samples
-from toughen.core.recipes import document, yaml_text
-from toughen.core.runs.census import Copies, Scale, copies_in, scale_of
+from toughen.core.config import document, yaml_text
+from toughen.core.data.samples import Samples
+from toughen.core.runs.data_stats import Copies, Scale, copies_in, scale_of
+from toughen.core.runs.dry_run import rehearse
 from toughen.core.runs.plan import Plan
-from toughen.core.runs.rehearsal import rehearse
 from toughen.core.runs.workflow import checked_trainer
 from toughen.reports import wording
 

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from toughen.core.config import catalogue
 from toughen.core.errors import ToughenError, is_out_of_memory
-from toughen.core.recipes import catalogue
 
 if TYPE_CHECKING:
+    from toughen.core.runs.gate import Requirement
     from toughen.core.runs.workflow import Done
-
-    from .gate import Requirement
 
 app = typer.Typer(
     help="Train classifiers to withstand adversarial inputs, and measure how well they do.",
@@ -128,9 +127,9 @@ def evaluate(
     with _explained(), _resumable():
         from toughen.core.runs import workflow
         from toughen.core.runs.folder import RunFolder
+        from toughen.core.runs.gate import Requirement
 
         from .display import Display
-        from .gate import Requirement
 
         requirements = [Requirement.parse(text) for text in require or []]
         source = RunFolder(run_or_recipe)
@@ -241,10 +240,10 @@ def check(recipe: Recipe, overrides: Overrides = None, trust: Trust = False) -> 
 
 def _conclude(done: "Done", requirements: "list[Requirement]") -> None:
     """Write the report, show the command's evaluations, and apply the gate to them."""
-    from toughen.core.processes import is_first
+    from toughen.core.runs.gate import failures
+    from toughen.core.runtime.distributed import is_first
     from toughen.reports import write_report
 
-    from .gate import failures
     from .summary import show_results
 
     if not is_first():

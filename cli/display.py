@@ -12,8 +12,8 @@ from rich import progress as bars
 from rich.console import Console
 from rich.table import Table
 
-from toughen.core.processes import is_first
 from toughen.core.progress import Progress
+from toughen.core.runtime.distributed import is_first
 
 SECONDS_BETWEEN_LINES = 10
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from toughen.core.evaluation.verdicts import predictions as top_class
+from toughen.core.evaluation.recheck import predictions as top_class
 from toughen.core.runs.folder import RunFolder
 from toughen.core.runs.loading import Trained
 from toughen.core.runs.spreadsheet import as_csv

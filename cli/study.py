@@ -6,13 +6,13 @@ from pathlib import Path
 
 import torch
 
-from toughen.core import processes
 from toughen.core.errors import ToughenError
 from toughen.core.runs import tracking
-from toughen.core.studies.agenda import Agenda, Task
+from toughen.core.runtime import distributed
 from toughen.core.studies.comparison import Comparison
 from toughen.core.studies.folder import StudyFolder
 from toughen.core.studies.grid import Grid
+from toughen.core.studies.pending import Agenda, Task
 from toughen.core.studies.workers import Workers
 from toughen.reports import tables, wording, write_report, write_study_report
 
@@ -30,7 +30,7 @@ def run_study(
     trackers: Sequence[str],
 ) -> bool:
     """Returns whether no cell failed, or is bound to."""
-    if processes.state().num_processes > 1:
+    if distributed.state().num_processes > 1:
         raise ToughenError("A study starts its own processes; run it without a launcher.")
     tracking.check(trackers)
     grid, folder = Grid.read(study, overrides), StudyFolder(out or Path("runs") / Path(study).stem)

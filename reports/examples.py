@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import torch
 
 from toughen.core.batch import Batch
+from toughen.core.config.schema import parameters
+from toughen.core.frequency.augment import View
 from toughen.core.methods.vfat import VFATWS
-from toughen.core.randomness import seeded
-from toughen.core.recipes.schema import parameters
 from toughen.core.runs.folder import RunFolder
-from toughen.core.storage import read_tensors
-from toughen.core.views import View
+from toughen.core.runtime.files import read_tensors
+from toughen.core.runtime.seeding import seeded
 
 from . import frames, sounds
 from .signals import signal_figures

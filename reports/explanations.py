@@ -4,7 +4,7 @@ from typing import Any
 
 from toughen.core.batch import Batch
 from toughen.core.runs.folder import RunFolder
-from toughen.core.storage import read_tensors
+from toughen.core.runtime.files import read_tensors
 
 from . import saliency, spectra
 from .surface import surface

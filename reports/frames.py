@@ -8,8 +8,8 @@ from PIL import Image
 from torch import Tensor
 
 from toughen.core.batch import Batch
-from toughen.core.frequency import gaussian_split
-from toughen.core.views import View
+from toughen.core.frequency.augment import View
+from toughen.core.frequency.spectra import gaussian_split
 
 from .drawing import data_url
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from toughen.core.storage import read_tensors
+from toughen.core.runtime.files import read_tensors
 from toughen.core.studies.comparison import Row, Run
 
 from .curves import budget_axis

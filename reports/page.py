@@ -4,7 +4,7 @@ from pathlib import Path
 
 from toughen.core.errors import ToughenError
 from toughen.core.runs.folder import RunFolder
-from toughen.core.storage import write_text
+from toughen.core.runtime.files import write_text
 
 from . import curves, standings, wording
 from .drawing import styled

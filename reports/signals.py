@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from toughen.core.batch import Batch
-from toughen.core.frequency import temporal_spectra
+from toughen.core.frequency.spectra import temporal_spectra
 
 from .drawing import ATTACKED, CLEAN, OTHER, embedded, new_axes
 

@@ -4,17 +4,10 @@ from collections.abc import Iterable
 from statistics import mean
 from typing import Any
 
+from toughen.core.runs.results_file import on_own_data as on_own_data
+from toughen.core.runs.results_file import own as own
+
 from .wording import Json
-
-
-def on_own_data(results: Json) -> list[Json]:
-    evaluations = results["evaluations"]
-    return [e for e in evaluations if e["test_sha256"] == evaluations[0]["test_sha256"]]
-
-
-def own(results: Json) -> list[Json]:
-    """The evaluations of the whole model on the run's own test data."""
-    return [evaluation for evaluation in on_own_data(results) if not evaluation["attacker"]]
 
 
 def parts(results: Json, suite: str) -> list[Json]:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from toughen.core.storage import write_text
+from toughen.core.runtime.files import write_text
 from toughen.core.studies.comparison import Comparison
 from toughen.core.studies.folder import StudyFolder
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from helpers import write_ucr
 from toughen.cli.commands import app
 from toughen.core import Square
-from toughen.core.evaluation import suites
+from toughen.core.evaluation.suites import standard
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.register_profile("fuzz", deadline=10_000, database=None, max_examples=3000)
@@ -75,4 +75,4 @@ def own_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def brief_square(monkeypatch):
     """For tests in which Square's thousands of queries take most of the time and decide nothing."""
-    monkeypatch.setattr(suites, "Square", lambda *_, **settings: Square(200, **settings))
+    monkeypatch.setattr(standard, "Square", lambda *_, **settings: Square(200, **settings))

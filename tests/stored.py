@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from helpers import recordings
 from modalities import SETTINGS, command
 from toughen.cli.commands import app
-from toughen.core.storage import FORMAT
+from toughen.core.runtime.files import FORMAT
 
 FIXTURES = Path(__file__).parent / "fixtures"
 METHODS = {

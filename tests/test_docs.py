@@ -12,9 +12,9 @@ from test_surface import PACKAGES, surface
 from corpora import numbered, untrained
 from helpers import write_ucr
 from toughen.cli.commands import app
-from toughen.core.evaluation.findings import FINDINGS
-from toughen.core.recipes import document
-from toughen.core.recipes.recipe import Recipe
+from toughen.core.config import document
+from toughen.core.evaluation.probing.findings import FINDINGS
+from toughen.core.runs.recipe import Recipe
 from toughen.core.studies.grid import Grid
 
 ROOT = Path(__file__).parents[1]

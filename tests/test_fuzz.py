@@ -21,8 +21,8 @@ from toughen.adapters.text import Text
 from toughen.adapters.timeseries import TimeSeries
 from toughen.adapters.video import Video
 from toughen.core import ToughenError
-from toughen.core.recipes import catalogue, document, yaml_text
-from toughen.core.recipes.recipe import Recipe
+from toughen.core.config import catalogue, document, yaml_text
+from toughen.core.runs.recipe import Recipe
 
 PIECES = [
     *(bytes([byte]) for byte in b",;\t|\n\r \"'\\:.-#@?[]{}&*!%/0e\0\xff"),

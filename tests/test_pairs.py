@@ -8,7 +8,7 @@ import torch
 
 from modalities import SETTINGS
 from toughen.core import Progress, ToughenError, check_adapter, check_method
-from toughen.core.recipes.components import METHODS
+from toughen.core.config.components import METHODS
 from toughen.core.runs.workflow import checked_trainer, read_plan
 
 PAGE = (Path(__file__).parents[1] / "docs" / "methods.md").read_text("utf-8")

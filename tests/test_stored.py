@@ -8,7 +8,7 @@ import pytest
 from helpers import same_weights, table
 from stored import FIXTURES, METHODS
 from toughen.core import load
-from toughen.core.storage import FORMAT, read_tensors, write_tensors
+from toughen.core.runtime.files import FORMAT, read_tensors, write_tensors
 from toughen.reports import write_report
 
 FOLDERS = [FIXTURES / f"format-{n}" / name for n in range(1, FORMAT + 1) for name in METHODS]

@@ -14,9 +14,9 @@ from pathlib import Path
 import typer
 
 from toughen.cli.commands import app
+from toughen.core.config import catalogue, components, document
 from toughen.core.evaluation.settings import Evaluating
-from toughen.core.evaluation.suites import SUITES, SURVEYS
-from toughen.core.recipes import catalogue, components, document
+from toughen.core.evaluation.suites.standard import SUITES, SURVEYS
 from toughen.core.training.settings import Training
 
 FILE = Path(__file__).parent / "fixtures" / "surface.json"

@@ -1,6 +1,6 @@
 """Audio: class folders, tables and spoken digits, with a ResNet over mel features."""
 
-from ..extras import needing
+from ..shared.extras import needing
 
 with needing("audio"):
     from .adapter import Audio

@@ -11,12 +11,12 @@ from torch import Tensor
 
 from toughen.core import Corruption, Lexicon, Splits, ToughenError
 
-from ..cache import Cache, Decoded
-from ..listings import Entry, Listing, uncontested
-from ..media import Facts, Media
-from ..parts import children
-from ..schedule import suggested_training
-from ..signal_corruptions import CORRUPTIONS
+from ..shared.corruptions.signals import CORRUPTIONS
+from ..shared.files.cache import Cache, Decoded
+from ..shared.files.listings import Entry, Listing, uncontested
+from ..shared.files.media import Facts, Media
+from ..shared.schedule import suggested_training
+from ..shared.splits import children
 from .decoding import SUFFIXES, decode, rate_of
 from .models import MelResNet
 from .sounds import Sounds

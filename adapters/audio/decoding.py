@@ -9,8 +9,8 @@ import numpy as np
 import soundfile
 from scipy.signal import resample_poly
 
-from ..cache import Undecodable
-from ..limits import MOST_RATE
+from ..shared.files.cache import Undecodable
+from ..shared.limits import MOST_RATE
 
 SUFFIXES = (
     ".wav",

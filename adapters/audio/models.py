@@ -10,8 +10,8 @@ from torchaudio import transforms
 
 from toughen.core import ToughenError
 
-from ..layers import blank
-from ..resnet1d import ResNet
+from ..shared.networks.layers import blank
+from ..shared.networks.resnet1d import ResNet
 
 HIGHEST_USUAL_RATE = 16000
 LARGEST_KERNEL = 10**7

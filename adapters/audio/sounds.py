@@ -8,7 +8,7 @@ from torch import Tensor
 
 from toughen.core import Batch, Samples
 
-from ..cache import Decoded, fingerprints
+from ..shared.files.cache import Decoded, fingerprints
 
 # Batches come in few lengths, since a convolution is prepared anew for each shape.
 PADDED_TO = 512

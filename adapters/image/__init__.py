@@ -1,6 +1,6 @@
 """Images: class folders, tables and CIFAR-10's own files, with ResNets and pretrained networks."""
 
-from ..published import Published
+from ..shared.networks.published import Published
 from .adapter import Image
 from .models import PreActResNet, ResNet, WideResNet
 

@@ -12,11 +12,11 @@ from torch import Tensor
 
 from toughen.core import Corruption, Lexicon, Splits, ToughenError
 
-from ..cache import Cache, Decoded
-from ..media import Facts, Media, surveyed
-from ..picture_corruptions import CORRUPTIONS
-from ..published import Published
-from ..schedule import suggested_training
+from ..shared.corruptions.images import CORRUPTIONS
+from ..shared.files.cache import Cache, Decoded
+from ..shared.files.media import Facts, Media, surveyed
+from ..shared.networks.published import Published
+from ..shared.schedule import suggested_training
 from . import cifar
 from .decoding import SUFFIXES, decode, shorter_side
 from .models import PreActResNet, ResNet, WideResNet

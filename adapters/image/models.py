@@ -7,8 +7,8 @@ from torch import Tensor, nn
 
 from toughen.core import HiddenSequence, ToughenError
 
-from ..layers import Standardise
-from ..resnet import Block, convolution, stages
+from ..shared.networks.layers import Standardise
+from ..shared.networks.resnet import Block, convolution, stages
 
 # The statistics of CIFAR-10, which are close to those of most photographs.
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)

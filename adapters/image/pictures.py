@@ -11,8 +11,8 @@ from torch import Tensor
 
 from toughen.core import Batch, Samples
 
-from ..cache import Decoded, fingerprints
-from ..layers import cropped
+from ..shared.files.cache import Decoded, fingerprints
+from ..shared.networks.layers import cropped
 
 MOST_HELD_BYTES = 2**28
 

@@ -1,6 +1,6 @@
 """Text: SST-2, IMDB, tables and hub data, with an LSTM or any transformers classifier."""
 
-from ..extras import needing
+from ..shared.extras import needing
 
 with needing("text"):
     from .adapter import Text

@@ -10,9 +10,9 @@ from torch import nn
 
 from toughen.core import Adapter, Corruption, Lexicon, Samples, Splits, ToughenError, Unlabelled
 
-from ..classes import check_spellings, class_numbers, ordered_classes
-from ..schedule import suggested_training
-from ..text_files import read_text
+from ..shared.classes import check_spellings, class_numbers, ordered_classes
+from ..shared.schedule import suggested_training
+from ..shared.tables.delimited import read_text
 from . import adoption, pretrained
 from .columns import Columns, Layout, Passage
 from .corpus import Corpus, from_hub, from_path

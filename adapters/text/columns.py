@@ -9,10 +9,10 @@ import pandas
 
 from toughen.core import ToughenError
 
-from ..classes import LABEL_NAMES, class_name
-from ..limits import require_length
-from ..parts import SPLIT_NAMES, part_of
-from ..text_files import column_key
+from ..shared.classes import LABEL_NAMES, class_name
+from ..shared.limits import require_length
+from ..shared.splits import SPLIT_NAMES, part_of
+from ..shared.tables.delimited import column_key
 from .tables import Table
 
 TEXTS = {"text", "sentence", "review", "comment", "message", "content", "tweet", "body", "document"}

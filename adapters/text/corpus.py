@@ -5,12 +5,12 @@ from pathlib import Path
 
 from toughen.core import ToughenError
 
-from ..classes import class_name
-from ..extras import first_line
-from ..limits import require_length
-from ..listings import files_under
-from ..parts import by_part, children, part_of
-from ..text_files import read_text
+from ..shared.classes import class_name
+from ..shared.extras import first_line
+from ..shared.files.listings import files_under
+from ..shared.limits import require_length
+from ..shared.splits import by_part, children, part_of
+from ..shared.tables.delimited import read_text
 from .columns import Columns, Layout, Passage
 from .tables import SUFFIXES, Table, from_dataset, read_table
 

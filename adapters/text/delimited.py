@@ -9,7 +9,7 @@ from pathlib import Path
 
 from toughen.core import ToughenError
 
-from ..text_files import SEPARATORS, Row, column_key, read_text
+from ..shared.tables.delimited import SEPARATORS, Row, column_key, read_text
 
 QUOTED = re.compile(r'"([^"]|"")*"')
 MOST_TITLE_ROWS = 10

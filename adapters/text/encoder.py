@@ -18,7 +18,7 @@ from tokenizers import (
 
 from toughen.core import ToughenError
 
-from ..limits import require_length
+from ..shared.limits import require_length
 
 MOST_WORDS, FEWEST_USES = 30_000, 2
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from toughen.core import HiddenSequence, ToughenError
 
-from ..layers import mean_over_steps
+from ..shared.networks.layers import mean_over_steps
 from .encoder import Encoder
 from .texts import Texts
 

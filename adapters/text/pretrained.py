@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from toughen.core import ToughenError
 
-from ..hub import fetching, plain, quiet
+from ..shared.networks.hub import fetching, plain, quiet
 from .encoder import Encoder
 from .models import TextModel
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from toughen.core import ToughenError
 
-from ..parquet import read_parquet
-from ..text_files import column_key, read_text
+from ..shared.tables.delimited import column_key, read_text
+from ..shared.tables.parquet import read_parquet
 from .delimited import read_rows
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".txt")

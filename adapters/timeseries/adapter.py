@@ -17,11 +17,11 @@ from toughen.core import (
     Unlabelled,
 )
 
-from ..classes import check_spellings, class_name, class_numbers, ordered_classes
-from ..limits import require_series
-from ..resnet1d import ResNet
-from ..schedule import suggested_training
-from ..signal_corruptions import CORRUPTIONS
+from ..shared.classes import check_spellings, class_name, class_numbers, ordered_classes
+from ..shared.corruptions.signals import CORRUPTIONS
+from ..shared.limits import require_series
+from ..shared.networks.resnet1d import ResNet
+from ..shared.schedule import suggested_training
 from .archives import Axes, read_arff, read_npz, read_ts
 from .cells import MISSING, Decimal, label_gaps
 from .cutting import Cutter

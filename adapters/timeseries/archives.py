@@ -14,8 +14,8 @@ import numpy as np
 
 from toughen.core import ToughenError
 
-from ..limits import require_series, require_values
-from ..text_files import read_text
+from ..shared.limits import require_series, require_values
+from ..shared.tables.delimited import read_text
 from .series import Panel, stacked
 
 Axes = Literal["CT", "TC"]

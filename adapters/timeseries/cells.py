@@ -9,7 +9,7 @@ import numpy as np
 
 from toughen.core import ToughenError
 
-from ..text_files import SEPARATORS, Row, split_rows
+from ..shared.tables.delimited import SEPARATORS, Row, split_rows
 
 Decimal = Literal[".", ","]
 

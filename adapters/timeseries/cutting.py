@@ -8,7 +8,7 @@ import numpy as np
 
 from toughen.core import ToughenError
 
-from ..classes import class_name
+from ..shared.classes import class_name
 from .cells import label_gaps
 from .roles import Roles
 from .series import fill, require_resolution

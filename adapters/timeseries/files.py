@@ -8,7 +8,7 @@ from pathlib import Path
 
 from toughen.core import ToughenError
 
-from ..cache import cache_folder
+from ..shared.files.cache import cache_folder
 
 # Where one data set comes in several formats, the first of these is read.
 SUFFIXES = (".ts", ".tsv", ".arff", ".npz", ".csv", ".txt", ".parquet")

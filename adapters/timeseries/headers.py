@@ -8,7 +8,7 @@ from pathlib import Path
 
 from toughen.core import ToughenError
 
-from ..text_files import Row, column_key
+from ..shared.tables.delimited import Row, column_key
 from .cells import MISSING, is_number
 
 STEP_NUMBERS = (r"([^\W\d].*?|)(\d+)(\D*)", r"([^\W\d]\D*)(\d+)(\D.*)")

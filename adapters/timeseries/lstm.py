@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from toughen.core import HiddenSequence, ToughenError
 
-from ..layers import Standardise, blank, mean_over_steps
+from ..shared.networks.layers import Standardise, blank, mean_over_steps
 
 
 class LSTM(nn.Module):

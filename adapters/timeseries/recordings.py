@@ -12,8 +12,8 @@ import torch
 
 from toughen.core import Splits, ToughenError, Unlabelled
 
-from ..classes import check_spellings, class_numbers, ordered_classes
-from ..limits import require_series
+from ..shared.classes import check_spellings, class_numbers, ordered_classes
+from ..shared.limits import require_series
 from . import roles
 from .cutting import Cutter, Part
 from .files import find_recordings

@@ -9,8 +9,8 @@ import pyarrow
 
 from toughen.core import ToughenError
 
-from ..classes import LABEL_NAMES
-from ..text_files import column_key
+from ..shared.classes import LABEL_NAMES
+from ..shared.tables.delimited import column_key
 from .headers import TIME_NAMES
 from .sheets import Sheet
 from .tables import ID_NAMES

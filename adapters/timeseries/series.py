@@ -11,8 +11,8 @@ import torch
 
 from toughen.core import Batch, InMemory, Samples, ToughenError
 
-from ..classes import class_name
-from ..limits import require_series, require_values
+from ..shared.classes import class_name
+from ..shared.limits import require_series, require_values
 
 
 @dataclass

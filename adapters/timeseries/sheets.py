@@ -14,8 +14,8 @@ import pyarrow.csv
 
 from toughen.core import ToughenError
 
-from ..parquet import read_parquet
-from ..text_files import column_key, read_text, split_rows
+from ..shared.tables.delimited import column_key, read_text, split_rows
+from ..shared.tables.parquet import read_parquet
 from .cells import BLANKS, MISSING, decimal_mark, is_number, number, separator_of
 from .tables import Layout
 

@@ -8,9 +8,9 @@ from pathlib import Path
 
 from toughen.core import ToughenError
 
-from ..classes import LABEL_NAMES, class_name
-from ..limits import require_series
-from ..text_files import Row, column_key, read_text, split_rows
+from ..shared.classes import LABEL_NAMES, class_name
+from ..shared.limits import require_series
+from ..shared.tables.delimited import Row, column_key, read_text, split_rows
 from .cells import MISSING, Decimal, is_number, numbers, separator_of
 from .headers import channels_of, first_series
 from .series import Panel

@@ -1,6 +1,6 @@
 """Video: UCF-101, HMDB-51, class folders and tables of clips, with 3D ResNets and Video Swin."""
 
-from ..extras import needing
+from ..shared.extras import needing
 
 with needing("video"):
     from .adapter import Video

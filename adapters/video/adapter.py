@@ -9,11 +9,11 @@ from torch import Tensor
 
 from toughen.core import Corruption, Lexicon, Splits, ToughenError
 
-from ..cache import Cache, Decoded
-from ..limits import require_within
-from ..listings import Entry, Listing
-from ..media import Facts, Media
-from ..schedule import suggested_training
+from ..shared.files.cache import Cache, Decoded
+from ..shared.files.listings import Entry, Listing
+from ..shared.files.media import Facts, Media
+from ..shared.limits import require_within
+from ..shared.schedule import suggested_training
 from .clips import Clips, stored_side
 from .corruptions import CORRUPTIONS
 from .decoding import SUFFIXES, decode

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from toughen.core import Batch, Samples
 
-from ..cache import Decoded, fingerprints
-from ..layers import cropped
+from ..shared.files.cache import Decoded, fingerprints
+from ..shared.networks.layers import cropped
 
 # A training crop's side, as a share of the stored frame's. Evaluation takes the middle 7/8.
 SMALLEST_CROP = 0.7

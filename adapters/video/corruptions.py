@@ -10,8 +10,8 @@ from torch import Tensor
 
 from toughen.core import Corruption, Noise
 
-from .. import picture_corruptions
-from ..picture_corruptions import OnFrames
+from ..shared.corruptions import images
+from ..shared.corruptions.images import OnFrames
 from .codecs import H264, H265, RATE, decoded, encoded
 
 # The constants are for clips of so many frames, and for frames of so many pixels.
@@ -80,7 +80,7 @@ def _clip_by_clip(
     return torch.from_numpy(np.stack(changed)).to(clips).movedim(-1, 1) / 255
 
 
-CORRUPTIONS: dict[str, Corruption] = picture_corruptions.CORRUPTIONS | {
+CORRUPTIONS: dict[str, Corruption] = images.CORRUPTIONS | {
     "frame-blur": OnFrames(frame_blur, (3, 5, 7, 9, 11)),
     "frame-rate": OnFrames(frame_rate, (20, 16, 12, 9, 6)),
     "rate-factor": OnFrames(partial(_clip_by_clip, rate_factor), (27, 33, 39, 45, 51)),

@@ -8,8 +8,8 @@ import numpy as np
 from av.container import InputContainer
 from av.video.stream import VideoStream
 
-from ..cache import Undecodable
-from ..limits import MOST_ASPECT, MOST_FRAME_PIXELS, MOST_FRAMES
+from ..shared.files.cache import Undecodable
+from ..shared.limits import MOST_ASPECT, MOST_FRAME_PIXELS, MOST_FRAMES
 
 SUFFIXES = (
     *(".avi", ".mp4", ".mov", ".mkv", ".webm", ".m4v", ".mpg", ".mpeg", ".wmv", ".flv"),

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from toughen.core import ToughenError
 
-from ..listings import Entry, Listing, files_under
-from ..text_files import read_text
+from ..shared.files.listings import Entry, Listing, files_under
+from ..shared.tables.delimited import read_text
 from .decoding import SUFFIXES
 
 USUAL_ROOTS = ("ucf-101", "ucf101", "hmdb51_org")

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from toughen.core import HiddenSequence, ToughenError
 
-from ..extras import needing
-from ..layers import Standardise
-from ..published import load_torchvision
-from ..resnet import Block, Bottleneck, convolution, stages
+from ..shared.extras import needing
+from ..shared.networks.layers import Standardise
+from ..shared.networks.published import load_torchvision
+from ..shared.networks.resnet import Block, Bottleneck, convolution, stages
 
 # The statistics of Kinetics-400, which video networks customarily use on any footage.
 MEAN, STD = (0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989)

@@ -8,11 +8,11 @@ from torch import Tensor, nn
 
 from ..batch import Batch
 from ..errors import ToughenError
-from ..model import evaluating, frozen
-from ..noise import Noise
-from ..regions import Ball
-from ..threats import Threat
-from ..tokens import embedded
+from ..models.embedding import embedded
+from ..models.modes import evaluating, frozen
+from ..runtime.rng import Noise
+from ..threats.base import Threat
+from ..threats.regions import Ball
 from .objectives import margin
 from .oracle import Oracle
 from .problem import Ledger, Problem

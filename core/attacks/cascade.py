@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ..batch import Batch
 from .apgd import APGD
+from .ascent import FROM_A_RANDOM_POINT, FROM_THE_LINEAR_POINT, dot, follow
 from .base import Attack, require_positive
-from .climbing import FROM_A_RANDOM_POINT, FROM_THE_LINEAR_POINT, dot, follow
 from .objectives import rivals, targeted_margin
 from .pgd import PGD
 from .problem import Problem

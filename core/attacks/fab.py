@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..batch import Batch, per_sample
-from ..regions import Ball, fill_level
+from ..threats.regions import Ball, fill_level
 from .base import PRUNE_EVERY, Attack, as_ball, require_positive
 from .objectives import margin, targeted_margin
 from .problem import Problem

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from ..batch import Batch, along
 from ..errors import ToughenError
-from ..frequency import gaussian_taps, take
-from ..supports import Supports
+from ..frequency.spectra import gaussian_taps, take
+from ..threats.sparse import Supports
 from .base import PRUNE_EVERY, Attack, require_positive
 from .objectives import log_odds, margin
 from .pgd import PGD

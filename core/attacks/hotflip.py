@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..batch import Batch
-from ..tokens import Lexicon
+from ..data.tokens import Lexicon
 from .objectives import margin
 from .oracle import Oracle
 

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 
 from ..errors import ToughenError
-from ..supports import Supports
+from ..threats.sparse import Supports
 from .base import Attack, require_positive
 from .objectives import log_odds
 from .pgd import PGD

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..batch import Batch
 from ..errors import is_out_of_memory
-from ..model import logits
+from ..models.calling import logits
 from .objectives import Objective
 
 Answer = TypeVar("Answer")

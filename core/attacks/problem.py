@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from ..batch import Batch, per_sample
-from ..noise import Noise
-from ..regions import Region
+from ..runtime.rng import Noise
+from ..threats.regions import Region
 from .objectives import Objective, margin
 from .oracle import Oracle, Probe
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..batch import per_sample
 from ..errors import ToughenError
-from ..rectangles import Rectangles
+from ..threats.rectangles import Rectangles
 from .base import Attack, require_positive
 from .objectives import log_odds, margin, rivals, targeted_margin
 from .pgd import PGD

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from ..batch import Batch, per_sample
-from ..frequency import take
-from ..noise import Noise
-from ..regions import Ball, L2Ball, TokenBalls
+from ..frequency.spectra import take
+from ..runtime.rng import Noise
+from ..threats.regions import Ball, L2Ball, TokenBalls
 from .base import Attack, as_ball, require_positive
 from .objectives import margin
 from .problem import Problem

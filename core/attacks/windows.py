@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..batch import Batch, along, per_sample
-from ..regions import Ball
+from ..threats.regions import Ball
 
 
 def extent_dims(batch: Batch) -> tuple[int, ...]:

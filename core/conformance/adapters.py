@@ -7,14 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..adapter import Adapter
 from ..batch import Batch
-from ..data import Samples, Splits
-from ..model import evaluating, logits, takes_mask
-from ..randomness import seeded
-from ..recipes.components import THREATS, find
-from ..recipes.schema import parameters
-from ..tokens import embedded
+from ..config.components import THREATS, find
+from ..config.schema import parameters
+from ..data.adapter import Adapter
+from ..data.samples import Samples, Splits
+from ..models.calling import logits, takes_mask
+from ..models.embedding import embedded
+from ..models.modes import evaluating
+from ..runtime.seeding import seeded
 from .checklist import Checklist, close
 from .threats import examine_threat
 

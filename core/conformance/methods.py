@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from ..batch import Batch
-from ..hidden import HiddenSequence
 from ..methods.base import Loss, Method
-from ..model import evaluating
-from ..randomness import seeded
-from ..threats import LInf
+from ..models.hidden import HiddenSequence
+from ..models.modes import evaluating
+from ..runtime.seeding import seeded
+from ..threats.norms import LInf
 from .checklist import Checklist, close
 
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 import torch
 
 from ..batch import Batch
-from ..noise import Noise
-from ..randomness import seeded
-from ..regions import Region
-from ..threats import Threat, WordSwaps
+from ..runtime.rng import Noise
+from ..runtime.seeding import seeded
+from ..threats.base import Threat
+from ..threats.regions import Region
+from ..threats.words import WordSwaps
 from .checklist import Checklist, close
 
 

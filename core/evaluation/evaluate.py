@@ -7,19 +7,19 @@ import torch
 from torch import Tensor, nn
 
 from ..attacks.base import require_positive
+from ..data.inputs import Data, adopted
 from ..errors import ToughenError
-from ..precision import Precision
 from ..progress import Progress
-from ..sources import Data, adopted
-from ..threats import Threat
-from .attacking import attack
-from .certify import Certify
-from .corruptions import Corruptions
+from ..runtime.precision import Precision
+from ..threats.base import Threat
+from .job import Trial
 from .results import Evaluation
-from .suites import Suite
-from .surveys import Survey
-from .trial import Trial
-from .unseen import Unseen
+from .robust_accuracy import attack
+from .suites.certify import Certify
+from .suites.composite import Survey
+from .suites.corruptions import Corruptions
+from .suites.standard import Suite
+from .suites.unseen import Unseen
 
 BY_NAME = {survey.name: survey for survey in (Unseen, Corruptions, Certify)}
 

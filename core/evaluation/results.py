@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from torch import Tensor
 
-from ..cautions import Caution
+from ..warnings import Caution
 
 Z_95 = 1.959963984540054
 

@@ -6,8 +6,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from ..precision import Precision
-from ..threats import Threat, WordSwaps
+from ..runtime.precision import Precision
+from ..threats.base import Threat
+from ..threats.words import WordSwaps
 
 CURVE = (0.25, 0.5, 1.5, 2.0)
 

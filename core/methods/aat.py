@@ -11,9 +11,10 @@ from ..attacks.base import require_positive
 from ..attacks.pgd import PGD
 from ..batch import Batch
 from ..errors import ToughenError
-from ..model import evaluating, logits
-from ..threats import Threat
-from ..tokens import embedded
+from ..models.calling import logits
+from ..models.embedding import embedded
+from ..models.modes import evaluating
+from ..threats.base import Threat
 from .base import Loss, Method, Stage, classification
 
 LOWEST = 1 / 12

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from ..batch import Batch
 from ..errors import ToughenError
-from ..grafts import Change, Grafted, changing, sites
-from ..masking import masked_norm
-from ..model import at_least_float32
-from ..threats import Threat
+from ..models.insertion import Change, Grafted, changing, sites
+from ..models.masked_norm import masked_norm
+from ..runtime.precision import at_least_float32
+from ..threats.base import Threat
 from . import substitutes
 from .base import Design, Loss, Method, classification
 from .substitutes import Substitute

@@ -5,7 +5,7 @@ from torch import nn
 from ..attacks import objectives
 from ..attacks.pgd import FGSM, PGD
 from ..batch import Batch
-from ..threats import Threat
+from ..threats.base import Threat
 from .base import Loss, Method, classification, require_share
 
 

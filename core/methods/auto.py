@@ -5,7 +5,7 @@ from torch import nn
 from ..attacks.base import require_positive
 from ..attacks.pgd import PGD
 from ..batch import Batch
-from ..threats import Threat
+from ..threats.base import Threat
 from .base import Loss, Method, Stage, classification
 
 

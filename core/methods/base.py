@@ -9,16 +9,20 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from ..attacks import objectives
 from ..attacks.oracle import Oracle
 from ..attacks.pgd import PGD
 from ..attacks.problem import Problem
 from ..batch import Batch
+from ..data.tokens import trimmed
 from ..errors import ToughenError
-from ..model import changed, frozen, logits
-from ..regions import Region
-from ..threats import Threat
-from ..tokens import embedded, holds_tokens, trimmed
-from ..tuning.folding import held_still
+from ..models.calling import logits
+from ..models.embedding import embedded, holds_tokens
+from ..models.modes import frozen
+from ..runtime.patching import changed
+from ..speedups.folding import held_still
+from ..threats.base import Threat
+from ..threats.regions import Region
 
 Design = dict[str, Any]
 
@@ -182,3 +186,9 @@ def carrying(loss: Tensor, gradients: Iterable[tuple[Tensor, Tensor | None]]) ->
     """The same value, whose `backward` also gives each tensor a gradient that was found earlier."""
     carriers = [(tensor * found).sum() for tensor, found in gradients if found is not None]
     return loss + sum(carrier - carrier.detach() for carrier in carriers)
+
+
+def loss_gradient(model: nn.Module, batch: Batch, region: Region, delta: Tensor) -> Tensor:
+    with frozen(model):
+        moved = batch.with_inputs(region.apply(delta))
+        return Oracle(model).probe(moved, objectives.cross_entropy, batch.y).gradient

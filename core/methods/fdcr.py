@@ -10,13 +10,13 @@ from torch.nn.functional import cross_entropy
 from ..attacks import objectives
 from ..attacks.pgd import PGD
 from ..batch import Batch
-from ..consistency import spectral
 from ..errors import ToughenError
-from ..hidden import Tap
-from ..model import in_step
-from ..threats import Threat
-from ..weightings import Band, LearnedWeights
+from ..frequency.weightings import Band, LearnedWeights
+from ..models.calling import in_step
+from ..models.hidden import Tap
+from ..threats.base import Threat
 from .base import Loss, Method, accuracy, require_weight
+from .consistency import spectral
 
 
 class FDCR(Method):

@@ -5,11 +5,11 @@ from torch import Tensor, nn
 
 from ..attacks.base import require_positive
 from ..batch import Batch, per_sample
-from ..model import statistics_held
-from ..noise import Noise
-from ..randomness import rewound
-from ..regions import Region
-from ..threats import Threat
+from ..models.modes import statistics_held
+from ..runtime.rng import Noise
+from ..runtime.seeding import rewound
+from ..threats.base import Threat
+from ..threats.regions import Region
 from .base import Loss, Method, carrying, classification, moved_to, require_weight
 
 

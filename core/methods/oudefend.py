@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from ..batch import SPACE, Batch
 from ..errors import ToughenError
-from ..grafts import Grafted, sites
-from ..threats import Threat
+from ..models.insertion import Grafted, sites
+from ..threats.base import Threat
 from .adversarial import PGDAT
 from .base import Design, Loss
 

@@ -5,8 +5,8 @@ from torch import nn
 
 from ..attacks.base import require_positive
 from ..batch import Batch
-from ..budgets import channel_shares, usual_sigma
-from ..threats import Threat
+from ..threats.base import Threat
+from ..threats.conversions import channel_shares, usual_sigma
 from .base import Loss, Method, classification, moved_to
 
 

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 from ..batch import Batch
 from ..errors import ToughenError
-from ..model import as_logits, call
-from ..recipes.recipe import Recipe
+from ..models.calling import as_logits, call
 from ..runs.folder import RunFolder
 from ..runs.loading import Trained, rebuilt
-from ..storage import read_tensors
+from ..runs.recipe import Recipe
+from ..runtime.files import read_tensors
 from .base import Design
 
 

@@ -14,14 +14,15 @@ from ..attacks import objectives
 from ..attacks.oracle import Oracle
 from ..attacks.pgd import FGSM
 from ..batch import Batch
-from ..consistency import cosine, jsd, kl
 from ..errors import ToughenError, listing
-from ..mixes import Mix
-from ..model import frozen, logits, mixes_samples
-from ..threats import Threat
-from ..views import View
+from ..frequency.augment import View
+from ..frequency.mixes import Mix
+from ..models.calling import logits
+from ..models.modes import frozen, mixes_samples
+from ..threats.base import Threat
 from .adversarial import one_step
 from .base import Loss, Method, accuracy, classification, require_weight
+from .consistency import cosine, jsd, kl
 
 Consistency = Literal["jsd", "kl", "cosine"]
 DISTANCES = {"jsd": jsd, "kl": kl, "cosine": cosine}

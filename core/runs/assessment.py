@@ -5,20 +5,20 @@ from pathlib import Path
 
 from torch import nn
 
-from ..data import Samples, sample_across_classes
+from ..data.samples import Samples, sample_across_classes
 from ..errors import ToughenError, did_you_mean, listing
-from ..evaluation.attacking import attack
-from ..evaluation.certify import Certify
-from ..evaluation.corruptions import Corruptions
+from ..evaluation.job import Trial
 from ..evaluation.results import Evaluation
-from ..evaluation.suites import SUITES
-from ..evaluation.surveys import Part, Survey
-from ..evaluation.trial import Trial
-from ..evaluation.unseen import Unseen
-from ..processes import is_first, on_first
+from ..evaluation.robust_accuracy import attack
+from ..evaluation.suites.certify import Certify
+from ..evaluation.suites.composite import Part, Survey
+from ..evaluation.suites.corruptions import Corruptions
+from ..evaluation.suites.standard import SUITES
+from ..evaluation.suites.unseen import Unseen
 from ..progress import Progress
-from ..threats import WordSwaps
-from . import examples, explanations, scoreboard, seen
+from ..runtime.distributed import is_first, on_first
+from ..threats.words import WordSwaps
+from . import examples, explanations, leakage, results_file
 from .folder import RunFolder
 from .loading import Trained, best_device
 from .plan import Plan
@@ -135,7 +135,7 @@ class Assessment:
     def survey(self, survey: Survey, trial: Trial, parts: dict[str, Part]) -> None:
         skipped = {title: part for title, part in parts.items() if isinstance(part, str)}
         if is_first():
-            scoreboard.note_skipped(self.folder, survey.name, skipped)
+            results_file.note_skipped(self.folder, survey.name, skipped)
         done = [e["title"] for e in self.done if e["suite"] == survey.name]
         for title, part in parts.items():
             if not isinstance(part, str) and title not in done:
@@ -145,8 +145,8 @@ class Assessment:
 
     def _add(self, trial: Trial, result: Evaluation, attacker: str | None) -> None:
         assert isinstance(trial.data, Samples)
-        result.warnings.extend(seen.overlap(self.folder, trial.data))
-        scoreboard.add(self.folder, self.trained, self.plan, trial.data, result, attacker)
+        result.warnings.extend(leakage.overlap(self.folder, trial.data))
+        results_file.add(self.folder, self.trained, self.plan, trial.data, result, attacker)
 
 
 def _transfer_source(run: Path | None, trained: Trained, trust: bool) -> nn.Module | None:

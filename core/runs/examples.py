@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from ..data import Samples
+from ..data.samples import Samples
 from ..evaluation.evaluate import evaluate
 from ..evaluation.results import Evaluation
-from ..storage import FORMAT, write_tensors
+from ..runtime.files import FORMAT, write_tensors
 from .folder import RunFolder, write_json
 from .plan import Plan
 

@@ -11,20 +11,21 @@ from ..attacks.objectives import margin
 from ..attacks.oracle import Oracle
 from ..attacks.pgd import PGD
 from ..attacks.problem import Ledger, Problem
-from ..bands import Band
 from ..batch import Batch
-from ..budgets import per_element
-from ..data import Samples, sample_across_classes
+from ..data.samples import Samples, sample_across_classes
 from ..errors import ToughenError
-from ..evaluation.subject import Subject
-from ..evaluation.trial import Trial
-from ..frequency import band_powers, wave_dims
-from ..hidden import HiddenSequence, Tap
-from ..noise import Noise
-from ..saliency import saliency
-from ..storage import write_tensors
-from ..threats import Threat, WordSwaps
+from ..evaluation.job import Trial
+from ..evaluation.probing.model_under_test import Subject
+from ..frequency.spectra import band_powers, wave_dims
+from ..models.hidden import HiddenSequence, Tap
+from ..runtime.files import write_tensors
+from ..runtime.rng import Noise
+from ..threats.bands import Band
+from ..threats.base import Threat
+from ..threats.conversions import per_element
+from ..threats.words import WordSwaps
 from .folder import RunFolder
+from .saliency import saliency
 
 SAMPLES, BANDS = 32, 8
 # The noise's RMS, as a share of the samples' standard deviation.

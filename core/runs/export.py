@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 from ..errors import ToughenError
-from ..model import as_logits, call, takes_mask
-from ..storage import FORMAT, read_tensors, write_text
+from ..models.calling import as_logits, call, takes_mask
+from ..runtime.files import FORMAT, read_tensors, write_text
 from .folder import RunFolder, read_json, write_json
 from .loading import Trained
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from ..config import document, yaml_text
 from ..errors import ToughenError, listing
-from ..recipes import document, yaml_text
-from ..storage import FORMAT, check_format, write_text
+from ..runtime.files import FORMAT, check_format, write_text
 
 
 class RunFolder:

@@ -8,15 +8,15 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .. import processes
-from ..data import Samples, by_length, length_order
+from ..data.samples import Samples, by_length, length_order
 from ..errors import ToughenError, listing
 from ..methods.base import Design
-from ..model import logits
-from ..randomness import rewound
-from ..recipes.recipe import Recipe
-from ..storage import read_tensors
+from ..models.calling import logits
+from ..runtime import distributed
+from ..runtime.files import read_tensors
+from ..runtime.seeding import rewound
 from .folder import RunFolder, differences
+from .recipe import Recipe
 from .weights import assign
 
 
@@ -90,7 +90,7 @@ def rebuilt(
 
 
 def best_device() -> torch.device:
-    return torch.device(processes.state().device)
+    return torch.device(distributed.state().device)
 
 
 def load(run: str | Path, *, trust: bool = False) -> nn.Module:

@@ -11,14 +11,14 @@ from typing import Any, Self
 import torch
 from torch import nn
 
-from ..adapter import Adapter
-from ..data import Renumbered, Samples, Splits, sample_across_classes, split
+from ..config.document import Document
+from ..data.adapter import Adapter
+from ..data.samples import Renumbered, Samples, Splits, sample_across_classes, split
 from ..errors import ToughenError, listing
 from ..progress import Progress
-from ..randomness import seeded
-from ..recipes.document import Document
-from ..recipes.recipe import Recipe
+from ..runtime.seeding import seeded
 from .loading import Trained
+from .recipe import Recipe
 from .weights import load_weights
 
 TEST_SHARE = 0.2

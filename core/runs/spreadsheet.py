@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterable
 
-from ..recipes.schema import NUMBER
+from ..config.schema import NUMBER
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:

@@ -7,8 +7,8 @@ from typing import Any
 from accelerate import Accelerator
 from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 
-from .. import processes
 from ..errors import ToughenError, listing
+from ..runtime import distributed
 from .folder import RunFolder
 
 Log = Callable[[Mapping[str, Any]], None]
@@ -28,10 +28,10 @@ def check(names: Sequence[str]) -> None:
 @contextmanager
 def tracked(names: Sequence[str], folder: RunFolder) -> Iterator[Log]:
     """Gives a function that logs an epoch. The headline is logged as the block ends."""
-    if not names or not processes.is_first():
+    if not names or not distributed.is_first():
         yield lambda _: None
         return
-    cpu = processes.state().device.type == "cpu"
+    cpu = distributed.state().device.type == "cpu"
     accelerator = Accelerator(cpu=cpu, log_with=list(names), project_dir=folder.path / "logs")
     accelerator.init_trackers("toughen", _scalars(folder.identity()["recipe"], str))
     try:

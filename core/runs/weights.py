@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from ..errors import ToughenError, listing
-from ..storage import read_tensors
+from ..runtime.files import read_tensors
 
 
 def load_weights(model: nn.Module, path: Path) -> None:

@@ -13,17 +13,18 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from ..config import document
 from ..errors import ToughenError, listing
 from ..methods.base import Design
-from ..model import evaluating, trial_run
-from ..processes import on_first
+from ..models.calling import trial_run
+from ..models.modes import evaluating
 from ..progress import Progress
-from ..recipes import document
-from ..storage import read_tensors, write_tensors
+from ..runtime.distributed import on_first
+from ..runtime.files import read_tensors, write_tensors
 from ..training.loop import Trainer
 from ..training.passes import WAYS
-from ..training.selection import Epoch
-from . import seen, tracking
+from ..training.validation import Epoch
+from . import leakage, tracking
 from .assessment import assess, surveys_of, trial_of
 from .folder import RunFolder
 from .loading import Trained
@@ -212,7 +213,7 @@ def _store_model(
     training: dict[str, Any] | None,
     design: Design | None = None,
 ) -> None:
-    seen.store(folder, plan.recipe, plan.train if training else None)
+    leakage.store(folder, plan.recipe, plan.train if training else None)
     stored = {"classes": plan.classes, "facts": plan.facts, "training": training, "design": design}
     write_tensors(folder.model_file, model.state_dict(), stored)
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from ..runs.folder import RunFolder
-from ..runs.scoreboard import worst_case
+from ..runs.results_file import worst_case
 from .folder import StudyFolder, is_finished
 from .significance import Difference, holm, paired
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from ..errors import ToughenError
 from ..runs.folder import RunFolder, differences, exclusively, read_json, write_json
-from ..storage import FORMAT
+from ..runtime.files import FORMAT
 from .grid import Cell, Grid
 
 

@@ -10,11 +10,11 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field
 
+from ..config import catalogue, document, yaml_text
+from ..config.document import Document, Pairs
+from ..config.schema import Faults, convert
 from ..errors import ToughenError, did_you_mean, listing
-from ..recipes import catalogue, document, yaml_text
-from ..recipes.document import Document, Pairs
-from ..recipes.schema import Faults, convert
-from ..storage import check_format
+from ..runtime.files import check_format
 
 KEYS = ("like", "recipes", "methods", "seeds", "baseline", "set")
 MOST_CELLS = 10_000

@@ -17,7 +17,7 @@ from ..progress import Progress
 from ..runs.folder import RunFolder
 from ..runs.plan import Plan
 from ..runs.workflow import carry_out
-from .agenda import Task, explained
+from .pending import Task, explained
 
 # A new process then starts from one that has imported these, and not from nothing.
 PRELOADED = [__name__, "toughen.reports"]

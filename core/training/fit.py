@@ -6,13 +6,14 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
+from ..config.components import METHODS, find
+from ..config.schema import Faults, validate
+from ..data.inputs import Data, adopted, as_samples
 from ..errors import ToughenError
 from ..methods.base import Method
 from ..progress import Progress
-from ..recipes.components import METHODS, find
-from ..recipes.schema import Faults, validate
-from ..sources import Data, adopted, as_samples
-from ..threats import LInf, Threat
+from ..threats.base import Threat
+from ..threats.norms import LInf
 from .loop import Trainer
 from .settings import Training
 

@@ -5,7 +5,7 @@ from torch import nn
 from ..batch import Batch
 from ..methods.adversarial import PGDAT
 from ..methods.base import Loss, Method
-from .selection import RESCUE_STEPS
+from .validation import RESCUE_STEPS
 
 
 class Learner(nn.Module):

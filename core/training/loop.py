@@ -13,31 +13,32 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch import Tensor, nn
 
-from .. import processes
 from ..batch import Batch
-from ..cautions import Caution
-from ..data import Samples, by_length, sample_across_classes, split
+from ..data.samples import Samples, by_length, sample_across_classes, split
 from ..errors import ToughenError
 from ..methods.base import Design, Method, Stage
 from ..methods.memory import Memory
-from ..model import changed, check_labels, evaluating, placement, require_training_alone, trial_run
-from ..precision import autocast
-from ..processes import on_first
+from ..models.calling import check_labels, placement, require_training_alone, trial_run
+from ..models.embedding import embedded, holds_tokens
+from ..models.modes import evaluating
 from ..progress import Progress
-from ..randomness import seeded
-from ..threats import Threat
-from ..tokens import embedded, holds_tokens
-from . import selection
-from .averaging import Average, snapshot
+from ..runtime import distributed
+from ..runtime.distributed import on_first
+from ..runtime.patching import changed
+from ..runtime.precision import autocast
+from ..runtime.seeding import seeded
+from ..threats.base import Threat
+from ..warnings import Caution
+from .ema import Average, snapshot
 from .learner import Learner
 from .optimizers import optimizer_for
-from .order import shuffled_batches
 from .passes import counted
-from .selection import Epoch
+from .sampler import shuffled_batches
 from .settings import Training
 from .speed import tuned
 from .state import State
 from .stepping import Metrics, Stepper
+from .validation import MOST_SAMPLES, Epoch, best, choose, has_collapsed, is_due, validate
 
 MOST_SKIPS_IN_A_ROW = 10
 
@@ -69,7 +70,7 @@ class Trainer:
         self.model, self.method, self.threat = model, settings.added_to(method), threat
         self.design: Design | None = None
         self.settings, self.seed, self.progress = settings, seed, progress or Progress()
-        self.accelerator = Accelerator(cpu=processes.state().device.type == "cpu")
+        self.accelerator = Accelerator(cpu=distributed.state().device.type == "cpu")
         # Accelerate's precision is global, and may have been set for the caller's own loop.
         self.accelerator.native_amp, self.accelerator.scaler = False, None
         self.device = self.accelerator.device
@@ -91,7 +92,7 @@ class Trainer:
             train, validation = data, None
             if self.settings.validation:
                 train, validation = split(data, self.settings.validation, self.seed)
-                validation = sample_across_classes(validation, selection.MOST_SAMPLES, self.seed)
+                validation = sample_across_classes(validation, MOST_SAMPLES, self.seed)
             usual = self._place(train.batch(torch.arange(len(train))[: self.settings.batch_size]))
             self.learner.zero_grad()
             with tuned(self.model, example, usual, self.settings, self.progress) as self.bf16:
@@ -160,10 +161,10 @@ class Trainer:
             self._begin(number, train, validation)
             with counted(self.model) as passes:
                 epoch = self._epoch(stepper, state, train, number)
-            epoch |= {way: sum(processes.from_each(count)) for way, count in passes.items()}
+            epoch |= {way: sum(distributed.from_each(count)) for way, count in passes.items()}
             state.history.append(epoch)
             self._agree(state)
-            if validation and selection.is_due(number, settings.epochs):
+            if validation and is_due(number, settings.epochs):
                 self._validate(state, validation)
                 self._guard(state)
             epoch["seconds"] = time.perf_counter() - began
@@ -177,7 +178,7 @@ class Trainer:
 
     def _begin(self, epoch: int, train: Samples, validation: Samples | None) -> None:
         def held_out() -> Iterator[Batch]:
-            some = validation or sample_across_classes(train, selection.MOST_SAMPLES, self.seed)
+            some = validation or sample_across_classes(train, MOST_SAMPLES, self.seed)
             return map(self._place, by_length(some).batches(self.settings.batch_size))
 
         for memory in self._memories():
@@ -266,9 +267,9 @@ class Trainer:
             eager = changed([(self.model, "_compiled_call_impl", None)])
             with autocast(self.device, self.bf16), eager:
                 epoch["validation"] = on_first(
-                    lambda: selection.validate(self.model, batches, self.threat, size)
+                    lambda: validate(self.model, batches, self.threat, size)
                 )
-            if selection.best(state.history, self.method.defends) is epoch:
+            if best(state.history, self.method.defends) is epoch:
                 state.best = snapshot(self.model)
 
     def _guard(self, state: State) -> None:
@@ -277,16 +278,16 @@ class Trainer:
         guarded = self.settings.guard and method.single_step and method.defends
         if not guarded or self.learner.rescued or epoch["epoch"] == self.settings.epochs:
             return
-        if selection.has_collapsed(epoch["validation"]):
-            best = selection.best(state.history, defends=True)
-            epoch["rescued_from"] = (best or epoch)["epoch"]
+        if has_collapsed(epoch["validation"]):
+            top = best(state.history, defends=True)
+            epoch["rescued_from"] = (top or epoch)["epoch"]
             state.roll_back(self.model)
 
     def _conclude(self, state: State) -> Outcome:
         history = state.history
         if not any("loss" in epoch for epoch in history):
             raise _diverged("at every step")
-        kept, cautions = selection.choose(history, self.method.defends, self.settings.keep)
+        kept, cautions = choose(history, self.method.defends, self.settings.keep)
         if kept != history[-1]["epoch"]:
             self.model.load_state_dict(state.best)
         elif state.average:

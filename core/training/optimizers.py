@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import ToughenError
-from ..precision import autocast
+from ..runtime.precision import autocast
 from .settings import Training
 
 # The root mean square of a filter's step, as a share of the rate. AdamW's is about a third of it.

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..model import unwrapped
+from ..models.calling import unwrapped
 
 WAYS = ("forward", "backward")
 

@@ -6,9 +6,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from ..methods.additions import AWP, ELLE
+from ..methods.awp import AWP
 from ..methods.base import Method
-from ..precision import Precision
+from ..methods.elle import ELLE
+from ..runtime.precision import Precision
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]

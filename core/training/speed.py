@@ -12,18 +12,19 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..attacks.pgd import PGD
 from ..batch import Batch
-from ..model import changed, placement
-from ..precision import autocast, tf32, uses_bf16
-from ..processes import from_each, on_first
+from ..models.calling import placement
+from ..models.embedding import holds_tokens
 from ..progress import Progress
-from ..randomness import rewound
-from ..threats import LInf
-from ..tokens import holds_tokens
-from ..tuning.bfloat16 import BF16_PAYS_FROM, convolves_in_bf16
-from ..tuning.checkpointing import checkpointed
-from ..tuning.folding import foldable
-from ..tuning.layout import channels_last
-from ..tuning.tracing import trace
+from ..runtime.distributed import from_each, on_first
+from ..runtime.patching import changed
+from ..runtime.precision import autocast, tf32, uses_bf16
+from ..runtime.seeding import rewound
+from ..speedups.bfloat16 import BF16_PAYS_FROM, convolves_in_bf16
+from ..speedups.checkpointing import checkpointed
+from ..speedups.folding import foldable
+from ..speedups.layout import channels_last
+from ..speedups.tracing import trace
+from ..threats.norms import LInf
 from .settings import Training
 
 # Up to this many tokens, a CPU's fused attention is the slower kind in bfloat16.

@@ -6,9 +6,9 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from ..storage import read_tensors, write_tensors
-from .averaging import Average
-from .selection import Epoch
+from ..runtime.files import read_tensors, write_tensors
+from .ema import Average
+from .validation import Epoch
 
 
 @dataclass

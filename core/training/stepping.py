@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..batch import Batch
 from ..errors import is_out_of_memory
-from ..precision import autocast
+from ..runtime.precision import autocast
 from .learner import Learner
 
 Metrics = dict[str, Tensor]

@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from helpers import Linear, labelled_by
-from toughen.adapters import picture_corruptions, signal_corruptions
+from toughen.adapters.shared.corruptions import images, signals
 from toughen.adapters.text.typos import mistyped
 from toughen.adapters.video import corruptions as clip_corruptions
 from toughen.core import Batch, Corruptions, LInf, Noise, evaluate
-from toughen.core.evaluation.corruptions import corrupted
+from toughen.core.evaluation.suites.corruptions import corrupted
 
 UNIT = (0, 1)
 
@@ -27,9 +27,9 @@ def damaged(batch, corruption, severity, bounds=UNIT, seed=0):
 CASES = [
     pytest.param(kind, shape, axes, id=f"{title}-{axes}")
     for kinds, shape, axes in (
-        (picture_corruptions.CORRUPTIONS, (1, 33, 47), "CHW"),
+        (images.CORRUPTIONS, (1, 33, 47), "CHW"),
         (clip_corruptions.CORRUPTIONS, (3, 12, 40, 36), "CTHW"),
-        (signal_corruptions.CORRUPTIONS, (2, 200), "CT"),
+        (signals.CORRUPTIONS, (2, 200), "CT"),
     )
     for title, kind in kinds.items()
 ]
@@ -46,7 +46,7 @@ def test_a_corruption_keeps_shape_and_range_and_ignores_the_rest_of_the_batch(ki
 
 @pytest.mark.parametrize("title", ["gaussian-noise", "shot-noise", "impulse-noise", "noise"])
 def test_noise_grows_with_the_severity_and_follows_the_seed(title):
-    kind = (picture_corruptions.CORRUPTIONS | signal_corruptions.CORRUPTIONS)[title]
+    kind = (images.CORRUPTIONS | signals.CORRUPTIONS)[title]
     batch = scenes((2, 500), "CT") if title == "noise" else scenes((3, 64, 64), "CHW")
     sizes = torch.stack([(damaged(batch, kind, level) - batch.x).std() for level in range(1, 6)])
     assert (sizes.diff() > 0).all()
@@ -56,7 +56,7 @@ def test_noise_grows_with_the_severity_and_follows_the_seed(title):
 @pytest.mark.parametrize(("side", "deviation"), [(32, 0.06), (224, 0.12)])
 def test_gaussian_noise_has_its_published_size(side, deviation):
     grey = Batch(torch.full((2, 3, side, side), 0.5), torch.zeros(2).long(), axes="CHW")
-    noisy = damaged(grey, picture_corruptions.CORRUPTIONS["gaussian-noise"], 2)
+    noisy = damaged(grey, images.CORRUPTIONS["gaussian-noise"], 2)
     assert noisy.std() == pytest.approx(deviation, rel=0.03)
 
 
@@ -68,9 +68,9 @@ def test_a_still_clip_is_unharmed_in_time(title):
     )
 
 
-@pytest.mark.parametrize("title", signal_corruptions.CORRUPTIONS)
+@pytest.mark.parametrize("title", signals.CORRUPTIONS)
 def test_padding_is_neither_changed_nor_felt(title):
-    kind, short = signal_corruptions.CORRUPTIONS[title], scenes((2, 50), "CT")
+    kind, short = signals.CORRUPTIONS[title], scenes((2, 50), "CT")
     x = torch.cat([short.x, torch.full((3, 2, 20), 9.0)], 2)
     padded = Batch(x, short.y, (torch.arange(70) < 50).expand(3, -1), short.index, axes="CT")
     found = damaged(padded, kind, 4, None)

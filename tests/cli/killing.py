@@ -16,7 +16,6 @@ import torch
 import toughen.adapters.timeseries.adapter
 import toughen.cli.summary  # noqa: F401
 from toughen.cli.commands import app
-from toughen.core.runs import workflow  # noqa: F401
 
 
 def die():

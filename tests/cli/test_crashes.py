@@ -12,7 +12,7 @@ import pytest
 from helpers import same_weights, write_ucr
 from toughen.cli.display import Display
 from toughen.core import load
-from toughen.core.runs import scoreboard
+from toughen.core.runs import results_file
 
 
 def results_of(folder):
@@ -64,7 +64,7 @@ def test_sigterm_and_a_full_disk_leave_the_last_checkpoint(toughen, tiny, tmp_pa
 def test_an_evaluation_cut_short_goes_on_and_the_gate_sees_all_of_it(
     toughen, tiny, tmp_path, monkeypatch
 ):
-    out, add = tmp_path / "run", scoreboard.add
+    out, add = tmp_path / "run", results_file.add
     toughen("run", *tiny, "eval.eps=[]", "--out", out)
 
     def add_until_gaps(*given):
@@ -81,7 +81,7 @@ def test_an_evaluation_cut_short_goes_on_and_the_gate_sees_all_of_it(
         "robust=.1",
     ]
     with monkeypatch.context() as patch:
-        patch.setattr(scoreboard, "add", add_until_gaps)
+        patch.setattr(results_file, "add", add_until_gaps)
         toughen(*command, code=130)
     said = toughen(*command, code=1)
     assert "(pgd)" not in said.stderr and "(noise)" not in said.stderr and "pgd" in said.stdout
@@ -95,7 +95,7 @@ def test_a_resumed_run_takes_no_other_requests_parts_for_its_own(
     out = tmp_path / "run"
     command = ["run", *tiny, "eval.suite=[pgd,unseen]", "eval.only=burst", "--out", out]
     with monkeypatch.context() as patch:
-        patch.setattr(scoreboard, "note_skipped", lambda *_: signal.raise_signal(signal.SIGTERM))
+        patch.setattr(results_file, "note_skipped", lambda *_: signal.raise_signal(signal.SIGTERM))
         toughen(*command, code=143)
     toughen("eval", out, "eval.suite=unseen", "threat.eps=0.001", "eval.limit=4")
     toughen(*command)

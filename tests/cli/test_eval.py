@@ -7,7 +7,7 @@ from safetensors.torch import load_file
 
 from helpers import table, write_ucr
 from toughen.core import PGD, load
-from toughen.core.evaluation import suites
+from toughen.core.evaluation.suites import standard
 
 
 def results_of(folder):
@@ -34,7 +34,7 @@ def test_evaluations_add_up_and_other_threats_stay_out_of_the_headline(toughen, 
 
 def test_the_headline_is_each_samples_worst_case(toughen, tiny, tmp_path, monkeypatch):
     out = tmp_path / "run"
-    monkeypatch.setattr(suites, "PGD", lambda *_: PGD(1, 1e-3, random_start=False))
+    monkeypatch.setattr(standard, "PGD", lambda *_: PGD(1, 1e-3, random_start=False))
     toughen(
         "run",
         *tiny,

@@ -9,7 +9,7 @@ import pytest
 
 from helpers import table, write_ucr
 from toughen.core import ToughenError, load
-from toughen.core.storage import read_tensors, write_tensors
+from toughen.core.runtime.files import read_tensors, write_tensors
 from toughen.reports import write_report
 
 NAMES = ("<script>alert(1)</script>", "=1+1")

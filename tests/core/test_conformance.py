@@ -27,7 +27,7 @@ from toughen.core import (
     check_method,
     check_threat,
 )
-from toughen.core.regions import LInfBall
+from toughen.core.threats.regions import LInfBall
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@ import torch
 from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
 
 from toughen.core import Batch, InMemory, ToughenError
-from toughen.core.data import sample_across_classes, split
-from toughen.core.sources import as_samples
+from toughen.core.data.inputs import as_samples
+from toughen.core.data.samples import sample_across_classes, split
 
 
 def samples_of(labels, groups=None):

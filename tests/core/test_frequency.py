@@ -7,9 +7,14 @@ from hypothesis import strategies as st
 from scipy.ndimage import correlate1d
 
 from toughen.core import Batch, ToughenError
-from toughen.core.consistency import cosine, jsd, kl, spectral
-from toughen.core.frequency import band_pass, gaussian_split, gaussian_taps, temporal_spectra
-from toughen.core.weightings import Band, LearnedWeights
+from toughen.core.frequency.spectra import (
+    band_pass,
+    gaussian_split,
+    gaussian_taps,
+    temporal_spectra,
+)
+from toughen.core.frequency.weightings import Band, LearnedWeights
+from toughen.core.methods.consistency import cosine, jsd, kl, spectral
 
 
 def batch_of(x, axes, mask=None):

@@ -5,7 +5,7 @@ from torch import nn
 from helpers import Linear
 from toughen.core import Batch
 from toughen.core.attacks.oracle import Oracle
-from toughen.core.saliency import saliency
+from toughen.core.runs.saliency import saliency
 
 
 @pytest.mark.parametrize("label", [0, 1])

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from toughen.core.tuning.stems import STEMS, is_stem
+from toughen.core.speedups.stems import STEMS, is_stem
 
 AXIS = st.tuples(st.integers(1, 7), st.integers(1, 4), st.integers(0, 4), st.integers(0, 6))
 

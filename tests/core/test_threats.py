@@ -16,8 +16,8 @@ from toughen.core import (
     Spikes,
     ToughenError,
 )
-from toughen.core.noise import Noise
-from toughen.core.regions import fill_level
+from toughen.core.runtime.rng import Noise
+from toughen.core.threats.regions import fill_level
 
 
 def batch_of(x, **more):

@@ -25,8 +25,8 @@ from toughen.core import (
     Progress,
     evaluate,
 )
-from toughen.core.evaluation import trial
-from toughen.core.sources import as_samples
+from toughen.core.data.inputs import as_samples
+from toughen.core.evaluation import job
 from toughen.core.training.loop import Trainer
 from toughen.core.training.settings import Training
 
@@ -89,14 +89,14 @@ def verdicts(shard):
     y[::7] = (y[::7] + 1) % 3
     suites = {"fast": "fast", "corruptions": "corruptions", "certify": Certify(0.5, 40)}
     for chunk in (2048, 4):
-        trial.CHUNK_SAMPLES = chunk
+        job.CHUNK_SAMPLES = chunk
         for name, suite in suites.items():
             keys = {"batch_size": 4, "axes": "CT", "keep_adversarial": True, "shard": shard}
             result = evaluate(model, (x, y), LInf(0.03), suite=suite, **keys)
             attacked = [record.attacked for record in result.attacks]
             found[name, chunk] = [result.robust.n, attacked, result.survived, result.breaking_eps]
             found[name, chunk] += [result.adversarial] if name == "fast" else []
-    trial.CHUNK_SAMPLES = 2048
+    job.CHUNK_SAMPLES = 2048
     return found
 
 
@@ -112,9 +112,9 @@ def attack(folder, rank):
 
 
 if __name__ == "__main__":
-    from toughen.core.processes import state
+    from toughen.core.runtime.distributed import state
 
-    job, folder, rank = globals()[sys.argv[1]], Path(sys.argv[2]), state().process_index
+    task, folder, rank = globals()[sys.argv[1]], Path(sys.argv[2]), state().process_index
     torch.save(
-        job(folder, rank) | {"among": torch.distributed.get_world_size()}, folder / f"{rank}.pt"
+        task(folder, rank) | {"among": torch.distributed.get_world_size()}, folder / f"{rank}.pt"
     )

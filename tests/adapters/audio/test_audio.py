@@ -12,7 +12,7 @@ import media
 from helpers import table
 from toughen.adapters.audio import Audio, MelResNet
 from toughen.adapters.audio.decoding import decode
-from toughen.adapters.cache import Undecodable
+from toughen.adapters.shared.files.cache import Undecodable
 from toughen.core import LInf, Progress, ToughenError, evaluate
 from toughen.core.runs.workflow import checked_trainer, read_plan
 

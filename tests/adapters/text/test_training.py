@@ -12,8 +12,9 @@ from corpora import RobustTrainer, numbered, plain_logits, train_one_rank, train
 from helpers import same_weights
 from toughen.adapters.text import LSTM, Text
 from toughen.core import FDCR, L2, PGDAT, FreeLB, LInf, Standard, ToughenError, evaluate, fit
-from toughen.core.recipes.components import METHODS, find
-from toughen.core.tokens import embedded, with_steps
+from toughen.core.config.components import METHODS, find
+from toughen.core.data.tokens import with_steps
+from toughen.core.models.embedding import embedded
 
 
 def adopted(kind="bert", n=8):

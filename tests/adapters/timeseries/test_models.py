@@ -6,7 +6,7 @@ from torch import nn
 
 from toughen.adapters.timeseries import LSTM, ResNet
 from toughen.core import Batch
-from toughen.core.hidden import Tap
+from toughen.core.models.hidden import Tap
 
 MODELS = [ResNet(2, 3, [0.5, 1], [2, 3], widths=[4, 6], stride=s) for s in (1, 2, 3)] + [
     LSTM(2, 3, width=5)

@@ -9,7 +9,7 @@ import torch
 from helpers import recordings, table
 from toughen.adapters.timeseries import TimeSeries
 from toughen.core import Progress, ToughenError
-from toughen.core.data import split
+from toughen.core.data.samples import split
 from toughen.core.runs.workflow import read_plan
 
 FRAME = recordings()

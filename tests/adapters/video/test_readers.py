@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from toughen.adapters.cache import Undecodable
+from toughen.adapters.shared.files.cache import Undecodable
 from toughen.adapters.video import Video, adapter
 from toughen.adapters.video.decoding import decode
 from toughen.core import ToughenError
-from toughen.core.data import split
+from toughen.core.data.samples import split
 
 
 def read(path, **settings):

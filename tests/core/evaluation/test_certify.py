@@ -5,7 +5,7 @@ from torch import nn
 
 from helpers import Linear, labelled_by, small_cnn, waves
 from toughen.core import L2, Certify, Smoothing, evaluate, fit
-from toughen.core.evaluation.smoothed import certified_radius
+from toughen.core.evaluation.suites.smoothed import certified_radius
 
 
 def test_unanimous_votes_certify_the_published_radius():

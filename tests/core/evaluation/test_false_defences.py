@@ -7,7 +7,7 @@ from torch import nn
 from helpers import Linear, codes, labelled_by, small_cnn, waves, worst_margin
 from toughen.adapters.timeseries import LSTM, ResNet
 from toughen.core import APGD, L2, PGD, LInf, Square, evaluate, fit
-from toughen.core.evaluation import suites
+from toughen.core.evaluation.suites import standard
 
 THREAT, TEST = LInf(0.3), waves(100, seed=1)
 
@@ -132,7 +132,7 @@ def test_added_noise_is_named_and_averaged_over(sound, truth):
 
 
 def test_auto_takes_its_randomised_form_for_a_random_model(monkeypatch):
-    monkeypatch.setattr(suites, "APGD", lambda *_, **settings: APGD(3, **settings))
+    monkeypatch.setattr(standard, "APGD", lambda *_, **settings: APGD(3, **settings))
     linear = Linear((4,), 3)
     model = Defended(linear, lambda m, x: m(x + 0.01 * torch.randn_like(x)))
     result = evaluate(model, labelled_by(linear, (4,), 8), LInf(0.01), suite="auto")
@@ -168,8 +168,8 @@ def test_an_attack_cut_short_is_noticed_and_lengthened(sound, truth):
 
 
 def test_small_chunks_add_up_to_a_warning(sound, monkeypatch):
-    monkeypatch.setattr("toughen.core.evaluation.trial.CHUNK_SAMPLES", 1)
-    monkeypatch.setattr(suites, "APGD", lambda *_, **settings: APGD(2, **settings))
+    monkeypatch.setattr("toughen.core.evaluation.job.CHUNK_SAMPLES", 1)
+    monkeypatch.setattr(standard, "APGD", lambda *_, **settings: APGD(2, **settings))
     result = evaluate(sound, waves(30, seed=1), THREAT, suite=PGD(12, 0.04), batch_size=1)
     assert "not-converged" in codes(result)
 

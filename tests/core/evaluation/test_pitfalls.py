@@ -16,9 +16,10 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, TensorDataset
 from helpers import Linear, codes, labelled_by, same_weights, small_cnn, waves, worst_margin
 from toughen.adapters.timeseries import LSTM, ResNet
 from toughen.core import APGD, FAB, L2, PGD, Attack, LInf, Square, ToughenError, evaluate, fit
-from toughen.core.evaluation import suites, trial
+from toughen.core.evaluation import job
 from toughen.core.evaluation.results import wilson
-from toughen.core.precision import has_bf16
+from toughen.core.evaluation.suites import standard
+from toughen.core.runtime.precision import has_bf16
 
 THREAT = LInf(0.1)
 
@@ -26,9 +27,9 @@ THREAT = LInf(0.1)
 @pytest.fixture(params=["pgd", "fast", "auto"])
 def suite(request, monkeypatch):
     """Every suite, with the long attacks of `auto` cut short."""
-    monkeypatch.setattr(suites, "Square", lambda rescale: Square(30, rescale=rescale))
-    monkeypatch.setattr(suites, "FAB", lambda: FAB(5))
-    monkeypatch.setattr(suites, "APGD", lambda *_, **settings: APGD(20, **settings))
+    monkeypatch.setattr(standard, "Square", lambda rescale: Square(30, rescale=rescale))
+    monkeypatch.setattr(standard, "FAB", lambda: FAB(5))
+    monkeypatch.setattr(standard, "APGD", lambda *_, **settings: APGD(20, **settings))
     return request.param
 
 
@@ -214,7 +215,7 @@ def test_neither_batches_nor_chunks_nor_the_source_change_a_verdict(monkeypatch,
     settings = {"threat": LInf(0.6), "suite": PGD(2), "precision": "float32"}
     expected = evaluate(trained, (x, y), **settings, keep_adversarial=True)
     assert 0 < expected.robust.correct < expected.clean.correct
-    monkeypatch.setattr(trial, "CHUNK_SAMPLES", 8)
+    monkeypatch.setattr(job, "CHUNK_SAMPLES", 8)
     for data in ((x, y), TensorDataset(x, y), DataLoader(TensorDataset(x, y), 5), Stream()):
         result = evaluate(trained, data, **settings, batch_size=3, keep_adversarial=True)
         assert torch.equal(result.survived, expected.survived)
@@ -235,7 +236,7 @@ def test_a_dataset_is_read_a_chunk_at_a_time(monkeypatch):
     model, x, y, truth = binary(200)
     data, progress = Lazy(), []
     model.register_forward_pre_hook(lambda _, args: progress.append((data.read, len(args[0]))))
-    monkeypatch.setattr(trial, "CHUNK_ELEMENTS", 400)
+    monkeypatch.setattr(job, "CHUNK_ELEMENTS", 400)
     assert torch.equal(evaluate(model, data, THREAT, batch_size=10).survived, truth)
     assert progress[0][0] <= 50 and data.read == 200
     assert max(size for _, size in progress) == 10

@@ -143,7 +143,7 @@ def test_a_picture_network_serves_each_frame_of_a_clip(toughen, tmp_path, monkey
     toughen(
         "run", "video/folder", f"data.path={data}", *keys, "method=abnn", "--out", tmp_path / "run"
     )
-    monkeypatch.delattr("toughen.adapters.published.Published.initialise")
+    monkeypatch.delattr("toughen.adapters.shared.networks.published.Published.initialise")
     model, x = load(tmp_path / "run"), torch.rand(3, 3, 2, 16, 16)
     torch.testing.assert_close(model(x)[1:2], model(x[1:2]), atol=1e-3, rtol=1e-3)
 

@@ -4,8 +4,8 @@ from torch import nn
 
 from helpers import Linear, same_weights, small_cnn, waves
 from toughen.core import AWP, Auto, LInf, Stage, fit
-from toughen.core.recipes import catalogue, document
-from toughen.core.recipes.recipe import Recipe
+from toughen.core.config import catalogue, document
+from toughen.core.runs.recipe import Recipe
 
 
 def steps_by_epoch(epochs):

@@ -26,9 +26,9 @@ from toughen.core import (
     ToughenError,
     fit,
 )
+from toughen.core.data.inputs import as_samples
 from toughen.core.methods.oudefend import Restoration
-from toughen.core.sources import as_samples
-from toughen.core.training import selection
+from toughen.core.training import validation
 from toughen.core.training.loop import Trainer
 from toughen.core.training.settings import Training
 
@@ -237,7 +237,7 @@ def test_the_guard_goes_back_after_a_collapse(monkeypatch, guard):
 
     last_epoch = []
     model.register_forward_pre_hook(note)
-    monkeypatch.setattr(selection, "validate", validate)
+    monkeypatch.setattr(validation, "validate", validate)
     with pytest.warns(UserWarning, match="collapsed in epoch 3" if guard else "epoch 2 were kept"):
         fit(model, waves(), method="fast-at", threat=THREAT, epochs=4, guard=guard)
     assert torch.equal(last_epoch[0], weights[1 if guard else 2])

@@ -13,7 +13,7 @@ import pytest
 
 from helpers import small_cnn, waves
 from toughen.core import ABNN, L2, Burst, LInf, Progress, fit
-from toughen.core.recipes.components import METHODS
+from toughen.core.config.components import METHODS
 
 FILE = Path(__file__).parents[2] / "fixtures" / "curves.json"
 CASES = {name: {"method": name} for name in METHODS} | {

@@ -20,7 +20,7 @@ from toughen.core import (
     Standard,
     ToughenError,
 )
-from toughen.core.precision import autocast, has_bf16
+from toughen.core.runtime.precision import autocast, has_bf16
 
 WEIGHTINGS = ["uniform", "low-pass", "high-pass", "band", "learned"]
 

@@ -8,10 +8,10 @@ from torch import nn
 from helpers import Linear, small_cnn, waves
 from toughen.adapters.timeseries import ResNet
 from toughen.core import VFATS, VFATW, VFATWS, Batch, LInf, ToughenError, fit
-from toughen.core.frequency import gaussian_split
+from toughen.core.frequency.augment import View
+from toughen.core.frequency.mixes import partner_share, partners
+from toughen.core.frequency.spectra import gaussian_split
 from toughen.core.methods import vfat
-from toughen.core.mixes import partner_share, partners
-from toughen.core.views import View
 
 MIXES = ["temporal-cutmix", "3d-cutmix", "temporal-cutmixup", "3d-cutmixup", "subtle-mixup"]
 

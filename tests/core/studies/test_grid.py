@@ -1,8 +1,8 @@
 import pytest
 
 from toughen.core import ToughenError
-from toughen.core.recipes import catalogue
-from toughen.core.recipes.recipe import Recipe
+from toughen.core.config import catalogue
+from toughen.core.runs.recipe import Recipe
 from toughen.core.studies.grid import Cell, Grid
 
 STUDY = """\

@@ -24,9 +24,9 @@ from toughen.core import (
     evaluate,
     fit,
 )
+from toughen.core.speedups.folding import held_still
 from toughen.core.training.settings import Training
 from toughen.core.training.speed import tuned
-from toughen.core.tuning.folding import held_still
 
 THREAT = LInf(0.05)
 

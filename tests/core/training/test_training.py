@@ -17,13 +17,13 @@ from toughen.core import (
     evaluate,
     fit,
 )
-from toughen.core.precision import has_bf16
-from toughen.core.sources import as_samples
-from toughen.core.training.averaging import Average
+from toughen.core.data.inputs import as_samples
+from toughen.core.runtime.precision import has_bf16
+from toughen.core.training.ema import Average
 from toughen.core.training.loop import Trainer
-from toughen.core.training.order import shuffled_batches
-from toughen.core.training.selection import choose
+from toughen.core.training.sampler import shuffled_batches
 from toughen.core.training.settings import Training
+from toughen.core.training.validation import choose
 
 
 def trainer(method=None, progress=None, model=None, **settings):
@@ -248,7 +248,7 @@ def test_a_step_that_fails_only_in_bfloat16_is_repeated_in_float32(monkeypatch):
             scores = super().forward(x)
             return scores * torch.nan if scores.dtype == torch.bfloat16 else scores
 
-    monkeypatch.setattr("toughen.core.precision.has_bf16", lambda device: True)
+    monkeypatch.setattr("toughen.core.runtime.precision.has_bf16", lambda device: True)
     data, models = (torch.randn(32, 4), torch.arange(32) % 2), [Fragile(4, 2), Fragile(4, 2)]
     models[1].load_state_dict(models[0].state_dict())
     for model, precision in zip(models, ("bf16", "float32"), strict=True):
@@ -263,7 +263,7 @@ def test_a_convolution_that_is_wrong_in_bfloat16_keeps_it_out(monkeypatch, fault
             features = super()._conv_forward(x, weight, bias)
             return features.flip(1) if faulty and features.dtype == torch.bfloat16 else features
 
-    monkeypatch.setattr("toughen.core.precision.has_bf16", lambda device: True)
+    monkeypatch.setattr("toughen.core.runtime.precision.has_bf16", lambda device: True)
     model = small_cnn()
     next(
         layer for layer in model.modules() if type(layer) is torch.nn.Conv1d

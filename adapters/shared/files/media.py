@@ -1,0 +1,146 @@
+"""What adapters share whose samples are files to decode: pictures, clips and sounds."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from os.path import expanduser
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from torch import Tensor
+
+from toughen.core import Adapter, Samples, Splits, ToughenError, Unlabelled
+
+from ..classes import check_spellings, class_numbers, ordered_classes
+from ..groups import linked
+from .cache import Cache, Decoded, cache_folder
+from .listings import Entry, Listing, list_files
+
+Facts = Mapping[str, Any]
+
+Item = TypeVar("Item")
+
+MOST_SURVEYED = 64
+
+
+def surveyed(items: Sequence[Item]) -> Sequence[Item]:
+    """A few of the items, evenly spread."""
+    return items[:: 1 + len(items) // MOST_SURVEYED]
+
+
+class Media(Adapter):
+    """Lists the files, decodes each once, and names all bad ones together.
+
+    Attributes:
+        kind: The adapter's name.
+        noun: What its samples are called in messages.
+    """
+
+    kind: ClassVar[str]
+    noun: ClassVar[str]
+    suffixes: ClassVar[Collection[str]]
+
+    def __init__(
+        self, path: Path | None, skip_bad: bool, cache: Path | None, encoding: str
+    ) -> None:
+        self.path, self.skip_bad, self.encoding = (
+            path and Path(expanduser(path)),
+            skip_bad,
+            encoding,
+        )
+        self.folder = Path(expanduser(cache)) if cache else cache_folder(self.kind)
+
+    @abstractmethod
+    def survey(self, files: Sequence[Path]) -> Facts:
+        """The data's facts, such as the size to decode at, from some of its training files."""
+
+    @abstractmethod
+    def cache(self, facts: Facts) -> Cache: ...
+
+    @abstractmethod
+    def samples(
+        self, arrays: list[Decoded], labels: list[int], groups: Tensor, facts: Facts
+    ) -> Samples: ...
+
+    def remarks(self, arrays: list[Decoded], facts: Facts) -> list[str]:
+        """Notes on what decoding did to the files."""
+        return []
+
+    def listing(self, path: Path) -> Listing:
+        return list_files(path, self.suffixes, self.encoding)
+
+    def group(self, entry: Entry) -> str | None:
+        return entry.group
+
+    def read(self) -> Splits:
+        return self.read_for("", None)
+
+    def read_for(self, model: str, facts: Facts | None) -> Splits:
+        source = self.existing_path()
+        listing = self.listing(source)
+        if facts is None:
+            facts = self.survey([entry.path for entry in surveyed(listing.train)])
+        cache = self.cache(facts)
+        decoded, faults = cache.fill([e.path for e in listing.train + listing.test], self.progress)
+        train, test = (
+            [e for e in part if e.path in decoded] for part in (listing.train, listing.test)
+        )
+        if faults and not (self.skip_bad and train and (test or not listing.test)):
+            remedy = "Mend or remove them and any list that names them, or set data.skip_bad=true."
+            raise cache.complaint(faults, "Too few are left." if self.skip_bad else remedy)
+        notes = listing.notes + self._losses(listing, train, test) + self._shared(train, test)
+        notes += check_spellings((entry.label for entry in train), source)
+        notes += self.remarks(list(decoded.values()), facts)
+        classes = ordered_classes(entry.label for entry in train)
+        parts = [
+            self._part(
+                part, class_numbers([e.label for e in part], classes, source), decoded, facts
+            )
+            for part in (train, test)
+            if part
+        ]
+        return Splits(parts[0], parts[1] if test else None, classes, facts, notes)
+
+    def read_new(self, path: Path, classes: Sequence[str], facts: Facts) -> Unlabelled:
+        decoded, faults = self.cache(facts).fill([path], self.progress)
+        if faults:
+            raise ToughenError(f"{path} can't be used ({faults[path]}); give {self.kind} files.")
+        notes = self.remarks([decoded[path]], facts)
+        return Unlabelled(self._part([Entry(path, "")], [0], decoded, facts), notes)
+
+    def existing_path(self) -> Path:
+        if self.path is None:
+            raise ToughenError(
+                f"data.path has no value; set it to a folder of {self.noun} or a table of them."
+            )
+        if not self.path.exists():
+            raise ToughenError(
+                f"There is no file or folder {self.path.absolute()}; mend data.path."
+            )
+        return self.path
+
+    def _part(
+        self, entries: list[Entry], labels: list[int], decoded: dict[Path, Decoded], facts: Facts
+    ) -> Samples:
+        # Samples of one source look alike, as do copies, so no split made here may part them.
+        arrays = [decoded[entry.path] for entry in entries]
+        groups = linked([self.group(entry) for entry in entries], [a.sha256 for a in arrays])
+        return self.samples(arrays, labels, groups, facts)
+
+    def _losses(self, listing: Listing, train: list[Entry], test: list[Entry]) -> list[str]:
+        skipped = len(listing.train) + len(listing.test) - len(train) - len(test)
+        notes = [f"{skipped:,} missing or unreadable files were skipped."] * bool(skipped)
+        if lost := len(listing.test) - len(test):
+            notes.append(f"That leaves {len(test):,} of the {len(test) + lost:,} test {self.noun}.")
+        if gone := sorted({e.label for e in listing.train} - {e.label for e in train}):
+            names = ", ".join(gone[:12]) + ", …" * (len(gone) > 12)
+            notes.append(f"These classes have no training {self.noun} left: {names}.")
+        return notes
+
+    def _shared(self, train: list[Entry], test: list[Entry]) -> list[str]:
+        seen = {self.group(entry) for entry in train} - {None}
+        shared = sum(self.group(entry) in seen for entry in test)
+        note = (
+            f"{shared:,} test {self.noun} share a source or group with training {self.noun}, which "
+            "flatters them."
+        )
+        return [note] * bool(shared)

@@ -1,0 +1,52 @@
+"""What every adapter needs in order to load a model of transformers."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import transformers
+
+from toughen.core import ToughenError
+
+from ..extras import first_line
+
+# A stored configuration is data. These keys would make transformers fetch or run code.
+UNSAFE = (
+    "attn_implementation",
+    "experts_implementation",
+    "auto_map",
+    "quantization_config",
+    "dtype",
+)
+
+
+@contextmanager
+def fetching(source: str, remedy: str) -> Iterator[None]:
+    try:
+        with quiet():
+            yield
+    except Exception as error:  # The hub and the readers of weights raise many kinds.
+        raise ToughenError(f"Can't load {source}: {first_line(error)} {remedy}") from error
+
+
+@contextmanager
+def quiet() -> Iterator[None]:
+    """What transformers would say of new heads and progress is said here in other words."""
+    log = transformers.logging
+    verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
+    log.set_verbosity_error()
+    log.disable_progress_bar()
+    try:
+        yield
+    finally:
+        log.set_verbosity(verbosity)
+        if bars:
+            log.enable_progress_bar()
+
+
+def plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: plain(value) if isinstance(value, dict) and key != "label2id" else value
+        for key, value in settings.items()
+        if not key.startswith("_") and key not in UNSAFE
+    }

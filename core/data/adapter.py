@@ -1,0 +1,76 @@
+"""The contract of a modality."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ..batch import Batch
+from ..errors import ToughenError
+from ..progress import Progress
+from ..runtime.rng import Noise
+from .samples import Samples, Splits
+from .tokens import Lexicon
+
+SEVERITIES = (1, 2, 3, 4, 5)
+# Takes a batch, a severity and a source of draws, and gives the damaged batch.
+Corruption = Callable[[Batch, int, Noise], Batch]
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """New samples to classify. Their labels mean nothing.
+
+    Attributes:
+        places: By a column's name, what says where in the file each sample lies.
+    """
+
+    samples: Samples
+    notes: Sequence[str] = ()
+    places: Mapping[str, Sequence[object]] = field(default_factory=dict)
+
+
+class Adapter(ABC):
+    """One modality. Its constructor's parameters are the `data` keys of a recipe.
+
+    Attributes:
+        models: Short names for its models, each a class or an import path; the default first.
+        published: The class that builds a model of any other name, such as one from a hub.
+        progress: Where a long read can say how far it is.
+    """
+
+    models: ClassVar[Mapping[str, str | Callable[..., Any]]] = {}
+    published: ClassVar[Callable[..., Any] | None] = None
+    progress = Progress()
+
+    @abstractmethod
+    def read(self) -> Splits:
+        """Read the data. Its batches name their axes, so that any method can work on them."""
+
+    def read_for(self, model: str, facts: Mapping[str, Any] | None) -> Splits:
+        """Read the data for the model of this name, if that matters, as a tokenizer does.
+
+        Args:
+            facts: Those that are stored with the model, if it has been trained already.
+        """
+        return self.read()
+
+    def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
+        """Settings that suit this data, by recipe section, for the keys that a recipe leaves out.
+
+        The default threat is given here, as in {"threat": {"eps": 8 / 255, "bounds": [0, 1]}}.
+        """
+        return {}
+
+    def measure(self, train: Samples) -> Mapping[str, Any]:
+        """Facts such as means, taken anew from what is left once a test part is set aside."""
+        return {}
+
+    def corruptions(self, lexicon: Lexicon | None = None) -> Mapping[str, Corruption]:
+        """The kinds of damage that such data meets, by title. Text has its samples' `lexicon`."""
+        return {}
+
+    def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
+        """Read a file for `toughen predict`, given the classes and facts of the training data."""
+        raise ToughenError(f"The adapter {type(self).__name__} can't read files to predict on.")

@@ -1,0 +1,52 @@
+"""Inputs that are tokens, which attacks and methods meet as embeddings."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+
+from torch import Tensor, nn
+
+from ..batch import Batch
+
+# A stretch of a sentence, and what stood there before if it was swapped.
+Piece = tuple[str, str | None]
+
+
+class Lexicon(ABC):
+    """What a data set knows of its tokens as words. `index` is a sample's position in it."""
+
+    @abstractmethod
+    def swappable(self, tokens: Tensor) -> Tensor:
+        """Which of the tokens, shaped (N, T), are each a whole word."""
+
+    @abstractmethod
+    def substitutes(self, tokens: Tensor) -> Tensor:
+        """For each of some tokens, which of all tokens are words that could take its place."""
+
+    @abstractmethod
+    def rewritten(self, index: int, tokens: Tensor) -> list[Piece] | None:
+        """The sample's own text with the words of `tokens`, if that is read as those tokens."""
+
+    def spellings(self, index: int) -> list[str]:
+        """The sample's text cut into a piece for each token, if that can be done."""
+        return []
+
+
+def with_steps(batch: Batch, steps: int) -> Batch:
+    """A batch of tokens, cut or padded to so many steps."""
+
+    def resized(tensor: Tensor) -> Tensor:
+        if tensor.shape != batch.x.shape:
+            return tensor
+        return nn.functional.pad(tensor, (0, steps - tensor.shape[1]))
+
+    return batch.map(resized)
+
+
+def trimmed(batch: Batch) -> Batch:
+    """A batch of tokens without the padding that all its samples share.
+
+    That saves work, and keeps such padding from changing a random draw.
+    """
+    if batch.mask is None:
+        return batch
+    return with_steps(batch, int(replace(batch, axes="T").lengths("Trimming").max()))

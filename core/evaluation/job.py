@@ -1,0 +1,157 @@
+"""A model and its test data, as every kind of evaluation takes them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, islice
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ..batch import Batch
+from ..data.inputs import Data, count, stream
+from ..data.samples import Samples, by_length, length_order
+from ..data.tokens import Lexicon
+from ..errors import ToughenError
+from ..models.calling import placement
+from ..models.embedding import embedded, holds_tokens
+from ..models.modes import evaluating
+from ..progress import Progress
+from ..runtime import distributed
+from ..runtime.precision import Precision
+from ..runtime.seeding import seeded
+from ..threats.base import Threat
+from .probing.isolation import borrowed
+
+Value = TypeVar("Value")
+
+# Attacks work on a chunk at a time, which bounds their memory whatever the size of the data.
+CHUNK_SAMPLES, CHUNK_ELEMENTS = 2048, 2**22
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The attributes are the arguments of `evaluate`."""
+
+    model: nn.Module
+    data: Data
+    threat: Threat
+    batch_size: int = 128
+    mask: Tensor | None = None
+    axes: str | None = None
+    precision: Precision = "auto"
+    seed: int = 0
+    progress: Progress = Progress()  # noqa: RUF009
+    keep_adversarial: bool = False
+    shard: bool = False
+
+    @property
+    def lexicon(self) -> Lexicon | None:
+        return self.data.lexicon if isinstance(self.data, Samples) else None
+
+    @cached_property
+    def example(self) -> Batch:
+        """A few of the samples, as attacks meet them."""
+        with seeded(torch.device("cpu"), self.seed, "data"):
+            return self._first(self._batches())
+
+    @contextmanager
+    def opened(
+        self, label: str, singly: bool = False
+    ) -> Iterator[tuple[nn.Module, Batch, Iterator[Batch]]]:
+        """The borrowed model, the first chunk, and this process's chunks or single samples.
+
+        Long samples come first. Processes take whole chunks in turn, so that each sample has the
+        same neighbours as in one process, and with them the same verdict.
+        """
+        rank, among = self._place
+        with ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(seeded(torch.device("cpu"), self.seed, "data"))
+            self.progress.start(label, (total := count(self.data)) and total / among)
+            chunks = _chunks(self._batches())
+            first = self._first(chunks)
+            model = stack.enter_context(borrowed(self.model, first.x.device, self.seed))
+            chunks = chain([first], chunks)
+            if singly:
+                chunks = (chunk[row : row + 1] for chunk in chunks for row in range(len(chunk)))
+            yield model, first, islice(chunks, rank, None, among)
+
+    def from_others(self, value: Value) -> list[Value]:
+        rank, among = self._place
+        values = distributed.from_each(value) if among > 1 else [value]
+        return values[:rank] + values[rank + 1 :]
+
+    def pooled(self, found: list[Value]) -> list[Value]:
+        """What each process found in each of its chunks, in the order of the chunks."""
+        shares = distributed.from_each(found) if self._place[1] > 1 else [found]
+        return [share[at] for at in range(len(shares[0])) for share in shares if at < len(share)]
+
+    @property
+    def _place(self) -> tuple[int, int]:
+        if not self.shard:
+            return 0, 1
+        return distributed.state().process_index, distributed.state().num_processes
+
+    def in_order(self, values: Tensor) -> Tensor:
+        """A row for each sample, from the order of the chunks to that of the data."""
+        ragged = isinstance(self.data, Samples) and self.data.lengths is not None
+        return values[length_order(self.data).argsort()] if ragged else values  # type: ignore[arg-type]
+
+    def _batches(self) -> Iterator[Batch]:
+        data = by_length(self.data) if isinstance(self.data, Samples) else self.data
+        return map(self._placed, stream(data, self.batch_size, self.mask, self.axes))
+
+    def _first(self, batches: Iterator[Batch]) -> Batch:
+        if (first := next(batches, None)) is None:
+            raise ToughenError("The data holds no samples.")
+        return first
+
+    def _placed(self, batch: Batch) -> Batch:
+        """The checked batch, on the model's device, in its precision or float32 if that is more."""
+        device, dtype = placement(self.model)
+        if holds_tokens(self.model, batch):
+            with torch.no_grad(), evaluating(self.model):
+                batch = embedded(self.model, batch.to(device or batch.x.device))
+        self.threat.check(batch)
+        batch = batch.to(device or batch.x.device)
+        precise = torch.promote_types(dtype or batch.x.dtype, torch.float32)
+        return replace(batch, x=batch.x.to(precise))
+
+
+def _chunks(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Neighbouring batches of one shape, joined up to the size of a chunk."""
+    held: list[Batch] = []
+    samples = 0
+    for batch in batches:
+        most = min(CHUNK_SAMPLES, CHUNK_ELEMENTS // max(1, batch.x.shape[1:].numel()))
+        if held and (samples + len(batch) > most or batch.x.shape[1:] != held[0].x.shape[1:]):
+            yield Batch.join(held)
+            held, samples = [], 0
+        held.append(batch)
+        samples += len(batch)
+    if held:
+        yield Batch.join(held)
+
+
+class Columns:
+    """Numbers for each sample, gathered chunk by chunk.
+
+    They aren't kept as tensors: small ones that outlive a chunk pin its freed memory.
+    """
+
+    def __init__(self, trial: Trial) -> None:
+        self.trial, self.chunks = trial, list[dict[str, tuple[list, torch.dtype]]]()
+
+    def add(self, **columns: Tensor) -> None:
+        self.chunks.append({name: (c.tolist(), c.dtype) for name, c in columns.items()})
+
+    def whole(self) -> dict[str, Tensor]:
+        """Those of all processes, in the order of the data."""
+        chunks, found = self.trial.pooled(self.chunks), {}
+        for name, (_, dtype) in chunks[0].items():
+            values = [value for chunk in chunks for value in chunk[name][0]]
+            found[name] = self.trial.in_order(torch.tensor(values, dtype=dtype))
+        return found

@@ -1,0 +1,120 @@
+"""Every warning that an evaluation can give."""
+
+from ...warnings import Caution
+
+_MASKED = (
+    " Attacks that differentiate through such steps, and one that needs no gradient, were added. "
+    "The robust accuracy may still be too high."
+)
+
+FINDINGS = {
+    caution.code: caution
+    for caution in (
+        Caution(
+            "zero-gradient",
+            "The input gradient is zero or missing, wholly or in part, as after rounding, "
+            "detaching or saturating." + _MASKED,
+            doubt=True,
+        ),
+        Caution(
+            "non-finite-gradient",
+            "Some input gradients are NaN or infinite, and were of no use to the attacks."
+            + _MASKED,
+            doubt=True,
+        ),
+        Caution(
+            "misleading-gradient",
+            "The outputs don't change as the gradient says they will. Reversed, averaged, "
+            "straight-through and gradient-free attacks were added. The robust accuracy may still "
+            "be too high.",
+            doubt=True,
+        ),
+        Caution(
+            "unguided-swaps",
+            "The gradient is zero, not finite or misleading, and it is what chooses the words to "
+            "swap. The robust accuracy may be too high.",
+            doubt=True,
+        ),
+        Caution(
+            "nothing-to-swap",
+            "Some texts hold no word that is one whole token, as in scripts without spaces. They "
+            "couldn't be attacked and count as survivors, so the robust accuracy is too high.",
+            doubt=True,
+        ),
+        Caution(
+            "padding-dependent",
+            "The outputs change with the amount of padding, so the model ignores its mask. Other "
+            "batches will give other figures.",
+            doubt=True,
+        ),
+        Caution(
+            "random-model",
+            "The same input gives different outputs. Attacks averaged over the model's draws, and "
+            "each verdict rests on single draws. An attacker who may try again will do better.",
+            doubt=True,
+        ),
+        Caution(
+            "batch-dependent",
+            "A sample's outputs depend on the rest of its batch, as with batch statistics. Each "
+            "was attacked in its own batch; other batches will give other figures.",
+            doubt=True,
+        ),
+        Caution(
+            "not-converged",
+            "The attack was still gaining on some samples when it stopped, so a longer one was "
+            "added.",
+        ),
+        Caution(
+            "still-not-converged",
+            "Even the longer attack was still gaining when it stopped. The robust accuracy may be "
+            "too high; try the suite auto.",
+            doubt=True,
+        ),
+        Caution(
+            "gradient-free-stronger",
+            "Square, which uses no gradient, broke samples that the gradient attacks couldn't. "
+            "That points to masked gradients, and the robust accuracy may be too high.",
+            doubt=True,
+        ),
+        Caution(
+            "over-budget",
+            "An attack returned inputs outside the threat. They were thrown out, so it may have "
+            "missed some that are inside.",
+            doubt=True,
+        ),
+        Caution(
+            "limited-attacker",
+            "In one evaluation the attacker knew only a part of the model, or another one. Its "
+            "figure is not the model's robust accuracy.",
+            doubt=True,
+        ),
+        Caution(
+            "non-finite-output",
+            "The model answered some inputs with NaN or infinity. Each counts as a wrong answer.",
+        ),
+        Caution(
+            "probabilities",
+            "The model returns probabilities and not logits, so the logits were recovered from it.",
+        ),
+        Caution(
+            "constant-model",
+            "The model gives one class for every sample. Its robust accuracy is only that class's "
+            "share of the data; see the balanced accuracy.",
+        ),
+        Caution(
+            "batches-split",
+            "Batches didn't fit in memory, and ran in pieces. A lower batch size avoids the retry.",
+        ),
+    )
+}
+
+MASKING = {"zero-gradient", "non-finite-gradient", "misleading-gradient"}
+
+# These findings count samples. One sample, or this share of them, shows nothing: so many lie near
+# the boundary under any attack, or hold no word.
+CHANCE = {
+    "not-converged": 0.01,
+    "still-not-converged": 0.01,
+    "gradient-free-stronger": 0.002,
+    "nothing-to-swap": 0.01,
+}

@@ -1,0 +1,74 @@
+"""The judge: it believes no attack, and checks every claimed success itself."""
+
+import torch
+from torch import Tensor
+
+from ..attacks.objectives import margin
+from ..attacks.oracle import Oracle
+from ..attacks.problem import Ledger
+from ..batch import Batch
+from ..models.calling import check_labels
+from ..threats.regions import Region
+
+
+def predictions(logits: Tensor) -> Tensor:
+    """The top class, or -1 where the logits name none. So a NaN is never a right answer."""
+    unusable = logits.isnan().any(1) | ~logits.amax(1).isfinite()
+    return logits.argmax(1).masked_fill(unusable, -1)
+
+
+class Verdicts(Ledger):
+    """A ledger in which a sample is broken only once the judge has seen it fail within budget.
+
+    Attributes:
+        predicted: The clean predictions.
+        attacked: The judge's prediction at each sample's `delta`, as of the last `judge`.
+        refused: How many perturbations were thrown out for exceeding the budget.
+        trail: The scores each time that an attack asked what is settled.
+    """
+
+    clean: Tensor
+
+    def __init__(self, judge: Oracle, batch: Batch, region: Region) -> None:
+        super().__init__(batch)
+        self.oracle, self.batch, self.region = judge, batch, region
+        self.clean = judge.logits(batch)
+        check_labels(batch.y, self.clean.shape[1])
+        self.predicted = predictions(self.clean)
+        self.attacked = self.predicted.clone()
+        self.broken = self.predicted != batch.y
+        self.score = margin(self.clean, batch.y).to(batch.x.dtype)
+        self.unjudged = torch.zeros_like(self.broken)
+        self.refused = 0
+        self.trail: list[Tensor] = []
+
+    def record(self, rows: Tensor, delta: Tensor, score: Tensor) -> None:
+        held = self.score
+        super().record(rows, delta, score)
+        self.score = torch.where(self.broken, held, self.score)
+
+    def settled(self) -> Tensor:
+        self.judge(self.unjudged & (self.score >= 0))
+        self.trail.append(self.score.clone())
+        return self.broken
+
+    def judge(self, which: Tensor) -> None:
+        """Check the budget and rerun the model, for the best perturbations of some samples."""
+        rows = which.nonzero()[:, 0]
+        if not len(rows):
+            return
+        region = self.region[rows]
+        inputs = region.apply(self.delta[rows])
+        illegal = ~region.contains(inputs)
+        self.refused += int(illegal.sum())
+        inputs[illegal], self.delta[rows[illegal]] = region.x[illegal], 0
+        logits = self.oracle.logits(self.batch[rows].with_inputs(inputs))
+        self.attacked[rows] = predictions(logits)
+        self.broken[rows] = self.attacked[rows] != self.y[rows]
+        self.score[rows] = margin(logits, self.y[rows]).to(self.score.dtype)
+        self.unjudged[rows] = False
+
+    def _keep(self, improved: Tensor, winners: Tensor, delta: Tensor) -> None:
+        rows = (improved & ~self.broken).nonzero()[:, 0]
+        self.delta[rows] = delta[winners[rows]]
+        self.unjudged[rows] = True

@@ -1,0 +1,136 @@
+"""The suite `certify`: what no attack can do to the smoothed model, beside what one did."""
+
+import time
+from contextlib import suppress
+from functools import partial
+
+import torch
+
+from ...attacks.base import require_positive
+from ...errors import ToughenError
+from ...threats.conversions import channel_shares, usual_sigma
+from ...threats.norms import L2
+from ...warnings import Caution
+from ..job import Columns, Trial
+from ..probing.model_under_test import Subject
+from ..results import AttackRecord, Evaluation, Point, Score
+from .composite import Part, Survey
+from .smoothed import Smoothed, certified_radius, clear_winner
+
+CHOOSING_DRAWS = JUDGING_DRAWS = 100
+# In units of σ.
+ATTACKED_RADII = (0.5, 1.0, 1.5, 2.0, 3.0)
+CURVE_STEP = 0.25
+
+
+class Certify(Survey):
+    """Randomized smoothing (Cohen et al., 2019). Each certificate is wrong with chance `alpha`.
+
+    The robust accuracy is the certified one at the threat's ε if that is an absolute L2 budget, and
+    otherwise at the radius σ.
+
+    Args:
+        sigma: In the data's units. By default half an L2 budget, or four times an L∞ one.
+        draws: For each sample. 1,000 can certify a radius of 2.46σ, and 100,000 one of 3.81σ.
+    """
+
+    name = "certify"
+
+    def __init__(self, sigma: float | None = None, draws: int = 1000, alpha: float = 0.001) -> None:
+        require_positive(sigma=sigma, draws=draws)
+        if not 0 < alpha < 0.5:
+            raise ToughenError(f"alpha is a chance of error, from 0 to 0.5, not {alpha}.")
+        self.sigma, self.draws, self.alpha = sigma, draws, alpha
+
+    def all_parts(self, trial: Trial) -> dict[str, Part]:
+        if trial.example.tokens is not None:
+            return {"smoothing": "Text isn't continuous, so no radius around it can be certified."}
+        sigma = self.sigma
+        with suppress(ToughenError):
+            sigma = sigma or float(f"{float(usual_sigma(trial.threat, trial.example)):.3g}")
+        if not sigma:
+            return {"smoothing": "No level of noise follows from this threat; set eval.sigma."}
+        return {"smoothing": partial(self._certify, trial, sigma)}
+
+    def _certify(self, trial: Trial, sigma: float) -> Evaluation:
+        began, columns, threat = time.perf_counter(), Columns(trial), trial.threat
+        with trial.opened("Certifying", singly=True) as (model, first, samples):
+            region = L2(sigma).bind(first)
+            subject = Subject(model, first, region, trial.batch_size, "float32")
+            for sample in samples:
+                sigmas = sigma * channel_shares(threat, sample)
+                smoothed = Smoothed.around(subject, sample, sigmas, trial.seed)
+                found = self._examine(smoothed, getattr(threat, "bounds", None))
+                columns.add(
+                    labels=sample.y,
+                    answers=torch.tensor([found[:2]]),
+                    radii=sigma * torch.tensor([found[2:]], dtype=torch.float64),
+                )
+                trial.progress.advance(1)
+        labels, answers, both = columns.whole().values()
+        subject.pool(trial)
+        (predicted, attacked), (radii, breaking) = answers.T, both.T
+        seconds = time.perf_counter() - began
+        score = partial(Score.of, labels=labels, classes=subject.classes)
+        radius = threat.level if isinstance(threat, L2) and not threat.relative else sigma
+        most = certified_radius(self.draws, self.draws, self.alpha)
+        steps, warnings = int(most / CURVE_STEP) + 1, subject.warnings(labels, predicted)
+        if radius > most * sigma:
+            message = (
+                f"{self.draws:,} draws can't certify a radius of {radius / sigma:.3g}σ for any "
+                "model. Raise eval.draws or eval.sigma."
+            )
+            warnings.append(Caution("radius-out-of-reach", message))
+        grid = {round(step * CURVE_STEP * sigma, 12) for step in range(steps + 1)} | {radius}
+        passes, broken = subject.passes, int((breaking.isfinite() & (breaking > 0)).sum())
+        settings = {"sigma": sigma, "draws": self.draws, "alpha": self.alpha}
+        return Evaluation(
+            suite=self.name,
+            threat={"name": "smoothed", "eps": radius, **settings},
+            seed=trial.seed,
+            clean=score(radii >= 0),
+            robust=score(radii >= radius),
+            curve=[Point(r, score(radii >= r)) for r in sorted(grid)],
+            upper=[Point(r * sigma, score(breaking > r * sigma)) for r in (0, *ATTACKED_RADII)],
+            attacks=[
+                AttackRecord(
+                    "smoothing",
+                    radius,
+                    len(labels),
+                    broken,
+                    passes.forward,
+                    passes.backward,
+                    seconds,
+                )
+            ],
+            warnings=warnings,
+            seconds=seconds,
+            labels=labels,
+            survived=radii >= radius,
+            predicted=predicted,
+            attacked=attacked,
+            breaking_eps=breaking,
+            radii=radii.masked_fill(radii < 0, -1),
+        )
+
+    def _examine(
+        self, smoothed: Smoothed, bounds: tuple[float, float] | None
+    ) -> tuple[int, int, float, float]:
+        """The likeliest class and the one under attack; the certified and the breaking radius.
+
+        A sample counts as broken only where another class clearly wins the vote.
+        """
+        x, label = smoothed.sample.x, int(smoothed.sample.y)
+        votes = smoothed.votes(x, CHOOSING_DRAWS)
+        chosen, certified = int(votes[:-1].argmax()), -1.0
+        if chosen == label:
+            hits = int(smoothed.votes(x, self.draws)[label])
+            certified = certified_radius(hits, self.draws, self.alpha)
+        for radius in (0, *ATTACKED_RADII):
+            if radius <= certified:
+                continue
+            if radius:
+                votes = smoothed.votes(smoothed.attacked(radius, bounds), JUDGING_DRAWS)
+            if (winner := clear_winner(votes, self.alpha)) not in (None, label):
+                return chosen, winner if winner < len(votes) - 1 else -1, certified, radius
+        return chosen, chosen, certified, torch.inf

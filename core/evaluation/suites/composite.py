@@ -1,0 +1,50 @@
+"""The contract of a suite that is made of several evaluations."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import ClassVar
+
+from ...errors import ToughenError, did_you_mean, listing
+from ..job import Trial
+from ..results import Evaluation
+
+# What runs a part, or the reason why it has no meaning for the data.
+Part = Callable[[], Evaluation] | str
+
+
+class Survey(ABC):
+    """Each part has a threat of its own, so their worst cases are never combined."""
+
+    name: ClassVar[str]
+    only: Sequence[str] | None = None
+
+    @abstractmethod
+    def all_parts(self, trial: Trial) -> Mapping[str, Part]:
+        """By title. Nothing is run yet."""
+
+    def parts(self, trial: Trial) -> dict[str, Part]:
+        parts = self.all_parts(trial)
+        for title in self.only or ():
+            if title not in parts:
+                raise ToughenError(
+                    f"The suite {self.name} has no part {title}.{did_you_mean(title, parts)} "
+                    f"Choose from {listing(parts, 30)}."
+                )
+        return {title: parts[title] for title in self.only or parts}
+
+    def run(self, title: str, part: Callable[[], Evaluation]) -> Evaluation:
+        return replace(part(), suite=self.name, title=title)
+
+    def weakest(self, trial: Trial) -> Evaluation:
+        parts = self.parts(trial)
+        skipped = {title: part for title, part in parts.items() if isinstance(part, str)}
+        found = {t: self.run(t, part) for t, part in parts.items() if not isinstance(part, str)}
+        if not found:
+            raise ToughenError(" ".join(dict.fromkeys(skipped.values())))
+        # An attack without a budget says nothing by succeeding.
+        worst = min(
+            found.values(), key=lambda e: (e.threat["name"] == "unbounded", e.robust.accuracy)
+        )
+        warnings = {warning.code: warning for e in found.values() for warning in e.warnings}
+        return replace(worst, parts=found, skipped=skipped, warnings=list(warnings.values()))

@@ -1,0 +1,107 @@
+"""The suite `corruptions`: damage that no adversary chose, such as noise, fog or a typo."""
+
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from itertools import chain
+
+import torch
+
+from ...batch import Batch
+from ...config import components
+from ...data.adapter import SEVERITIES, Corruption
+from ...errors import ToughenError
+from ...runtime.rng import Noise
+from ..job import Columns, Trial
+from ..probing.model_under_test import Subject
+from ..recheck import predictions
+from ..results import AttackRecord, Evaluation, Point, Score
+from .composite import Part, Survey
+
+# The adapter whose corruptions suit data that came without one, by its axes.
+LIKE = {"CT": "timeseries", "T": "audio", "CHW": "image", "CTHW": "video"}
+
+
+class Corruptions(Survey):
+    """A part's curve is its accuracy at each severity. Its robust samples are right at all five.
+
+    Args:
+        kinds: By title, as `Adapter.corruptions` gives them. By default those for the data's axes.
+        only: The titles of the parts to run.
+    """
+
+    name = "corruptions"
+
+    def __init__(
+        self, kinds: Mapping[str, Corruption] | None = None, only: Sequence[str] | None = None
+    ) -> None:
+        self.kinds, self.only = kinds, only
+
+    def all_parts(self, trial: Trial) -> dict[str, Part]:
+        kinds = _usual(trial) if self.kinds is None else self.kinds
+        parts: dict[str, Part] = {t: partial(_measure, trial, t, kind) for t, kind in kinds.items()}
+        return parts or {self.name: "No corruptions are known for this kind of data."}
+
+
+def _usual(trial: Trial) -> Mapping[str, Corruption]:
+    trial.example.dims("", "The suite corruptions")
+    name = "text" if trial.lexicon else LIKE.get(trial.example.axes or "")
+    if name is None:
+        return {}
+    return components.find(name, components.adapters(), "adapter")().corruptions(trial.lexicon)
+
+
+def _measure(trial: Trial, title: str, corruption: Corruption) -> Evaluation:
+    began, columns = time.perf_counter(), Columns(trial)
+    bounds = getattr(trial.threat, "bounds", None)
+    with trial.opened(f"Corrupting ({title})") as (model, first, chunks):
+        subject = Subject(model, first, None, trial.batch_size)
+        for chunk in chunks:
+            # Every severity has the same draws, so that a higher one is more of the same damage.
+            noise = Noise.keyed(trial.seed, chunk).fork(title)
+            views = (corrupted(chunk, corruption, level, noise, bounds) for level in SEVERITIES)
+            given = [predictions(subject.judge.logits(view)) for view in chain([chunk], views)]
+            columns.add(labels=chunk.y, answers=torch.stack(given, 1))
+            trial.progress.advance(len(chunk))
+    labels, answers = columns.whole().values()
+    subject.pool(trial)
+    right, seconds = answers == labels[:, None], time.perf_counter() - began
+    first_wrong, survived = right.int().argmin(1), right.all(1)
+    clean, *scores = (Score.of(column, labels, subject.classes) for column in right.T)
+    broken = clean.correct - int(survived.sum())
+    return Evaluation(
+        suite=Corruptions.name,
+        threat={"name": "corruption", "kind": title, "eps": SEVERITIES[-1]},
+        seed=trial.seed,
+        clean=clean,
+        robust=Score.of(survived, labels, subject.classes),
+        curve=[Point(*point) for point in zip(SEVERITIES, scores, strict=True)],
+        attacks=[
+            AttackRecord(title, SEVERITIES[-1], clean.n, broken, subject.passes.forward, 0, seconds)
+        ],
+        warnings=subject.warnings(labels, answers[:, 0]),
+        seconds=seconds,
+        labels=labels,
+        survived=survived,
+        predicted=answers[:, 0],
+        attacked=answers.gather(1, first_wrong[:, None])[:, 0],
+        breaking_eps=first_wrong.double().masked_fill(survived, torch.inf),
+    )
+
+
+def corrupted(
+    batch: Batch,
+    corruption: Corruption,
+    severity: int,
+    noise: Noise,
+    bounds: tuple[float, float] | None,
+) -> Batch:
+    """The corruption sees values from 0 to 1 where there are bounds, and can't change padding."""
+    if batch.tokens is not None:
+        return corruption(batch, severity, noise).to(batch.x.device)
+    low, high = bounds or (0, 1)
+    x = corruption(batch.with_inputs((batch.x - low) / (high - low)), severity, noise).x
+    if x.shape != batch.x.shape or not x.isfinite().all():
+        raise ToughenError("A corruption must give finite inputs of the shape that it was given.")
+    x = x if bounds is None else low + (high - low) * x.clamp(0, 1)
+    return batch.with_inputs(x if batch.free is None else torch.where(batch.free, x, batch.x))

@@ -1,0 +1,86 @@
+"""A model smoothed by Gaussian noise (Cohen et al., 2019): its votes, and an attack on it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from scipy import stats
+from torch import Tensor
+
+from ...attacks.objectives import log_odds
+from ...batch import Batch
+from ...runtime.rng import Noise
+from ...threats.regions import L2Ball
+from ..job import CHUNK_ELEMENTS
+from ..probing.model_under_test import Subject
+from ..recheck import predictions
+
+BLOCK = 250
+STEPS, DRAWS_A_STEP = 8, 8
+
+
+def certified_radius(votes: int, draws: int, alpha: float) -> float:
+    """In units of σ, from the Clopper-Pearson bound on the class's share. −1 means to abstain."""
+    lowest = stats.beta.ppf(alpha, votes, draws - votes + 1) if votes else 0
+    return float(stats.norm.ppf(lowest)) if lowest > 0.5 else -1.0
+
+
+def clear_winner(votes: Tensor, alpha: float) -> int | None:
+    """The top class, if a two-sided binomial test sets it apart from the runner-up."""
+    (first, second), (winner, _) = (part.tolist() for part in votes.topk(2))
+    return winner if stats.binomtest(first, first + second).pvalue <= alpha else None
+
+
+@dataclass(frozen=True)
+class Smoothed:
+    """The smoothed model around one sample.
+
+    Attributes:
+        sample: A batch of one.
+        sigma: Shaped as its input, and zero on padding.
+        generator: Its own, so that the draws depend on no other sample.
+    """
+
+    subject: Subject
+    sample: Batch
+    sigma: Tensor
+    generator: torch.Generator | None
+
+    @classmethod
+    def around(cls, subject: Subject, sample: Batch, sigma: Tensor, seed: int) -> "Smoothed":
+        (generator,) = Noise.keyed(seed, sample).fork("smoothing").generators(sample.x)
+        sigma = (sigma if sample.free is None else sigma * sample.free).expand_as(sample.x)
+        return cls(subject, sample, sigma, generator)
+
+    def votes(self, x: Tensor, draws: int) -> Tensor:
+        """For each class, and last for answers that weren't numbers."""
+        classes = self.subject.classes
+        block = max(1, min(BLOCK, CHUNK_ELEMENTS // x.numel()))
+        answers = [
+            predictions(self.subject.judge.logits(self._noisy(x, min(block, draws - done))))
+            for done in range(0, draws, block)
+        ]
+        return (torch.cat(answers) % (classes + 1)).bincount(minlength=classes + 1)
+
+    def attacked(self, radius: float, bounds: tuple[float, float] | None) -> Tensor:
+        """PGD on the mean probability under noise (Salman et al., 2019), within `radius` σ."""
+        ball = L2Ball(self.sample.x, radius * self.sigma, bounds)
+        delta, velocity = torch.zeros_like(ball.x), torch.zeros_like(ball.x)
+        oracle = replace(self.subject.exact, draws=1)
+        for step in range(STEPS):
+            noisy = self._noisy(ball.apply(delta), DRAWS_A_STEP)
+            odds, gradients, _ = oracle.probe(noisy, log_odds, noisy.y)
+            # The gradient of the mean probability weighs each draw's by p·(1 − p).
+            weights = -(torch.nn.functional.softplus(odds) + torch.nn.functional.softplus(-odds))
+            gradient = torch.tensordot(weights.softmax(0).to(delta.dtype), gradients, 1)[None]
+            velocity += ball.direction(ball.movable(delta, gradient))
+            delta = ball.step(delta, velocity, 1 / math.sqrt(step + 1))
+        return ball.apply(delta)
+
+    def _noisy(self, x: Tensor, count: int) -> Batch:
+        copies, free = self.sample[self.sample.y.new_zeros(count)], self.sigma[0] > 0
+        shape = (count, int(free.sum()))
+        draws = torch.randn(shape, generator=self.generator, device=x.device, dtype=x.dtype)
+        if not free.all():
+            draws = torch.zeros_like(copies.x).masked_scatter(free, draws)
+        return copies.with_inputs(x.addcmul(self.sigma, draws.view_as(copies.x)))

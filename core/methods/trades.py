@@ -1,0 +1,56 @@
+"""Methods that add to clean cross-entropy the most that a perturbation can shift a prediction."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from ..attacks.oracle import Oracle
+from ..attacks.pgd import PGD
+from ..batch import Batch
+from ..models.calling import logits
+from ..models.modes import evaluating
+from ..runtime.precision import autocast
+from ..threats.base import Threat
+from ..threats.regions import Region
+from .base import Loss, Method, accuracy, require_weight
+from .consistency import divergence, kl
+
+
+def faint_start(region: Region) -> Tensor:
+    return region.project(0.03 * region.direction(torch.randn_like(region.x)))
+
+
+class TRADES(Method):
+    """CE(x) + β·KL(p(x) ‖ p(x + δ)), where δ maximises that KL in eval mode (Zhang et al., 2019).
+
+    The paper starts from noise of 0.001 at ε = 8/255. Here it is that share of any ε.
+
+    Args:
+        step_size: As a share of ε; by default 2.5 / steps.
+    """
+
+    def __init__(
+        self,
+        threat: Threat | None = None,
+        *,
+        beta: float = 6.0,
+        steps: int = 10,
+        step_size: float | None = None,
+    ) -> None:
+        super().__init__(threat)
+        self.beta = require_weight("beta", beta)
+        self.attack = PGD(steps, step_size, objective=divergence)
+
+    def loss(self, model: nn.Module, batch: Batch) -> Loss:
+        # In bfloat16 the faint start could round to the reference itself, where the KL has no
+        # gradient. A reference in full precision always differs.
+        with evaluating(model), autocast(batch.x.device, bf16=False):
+            reference = Oracle(model).logits(batch)
+        start = faint_start(self.region(batch))
+        attacked = self.perturb(
+            model, batch, self.attack, goal=reference, start=start, eval_mode=True
+        )
+        clean = logits(model, batch)
+        shift = kl(clean, logits(model, attacked)).mean()
+        metrics = {"accuracy": accuracy(clean, batch.y), "consistency": shift.detach()}
+        return Loss(cross_entropy(clean, batch.y) + self.beta * shift, metrics)

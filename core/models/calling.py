@@ -1,0 +1,138 @@
+"""How any classifier is called, and how it is borrowed without being changed."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..batch import Batch
+from ..errors import ToughenError, is_out_of_memory
+from ..runtime.precision import at_least_float32
+from ..runtime.seeding import rewound
+from .embedding import embedded
+from .modes import evaluating, mixes_samples, statistics_held
+
+
+def logits(model: nn.Module, batch: Batch) -> Tensor:
+    """The model's logits on a batch, shaped (N, classes) and in full precision."""
+    batch = embedded(model, batch)
+    return as_logits(call(model, batch.x, batch.mask, batch.extras), len(batch))
+
+
+def as_logits(result: Any, rows: int) -> Tensor:
+    """One logit z for two classes becomes (0, z)."""
+    scores = as_matrix(result, rows)
+    return nn.functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
+
+
+def trial_run(model: nn.Module, batch: Batch) -> Tensor:
+    """The logits of a first pass, which is where a model that doesn't fit its data fails."""
+    try:
+        return logits(model, batch)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        raise ToughenError(
+            f"The model can't run on inputs shaped {tuple(batch.x.shape)}: {error}. Change its "
+            "settings, or the data's shape."
+        ) from error
+
+
+def require_training_alone(model: nn.Module, sample: Batch) -> None:
+    """Refuse a model that can't learn from one sample, as with a BatchNorm over a single value."""
+    with torch.no_grad(), evaluating(model), statistics_held(model.train()):
+        try:
+            logits(model, sample)
+        except ValueError as error:
+            raise ToughenError(
+                f"The model can't train on one sample at a time: {error}. Set a batch_size of 2 "
+                "or more."
+            ) from error
+
+
+def call(model: nn.Module, x: Tensor, mask: Tensor | None, extras: Mapping[str, Tensor]) -> Any:
+    """Run a model. It gets the mask if its `forward` names it, and the extras that it can take."""
+    names = _parameters_of(model)
+    given = {name: value for name, value in extras.items() if name in names or "**" in names}
+    if mask is not None and "mask" in names:
+        return model(x, mask=mask, **given)
+    return model(x, **given)
+
+
+def unwrapped(result: Any) -> Any:
+    """The scores in what a model returned: itself, its `logits`, or its first item."""
+    if isinstance(result, dict) and "logits" in result:
+        return result["logits"]
+    result = getattr(result, "logits", result)
+    return result[0] if isinstance(result, tuple | list) and result else result
+
+
+def as_matrix(result: Any, rows: int) -> Tensor:
+    scores = unwrapped(result)
+    if isinstance(scores, Tensor) and scores.ndim < 2 and rows == 1:
+        scores = scores.reshape(1, -1)  # A model that ends in squeeze() loses a batch of one.
+    if not isinstance(scores, Tensor) or scores.shape[:1] != (rows,) or scores.ndim > 2:
+        found = f"shape {tuple(scores.shape)}" if isinstance(scores, Tensor) else repr(type(scores))
+        raise ToughenError(
+            f"The model must return logits shaped ({rows}, classes), but returned {found}."
+        )
+    return at_least_float32(scores.reshape(rows, -1))
+
+
+def takes_mask(function: Callable[..., Any]) -> bool:
+    return "mask" in _parameters_of(function)
+
+
+def _parameters_of(function: Callable[..., Any]) -> frozenset[str]:
+    """Their names, with "**" for one that takes any keyword."""
+    while hasattr(function, "_orig_mod") or isinstance(
+        function, nn.DataParallel | nn.parallel.DistributedDataParallel
+    ):
+        function = next(function.children())  # type: ignore[attr-defined]
+    target = getattr(function, "forward", function)
+    return _names(getattr(target, "__func__", target))
+
+
+@cache
+def _names(function: Callable[..., Any]) -> frozenset[str]:
+    schema = getattr(function, "schema", None)  # TorchScript has no Python signature.
+    if schema is not None:
+        return frozenset(argument.name for argument in schema.arguments)
+    parameters = inspect.signature(function).parameters.values()
+    return frozenset("**" if p.kind is p.VAR_KEYWORD else p.name for p in parameters)
+
+
+def check_labels(labels: Tensor, classes: int) -> None:
+    if len(labels) and labels.max() >= classes:
+        raise ToughenError(
+            f"A label is {labels.max().item()}, but the model scores only classes 0 to "
+            f"{classes - 1}; number the labels from 0, or widen the model's last layer."
+        )
+
+
+def in_step(
+    model: nn.Module, views: list[Batch], run: Callable[[Batch], tuple[Any, ...]]
+) -> list[tuple[Any, ...]]:
+    """`run` on each view of one batch, so that the results differ in their inputs alone.
+
+    The views share their batch statistics if the model has any, and otherwise their dropout masks.
+    """
+    if mixes_samples(model):
+        n, joined = len(views[0]), run(Batch.join(views))
+        return [tuple(part[at * n : (at + 1) * n] for part in joined) for at in range(len(views))]
+    results = []
+    for view in views[:-1]:
+        with rewound(view.x.device):
+            results.append(run(view))
+    return [*results, run(views[-1])]
+
+
+def placement(model: nn.Module) -> tuple[torch.device | None, torch.dtype | None]:
+    """The device and the floating type of a model's weights, if it has any."""
+    for tensor in (*model.parameters(), *model.buffers()):
+        if tensor.is_floating_point():
+            return tensor.device, tensor.dtype
+    return None, None

@@ -1,0 +1,128 @@
+"""Finds the stages of anyone's convolutional network, and adds layers after them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any, TypedDict
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _NormBase
+from torch.nn.modules.conv import _ConvNd
+
+from ..batch import Batch
+from ..errors import ToughenError, did_you_mean, listing
+from ..runtime.seeding import rewound
+from .calling import call, trial_run, unwrapped
+from .embedding import embedded
+from .hidden import HiddenSequence
+from .modes import evaluating, frozen
+
+# Takes a stage's features and, if they are padded, where they are valid. Gives the new features.
+Change = Callable[[Tensor, Tensor | None], Tensor]
+
+
+class Site(TypedDict):
+    """A submodule whose output is shaped (N, width, …), with `axes` axes after the channels."""
+
+    layer: str
+    width: int
+    axes: int
+
+
+def sites(model: nn.Module, batch: Batch, layers: Sequence[str] | None, whose: str) -> list[Site]:
+    """The named `layers`, or else each stage's end, in the order that they run.
+
+    A stage ends at the last feature map of its width that all the input has to pass through.
+    """
+    with evaluating(model), frozen(model), rewound(batch.x.device):
+        batch = embedded(model, batch)
+        maps, widths = _feature_maps(model, batch)
+        if layers is not None:
+            for layer in layers:
+                if layer not in maps:
+                    raise ToughenError(
+                        f"{whose} has no layer {layer} that gives one feature map."
+                        f"{did_you_mean(layer, maps)} Choose from {listing(maps, 30)}."
+                    )
+            found = [site for name, site in maps.items() if name in layers]
+        else:
+            ends: dict[int, Site] = {}
+            for name, site in reversed(maps.items()):
+                if site["width"] in widths - ends.keys() and _is_cut(model, batch, name):
+                    ends[site["width"]] = site
+            found = list(ends.values())[::-1]
+    if not found:
+        raise ToughenError(
+            f"{whose} has no stages of convolutions or of BatchNorm over time or space, which is "
+            "where this method adds its layers; choose a convolutional network or another method."
+        )
+    return found
+
+
+class Grafted(nn.Module):
+    """A model with a further layer after some of its own. The model itself isn't edited."""
+
+    def __init__(
+        self, target: nn.Module, layers: Sequence[str], grafts: Sequence[nn.Module]
+    ) -> None:
+        super().__init__()
+        self.target, self.layers, self.grafts = target, list(layers), nn.ModuleList(grafts)
+
+    def changes(self, x: Tensor, mask: Tensor | None) -> Sequence[Change]:
+        return list(self.grafts)
+
+    def forward(self, x: Tensor, mask: Tensor | None = None, **extras: Tensor) -> Any:
+        with changing(self.target, dict(zip(self.layers, self.changes(x, mask), strict=True))):
+            return call(self.target, x, mask, extras)
+
+
+@contextmanager
+def changing(model: nn.Module, changes: Mapping[str, Change]) -> Iterator[None]:
+    """For a block, the output of each named submodule goes through its change."""
+
+    def hook(change: Change, _: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
+        if isinstance(output, Tensor):
+            return change(output, None)
+        features, *rest = output
+        padded = rest and isinstance(rest[0], Tensor) and rest[0].dtype == torch.bool
+        return (change(features, rest[0] if padded else None), *rest)
+
+    with ExitStack() as hooks:
+        for name, change in changes.items():
+            layer = model.get_submodule(name)
+            hooks.enter_context(layer.register_forward_hook(partial(hook, change)))
+        yield
+
+
+def _feature_maps(model: nn.Module, batch: Batch) -> tuple[dict[str, Site], set[int]]:
+    """The submodules that run once and give a feature map, and the widths of the convolutions."""
+    maps: dict[str, Site] = {}
+    widths, calls, pooled = set[int](), Counter[str](), set[torch.Size]()
+
+    def watch(name: str, module: nn.Module, _: Any, output: Any) -> None:
+        calls[name] += 1
+        features = output[0] if type(output) is tuple and output else output
+        if not isinstance(features, Tensor) or not 3 <= features.ndim <= 5:
+            return
+        if isinstance(module, _ConvNd | _NormBase | nn.GroupNorm):
+            widths.add(features.shape[1])
+        # What has been pooled for the head ends no stage, and neither does what only follows it.
+        if "Adaptive" in type(module).__name__:
+            pooled.add(features.shape)
+        if features.shape not in pooled and not isinstance(module, HiddenSequence):
+            maps[name] = {"layer": name, "width": features.shape[1], "axes": features.ndim - 2}
+
+    with ExitStack() as hooks, torch.no_grad():
+        for name, module in list(model.named_modules())[1:]:
+            hooks.enter_context(module.register_forward_hook(partial(watch, name)))
+        trial_run(model, batch)
+    return {name: site for name, site in maps.items() if calls[name] == 1}, widths
+
+
+def _is_cut(model: nn.Module, batch: Batch, layer: str) -> bool:
+    """Whether nothing of the input reaches the logits but through this layer."""
+    with torch.enable_grad(), changing(model, {layer: lambda features, _: features.detach()}):
+        x = batch.x.detach().requires_grad_()
+        return not unwrapped(call(model, x.clone(), batch.mask, batch.extras)).requires_grad

@@ -1,0 +1,54 @@
+"""Changes a model's mode for a block, and gives it back as it was."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+
+from ..runtime.patching import changed
+
+
+def mixes_samples(model: nn.Module) -> bool:
+    """Whether, in its present mode, the model normalises with the statistics of its batch."""
+    norms = (module for module in model.modules() if isinstance(module, _BatchNorm))
+    return any(norm.training or norm.running_mean is None for norm in norms)
+
+
+def buffer_copies(model: nn.Module) -> list[tuple[Any, str, Any]]:
+    """The settings, for `changed`, under which passes move only copies of the buffers."""
+    named = [(m, *pair) for m in model.modules() for pair in m.named_buffers(recurse=False)]
+    return [(module, name, buffer.clone()) for module, name, buffer in named]
+
+
+@contextmanager
+def statistics_held(model: nn.Module) -> Iterator[None]:
+    """Let train-mode passes use batch statistics without moving the running ones."""
+    norms = [m for m in model.modules() if isinstance(m, _NormBase) and m.training]
+    with changed([(norm, "track_running_stats", False) for norm in norms]):
+        yield
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Put a model in eval mode, then give each module its own mode back."""
+    # Frozen and exported models have no mode to change.
+    moded = [module for module in model.modules() if hasattr(module, "training")]
+    with changed([(module, "training", module.training) for module in moded]):
+        with suppress(NotImplementedError):
+            model.eval()
+        # cuDNN differentiates a recurrent layer only in train mode; without dropout that is equal.
+        recurrent = [m for m in model.modules() if isinstance(m, nn.RNNBase)]
+        with changed(
+            [(m, "training", True) for m in recurrent] + [(m, "dropout", 0.0) for m in recurrent]
+        ):
+            yield
+
+
+@contextmanager
+def frozen(model: nn.Module) -> Iterator[None]:
+    """Hold weights and running statistics still, so that passes serve an attack alone."""
+    learning = [(weight, "requires_grad", False) for weight in model.parameters()]
+    with changed(learning), statistics_held(model):
+        yield

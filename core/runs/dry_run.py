@@ -1,0 +1,75 @@
+"""Estimates what a run will cost, from a few timed steps."""
+
+import sys
+import time
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+
+from ..attacks.pgd import PGD
+from ..data.samples import Samples, sample_across_classes
+from ..threats.norms import LInf
+from ..training.loop import Trainer
+from .plan import Plan
+
+FEW = 4
+# A step that would take longer is timed on part of a batch, and scaled up.
+MOST_SECONDS = 2.0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`gradient_seconds` is for one forward and backward pass over all attacked samples."""
+
+    training_seconds: float
+    gradient_seconds: float
+    peak_bytes: float | None
+    device: str
+
+
+def rehearse(plan: Plan, trust: bool) -> Estimate:
+    settings = plan.recipe.training
+    whole = min(settings.batch_size, len(plan.train))
+    size = few = min(FEW, whole)
+    trainer, seconds = _step(plan, few, trust)
+    small = peak = _peak_bytes(trainer.device)
+    if (fitting := min(whole, int(few * MOST_SECONDS / seconds))) > few:
+        size, (trainer, seconds) = fitting, _step(plan, fitting, trust)
+        peak = _peak_bytes(trainer.device)
+    if small is not None and peak is not None and size < whole:
+        peak = peak + (peak - small) * (whole - size) / (size - few) if size > few else None
+    seen = settings.epochs * len(plan.train) * (1 - settings.validation)
+    gradient = _gradient(trainer.model, sample_across_classes(plan.test, size, 0), trainer.device)
+    return Estimate(seconds * seen / size, gradient * len(plan.attacked), peak, trainer.device.type)
+
+
+def _step(plan: Plan, size: int, trust: bool) -> tuple[Trainer, float]:
+    """The first step prepares kernels, so the quicker of two later ones counts."""
+    recipe = plan.recipe
+    settings = replace(recipe.training, epochs=3, batch_size=size, validation=0.0, accumulate=1)
+    trainer = Trainer(plan.new_model(), recipe.method(trust), recipe.threat(), settings)
+    history = trainer.run(sample_across_classes(plan.train, size, 0)).history
+    return trainer, min(epoch["seconds"] for epoch in history[1:])
+
+
+def _gradient(model: nn.Module, samples: Samples, device: torch.device) -> float:
+    """Seconds for each sample."""
+    batch, seconds = samples.batch(torch.arange(len(samples))).to(device), []
+    for _ in range(2):
+        began = time.perf_counter()
+        PGD(2)(model, batch, LInf(0)).cpu()
+        seconds.append(time.perf_counter() - began)
+    # Two gradients, and a forward pass for the last step.
+    return min(seconds) / (2.5 * len(samples))
+
+
+def _peak_bytes(device: torch.device) -> float | None:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_reserved(device)
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

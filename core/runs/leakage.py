@@ -1,0 +1,36 @@
+"""Which samples a run's model has learnt from, so that they can't flatter it unnoticed."""
+
+from pathlib import Path
+
+import torch
+
+from ..data.samples import Samples
+from ..runtime.files import read_tensors, write_tensors
+from ..warnings import Caution
+from .folder import RunFolder
+from .recipe import Recipe
+
+
+def store(folder: RunFolder, recipe: Recipe, train: Samples | None) -> None:
+    """Keep the hashes of `train`, and those of each run whose weights the recipe builds on."""
+    hashes = [] if train is None else [train.fingerprints(), train.origins()]
+    for weights in (recipe.values["model"].get("weights"), *recipe.method().files().values()):
+        if weights and (file := RunFolder(Path(weights).parent).seen_file).exists():
+            hashes.append(read_tensors(file)[0]["fingerprints"])
+    if hashes:
+        write_tensors(folder.seen_file, {"fingerprints": torch.cat(hashes).unique()}, {})
+
+
+def overlap(folder: RunFolder, samples: Samples) -> list[Caution]:
+    """A warning if the model was trained on some of the samples."""
+    if not folder.seen_file.exists():
+        return []
+    seen = read_tensors(folder.seen_file)[0]["fingerprints"]
+    shared = int(
+        torch.isin(torch.stack([samples.fingerprints(), samples.origins()]), seen).any(0).sum()
+    )
+    message = (
+        f"{shared:,} of the {len(samples):,} samples are in the training data too, the model's own "
+        "or that of a run it builds on. That flatters every figure."
+    )
+    return [Caution("seen-in-training", message, doubt=shared > len(samples) / 100)] * bool(shared)

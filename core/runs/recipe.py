@@ -1,0 +1,171 @@
+"""A checked recipe, with every default written out, and the components that it builds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from os.path import expanduser
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field
+from torch import nn
+
+from ..config import components
+from ..config.components import METHODS, THREATS, find
+from ..config.document import COMPONENTS, Document
+from ..config.schema import Faults, as_json, convert, parameters, validate
+from ..data.adapter import Adapter
+from ..errors import ToughenError
+from ..evaluation.settings import Evaluating
+from ..evaluation.suites.standard import SURVEYS, attacks_of
+from ..methods.base import Method
+from ..threats.base import Threat
+from ..threats.sparse import Partial
+from ..threats.words import WordSwaps
+from ..training.settings import Training
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What a run is made from.
+
+    Attributes:
+        values: The recipe as JSON values, which is how a run stores it.
+        factories: The class or function of the adapter and of each component.
+        settings: Each section's arguments, in the types that its constructor asks for.
+    """
+
+    values: dict[str, Any]
+    factories: dict[str, Callable[..., Any]]
+    settings: dict[str, dict[str, Any]]
+
+    @classmethod
+    def resolve(
+        cls,
+        document: Document,
+        *,
+        facts: Mapping[str, Any] | None = None,
+        suggested: Mapping[str, Mapping[str, Any]] | None = None,
+        trust: bool = True,
+    ) -> Self:
+        """Check a document, and report all its faults together.
+
+        Args:
+            facts: What the data tells a model's constructor. Until they are known, a missing value
+                isn't a fault, since the data may yet give it.
+            suggested: The adapter's defaults for this data.
+        """
+        if not isinstance(document.get("adapter"), str):
+            raise ToughenError("The recipe names no adapter; add one, as in adapter: timeseries.")
+        adapter = find(document["adapter"], components.adapters(), "adapter", trust=trust)
+        models = getattr(adapter, "models", {})
+        registries = {"model": models, "method": METHODS, "threat": THREATS}
+        fallback = {"model": next(iter(models), ""), "method": "auto", "threat": "linf"}
+        supplied = {"model": ["classes", *(facts or ())], "method": ["threat"]}
+
+        faults = Faults()
+        factories = {"data": adapter, "train": Training, "eval": Evaluating}
+        values: dict[str, Any] = {"adapter": components.located(str(document["adapter"]))}
+        settings = {}
+        for section in ("data", *COMPONENTS, "train", "eval"):
+            given, head = dict(document[section]), {}
+            if section in COMPONENTS:
+                name = str(given.pop("name", None) or fallback[section])
+                known = name.lower() in registries[section]
+                published = getattr(adapter, "published", None) if section == "model" else None
+                if published and not known and ":" not in name and not name.endswith(".py"):
+                    factories[section], head["name"] = published, _name_or_folder(name)
+                else:
+                    try:
+                        factories[section] = find(name, registries[section], section, trust=trust)
+                    except ToughenError as error:
+                        faults.append(str(error))
+                        continue
+                    head["name"] = name.lower() if known else components.located(name)
+            if section == "model" and (weights := given.pop("weights", None)) is not None:
+                head["weights"] = convert(weights, Path, "model.weights", faults)
+            accepted = parameters(factories[section])
+            offered = dict((suggested or {}).get(section, {}))
+            if section == "train":
+                offered |= getattr(factories.get("method"), "preferred", {})
+            kind = factories[section]
+            if isinstance(kind, type) and issubclass(kind, WordSwaps | Partial):
+                offered["height"] = None if "bounds" in offered else offered.get("eps")
+                offered.pop("eps", None)  # It suits a norm, and is no count of words or pixels.
+            settings[section] = validate(
+                factories[section],
+                {key: value for key, value in offered.items() if key in accepted} | given,
+                f"{section}.",
+                faults,
+                supplied=supplied.get(section, ()),
+                complete=facts is not None or section not in ("model", "threat"),
+            )
+            if section == "model":
+                settings[section].pop("weights", None)
+            values[section] = as_json(head | settings[section])
+        values["seed"] = convert(
+            document.get("seed") or 0, Annotated[int, Field(ge=0, lt=2**63)], "seed", faults
+        )
+        faults.report()
+        for suite in settings["eval"]["suite"]:
+            if suite not in SURVEYS:
+                attacks_of(suite)
+        return cls(values, factories, settings)
+
+    @property
+    def seed(self) -> int:
+        return int(self.values["seed"])
+
+    @property
+    def training(self) -> Training:
+        return Training(**self.settings["train"])
+
+    @property
+    def evaluating(self) -> Evaluating:
+        return Evaluating(**self.settings["eval"])
+
+    def adapter(self) -> Adapter:
+        return self._build("data", Adapter)
+
+    def threat(self) -> Threat:
+        return self._build("threat", Threat)
+
+    def method(self, trust: bool = False) -> Method:
+        """`trust` is for any run folder that the method opens."""
+        needs_threat = "threat" in parameters(self.factories["method"])
+        method = self._build("method", Method, {"threat": self.threat()} if needs_threat else {})
+        method.trusted = trust
+        return method
+
+    def model(self, facts: Mapping[str, Any]) -> nn.Module:
+        """A new model, given the facts that its constructor names and the recipe doesn't set."""
+        wanted = parameters(self.factories["model"])
+        return self._build("model", nn.Module, {k: v for k, v in facts.items() if k in wanted})
+
+    def files(self) -> dict[str, str]:
+        """The hash of each file of code or weights that the recipe names."""
+        names = {"adapter": self.values["adapter"]} | {
+            s: self.values[s]["name"] for s in COMPONENTS
+        }
+        paths = {key: components.file_of(name) for key, name in names.items()}
+        if Path(names["model"]).is_absolute() and Path(names["model"]).is_dir():
+            paths["model"] = names["model"]
+        paths["model.weights"] = self.values["model"].get("weights")
+        paths |= {f"method.{key}": str(path) for key, path in self.method().files().items()}
+        return {key: components.digest(Path(path)) for key, path in paths.items() if path}
+
+    def _build(self, section: str, kind: type, supplied: Mapping[str, Any] | None = None) -> Any:
+        try:
+            built = self.factories[section](**{**(supplied or {}), **self.settings[section]})
+        except ToughenError as error:
+            raise ToughenError(f"In {section}: {error}") from error
+        if not isinstance(built, kind):
+            raise ToughenError(
+                f"The recipe's {section} gives a {type(built).__name__}, which must be a subclass "
+                f"of {kind.__name__}."
+            )
+        return built
+
+
+def _name_or_folder(name: str) -> str:
+    path = Path(expanduser(name))
+    return str(path.resolve()) if path.is_dir() else name

@@ -1,0 +1,83 @@
+"""Checks every cell before any runs, and finds what is left to do and what that will cost."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from ..config.document import Document
+from ..errors import ToughenError
+from ..progress import Progress
+from ..runs.dry_run import Estimate, rehearse
+from ..runs.plan import Held, Plan
+from ..runs.recipe import Recipe
+from ..runs.workflow import checked_trainer, identity_of
+from .folder import StudyFolder, is_finished
+from .grid import Cell, Grid
+
+
+class Task(NamedTuple):
+    """A cell that isn't finished. If its first steps failed, the reason is its `estimate`."""
+
+    cell: Cell
+    document: Document
+    path: Path
+    estimate: Estimate | str
+
+
+@dataclass
+class Agenda:
+    """Each cell's run folder, and the runs still to make. Equal cells share one."""
+
+    places: dict[Cell, Path] = field(default_factory=dict)
+    tasks: list[Task] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, grid: Grid, folder: StudyFolder, progress: Progress, trust: bool) -> Self:
+        agenda, held = cls(), Held()
+        estimates: dict[tuple[str, str], Estimate | str] = {}
+        for cell, document in grid.cells.items():
+            with _blamed(cell):
+                Recipe.resolve(document)
+        progress.start("Checking the cells", len(grid.cells))
+        for cell, document in grid.cells.items():
+            with _blamed(cell):
+                plan = Plan.of(document, Progress(), held=held)
+                path = folder.place(cell, plan.recipe.values, identity_of(plan, "run"))
+            if not is_finished(path) and path not in agenda.places.values():
+                if cell[:2] not in estimates:
+                    estimates[cell[:2]] = _rehearsed(plan, trust)
+                agenda.tasks.append(Task(cell, document, path, estimates[cell[:2]]))
+            agenda.places[cell] = path
+            progress.advance(1)
+        return agenda
+
+
+def explained(error: Exception) -> str:
+    """Any other error than ours most likely comes from a user's own code, so its place is given."""
+    if isinstance(error, ToughenError):
+        return str(error)
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}: {error}"
+
+
+def _rehearsed(plan: Plan, trust: bool) -> Estimate | str:
+    """Whatever fails here fails again in the cell, where it stops no other."""
+    try:
+        checked_trainer(plan, trust=trust)
+        return rehearse(plan, trust)
+    except Exception as error:
+        return explained(error)
+
+
+@contextmanager
+def _blamed(cell: Cell) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        hint = f" For this recipe alone, write {cell.recipe}.data.path=DIR." * (
+            "data.path" in str(error)
+        )
+        raise ToughenError(f"In {cell.recipe}, {cell.method}: {explained(error)}{hint}") from error

@@ -1,0 +1,53 @@
+"""The contract of a threat: what the adversary may do."""
+
+import copy
+import math
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import torch
+
+from ..batch import Batch
+from ..errors import ToughenError
+from .regions import Region
+
+
+class Threat(ABC):
+    """A family of perturbations with a budget `eps`: one number, or one for each channel."""
+
+    eps: float | tuple[float, ...]
+
+    @abstractmethod
+    def bind(self, batch: Batch) -> Region:
+        """The perturbations allowed around a clean batch. It must not wait for the device."""
+
+    def check(self, batch: Batch) -> None:  # noqa: B027
+        """Raise a ToughenError if the threat makes no sense for this data."""
+
+    def describe(self) -> dict[str, Any]:
+        """JSON values that tell this threat from any other."""
+        return {"name": type(self).__name__, "eps": as_plain(self.eps)}
+
+    @property
+    def level(self) -> float:
+        """The budget as one number: the largest, where channels differ."""
+        return max(self.eps) if isinstance(self.eps, tuple) else self.eps
+
+    def at(self, level: float) -> Self:
+        """The same threat with another budget. Channels keep their proportions."""
+        threat = copy.copy(self)
+        threat.eps = as_budget(level)
+        if isinstance(self.eps, tuple) and self.level > 0:
+            threat.eps = tuple(eps * (level / self.level) for eps in self.eps)
+        return threat
+
+
+def as_budget(eps: Any) -> float | tuple[float, ...]:
+    values = tuple(torch.as_tensor(eps, dtype=torch.float64).flatten().tolist())
+    if not values or not all(0 <= value < math.inf for value in values):
+        raise ToughenError(f"eps must be a finite number from 0 up, not {eps}.")
+    return values[0] if len(values) == 1 else values
+
+
+def as_plain(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value

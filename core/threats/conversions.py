@@ -1,0 +1,45 @@
+"""Budgets for other threats, and levels of noise, that follow from the user's own threat."""
+
+from torch import Tensor
+
+from ..batch import Batch, along
+from ..errors import ToughenError
+from .bands import Band
+from .base import Threat
+from .norms import L2, LInf
+from .words import WordSwaps
+
+# The usual budgets of pixels, as a share of their range, and of embeddings.
+OF_THE_RANGE, OF_A_TOKEN = 8 / 255, 0.05
+
+
+def per_element(threat: Threat, batch: Batch) -> LInf | None:
+    """The L∞ threat of the same energy or, for a threat that is no ball, the usual one."""
+    if isinstance(threat, LInf | L2 | Band):
+        box, tokens = LInf(threat.eps, threat.bounds, relative=threat.relative), batch.tokens
+        relative = tokens is not None if threat.relative is None else threat.relative
+        if relative or not isinstance(threat, L2):
+            return box
+        free = (box.at(1).bind(batch).eps > 0).expand_as(batch.x)
+        count = batch.x.shape[-1] if tokens is not None else free.sum() / len(batch)
+        return box.at(box.level / max(1.0, float(count)) ** 0.5)
+    if isinstance(threat, WordSwaps):
+        return LInf(OF_A_TOKEN)
+    bounds = getattr(threat, "bounds", None)
+    return bounds and LInf(OF_THE_RANGE * (bounds[1] - bounds[0]), bounds)
+
+
+def usual_sigma(threat: Threat | None, batch: Batch) -> Tensor:
+    """Half an L2 budget, or four times an L∞ one. A relative budget is averaged over the batch."""
+    ball = threat if isinstance(threat, L2) else threat and per_element(threat, batch)
+    if not isinstance(ball, L2 | LInf):
+        raise ToughenError("No level of noise follows from this threat; give a sigma.")
+    return ball.bind(batch).eps.flatten(1).amax(1).mean() * (0.5 if isinstance(ball, L2) else 4)
+
+
+def channel_shares(threat: Threat | None, batch: Batch) -> Tensor:
+    """Each channel's budget as a share of the largest, broadcastable against the inputs."""
+    if threat is None or not isinstance(threat.eps, tuple) or not threat.level:
+        return batch.x.new_ones(())
+    shares = batch.x.new_tensor(threat.eps) / threat.level
+    return along(shares, batch.dim("C", "A budget per channel"), batch.x)

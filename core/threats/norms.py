@@ -1,0 +1,140 @@
+"""The threats of a budget in the L∞ or L2 norm."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from ..batch import Batch, along, per_sample
+from ..errors import ToughenError
+from .base import Threat, as_budget, as_plain
+from .regions import Ball, L2Ball, LInfBall, TokenBalls
+
+
+class NormThreat(Threat):
+    """A budget in a norm. Padding and fixed steps, such as special tokens, are never perturbed.
+
+    On embeddings, each token has the whole budget to itself.
+
+    Args:
+        eps: The budget in the data's own units, or a list with one for each channel.
+        bounds: The lowest and highest valid input. Without them nothing is clipped.
+        relative: Whether `eps` is a share of the size of each token or else each sample: its RMS
+            for L∞, and its norm for L2. By default it is on embeddings, whose scale means nothing.
+        support: Booleans that broadcast against one sample, true where it may change.
+    """
+
+    name: ClassVar[str]
+    ball: ClassVar[type[Ball]]
+    token_ball: ClassVar[type[Ball]]
+
+    def __init__(
+        self,
+        eps: float | Sequence[float],
+        bounds: tuple[float, float] | None = None,
+        *,
+        relative: bool | None = None,
+        support: Tensor | None = None,
+    ) -> None:
+        if bounds is not None and not (len(bounds) == 2 and bounds[0] < bounds[1]):
+            raise ToughenError(f"bounds must be (lowest, highest), not {tuple(bounds)}.")
+        self.eps, self.relative = as_budget(eps), relative
+        self.bounds = None if bounds is None else (float(bounds[0]), float(bounds[1]))
+        self.support = None if support is None else torch.as_tensor(support).bool()
+
+    def bind(self, batch: Batch) -> Ball:
+        x = batch.x.detach()
+        if isinstance(self.eps, tuple):
+            eps = along(x.new_tensor(self.eps), self._channel_dim(batch), x)
+        else:
+            eps = x.new_full([1] * x.ndim, self.eps)
+        tokens = batch.tokens is not None
+        if tokens if self.relative is None else self.relative:
+            eps = eps * self._sizes(batch)
+        for allowed in (batch.free, self.support):
+            if allowed is not None:
+                eps = eps * allowed.to(x.device)
+        ball = self.token_ball if tokens else self.ball
+        return ball(x, eps.expand(len(x), *eps.shape[1:]), self.bounds)
+
+    def check(self, batch: Batch) -> None:
+        if not batch.x.is_floating_point():
+            raise ToughenError(
+                f"Inputs are {batch.x.dtype}, which can't be perturbed by small amounts; "
+                "convert them to floats, such as with x.float() / 255."
+            )
+        if batch.tokens is not None and self.bounds is not None:
+            raise ToughenError("Embeddings have no valid range; leave out the threat's bounds.")
+        if self.support is not None:
+            sample = (1, *batch.x.shape[1:])
+            pairs = zip(reversed(self.support.shape), reversed(sample), strict=False)
+            if self.support.ndim > len(sample) or any(have not in (1, n) for have, n in pairs):
+                raise ToughenError(
+                    f"A support shaped {tuple(self.support.shape)} doesn't broadcast against a "
+                    f"sample shaped {sample[1:]}; for a support per sample, pass mask=."
+                )
+        low, high = (value.item() for value in batch.x.aminmax())
+        if not (math.isfinite(low) and math.isfinite(high)):
+            raise ToughenError(
+                "The inputs hold NaN or infinite values; fill the gaps, and mark padding with a "
+                "mask."
+            )
+        if self.bounds is not None:
+            # Compare in the inputs' own precision, in which a bound such as 0.1 is rounded too.
+            lowest, highest = batch.x.new_tensor(self.bounds).tolist()
+            if low < lowest or high > highest:
+                raise ToughenError(
+                    f"Inputs range from {low:.7g} to {high:.7g}, but the bounds are {self.bounds}; "
+                    "rescale the inputs, or change or drop the bounds."
+                )
+
+    def describe(self) -> dict[str, Any]:
+        description = {
+            "name": self.name,
+            "eps": as_plain(self.eps),
+            "bounds": as_plain(self.bounds),
+        }
+        if self.relative is not None:
+            description["relative"] = self.relative
+        if self.support is not None:
+            description["support"] = self.support.float().mean().item()
+        return description
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.eps}, bounds={self.bounds})"
+
+    def _sizes(self, batch: Batch) -> Tensor:
+        """What a relative budget is a share of."""
+        x = batch.x.detach()
+        if batch.tokens is not None:
+            squares, count = x.square().sum(-1, keepdim=True), x.new_tensor(x.shape[-1])
+        else:
+            valid = torch.ones_like(x) if batch.valid is None else batch.valid.expand_as(x)
+            squares = per_sample((x * valid).square().flatten(1).sum(1), x)
+            count = per_sample(valid.flatten(1).sum(1), x).clamp_min(1)
+        return (squares / count if self.ball is LInfBall else squares).sqrt()
+
+    def _channel_dim(self, batch: Batch) -> int:
+        dim = batch.dim("C", "A budget per channel")
+        if not isinstance(self.eps, tuple) or len(self.eps) != batch.x.shape[dim]:
+            raise ToughenError(
+                f"eps is {self.eps}, but the data has {batch.x.shape[dim]} channels; "
+                "give one number, or one for each channel."
+            )
+        return dim
+
+
+class LInf(NormThreat):
+    """Every element may move by up to `eps`."""
+
+    name = "linf"
+    ball = token_ball = LInfBall
+
+
+class L2(NormThreat):
+    """Each sample, or each token's embedding, may move by a Euclidean distance of up to `eps`."""
+
+    name = "l2"
+    ball, token_ball = L2Ball, TokenBalls

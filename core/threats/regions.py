@@ -1,0 +1,219 @@
+"""The perturbations that a threat allows around one clean batch."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from ..batch import per_sample
+from ..runtime.rng import Noise
+
+
+@dataclass(frozen=True, eq=False)
+class Region(ABC):
+    """A set of perturbations δ for each clean input in `x`.
+
+    Steps and sizes are shares of the budget, so an attack needs to know neither ε nor its units.
+    Every tensor field has a row per sample.
+    """
+
+    x: Tensor
+
+    @abstractmethod
+    def start(self, noise: Noise) -> Tensor:
+        """A random member."""
+
+    @abstractmethod
+    def direction(self, gradient: Tensor) -> Tensor:
+        """The step of one whole budget that climbs `gradient` fastest."""
+
+    @abstractmethod
+    def project(self, delta: Tensor) -> Tensor:
+        """A member near `delta`; members stay as they are."""
+
+    @abstractmethod
+    def size(self, delta: Tensor) -> Tensor:
+        """The share of its budget that each sample's perturbation uses."""
+
+    def apply(self, delta: Tensor) -> Tensor:
+        """The perturbed inputs."""
+        return self.x + delta
+
+    def step(self, delta: Tensor, gradient: Tensor, size: float) -> Tensor:
+        """The member that a step of `size` budgets from `delta` leads to."""
+        return self.project(delta.add(self.direction(gradient), alpha=size))
+
+    def nearby(self) -> "Region":
+        """Perturbations that are small enough for a gradient to foretell their effect."""
+        return self
+
+    def extreme(self, gradient: Tensor) -> Tensor:
+        """The member that would be the worst case if the objective were linear."""
+        return self.project(self.direction(gradient))
+
+    def movable(self, delta: Tensor, gradient: Tensor) -> Tensor:
+        """The gradient, less the parts that a step from `delta` would spend in vain."""
+        return gradient
+
+    def contains(self, inputs: Tensor) -> Tensor:
+        """Whether each of the perturbed inputs keeps to the budget, up to rounding."""
+        delta = inputs - self.x
+        rounding = torch.finfo(inputs.dtype).eps * inputs.abs()
+        return self.size(delta.sign() * (delta.abs() - rounding).clamp_min(0)) <= 1 + 1e-5
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return replace(self, **{k: v[rows] for k, v in values.items() if isinstance(v, Tensor)})
+
+
+@dataclass(frozen=True, eq=False)
+class Ball(Region):
+    """A norm ball cut by a box.
+
+    Attributes:
+        eps: The budget, broadcastable against `x`. It is zero where nothing may change.
+        bounds: The range of valid inputs, if there is one.
+    """
+
+    eps: Tensor
+    bounds: tuple[float, float] | None
+
+    @abstractmethod
+    def norm(self, shares: Tensor) -> Tensor:
+        """The ball's norm of each sample, kept broadcastable."""
+
+    @abstractmethod
+    def spread(self, gradient: Tensor) -> Tensor:
+        """How a least-norm move along `gradient` divides among its elements, up to a factor."""
+
+    def size(self, delta: Tensor) -> Tensor:
+        shares = torch.where(delta == 0, 0, delta / self.eps)
+        return self.norm(shares).flatten(1).amax(1)
+
+    def apply(self, delta: Tensor) -> Tensor:
+        # δ is clipped already, but x + δ can round past a bound.
+        return self.x + delta if self.bounds is None else (self.x + delta).clamp_(*self.bounds)
+
+    def clip(self, delta: Tensor) -> Tensor:
+        """Keep x + δ within the bounds, whatever its norm."""
+        if self.bounds is None:
+            return delta
+        return delta.clamp(self.bounds[0] - self.x, self.bounds[1] - self.x)
+
+    def room(self, towards: Tensor, delta: Tensor | None = None) -> Tensor:
+        """How far each element of x + δ can move within the bounds, the way `towards` points."""
+        if self.bounds is None:
+            return torch.full_like(towards, torch.inf)
+        x = self.x if delta is None else self.x + delta
+        return torch.where(towards > 0, self.bounds[1] - x, x - self.bounds[0]).clamp_min_(0)
+
+    def contains(self, inputs: Tensor) -> Tensor:
+        valid = (self.eps > 0) | (inputs == self.x)
+        if self.bounds is not None:
+            valid &= (inputs >= self.bounds[0]) & (inputs <= self.bounds[1])
+        return super().contains(inputs) & valid.flatten(1).all(1)
+
+
+@dataclass(frozen=True, eq=False)
+class LInfBall(Ball):
+    """|δᵢ| ≤ εᵢ for every element."""
+
+    def norm(self, shares: Tensor) -> Tensor:
+        return per_sample(shares.abs().flatten(1).amax(1), shares)
+
+    def spread(self, gradient: Tensor) -> Tensor:
+        return self.eps * (gradient != 0)
+
+    def start(self, noise: Noise) -> Tensor:
+        return self.clip((2 * noise.uniform(self.x) - 1) * self.eps)
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        return gradient.sign() * self.eps
+
+    def project(self, delta: Tensor) -> Tensor:
+        return delta.clamp(*self._limits)
+
+    def step(self, delta: Tensor, gradient: Tensor, size: float) -> Tensor:
+        return delta.addcmul(gradient.sign(), self.eps, value=size).clamp_(*self._limits)
+
+    @cached_property
+    def _limits(self) -> tuple[Tensor, Tensor]:
+        """The ball and the box together, so that each step clips once."""
+        return self.clip(-self.eps), self.clip(self.eps)
+
+
+@dataclass(frozen=True, eq=False)
+class L2Ball(Ball):
+    """‖δ / ε‖₂ ≤ 1 over each sample."""
+
+    def norm(self, shares: Tensor) -> Tensor:
+        # `norm` adds up less exactly, and on a clip it errs by more than the judge allows.
+        return per_sample(shares.flatten(1).square().sum(1).sqrt(), shares)
+
+    def spread(self, gradient: Tensor) -> Tensor:
+        return self.direction(gradient).abs()
+
+    def start(self, noise: Noise) -> Tensor:
+        radius = per_sample(noise.fork("radius").uniform(self.x, ()), self.x)
+        return self.clip(radius * self._unit(noise.normal(self.x) * (self.eps > 0)) * self.eps)
+
+    def direction(self, gradient: Tensor) -> Tensor:
+        return self._unit(gradient * self.eps) * self.eps
+
+    def project(self, delta: Tensor) -> Tensor:
+        shares = delta * torch.where(self.eps > 0, 1 / self.eps, 0)
+        return self.clip(delta * ((self.eps > 0) / self.norm(shares).clamp_min(1)))
+
+    def extreme(self, gradient: Tensor) -> Tensor:
+        if self.bounds is None:
+            return self.direction(gradient)
+        # What a bound keeps one element from using goes to the others.
+        unit = self._unit(gradient * self.eps)
+        room = torch.where(self.eps > 0, self.room(gradient) / self.eps, 0)
+        level = fill_level(unit.square(), room.square(), torch.ones_like(self.norm(unit)))
+        return self.project(self.clip(unit * level.sqrt() * self.eps))
+
+    def movable(self, delta: Tensor, gradient: Tensor) -> Tensor:
+        return gradient if self.bounds is None else gradient * (self.room(gradient, delta) > 1e-6)
+
+    def _peak(self, vector: Tensor) -> Tensor:
+        return per_sample(vector.abs().flatten(1).amax(1), vector)
+
+    def _unit(self, vector: Tensor) -> Tensor:
+        # Dividing by the peak first keeps the squares of a faint gradient from vanishing.
+        tiny = torch.finfo(vector.dtype).tiny
+        vector = vector / self._peak(vector).clamp_min(tiny)
+        return vector / self.norm(vector).clamp_min(tiny)
+
+
+@dataclass(frozen=True, eq=False)
+class TokenBalls(L2Ball):
+    """‖δₜ / εₜ‖₂ ≤ 1 for each token t, over the last axis. It has no bounds."""
+
+    def norm(self, shares: Tensor) -> Tensor:
+        return shares.square().sum(-1, keepdim=True).sqrt()
+
+    def _peak(self, vector: Tensor) -> Tensor:
+        return vector.abs().amax(-1, keepdim=True)
+
+
+def fill_level(rates: Tensor, caps: Tensor, total: Tensor, steps: int = 12) -> Tensor:
+    """For each sample, the level t at which Σᵢ min(t·rateᵢ, capᵢ) reaches `total`.
+
+    The sum is concave and piecewise linear in t, so Newton's steps climb to the answer from below
+    and end on it exactly. If the caps add up to less than `total`, every one is reached.
+    """
+    shape = total.shape
+    rates, caps, total = rates.flatten(1), caps.expand_as(rates).flatten(1), total.reshape(-1, 1)
+    level = torch.zeros_like(total)
+    for _ in range(steps):
+        poured = level * rates
+        missing = total - torch.minimum(poured, caps).sum(1, keepdim=True)
+        if (missing <= 1e-6 * total).all():
+            break
+        slope = (rates * (poured < caps)).sum(1, keepdim=True)
+        level = level + torch.where(slope > 1e-30, missing.clamp_min(0) / slope, 0)
+    return level.reshape(shape)
