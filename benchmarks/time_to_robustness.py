@@ -22,7 +22,7 @@ from toughen.core.runs.workflow import checked_trainer, read_plan
 
 
 def by_art(plan: Plan) -> tuple[nn.Module, float]:
-    settings, model = plan.recipe.training, plan.new_model()
+    settings, model = plan.recipe.train_config, plan.new_model()
     train = plan.train
     train = split(train, settings.validation, plan.recipe.seed)[0] if settings.validation else train
     rows, classes = torch.arange(len(train)), len(plan.classes)

@@ -10,7 +10,7 @@ from rich.table import Table
 from toughen.core.config import document, yaml_text
 from toughen.core.data.samples import Samples
 from toughen.core.runs.data_stats import Copies, Scale, copies_in, scale_of
-from toughen.core.runs.dry_run import rehearse
+from toughen.core.runs.dry_run import estimate_cost
 from toughen.core.runs.plan import Plan
 from toughen.core.runs.workflow import checked_trainer
 from toughen.reports import wording
@@ -97,7 +97,7 @@ def _doubts(train: Scale, test: Scale) -> Iterator[str]:
 
 
 def _costs(plan: Plan, trust: bool) -> Iterator[str]:
-    estimate = rehearse(plan, trust)
+    estimate = estimate_cost(plan, trust)
     low, high = (wording.duration(n * estimate.gradient_seconds) for n in PASSES)
     yield (
         f"Time on this {estimate.device}: about {wording.duration(estimate.training_seconds)} to "

@@ -69,7 +69,7 @@ def test_the_recipe_and_the_study_that_are_shown_resolve(tmp_path, monkeypatch):
     for name, text in zip(("recipe.yaml", "study.yaml"), blocks(MANUAL, "yaml"), strict=True):
         Path(name).write_text(text, "utf-8")
     written = document.overridden(document.read("recipe.yaml"), ["method=trades"])
-    assert Recipe.resolve(written).training.epochs == 12
+    assert Recipe.resolve(written).train_config.epochs == 12
     assert len([Recipe.resolve(cell) for cell in Grid.read("study.yaml").cells.values()]) == 24
 
 

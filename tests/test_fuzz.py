@@ -163,7 +163,13 @@ def test_a_damaged_file_is_read_or_explained(reader, edits):
 
 def built(written):
     recipe = Recipe.resolve(written, facts={"classes": 2}, trust=False)
-    return recipe.adapter(), recipe.threat(), recipe.method(), recipe.training, recipe.evaluating
+    return (
+        recipe.adapter(),
+        recipe.threat(),
+        recipe.method(),
+        recipe.train_config,
+        recipe.eval_config,
+    )
 
 
 @given(name=st.sampled_from(list(catalogue.shipped())), edits=EDITS)

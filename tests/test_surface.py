@@ -15,9 +15,9 @@ import typer
 
 from toughen.cli.commands import app
 from toughen.core.config import catalogue, components, document
-from toughen.core.evaluation.settings import Evaluating
+from toughen.core.evaluation.settings import EvalConfig
 from toughen.core.evaluation.suites.standard import SUITES, SURVEYS
-from toughen.core.training.settings import Training
+from toughen.core.training.settings import TrainConfig
 
 FILE = Path(__file__).parent / "fixtures" / "surface.json"
 ADAPTERS = ("timeseries", "video", "text", "image", "audio")
@@ -53,7 +53,7 @@ def surface():
         "recipes": dict.fromkeys(catalogue.shipped() | catalogue.studies(), ""),
     }
     found["suites"] = dict.fromkeys((*SUITES, *SURVEYS), "")
-    found |= {"train": arguments(Training), "eval": arguments(Evaluating)}
+    found |= {"train": arguments(TrainConfig), "eval": arguments(EvalConfig)}
     for package in (importlib.import_module(f"toughen.{name}") for name in PACKAGES):
         for name in package.__all__:
             thing, path = getattr(package, name), f"{package.__name__}.{name}"

@@ -15,7 +15,7 @@ from ..threats.base import Threat
 from ..threats.regions import Ball
 from .objectives import margin
 from .oracle import Oracle
-from .problem import Ledger, Problem
+from .problem import BestSoFar, Problem
 
 PRUNE_EVERY = 2
 
@@ -54,7 +54,7 @@ class Attack(ABC):
         with torch.no_grad(), evaluating(model):
             batch = embedded(model, Batch.of(batch))
         threat.check(batch)
-        ledger = Ledger(batch, self.rank)
+        ledger = BestSoFar(batch, self.rank)
         noise = None if seed is None else Noise.keyed(seed, batch)
         problem = Problem.of(Oracle(model), batch, threat.bind(batch), noise, ledger)
         with evaluating(model), frozen(model):

@@ -19,7 +19,7 @@ LINEAR_SLACK = 1.3
 AUDITED = 12
 MOST_RESTARTS = 16
 # Where a restart beats a climb by this share, the margin has several peaks, and gets more patience.
-ROUGH = 0.05
+NON_CONCAVE = 0.05
 POLISHED = 8
 MOST_ELEMENTS = 2**23
 
@@ -51,7 +51,7 @@ class Pairs:
     clean: Tensor
     gain: Tensor
     reached: Tensor
-    climbed: Tensor
+    ascended: Tensor
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -94,8 +94,8 @@ class Cascade(Attack):
         rows = torch.arange(len(problem), device=targets.device)
         parts = rows.split(max(1, together // targets.shape[1]))
         pairs = Pairs.join([_from_clean(problem, part, targets[part]) for part in parts])
-        if (roughness := _audit(problem, pairs, together)) >= ROUGH:
-            _polish(problem, pairs, roughness, together)
+        if (nonconcavity := _audit(problem, pairs, together)) >= NON_CONCAVE:
+            _polish(problem, pairs, nonconcavity, together)
 
 
 def _candidates(problem: Problem, count: int) -> Tensor:
@@ -147,10 +147,10 @@ def _audit(whole: Problem, pairs: Pairs, together: int) -> float:
         unsettled, nearness = ~whole.settled()[pairs.rows], pairs.nearness
         if restart:
             chosen = (
-                unsettled & (nearness * (1 + 3 * error[pairs.climbed.long()]) >= 1)
+                unsettled & (nearness * (1 + 3 * error[pairs.ascended.long()]) >= 1)
             ).nonzero()[:, 0]
         else:
-            kinds = (unsettled & pairs.climbed, unsettled & ~pairs.climbed)
+            kinds = (unsettled & pairs.ascended, unsettled & ~pairs.ascended)
             chosen = torch.cat([_spread(nearness, kind) for kind in kinds])
         if not len(chosen):
             break
@@ -158,15 +158,15 @@ def _audit(whole: Problem, pairs: Pairs, together: int) -> float:
         for part in chosen.split(together):
             problem = pairs.problem(whole, part).fork(restart)
             start = problem.region.start(problem.noise)
-            climb = follow(
+            ascent = follow(
                 problem, start, pairs.clean[part], FROM_A_RANDOM_POINT, float(error[1]) / 2
             )
-            found.append(torch.stack(climb))
+            found.append(torch.stack(ascent))
         (gain, promised), believed = torch.cat(found, 1) - pairs.clean[chosen], pairs.gain[chosen]
         # A gain that is tiny beside the way still to go says little, however unexpected it is.
         scale = believed.maximum(-pairs.clean[chosen] / 4)
         excess = ((gain - believed) / scale).nan_to_num(0, 1e6)
-        error = error.scatter_reduce(0, pairs.climbed[chosen].long(), excess, "amax")
+        error = error.scatter_reduce(0, pairs.ascended[chosen].long(), excess, "amax")
         # A margin that outruns its clean gradient by more than the slack curves upwards, and then
         # a climb that has slowed down may yet gather pace.
         error[1] = error[1].maximum(error[0] + 1 - LINEAR_SLACK)
@@ -174,18 +174,18 @@ def _audit(whole: Problem, pairs: Pairs, together: int) -> float:
         lower = ((pairs.reached[chosen] - promised) / scale).nan_to_num(0, 0, 0)
         shortfall = max(shortfall, float((lower * ~whole.settled()[pairs.rows[chosen]]).max()))
         pairs.reached[chosen] = pairs.reached[chosen].maximum(gain)
-        pairs.gain[chosen], pairs.climbed[chosen] = gain.maximum(believed), True
+        pairs.gain[chosen], pairs.ascended[chosen] = gain.maximum(believed), True
         quiet = quiet + 1 if torch.equal(unsettled, ~whole.settled()[pairs.rows]) else 0
-        if restart and quiet >= (2 if error[1] < ROUGH else 4):
+        if restart and quiet >= (2 if error[1] < NON_CONCAVE else 4):
             break
     return max(float(error[1]), shortfall)
 
 
-def _polish(whole: Problem, pairs: Pairs, roughness: float, together: int) -> None:
+def _polish(whole: Problem, pairs: Pairs, nonconcavity: float, together: int) -> None:
     """APGD on the nearest pairs, and on twice as many more each time that it breaks a sample."""
     nearness, count = pairs.nearness, POLISHED
     waiting = nearness.argsort(descending=True, stable=True)
-    waiting = waiting[nearness[waiting] * (1 + 3 * roughness) >= 1]
+    waiting = waiting[nearness[waiting] * (1 + 3 * nonconcavity) >= 1]
     while len(waiting := waiting[~whole.settled()[pairs.rows[waiting]]]):
         before = int(whole.settled().sum())
         for part in waiting[:count].split(together):

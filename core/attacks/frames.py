@@ -8,7 +8,7 @@ from torch import Tensor
 from ..batch import Batch, along
 from ..errors import ToughenError
 from ..frequency.spectra import gaussian_taps, take
-from ..threats.sparse import Supports
+from ..threats.sparse import SparseRegion
 from .base import PRUNE_EVERY, Attack, require_positive
 from .objectives import log_odds, margin
 from .pgd import PGD
@@ -28,13 +28,13 @@ class FrameSaliency(Attack):
     name = "frame-saliency"
 
     def __init__(self, steps: int = 100, step_size: float = 0.0004 / 0.015) -> None:
-        self.climb = PGD(steps, step_size, random_start=False)
+        self.ascent = PGD(steps, step_size, random_start=False)
 
     def search(self, problem: Problem) -> None:
         time, clean = problem.batch.dim("T", "Frame saliency"), torch.zeros_like(problem.region.x)
         saliency = _by_frame(problem.probe(clean, log_odds).gradient.abs(), time).mean(2)
         rank = saliency.argsort(descending=True, stable=True).argsort()
-        _, delta = self.climb.ascend(replace(problem, ledger=None))
+        _, delta = self.ascent.ascend(replace(problem, ledger=None))
         for count in range(1, rank.shape[1] + 1):
             logits = problem.logits(delta * along(rank < count, time, delta))
             left = (margin(logits, problem.batch.y) <= 0).nonzero()[:, 0]
@@ -72,7 +72,7 @@ class SparseAdv(Attack):
 
     def search(self, problem: Problem) -> None:
         region, time = problem.region, problem.batch.dim("T", "SparseAdv")
-        if not isinstance(region, Supports):
+        if not isinstance(region, SparseRegion):
             raise ToughenError("SparseAdv has no budget; give it the threat Unbounded.")
         reach = region.reach
         if self.frames is not None:

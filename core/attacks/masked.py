@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 
 from ..errors import ToughenError
-from ..threats.sparse import Supports
+from ..threats.sparse import SparseRegion
 from .base import Attack, require_positive
 from .objectives import log_odds
 from .pgd import PGD
@@ -37,7 +37,7 @@ class Within(Attack):
         for restart in range(self.restarts):
             problem, _ = problem.fork(restart).prune()
             region = problem.region
-            if not isinstance(region, Supports):
+            if not isinstance(region, SparseRegion):
                 raise ToughenError(
                     "A masked ascent needs a threat with a support, such as Border, Patch, Spikes "
                     "or Burst; for any other, use PGD or APGD."

@@ -13,7 +13,7 @@ from .objectives import Objective, margin
 from .oracle import Oracle, Probe
 
 
-class Ledger:
+class BestSoFar:
     """Keeps each sample's best perturbation among all that were scored.
 
     So no attack can pass through a success and lose it. A NaN score ranks highest, because a model
@@ -62,7 +62,7 @@ class Problem:
     noise: Noise
     goal: Tensor
     rows: Tensor
-    ledger: Ledger | None
+    ledger: BestSoFar | None
     rough: Oracle | None = None
 
     @classmethod
@@ -72,7 +72,7 @@ class Problem:
         batch: Batch,
         region: Region,
         noise: Noise | None = None,
-        ledger: Ledger | None = None,
+        ledger: BestSoFar | None = None,
     ) -> Self:
         rows = torch.arange(len(batch), device=batch.x.device)
         return cls(oracle, batch, region, noise or Noise(), batch.y, rows, ledger)

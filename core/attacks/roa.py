@@ -39,12 +39,12 @@ class ROA(Attack):
         require_positive(restarts=restarts, candidates=candidates, grid=grid)
         if placement not in ("gradient", "grid", "random"):
             raise ToughenError(f"placement must be gradient, grid or random, not {placement!r}.")
-        self.climb, self.placement, self.restarts = PGD(steps, step_size), placement, restarts
+        self.ascent, self.placement, self.restarts = PGD(steps, step_size), placement, restarts
         self.candidates, self.grid = candidates, grid
 
     @property
     def name(self) -> str:
-        return f"roa-{self.placement}-{self.climb.steps}"
+        return f"roa-{self.placement}-{self.ascent.steps}"
 
     def search(self, problem: Problem) -> None:
         places = self._places(problem)
@@ -62,7 +62,7 @@ class ROA(Attack):
             problem, (places,) = problem.prune(places)
             if not len(problem):
                 return
-            self.climb.finish(problem, _rectangles(problem).filled(places[..., restart]))
+            self.ascent.finish(problem, _rectangles(problem).filled(places[..., restart]))
 
     def _places(self, problem: Problem) -> Tensor:
         """The corners to try, along the last axis."""
@@ -91,11 +91,11 @@ class TargetedROA(Attack):
 
     def __init__(self, steps: int = 10, *, targets: int = 3) -> None:
         require_positive(targets=targets)
-        self.climb, self.targets = PGD(steps, objective=targeted_margin), targets
+        self.ascent, self.targets = PGD(steps, objective=targeted_margin), targets
 
     @property
     def name(self) -> str:
-        return f"roa-targeted-{self.climb.steps}"
+        return f"roa-targeted-{self.ascent.steps}"
 
     def search(self, problem: Problem) -> None:
         classes = rivals(problem.clean_logits(), problem.batch.y)[:, : self.targets]
@@ -105,7 +105,7 @@ class TargetedROA(Attack):
                 return
             aimed, region = problem.targeting(classes[:, rank]), _rectangles(problem)
             gradient = aimed.probe(torch.zeros_like(region.x), targeted_margin).gradient
-            self.climb.finish(aimed, region.extreme(gradient))
+            self.ascent.finish(aimed, region.extreme(gradient))
 
 
 class SiftedROA(ROA):
@@ -127,7 +127,7 @@ class SiftedROA(ROA):
 
     @property
     def name(self) -> str:
-        return f"roa-sifted-{self.climb.steps}"
+        return f"roa-sifted-{self.ascent.steps}"
 
     def search(self, problem: Problem) -> None:
         places = self._places(problem)

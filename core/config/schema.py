@@ -20,7 +20,7 @@ NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 FRACTION = re.compile(rf"\s*({NUMBER})\s*/\s*({NUMBER})\s*")
 
 
-class Faults(list[str]):
+class Errors(list[str]):
     """Gathers faults, so that the user hears of them all at once."""
 
     def report(self) -> None:
@@ -48,7 +48,7 @@ def validate(
     factory: Callable[..., Any],
     given: Mapping[str, Any],
     section: str,
-    faults: Faults,
+    errors: Errors,
     *,
     supplied: Collection[str] = (),
     complete: bool = True,
@@ -68,19 +68,19 @@ def validate(
         if default is not inspect.Parameter.empty and _is_plain(default):
             settings[name] = default
         elif default is inspect.Parameter.empty and name not in given and complete:
-            faults.append(f"{section}{name} has no value; set it, as in {section}{name}=….")
+            errors.append(f"{section}{name} has no value; set it, as in {section}{name}=….")
     for name, value in given.items():
         if name in known and name != "threat" and not _python_only(known[name]):
-            settings[name] = convert(value, known[name].annotation, f"{section}{name}", faults)
+            settings[name] = convert(value, known[name].annotation, f"{section}{name}", errors)
         elif _takes_any_keyword(factory):
             settings[name] = _guess(value)
         else:
             keys = f"The keys here are {listing(offered, 30)}." if offered else "It takes no keys."
-            faults.append(f"{section}{name} is unknown.{did_you_mean(name, offered)} {keys}")
+            errors.append(f"{section}{name} is unknown.{did_you_mean(name, offered)} {keys}")
     return settings
 
 
-def convert(value: Any, annotation: Any, key: str, faults: Faults) -> Any:
+def convert(value: Any, annotation: Any, key: str, errors: Errors) -> Any:
     """`value` in the type that `annotation` asks for. Where that is a float, 8/255 is one."""
     if annotation is Any or annotation is inspect.Parameter.empty:
         return _guess(value)
@@ -96,17 +96,17 @@ def convert(value: Any, annotation: Any, key: str, faults: Faults) -> Any:
     )
     plain = _guess(value) if either else _untyped(value, _mentions(annotation, float))
     attempts = [plain] if isinstance(plain, list | dict) or plain is None else [plain, [plain]]
-    errors = []
+    refusals = []
     for attempt in attempts:
         try:
             return adapter.validate_python(attempt)
         except ValidationError as error:
-            errors.append(error.errors()[0]["msg"])
-    wanted = errors[0].removeprefix("Input ").split(", unable to")[0].replace("valid ", "")
+            refusals.append(error.errors()[0]["msg"])
+    wanted = refusals[0].removeprefix("Input ").split(", unable to")[0].replace("valid ", "")
     wanted = wanted.replace("a integer", "an integer")
     comma = isinstance(value, str) and re.fullmatch(r"-?\d+(,\d+)+", value)
     hint = " Write decimals with a point, and lists in brackets." if comma else ""
-    faults.append(f"{key} is {'empty' if value is None else value}, but it {wanted}.{hint}")
+    errors.append(f"{key} is {'empty' if value is None else value}, but it {wanted}.{hint}")
     return value
 
 

@@ -11,12 +11,12 @@ from ..errors import ToughenError
 
 class Checklist:
     def __init__(self, component: object) -> None:
-        self.name, self.faults = type(component).__name__, list[str]()
+        self.name, self.errors = type(component).__name__, list[str]()
         self.cause: Exception | None = None
 
     def expect(self, holds: Tensor | bool, fault: str, harm: str) -> None:
         if not torch.as_tensor(holds).all():
-            self.faults.append(f"{fault}, so {harm}.")
+            self.errors.append(f"{fault}, so {harm}.")
 
     @contextmanager
     def trying(self, action: str) -> Iterator[None]:
@@ -24,12 +24,12 @@ class Checklist:
         try:
             yield
         except Exception as error:
-            self.faults.append(f"{action} fails with {type(error).__name__}: {error}")
+            self.errors.append(f"{action} fails with {type(error).__name__}: {error}")
             self.cause = self.cause or error
 
     def report(self) -> None:
-        if self.faults:
-            lines = "\n- ".join(dict.fromkeys(self.faults))
+        if self.errors:
+            lines = "\n- ".join(dict.fromkeys(self.errors))
             raise ToughenError(f"{self.name} breaks its contract:\n- {lines}") from self.cause
 
 

@@ -12,11 +12,11 @@ from ..errors import ToughenError
 from ..progress import Progress
 from ..runtime.precision import Precision
 from ..threats.base import Threat
-from .job import Trial
+from .job import EvalJob
 from .results import Evaluation
 from .robust_accuracy import attack
 from .suites.certify import Certify
-from .suites.composite import Survey
+from .suites.composite import CompositeSuite
 from .suites.corruptions import Corruptions
 from .suites.standard import Suite
 from .suites.unseen import Unseen
@@ -29,7 +29,7 @@ def evaluate(
     data: Data,
     threat: Threat,
     *,
-    suite: Suite | Survey = "fast",
+    suite: Suite | CompositeSuite = "fast",
     eps: float | Sequence[float] = (),
     batch_size: int = 128,
     mask: Tensor | None = None,
@@ -72,7 +72,7 @@ def evaluate(
     require_positive(batch_size=batch_size)
     model, data = adopted(model, data, tokenizer)
     progress = progress or Progress()
-    trial = Trial(
+    job = EvalJob(
         model,
         data,
         threat,
@@ -87,8 +87,8 @@ def evaluate(
     )
     if isinstance(suite, str) and suite in BY_NAME:
         suite = BY_NAME[suite]()
-    if not isinstance(suite, Survey):
-        return attack(trial, suite, eps, transfer=transfer, attacker=attacker)
+    if not isinstance(suite, CompositeSuite):
+        return attack(job, suite, eps, transfer=transfer, attacker=attacker)
     if transfer is not None or attacker is not None or torch.as_tensor(eps).numel():
         raise ToughenError(f"The suite {suite.name} takes no eps, transfer or attacker.")
-    return suite.weakest(trial)
+    return suite.weakest(job)

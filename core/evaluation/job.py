@@ -23,7 +23,7 @@ from ..runtime import distributed
 from ..runtime.precision import Precision
 from ..runtime.seeding import seeded
 from ..threats.base import Threat
-from .probing.isolation import borrowed
+from .probing.isolation import isolated
 
 Value = TypeVar("Value")
 
@@ -32,7 +32,7 @@ CHUNK_SAMPLES, CHUNK_ELEMENTS = 2048, 2**22
 
 
 @dataclass(frozen=True)
-class Trial:
+class EvalJob:
     """The attributes are the arguments of `evaluate`."""
 
     model: nn.Module
@@ -73,7 +73,7 @@ class Trial:
             self.progress.start(label, (total := count(self.data)) and total / among)
             chunks = _chunks(self._batches())
             first = self._first(chunks)
-            model = stack.enter_context(borrowed(self.model, first.x.device, self.seed))
+            model = stack.enter_context(isolated(self.model, first.x.device, self.seed))
             chunks = chain([first], chunks)
             if singly:
                 chunks = (chunk[row : row + 1] for chunk in chunks for row in range(len(chunk)))
@@ -142,16 +142,16 @@ class Columns:
     They aren't kept as tensors: small ones that outlive a chunk pin its freed memory.
     """
 
-    def __init__(self, trial: Trial) -> None:
-        self.trial, self.chunks = trial, list[dict[str, tuple[list, torch.dtype]]]()
+    def __init__(self, job: EvalJob) -> None:
+        self.job, self.chunks = job, list[dict[str, tuple[list, torch.dtype]]]()
 
     def add(self, **columns: Tensor) -> None:
         self.chunks.append({name: (c.tolist(), c.dtype) for name, c in columns.items()})
 
     def whole(self) -> dict[str, Tensor]:
         """Those of all processes, in the order of the data."""
-        chunks, found = self.trial.pooled(self.chunks), {}
+        chunks, found = self.job.pooled(self.chunks), {}
         for name, (_, dtype) in chunks[0].items():
             values = [value for chunk in chunks for value in chunk[name][0]]
-            found[name] = self.trial.in_order(torch.tensor(values, dtype=dtype))
+            found[name] = self.job.in_order(torch.tensor(values, dtype=dtype))
         return found

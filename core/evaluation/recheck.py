@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..attacks.objectives import margin
 from ..attacks.oracle import Oracle
-from ..attacks.problem import Ledger
+from ..attacks.problem import BestSoFar
 from ..batch import Batch
 from ..models.calling import check_labels
 from ..threats.regions import Region
@@ -17,7 +17,7 @@ def predictions(logits: Tensor) -> Tensor:
     return logits.argmax(1).masked_fill(unusable, -1)
 
 
-class Verdicts(Ledger):
+class Recheck(BestSoFar):
     """A ledger in which a sample is broken only once the judge has seen it fail within budget.
 
     Attributes:
@@ -29,16 +29,16 @@ class Verdicts(Ledger):
 
     clean: Tensor
 
-    def __init__(self, judge: Oracle, batch: Batch, region: Region) -> None:
+    def __init__(self, reference: Oracle, batch: Batch, region: Region) -> None:
         super().__init__(batch)
-        self.oracle, self.batch, self.region = judge, batch, region
-        self.clean = judge.logits(batch)
+        self.oracle, self.batch, self.region = reference, batch, region
+        self.clean = reference.logits(batch)
         check_labels(batch.y, self.clean.shape[1])
         self.predicted = predictions(self.clean)
         self.attacked = self.predicted.clone()
         self.broken = self.predicted != batch.y
         self.score = margin(self.clean, batch.y).to(batch.x.dtype)
-        self.unjudged = torch.zeros_like(self.broken)
+        self.unchecked = torch.zeros_like(self.broken)
         self.refused = 0
         self.trail: list[Tensor] = []
 
@@ -48,11 +48,11 @@ class Verdicts(Ledger):
         self.score = torch.where(self.broken, held, self.score)
 
     def settled(self) -> Tensor:
-        self.judge(self.unjudged & (self.score >= 0))
+        self.check(self.unchecked & (self.score >= 0))
         self.trail.append(self.score.clone())
         return self.broken
 
-    def judge(self, which: Tensor) -> None:
+    def check(self, which: Tensor) -> None:
         """Check the budget and rerun the model, for the best perturbations of some samples."""
         rows = which.nonzero()[:, 0]
         if not len(rows):
@@ -66,9 +66,9 @@ class Verdicts(Ledger):
         self.attacked[rows] = predictions(logits)
         self.broken[rows] = self.attacked[rows] != self.y[rows]
         self.score[rows] = margin(logits, self.y[rows]).to(self.score.dtype)
-        self.unjudged[rows] = False
+        self.unchecked[rows] = False
 
     def _keep(self, improved: Tensor, winners: Tensor, delta: Tensor) -> None:
         rows = (improved & ~self.broken).nonzero()[:, 0]
         self.delta[rows] = delta[winners[rows]]
-        self.unjudged[rows] = True
+        self.unchecked[rows] = True

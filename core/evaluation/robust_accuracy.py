@@ -11,17 +11,17 @@ from ..batch import Batch
 from ..data.samples import Samples
 from ..errors import ToughenError
 from ..threats.words import WordSwaps
-from .job import Columns, Trial
-from .probing.isolation import borrowed
-from .probing.model_under_test import Subject
+from .job import Columns, EvalJob
+from .probing.isolation import isolated
+from .probing.model_under_test import ModelUnderTest
 from .results import AttackRecord, Evaluation, Point, Score
-from .runner import Examination, Records
+from .runner import Records, Runner
 from .suites.standard import Suite, attacks_of, name_of
-from .word_swaps import NEARBY, Rewording
+from .word_swaps import NEARBY, SwapRunner
 
 
 def attack(
-    trial: Trial,
+    job: EvalJob,
     suite: Suite,
     eps: float | Sequence[float] = (),
     *,
@@ -31,63 +31,63 @@ def attack(
     title: str | None = None,
 ) -> Evaluation:
     """See `evaluate`. A `published` attack isn't followed by a longer one, however far it got."""
-    threat, seed, began = trial.threat, trial.seed, time.perf_counter()
+    threat, seed, began = job.threat, job.seed, time.perf_counter()
     further = torch.as_tensor(eps, dtype=torch.float64).flatten().tolist()
     levels = sorted({threat.level, *further})
     for level in levels:
         threat.at(level)  # Refuses a budget that makes no sense.
-    lexicon = trial.lexicon if isinstance(threat, WordSwaps) else None
+    lexicon = job.lexicon if isinstance(threat, WordSwaps) else None
     if isinstance(threat, WordSwaps) and lexicon is None:
         raise ToughenError(
             "Word swaps need the samples' text. Use the text adapter, or pass texts and tokenizer=."
         )
     records: Records = {}
-    gathered, worst, source = Columns(trial), [], None
+    gathered, worst, source = Columns(job), [], None
     label = f"Attacking ({title or ('word swaps' if lexicon else name_of(suite))})"
-    with trial.opened(label) as (model, first, chunks), ExitStack() as stack:
+    with job.opened(label) as (model, first, chunks), ExitStack() as stack:
         region = (NEARBY if lexicon else threat.at(levels[-1])).bind(first)
-        subject = Subject(model, first, region, trial.batch_size, trial.precision)
+        tested = ModelUnderTest(model, first, region, job.batch_size, job.precision)
         if transfer is not None:
             second = _second(transfer, first, seed, stack)
-            source = Subject(second, first, region, trial.batch_size, "float32")
+            source = ModelUnderTest(second, first, region, job.batch_size, "float32")
         if attacker is not None:
             known = _second(attacker, first, seed, stack)
-            subject.known_as(Subject(known, first, region, trial.batch_size, trial.precision))
-        attacks = attacks_of(suite, "random-model" in subject.seen, threat)
+            tested.known_as(ModelUnderTest(known, first, region, job.batch_size, job.precision))
+        attacks = attacks_of(suite, "random-model" in tested.seen, threat)
         for chunk in chunks:
             if lexicon and isinstance(threat, WordSwaps):
-                steps = Rewording(subject, lexicon, chunk, seed, records).run(threat, levels, suite)
+                steps = SwapRunner(tested, lexicon, chunk, seed, records).run(threat, levels, suite)
             else:
-                examination = Examination(subject, source, chunk, seed, records, published)
+                examination = Runner(tested, source, chunk, seed, records, published)
                 steps = examination.run(threat, levels, attacks)
             for outcomes in steps:  # noqa: B007
-                trial.progress.advance(len(chunk) / len(levels))
+                job.progress.advance(len(chunk) / len(levels))
             found = outcomes._asdict()
             inputs = found.pop("adversarial")
             gathered.add(**found, **({} if lexicon else {"distortion": _distortion(chunk, inputs)}))
-            if trial.keep_adversarial:
+            if job.keep_adversarial:
                 worst.append(inputs.cpu())
 
-    columns, worst = gathered.whole(), trial.pooled(worst)
-    subject.pool(trial)
-    _pool(records, trial)
+    columns, worst = gathered.whole(), job.pooled(worst)
+    tested.pool(job)
+    _pool(records, job)
     labels, predicted, breaking = (columns[n] for n in ("labels", "predicted", "breaking_eps"))
-    adversarial, sentences = trial.in_order(_joined(worst)) if worst else None, None
-    if lexicon and adversarial is not None and isinstance(trial.data, Samples):
-        pairs = zip(trial.data.positions().tolist(), adversarial, strict=True)
+    adversarial, sentences = job.in_order(_joined(worst)) if worst else None, None
+    if lexicon and adversarial is not None and isinstance(job.data, Samples):
+        pairs = zip(job.data.positions().tolist(), adversarial, strict=True)
         pieces = (lexicon.rewritten(index, tokens) or [] for index, tokens in pairs)
         sentences = ["".join(text for text, _ in sentence) for sentence in pieces]
-    curve = [Point(level, Score.of(breaking > level, labels, subject.classes)) for level in levels]
+    curve = [Point(level, Score.of(breaking > level, labels, tested.classes)) for level in levels]
     fell = (predicted == labels) & (breaking <= threat.level)
     return Evaluation(
         suite=name_of(suite),
         threat=threat.describe(),
         seed=seed,
-        clean=Score.of(predicted == labels, labels, subject.classes),
+        clean=Score.of(predicted == labels, labels, tested.classes),
         robust=curve[levels.index(threat.level)].robust,
         curve=curve,
-        attacks=_with_clean_passes(records, subject, len(labels), int((predicted != labels).sum())),
-        warnings=subject.warnings(labels, predicted),
+        attacks=_with_clean_passes(records, tested, len(labels), int((predicted != labels).sum())),
+        warnings=tested.warnings(labels, predicted),
         seconds=time.perf_counter() - began,
         labels=labels,
         survived=breaking > threat.level,
@@ -103,8 +103,8 @@ def attack(
     )
 
 
-def _pool(records: Records, trial: Trial) -> None:
-    for others in trial.from_others(records):
+def _pool(records: Records, job: EvalJob) -> None:
+    for others in job.from_others(records):
         for key, other in others.items():
             if (ours := records.setdefault(key, other)) is not other:
                 for count in ("attacked", "broken", "forward", "backward", "seconds"):
@@ -122,16 +122,16 @@ def _second(model: nn.Module, chunk: Batch, seed: int, stack: ExitStack) -> nn.M
             "Two models don't share their embeddings, so nothing can transfer between them; leave "
             "out transfer and attacker."
         )
-    return stack.enter_context(borrowed(model, chunk.x.device, seed))
+    return stack.enter_context(isolated(model, chunk.x.device, seed))
 
 
 def _with_clean_passes(
-    records: Records, subject: Subject, n: int, wrong: int
+    records: Records, tested: ModelUnderTest, n: int, wrong: int
 ) -> list[AttackRecord]:
     """The records by budget, after one for all the passes that no attack made."""
     attacks = sorted(records.values(), key=lambda record: record.eps)
-    forward = subject.passes.forward - sum(record.forward for record in attacks)
-    backward = subject.passes.backward - sum(record.backward for record in attacks)
+    forward = tested.passes.forward - sum(record.forward for record in attacks)
+    backward = tested.passes.backward - sum(record.backward for record in attacks)
     return [AttackRecord("clean", 0.0, n, wrong, forward, backward), *attacks]
 
 

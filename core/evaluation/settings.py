@@ -14,7 +14,7 @@ CURVE = (0.25, 0.5, 1.5, 2.0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluating:
+class EvalConfig:
     """How to evaluate.
 
     Attributes:

@@ -18,7 +18,7 @@ from ..threats.norms import LInf
 from ..threats.words import WordSwaps
 from .probing.diagnostics import gradient_faults
 from .probing.findings import MASKING
-from .probing.model_under_test import Subject
+from .probing.model_under_test import ModelUnderTest
 from .recheck import predictions
 from .results import AttackRecord
 from .runner import Outcomes, Records
@@ -30,32 +30,32 @@ TRIED = {"pgd": 20, "fast": 20, "auto": 200}
 NEARBY = LInf(0.05)
 
 
-class Rewording:
+class SwapRunner:
     """A swap counts only if the rewritten text is read as the very tokens that were judged."""
 
     def __init__(
-        self, subject: Subject, lexicon: Lexicon, batch: Batch, seed: int, records: Records
+        self, tested: ModelUnderTest, lexicon: Lexicon, batch: Batch, seed: int, records: Records
     ) -> None:
-        self.subject, self.lexicon, self.batch, self.records = subject, lexicon, batch, records
-        self.judge = subject.seated(subject.judge, batch)
-        self.exact = subject.seated(subject.exact, batch)
+        self.tested, self.lexicon, self.batch, self.records = tested, lexicon, batch, records
+        self.reference = tested.for_batch(tested.reference, batch)
+        self.exact = tested.for_batch(tested.exact, batch)
         self.noise = Noise.keyed(seed, batch)
 
     def run(self, threat: WordSwaps, levels: Sequence[float], suite: Suite) -> Iterator[Outcomes]:
-        """Yields as `Examination.run` does. Each sample's worst input is its tokens."""
+        """Yields as `Runner.run` does. Each sample's worst input is its tokens."""
         if not isinstance(suite, str):
             raise ToughenError("Word swaps have an attack of their own; give a suite's name.")
-        batch, clean = self.batch, self.judge.logits(self.batch)
+        batch, clean = self.batch, self.reference.logits(self.batch)
         check_labels(batch.y, clean.shape[1])
         assert batch.tokens is not None
-        swaps = Swaps.of(batch, self.lexicon, self.subject.model.embed, threat.neighbours)  # type: ignore[arg-type]
+        swaps = Swaps.of(batch, self.lexicon, self.tested.model.embed, threat.neighbours)  # type: ignore[arg-type]
         predicted = predictions(clean)
         tokens, answers = batch.tokens.clone(), predicted.clone()
         breaking = torch.where(predicted != batch.y, 0, torch.inf).double()
         worst, attacked = tokens.clone(), answers.clone()
         if threat.level:
             spared = breaking.isinf() & (swaps.places < 0).all(1)
-            self.subject.tally["nothing-to-swap", threat.level] += int(spared.sum())
+            self.tested.tally["nothing-to-swap", threat.level] += int(spared.sum())
         for count in range(int(levels[-1]) + 1):
             rows = (breaking.isinf() & (swaps.places >= 0).any(1)).nonzero()[:, 0]
             if count and len(rows):
@@ -76,22 +76,22 @@ class Rewording:
         self, swaps: Swaps, rows: Tensor, tokens: Tensor, tried: int, record: AttackRecord
     ) -> tuple[Tensor, Tensor]:
         """The tokens of `rows` after one more swap, and the judge's answers on them."""
-        passes, began = replace(self.subject.passes), time.perf_counter()
+        passes, began = replace(self.tested.passes), time.perf_counter()
         batch, chosen = swaps.batch(self.batch[rows], tokens[rows]), tokens[rows]
         assert batch.index is not None
         variants = proposals(self.exact, swaps, rows, batch, tried).cpu()
         for row, index in enumerate(batch.index.tolist()):
             real = (v for v in variants[row] if self.lexicon.rewritten(index, v) is not None)
             chosen[row] = next(real, chosen[row])
-        answers = predictions(self.judge.logits(swaps.batch(batch, chosen)))
+        answers = predictions(self.reference.logits(swaps.batch(batch, chosen)))
         record.attacked += len(rows)
-        record.forward += self.subject.passes.forward - passes.forward
-        record.backward += self.subject.passes.backward - passes.backward
+        record.forward += self.tested.passes.forward - passes.forward
+        record.backward += self.tested.passes.backward - passes.backward
         record.seconds += time.perf_counter() - began
         return chosen, answers
 
     def _diagnose(self, rows: Tensor) -> None:
-        seen = self.subject.seen
+        seen = self.tested.seen
         if len(rows):
             whole = Problem.of(self.exact, self.batch, NEARBY.bind(self.batch), self.noise)
             seen |= gradient_faults(whole[rows], "random-model" in seen)

@@ -20,7 +20,7 @@ from ..models.calling import logits
 from ..models.embedding import embedded, holds_tokens
 from ..models.modes import frozen
 from ..runtime.patching import changed
-from ..speedups.folding import held_still
+from ..speedups.folding import in_eval_for_attack
 from ..threats.base import Threat
 from ..threats.regions import Region
 
@@ -142,7 +142,7 @@ class Method(nn.Module, ABC):
         """
         problem = Problem.of(Oracle(model), batch, self.region(batch))
         problem = problem if goal is None else problem.aimed(goal)
-        with held_still(model) if eval_mode else frozen(model):
+        with in_eval_for_attack(model) if eval_mode else frozen(model):
             delta = self.once(lambda: attack.ascend(problem, start)[1])
         return moved_to(batch, problem.region.apply(delta))
 

@@ -28,7 +28,7 @@ def as_logits(result: Any, rows: int) -> Tensor:
     return nn.functional.pad(scores, (1, 0)) if scores.shape[1] == 1 else scores
 
 
-def trial_run(model: nn.Module, batch: Batch) -> Tensor:
+def first_pass(model: nn.Module, batch: Batch) -> Tensor:
     """The logits of a first pass, which is where a model that doesn't fit its data fails."""
     try:
         return logits(model, batch)

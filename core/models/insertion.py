@@ -14,7 +14,7 @@ from torch.nn.modules.conv import _ConvNd
 from ..batch import Batch
 from ..errors import ToughenError, did_you_mean, listing
 from ..runtime.seeding import rewound
-from .calling import call, trial_run, unwrapped
+from .calling import call, first_pass, unwrapped
 from .embedding import embedded
 from .hidden import HiddenSequence
 from .modes import evaluating, frozen
@@ -117,7 +117,7 @@ def _feature_maps(model: nn.Module, batch: Batch) -> tuple[dict[str, Site], set[
     with ExitStack() as hooks, torch.no_grad():
         for name, module in list(model.named_modules())[1:]:
             hooks.enter_context(module.register_forward_hook(partial(watch, name)))
-        trial_run(model, batch)
+        first_pass(model, batch)
     return {name: site for name, site in maps.items() if calls[name] == 1}, widths
 
 

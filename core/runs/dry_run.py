@@ -28,8 +28,8 @@ class Estimate:
     device: str
 
 
-def rehearse(plan: Plan, trust: bool) -> Estimate:
-    settings = plan.recipe.training
+def estimate_cost(plan: Plan, trust: bool) -> Estimate:
+    settings = plan.recipe.train_config
     whole = min(settings.batch_size, len(plan.train))
     size = few = min(FEW, whole)
     trainer, seconds = _step(plan, few, trust)
@@ -47,7 +47,7 @@ def rehearse(plan: Plan, trust: bool) -> Estimate:
 def _step(plan: Plan, size: int, trust: bool) -> tuple[Trainer, float]:
     """The first step prepares kernels, so the quicker of two later ones counts."""
     recipe = plan.recipe
-    settings = replace(recipe.training, epochs=3, batch_size=size, validation=0.0, accumulate=1)
+    settings = replace(recipe.train_config, epochs=3, batch_size=size, validation=0.0, accumulate=1)
     trainer = Trainer(plan.new_model(), recipe.method(trust), recipe.threat(), settings)
     history = trainer.run(sample_across_classes(plan.train, size, 0)).history
     return trainer, min(epoch["seconds"] for epoch in history[1:])

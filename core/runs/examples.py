@@ -24,7 +24,7 @@ def store(folder: RunFolder, model: nn.Module, plan: Plan, result: Evaluation) -
             model,
             chosen,
             plan.recipe.threat(),
-            batch_size=plan.recipe.evaluating.batch_size,
+            batch_size=plan.recipe.eval_config.batch_size,
             seed=result.seed,
             keep_adversarial=True,
         )

@@ -10,12 +10,12 @@ from torch import Tensor, nn
 from ..attacks.objectives import margin
 from ..attacks.oracle import Oracle
 from ..attacks.pgd import PGD
-from ..attacks.problem import Ledger, Problem
+from ..attacks.problem import BestSoFar, Problem
 from ..batch import Batch
 from ..data.samples import Samples, sample_across_classes
 from ..errors import ToughenError
-from ..evaluation.job import Trial
-from ..evaluation.probing.model_under_test import Subject
+from ..evaluation.job import EvalJob
+from ..evaluation.probing.model_under_test import ModelUnderTest
 from ..frequency.spectra import band_powers, wave_dims
 from ..models.hidden import HiddenSequence, Tap
 from ..runtime.files import write_tensors
@@ -34,60 +34,60 @@ NOISE = 1.0
 STEPS = torch.linspace(-1.5, 1.5, 13)
 
 
-def store(folder: RunFolder, trial: Trial) -> None:
+def store(folder: RunFolder, job: EvalJob) -> None:
     """A threat without a budget has nothing to explain, and leaves the file empty."""
-    assert isinstance(trial.data, Samples)
-    trial = replace(trial, data=sample_across_classes(trial.data, SAMPLES, trial.seed))
-    threat = trial.threat
+    assert isinstance(job.data, Samples)
+    job = replace(job, data=sample_across_classes(job.data, SAMPLES, job.seed))
+    threat = job.threat
     if isinstance(threat, WordSwaps):
-        threat = per_element(threat, trial.example) or threat
-    tensors, facts = _measured(trial, threat) if threat.level else ({}, {})
+        threat = per_element(threat, job.example) or threat
+    tensors, facts = _measured(job, threat) if threat.level else ({}, {})
     write_tensors(folder.explanations_file, tensors, facts)
 
 
-def _measured(trial: Trial, threat: Threat) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def _measured(job: EvalJob, threat: Threat) -> tuple[dict[str, Tensor], dict[str, Any]]:
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
     shown: tuple[bool, dict[str, Tensor], dict[str, Any]] | None = None
-    with trial.opened("Explaining") as (model, first, chunks):
-        subject = Subject(model, first, threat.bind(first), trial.batch_size, "float32")
+    with job.opened("Explaining") as (model, first, chunks):
+        tested = ModelUnderTest(model, first, threat.bind(first), job.batch_size, "float32")
         for chunk in chunks:
             noise, region, ledger = (
-                Noise.keyed(trial.seed, chunk),
+                Noise.keyed(job.seed, chunk),
                 threat.bind(chunk),
-                Ledger(chunk),
+                BestSoFar(chunk),
             )
-            problem = Problem.of(replace(subject.exact, draws=1), chunk, region, noise, ledger)
+            problem = Problem.of(replace(tested.exact, draws=1), chunk, region, noise, ledger)
             PGD(20, 0.25).search(problem)
             attacked = problem.perturbed(ledger.delta)
-            for name, value in _by_frequency(subject, threat, chunk, attacked, noise).items():
+            for name, value in _by_frequency(tested, threat, chunk, attacked, noise).items():
                 totals[name] = totals[name] + value.cpu()
-            right = margin(subject.judge.logits(chunk), chunk.y) < 0
+            right = margin(tested.reference.logits(chunk), chunk.y) < 0
             if shown is None or (right.any() and not shown[0]):
                 # A sample that is right, and if possible one that falls.
                 row = (right * (1 + (ledger.score > 0))).argmax()[None]
                 shown = (
                     bool(right.any()),
-                    *_around(subject, trial, problem[row], ledger.delta[row]),
+                    *_around(tested, job, problem[row], ledger.delta[row]),
                 )
-            trial.progress.advance(len(chunk))
-    assert shown is not None and isinstance(trial.data, Samples)
-    return totals | shown[1], shown[2] | {"n": len(trial.data), "noise": NOISE}
+            job.progress.advance(len(chunk))
+    assert shown is not None and isinstance(job.data, Samples)
+    return totals | shown[1], shown[2] | {"n": len(job.data), "noise": NOISE}
 
 
 def _by_frequency(
-    subject: Subject, threat: Threat, clean: Batch, attacked: Batch, noise: Noise
+    tested: ModelUnderTest, threat: Threat, clean: Batch, attacked: Batch, noise: Noise
 ) -> dict[str, Tensor]:
     """Sums over the samples: of power and waves in each band, and of right answers under noise."""
     try:
         wave_dims(clean, "")
     except ToughenError:
         return {}
-    found = {"sensitivity": _right_under_noise(subject.judge, threat, clean, noise)}
+    found = {"sensitivity": _right_under_noise(tested.reference, threat, clean, noise)}
     pairs = {"input": [(clean, attacked.x)]}
-    if any(isinstance(module, HiddenSequence) for module in subject.model.modules()):
-        parts = torch.arange(len(clean), device=clean.x.device).split(subject.batch_size)
+    if any(isinstance(module, HiddenSequence) for module in tested.model.modules()):
+        parts = torch.arange(len(clean), device=clean.x.device).split(tested.batch_size)
         pairs["hidden"] = [
-            (_hidden(subject.model, clean[rows]), _hidden(subject.model, attacked[rows]).x)
+            (_hidden(tested.model, clean[rows]), _hidden(tested.model, attacked[rows]).x)
             for rows in parts
         ]
     for place, parts_of in pairs.items():
@@ -105,7 +105,7 @@ def _hidden(model: nn.Module, batch: Batch) -> Batch:
         return Tap()(model, batch)[1]
 
 
-def _right_under_noise(judge: Oracle, threat: Threat, batch: Batch, noise: Noise) -> Tensor:
+def _right_under_noise(reference: Oracle, threat: Threat, batch: Batch, noise: Noise) -> Tensor:
     """Rows for low-pass and high-pass noise, as in figure 3 of Wang et al. Column 0 has none."""
     free = torch.ones_like(batch.x) * (1 if batch.free is None else batch.free)
     dims = wave_dims(batch, "")
@@ -121,13 +121,13 @@ def _right_under_noise(judge: Oracle, threat: Threat, batch: Batch, noise: Noise
             region = Band(1, bounds, band=band, relative=False).bind(batch)
             region = replace(region, eps=region.eps * NOISE * spread)
             x = region.apply(region.direction(white / spread.clamp_min(1e-12)))
-        right.append((margin(judge.logits(batch.with_inputs(x)), batch.y) < 0).sum())
+        right.append((margin(reference.logits(batch.with_inputs(x)), batch.y) < 0).sum())
     counts = torch.stack(right)
     return torch.cat([counts[:1].expand(2, 1), counts[1:].view(2, -1)], 1)
 
 
 def _around(
-    subject: Subject, trial: Trial, problem: Problem, delta: Tensor
+    tested: ModelUnderTest, job: EvalJob, problem: Problem, delta: Tensor
 ) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """The margin's surface around one sample, and its saliency."""
     sample, region, steps = problem.batch, problem.region, STEPS.to(delta)
@@ -138,12 +138,12 @@ def _around(
         torch.cat([region.apply(along * delta + step * across) for along in steps])
         for step in steps
     ]
-    surface = [margin(subject.judge.logits(copies.with_inputs(x)), copies.y) for x in rows]
+    surface = [margin(tested.reference.logits(copies.with_inputs(x)), copies.y) for x in rows]
     both = Batch.join([sample, problem.perturbed(delta)])
     tensors = {
         "steps": STEPS,
         "surface": torch.stack(surface),
-        "saliency": saliency(subject.judge, both),
+        "saliency": saliency(tested.reference, both),
     }
     assert sample.index is not None
     facts: dict[str, Any] = {
@@ -153,6 +153,6 @@ def _around(
     }
     if sample.tokens is None:
         tensors |= {"inputs": both.x} | ({} if both.mask is None else {"mask": both.mask})
-    elif trial.lexicon is not None:
-        facts["tokens"] = trial.lexicon.spellings(int(sample.index))
+    elif job.lexicon is not None:
+        facts["tokens"] = job.lexicon.spellings(int(sample.index))
     return tensors, facts

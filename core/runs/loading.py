@@ -74,7 +74,7 @@ class Trained:
     def logits(self, samples: Samples) -> Tensor:
         device = best_device()
         self.model.to(device)
-        batches = by_length(samples).batches(self.recipe.evaluating.batch_size)
+        batches = by_length(samples).batches(self.recipe.eval_config.batch_size)
         with torch.no_grad():
             scores = [logits(self.model, batch.to(device)).cpu() for batch in batches]
         return torch.cat(scores)[length_order(samples).argsort()]

@@ -114,7 +114,7 @@ class Plan:
         counts = [part.labels.bincount(minlength=len(splits.classes)) for part in (train, test)]
         if untested := [name for name, n in zip(splits.classes, counts[1], strict=True) if not n]:
             notes.append(f"No test sample is of the class {listing(untested)}.")
-        if counts[0].max() > UNBALANCED * counts[0].min() and not recipe.training.balance:
+        if counts[0].max() > UNBALANCED * counts[0].min() and not recipe.train_config.balance:
             notes.append(
                 f"The classes have from {counts[0].min():,} to {counts[0].max():,} training "
                 "samples. Read the balanced accuracy, and try train.balance=true."
@@ -129,7 +129,7 @@ class Plan:
     @property
     def attacked(self) -> Samples:
         """The test samples to evaluate on."""
-        limit = self.recipe.evaluating.limit or len(self.test)
+        limit = self.recipe.eval_config.limit or len(self.test)
         return sample_across_classes(self.test, limit, self.recipe.seed)
 
     @cached_property

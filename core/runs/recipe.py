@@ -12,16 +12,16 @@ from torch import nn
 from ..config import components
 from ..config.components import METHODS, THREATS, find
 from ..config.document import COMPONENTS, Document
-from ..config.schema import Faults, as_json, convert, parameters, validate
+from ..config.schema import Errors, as_json, convert, parameters, validate
 from ..data.adapter import Adapter
 from ..errors import ToughenError
-from ..evaluation.settings import Evaluating
+from ..evaluation.settings import EvalConfig
 from ..evaluation.suites.standard import SURVEYS, attacks_of
 from ..methods.base import Method
 from ..threats.base import Threat
-from ..threats.sparse import Partial
+from ..threats.sparse import SparseThreat
 from ..threats.words import WordSwaps
-from ..training.settings import Training
+from ..training.settings import TrainConfig
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,8 @@ class Recipe:
         fallback = {"model": next(iter(models), ""), "method": "auto", "threat": "linf"}
         supplied = {"model": ["classes", *(facts or ())], "method": ["threat"]}
 
-        faults = Faults()
-        factories = {"data": adapter, "train": Training, "eval": Evaluating}
+        errors = Errors()
+        factories = {"data": adapter, "train": TrainConfig, "eval": EvalConfig}
         values: dict[str, Any] = {"adapter": components.located(str(document["adapter"]))}
         settings = {}
         for section in ("data", *COMPONENTS, "train", "eval"):
@@ -78,24 +78,24 @@ class Recipe:
                     try:
                         factories[section] = find(name, registries[section], section, trust=trust)
                     except ToughenError as error:
-                        faults.append(str(error))
+                        errors.append(str(error))
                         continue
                     head["name"] = name.lower() if known else components.located(name)
             if section == "model" and (weights := given.pop("weights", None)) is not None:
-                head["weights"] = convert(weights, Path, "model.weights", faults)
+                head["weights"] = convert(weights, Path, "model.weights", errors)
             accepted = parameters(factories[section])
             offered = dict((suggested or {}).get(section, {}))
             if section == "train":
                 offered |= getattr(factories.get("method"), "preferred", {})
             kind = factories[section]
-            if isinstance(kind, type) and issubclass(kind, WordSwaps | Partial):
+            if isinstance(kind, type) and issubclass(kind, WordSwaps | SparseThreat):
                 offered["height"] = None if "bounds" in offered else offered.get("eps")
                 offered.pop("eps", None)  # It suits a norm, and is no count of words or pixels.
             settings[section] = validate(
                 factories[section],
                 {key: value for key, value in offered.items() if key in accepted} | given,
                 f"{section}.",
-                faults,
+                errors,
                 supplied=supplied.get(section, ()),
                 complete=facts is not None or section not in ("model", "threat"),
             )
@@ -103,9 +103,9 @@ class Recipe:
                 settings[section].pop("weights", None)
             values[section] = as_json(head | settings[section])
         values["seed"] = convert(
-            document.get("seed") or 0, Annotated[int, Field(ge=0, lt=2**63)], "seed", faults
+            document.get("seed") or 0, Annotated[int, Field(ge=0, lt=2**63)], "seed", errors
         )
-        faults.report()
+        errors.report()
         for suite in settings["eval"]["suite"]:
             if suite not in SURVEYS:
                 attacks_of(suite)
@@ -116,12 +116,12 @@ class Recipe:
         return int(self.values["seed"])
 
     @property
-    def training(self) -> Training:
-        return Training(**self.settings["train"])
+    def train_config(self) -> TrainConfig:
+        return TrainConfig(**self.settings["train"])
 
     @property
-    def evaluating(self) -> Evaluating:
-        return Evaluating(**self.settings["eval"])
+    def eval_config(self) -> EvalConfig:
+        return EvalConfig(**self.settings["eval"])
 
     def adapter(self) -> Adapter:
         return self._build("data", Adapter)

@@ -42,12 +42,12 @@ def assign(model: nn.Module, state: Mapping[str, Any], source: Path) -> None:
         if state.keys() != wanted.keys() and all(key.startswith(wrapper) for key in state):
             state = {key.removeprefix(wrapper): value for key, value in state.items()}
     shared = wanted.keys() & state.keys()
-    faults = {
+    errors = {
         "it lacks": sorted(wanted.keys() - shared),
         "the model lacks": sorted(state.keys() - shared),
         "shapes differ in": sorted(k for k in shared if state[k].shape != wanted[k].shape),
     }
-    if found := [f"{kind} {listing(keys, 4)}" for kind, keys in faults.items() if keys]:
+    if found := [f"{kind} {listing(keys, 4)}" for kind, keys in errors.items() if keys]:
         raise ToughenError(
             f"{source} doesn't fit the model: {'; '.join(found)}. Give the model the settings "
             "that it was trained with."

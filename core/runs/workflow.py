@@ -16,7 +16,7 @@ from torch import nn
 from ..config import document
 from ..errors import ToughenError, listing
 from ..methods.base import Design
-from ..models.calling import trial_run
+from ..models.calling import first_pass
 from ..models.modes import evaluating
 from ..progress import Progress
 from ..runtime.distributed import on_first
@@ -25,7 +25,7 @@ from ..training.loop import Trainer
 from ..training.passes import WAYS
 from ..training.validation import Epoch
 from . import leakage, tracking
-from .assessment import assess, surveys_of, trial_of
+from .assessment import assess, job_of, surveys_of
 from .folder import RunFolder
 from .loading import Trained
 from .plan import Plan
@@ -66,7 +66,7 @@ def carry_out(
             if not on_first(folder.model_file.exists):
                 _train(folder, plan, trainer, log)
             assess(folder, plan, progress, trust)
-    return Done(folder, plan.recipe.evaluating.suite)
+    return Done(folder, plan.recipe.eval_config.suite)
 
 
 def evaluate_recipe(
@@ -88,14 +88,14 @@ def evaluate_recipe(
         raise ToughenError(f"{reason} Train it with `toughen run`, or name a fine-tuned model.")
     _check_evaluation(plan)
     with torch.no_grad(), evaluating(built):
-        trial_run(built, plan.test.batch(torch.arange(min(2, len(plan.test)))))
+        first_pass(built, plan.test.batch(torch.arange(min(2, len(plan.test)))))
     folder = RunFolder(out or _default_folder(recipe, "eval", plan, identity))
     with _held(folder):
         on_first(lambda: folder.claim(plan.recipe.values, identity))
         if not on_first(folder.model_file.exists):
             on_first(lambda: _store_model(folder, plan, built, training=None))
         assess(folder, plan, progress, trust)
-    return Done(folder, plan.recipe.evaluating.suite)
+    return Done(folder, plan.recipe.eval_config.suite)
 
 
 def evaluate_run(
@@ -124,7 +124,7 @@ def evaluate_run(
             assess(folder, own, progress, trust)
         earlier = on_first(lambda: stack.enter_context(folder.evaluating(plan.request)))
         assess(folder, plan, progress, trust, since=earlier)
-    return Done(folder, plan.recipe.evaluating.suite, earlier)
+    return Done(folder, plan.recipe.eval_config.suite, earlier)
 
 
 @contextmanager
@@ -143,15 +143,15 @@ def checked_trainer(plan: Plan, progress: Progress | None = None, trust: bool = 
     for key, file in method.files().items():
         if file == RunFolder(file.parent).model_file:
             _require_rate(plan, file, f"method.{key}")
-    trainer = Trainer(plan.new_model(), method, threat, recipe.training, recipe.seed, progress)
+    trainer = Trainer(plan.new_model(), method, threat, recipe.train_config, recipe.seed, progress)
     trainer.check(plan.train)
     trainer.check_threat(plan.test)
-    surveys_of(plan, trial_of(plan, trainer.model, Progress()))
+    surveys_of(plan, job_of(plan, trainer.model, Progress()))
     return trainer
 
 
 def _check_evaluation(plan: Plan) -> None:
-    settings = plan.recipe.evaluating
+    settings = plan.recipe.eval_config
     if settings.swaps and plan.test.lexicon is None:
         raise ToughenError("eval.swaps needs words, and this data has none; leave it out.")
     if settings.transfer and plan.test.lexicon is not None:

@@ -40,7 +40,7 @@ def folding(model: nn.Module, pairs: Pairs) -> list[tuple[Any, str, Any]]:
 
 
 @contextmanager
-def held_still(model: nn.Module) -> Iterator[None]:
+def in_eval_for_attack(model: nn.Module) -> Iterator[None]:
     """The model frozen and in eval mode for an attack; and folded, if it is `foldable`."""
     with evaluating(model), frozen(model), changed(folding(model, _FOLDABLE.get(model, ()))):
         yield

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from ..config import catalogue, document, yaml_text
 from ..config.document import Document, Pairs
-from ..config.schema import Faults, convert
+from ..config.schema import Errors, convert
 from ..errors import ToughenError, did_you_mean, listing
 from ..runtime.files import check_format
 
@@ -57,9 +57,9 @@ class Grid:
             _entries(f"{kind}s", kind, written.get(f"{kind}s"), own.get(f"{kind}s"))
             for kind in ("recipe", "method")
         )
-        faults = Faults()
-        seeds = convert(own.get("seeds", written.get("seeds", [0])), Seeds, "seeds", faults)
-        faults.report()
+        errors = Errors()
+        seeds = convert(own.get("seeds", written.get("seeds", [0])), Seeds, "seeds", errors)
+        errors.report()
         labels = [*recipes, *methods]
         scoped = [_scoped(key, value, labels) for key, value in typed if key not in KEYS]
         shared = list(_mapping(written.get("set"), "set").items())

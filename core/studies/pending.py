@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 from ..config.document import Document
 from ..errors import ToughenError
 from ..progress import Progress
-from ..runs.dry_run import Estimate, rehearse
+from ..runs.dry_run import Estimate, estimate_cost
 from ..runs.plan import Held, Plan
 from ..runs.recipe import Recipe
 from ..runs.workflow import checked_trainer, identity_of
@@ -67,7 +67,7 @@ def _rehearsed(plan: Plan, trust: bool) -> Estimate | str:
     """Whatever fails here fails again in the cell, where it stops no other."""
     try:
         checked_trainer(plan, trust=trust)
-        return rehearse(plan, trust)
+        return estimate_cost(plan, trust)
     except Exception as error:
         return explained(error)
 

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from ..batch import Batch
 from ..errors import ToughenError
 from ..runtime.rng import Noise
-from .sparse import Partial, Supports
+from .sparse import SparseRegion, SparseThreat
 
 
-class Rectangle(Partial):
+class Rectangle(SparseThreat):
     """One rectangle, anywhere in the picture, may take any values within the bounds.
 
     Args:
@@ -54,7 +54,7 @@ class Rectangle(Partial):
 
 
 @dataclass(frozen=True, eq=False)
-class Rectangles(Supports):
+class Rectangles(SparseRegion):
     """A window is given by its top left corner, counted row by row among all possible corners.
 
     Attributes:

@@ -21,7 +21,7 @@ NEARBY = 8 / 255
 
 
 @dataclass(frozen=True, eq=False)
-class Supports(Region):
+class SparseRegion(Region):
     """Changes of up to `reach` within one support, which the attack may choose from a family.
 
     Attributes:
@@ -93,7 +93,7 @@ class Supports(Region):
 
 
 @dataclass(frozen=True, eq=False)
-class OneSupport(Supports):
+class OneSupport(SparseRegion):
     """There is no choice: `reach` is zero outside the support."""
 
     def best(self, weights: Tensor) -> Tensor:
@@ -101,7 +101,7 @@ class OneSupport(Supports):
 
 
 @dataclass(frozen=True, eq=False)
-class Scattered(Supports):
+class Scattered(SparseRegion):
     """`count` positions along the last dimensions, from `first` on, in all channels."""
 
     count: Tensor
@@ -117,7 +117,7 @@ class Scattered(Supports):
 
 
 @dataclass(frozen=True, eq=False)
-class Stretches(Supports):
+class Stretches(SparseRegion):
     """`count` steps in a row along the dimension `time`."""
 
     count: Tensor
@@ -132,7 +132,7 @@ class Stretches(Supports):
         return along((past >= 0) & (past < self.count[:, None]), self.time, weights)
 
 
-class Partial(Threat):
+class SparseThreat(Threat):
     """Only a part of each sample may change.
 
     Args:
@@ -187,7 +187,7 @@ class Partial(Threat):
         return (self.level * places + 1e-6).long().clamp_min(int(self.level > 0))
 
 
-class _InOnePlace(Partial):
+class _InOnePlace(SparseThreat):
     @abstractmethod
     def support(self, rows: Tensor, columns: Tensor) -> Tensor:
         """True where a picture may change, given the numbers of its rows and columns."""
@@ -225,7 +225,7 @@ class Patch(_InOnePlace):
         return (rows < height) & (columns < width)
 
 
-class Spikes(Partial):
+class Spikes(SparseThreat):
     """The share `eps` of each frame's pixels or, without space, of the time steps, anywhere."""
 
     name, usual = "spikes", 100 / 112**2
@@ -241,7 +241,7 @@ class Spikes(Partial):
         return Scattered(ball.x, ball.eps, self.bounds, self._count(places), channels, first)
 
 
-class Burst(Partial):
+class Burst(SparseThreat):
     """The share `eps` of the time steps, in one stretch anywhere."""
 
     name, usual = "burst", 0.1
@@ -252,7 +252,7 @@ class Burst(Partial):
         return Stretches(ball.x, ball.eps, self.bounds, count, batch.dim("T", user))
 
 
-class Unbounded(Partial):
+class Unbounded(SparseThreat):
     """Any valid input, for an attack that has no budget. What it changed is its distortion."""
 
     name, usual = "unbounded", 1.0

@@ -11,7 +11,7 @@ def snapshot(model: nn.Module) -> dict[str, Tensor]:
     return {key: value.clone() for key, value in model.state_dict().items()}
 
 
-class Average:
+class EMA:
     """w̄ ← d·w̄ + (1 − d)·w after step t, with d = min(decay, (t + 1) / (t + 10)).
 
     Floating-point buffers are averaged too, and other buffers are copied.

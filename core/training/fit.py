@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from ..config.components import METHODS, find
-from ..config.schema import Faults, validate
+from ..config.schema import Errors, validate
 from ..data.inputs import Data, adopted, as_samples
 from ..errors import ToughenError
 from ..methods.base import Method
@@ -15,7 +15,7 @@ from ..progress import Progress
 from ..threats.base import Threat
 from ..threats.norms import LInf
 from .loop import Trainer
-from .settings import Training
+from .settings import TrainConfig
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -49,21 +49,21 @@ def fit(
         tokenizer: As for `evaluate`.
         settings: Any `train` key of a recipe, such as `epochs`, `batch_size` or `lr`.
     """
-    faults = Faults()
+    errors = Errors()
     if not isinstance(method, Method):
         given = {"name": method} if isinstance(method, str) else dict(method)
         factory = find(given.pop("name", ""), METHODS, "method")
-        given = validate(factory, given, "method.", faults, supplied=["threat"])
-        faults.report()
+        given = validate(factory, given, "method.", errors, supplied=["threat"])
+        errors.report()
         method = factory(**given)
     assert isinstance(method, Method)
-    settings = validate(Training, {**method.preferred, **settings}, "", faults)
-    faults.report()
+    settings = validate(TrainConfig, {**method.preferred, **settings}, "", errors)
+    errors.report()
     threat = threat or method.threat
     if threat is None and method.defends:
         raise ToughenError("Say what to train against, as in fit(…, threat=LInf(0.1)).")
     learner, data = adopted(model, data, tokenizer)
-    trainer = Trainer(learner, method, threat or LInf(0), Training(**settings), seed, progress)
+    trainer = Trainer(learner, method, threat or LInf(0), TrainConfig(**settings), seed, progress)
     for caution in trainer.run(as_samples(data, mask, axes)).warnings:
         warnings.warn(caution.message, stacklevel=2)
     return model if trainer.design is None else trainer.model  # type: ignore[return-value]

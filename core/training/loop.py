@@ -18,7 +18,7 @@ from ..data.samples import Samples, by_length, sample_across_classes, split
 from ..errors import ToughenError
 from ..methods.base import Design, Method, Stage
 from ..methods.memory import Memory
-from ..models.calling import check_labels, placement, require_training_alone, trial_run
+from ..models.calling import check_labels, first_pass, placement, require_training_alone
 from ..models.embedding import embedded, holds_tokens
 from ..models.modes import evaluating
 from ..progress import Progress
@@ -29,16 +29,24 @@ from ..runtime.precision import autocast
 from ..runtime.seeding import seeded
 from ..threats.base import Threat
 from ..warnings import Caution
-from .ema import Average, snapshot
+from .ema import EMA, snapshot
 from .learner import Learner
 from .optimizers import optimizer_for
 from .passes import counted
 from .sampler import shuffled_batches
-from .settings import Training
+from .settings import TrainConfig
 from .speed import tuned
 from .state import State
 from .stepping import Metrics, Stepper
-from .validation import MOST_SAMPLES, Epoch, best, choose, has_collapsed, is_due, validate
+from .validation import (
+    MOST_SAMPLES,
+    Epoch,
+    best,
+    choose,
+    is_due,
+    overfits_catastrophically,
+    validate,
+)
 
 MOST_SKIPS_IN_A_ROW = 10
 
@@ -63,7 +71,7 @@ class Trainer:
         model: nn.Module,
         method: Method,
         threat: Threat,
-        settings: Training,
+        settings: TrainConfig,
         seed: int = 0,
         progress: Progress | None = None,
     ) -> None:
@@ -108,7 +116,7 @@ class Trainer:
                 example = embedded(self.model, example)
                 self.threat.check(example)
                 self.threat.bind(example)
-                check_labels(train.labels, trial_run(self.model, example).shape[1])
+                check_labels(train.labels, first_pass(self.model, example).shape[1])
             self._remodel(example)
             with torch.no_grad(), evaluating(self.model):
                 self.method.check(self.model, example)
@@ -140,7 +148,7 @@ class Trainer:
         decay = self.method.average if settings.average is None else settings.average
         self._broadcast([*self.learner.parameters(), *self.learner.buffers()])
         optimizer = optimizer_for(self.learner, settings, self.bf16)
-        state = State(self.learner, optimizer, Average(self.model, decay) if decay else None)
+        state = State(self.learner, optimizer, EMA(self.model, decay) if decay else None)
         if checkpoint is not None and on_first(checkpoint.exists):
             state.restore(checkpoint)
             self.progress.say(f"Resuming after epoch {len(state.history)} of {settings.epochs}.")
@@ -278,7 +286,7 @@ class Trainer:
         guarded = self.settings.guard and method.single_step and method.defends
         if not guarded or self.learner.rescued or epoch["epoch"] == self.settings.epochs:
             return
-        if has_collapsed(epoch["validation"]):
+        if overfits_catastrophically(epoch["validation"]):
             top = best(state.history, defends=True)
             epoch["rescued_from"] = (top or epoch)["epoch"]
             state.roll_back(self.model)

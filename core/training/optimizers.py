@@ -9,13 +9,13 @@ from torch import Tensor, nn
 
 from ..errors import ToughenError
 from ..runtime.precision import autocast
-from .settings import Training
+from .settings import TrainConfig
 
 # The root mean square of a filter's step, as a share of the rate. AdamW's is about a third of it.
 GAIN = 0.6
 
 
-def optimizer_for(learner: nn.Module, settings: Training, bf16: bool) -> torch.optim.Optimizer:
+def optimizer_for(learner: nn.Module, settings: TrainConfig, bf16: bool) -> torch.optim.Optimizer:
     """Its one group of weights has no rate yet."""
     weights = [weight for weight in learner.parameters() if weight.requires_grad]
     if not weights:

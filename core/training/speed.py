@@ -25,7 +25,7 @@ from ..speedups.folding import foldable
 from ..speedups.layout import channels_last
 from ..speedups.tracing import trace
 from ..threats.norms import LInf
-from .settings import Training
+from .settings import TrainConfig
 
 # Up to this many tokens, a CPU's fused attention is the slower kind in bfloat16.
 PLAIN_ATTENTION_UP_TO = 128
@@ -39,7 +39,7 @@ class Choice:
 
 @contextmanager
 def tuned(
-    model: nn.Module, example: Batch, batch: Batch, settings: Training, progress: Progress
+    model: nn.Module, example: Batch, batch: Batch, settings: TrainConfig, progress: Progress
 ) -> Iterator[bool]:
     """Gives whether to use bfloat16. `example` is small, and `batch` is of the usual size."""
     choice = _by_rule(model, example, settings)
@@ -71,7 +71,7 @@ def tuned(
         yield choice.bf16
 
 
-def _by_rule(model: nn.Module, example: Batch, settings: Training) -> Choice:
+def _by_rule(model: nn.Module, example: Batch, settings: TrainConfig) -> Choice:
     """From the hardware and the model alone, so that a run can be repeated bit for bit."""
     device, precision = example.x.device, settings.precision
     bf16 = uses_bf16(precision, device) and placement(model)[1] == torch.float32
@@ -80,7 +80,7 @@ def _by_rule(model: nn.Module, example: Batch, settings: Training) -> Choice:
     return Choice(settings.tuning != "off", bf16)
 
 
-def _by_timing(model: nn.Module, batch: Batch, usual: Choice, settings: Training) -> Choice:
+def _by_timing(model: nn.Module, batch: Batch, usual: Choice, settings: TrainConfig) -> Choice:
     device = batch.x.device
 
     def seconds(choice: Choice) -> float:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from ..runtime.files import read_tensors, write_tensors
-from .ema import Average
+from .ema import EMA
 from .validation import Epoch
 
 
@@ -23,7 +23,7 @@ class State:
 
     learner: nn.Module
     optimizer: torch.optim.Optimizer
-    average: Average | None
+    average: EMA | None
     best: dict[str, Tensor] = field(default_factory=dict)
     history: list[Epoch] = field(default_factory=list)
 

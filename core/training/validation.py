@@ -11,11 +11,11 @@ from ..attacks.oracle import Oracle
 from ..attacks.pgd import FGSM, PGD
 from ..attacks.problem import Problem
 from ..batch import Batch
-from ..evaluation.recheck import Verdicts
+from ..evaluation.recheck import Recheck
 from ..evaluation.results import Score
 from ..models.embedding import embedded
 from ..runtime.rng import Noise
-from ..speedups.folding import held_still
+from ..speedups.folding import in_eval_for_attack
 from ..threats.base import Threat
 from ..warnings import Caution
 
@@ -40,16 +40,16 @@ def validate(
     right: dict[str, list[torch.Tensor]] = {name: [] for name in ("clean", *ATTACKS)}
     answers: set[int] = set()
     labels = []
-    with held_still(model):
+    with in_eval_for_attack(model):
         for batch in (embedded(model, batch) for batch in batches):
             labels.append(batch.y)
-            verdicts = Verdicts(oracle, batch, threat.bind(batch))
-            answers.update(verdicts.predicted.tolist())
-            right["clean"].append(~verdicts.broken)
+            recheck = Recheck(oracle, batch, threat.bind(batch))
+            answers.update(recheck.predicted.tolist())
+            right["clean"].append(~recheck.broken)
             noise = Noise.keyed(0, batch)
             for name, attack in ATTACKS.items():
-                attack.search(Problem.of(oracle, batch, verdicts.region, noise, verdicts))
-                right[name].append(~verdicts.settled())
+                attack.search(Problem.of(oracle, batch, recheck.region, noise, recheck))
+                right[name].append(~recheck.settled())
     y = torch.cat(labels)
     scores = {
         name: Score.of(torch.cat(parts), y, int(y.max()) + 1).balanced
@@ -58,7 +58,7 @@ def validate(
     return {**scores, "constant": len(answers) == 1 and len(y.unique()) > 1, "n": len(y)}
 
 
-def has_collapsed(check: dict[str, Any]) -> bool:
+def overfits_catastrophically(check: dict[str, Any]) -> bool:
     """Whether the model withstands one step far better than several."""
     return bool(check["single_step"] - check["robust"] > max(0.2, 2 * _chance(check["n"])))
 
@@ -67,7 +67,7 @@ def merit(check: dict[str, Any], defends: bool) -> float:
     """What a checkpoint is chosen by. A constant model is perfectly steady, and never wins."""
     if check["constant"]:
         return -2.0
-    if defends and has_collapsed(check):
+    if defends and overfits_catastrophically(check):
         return check["robust"] - 1  # Its clean accuracy is high, and must count for nothing.
     return (check["clean"] + check["robust"]) / 2 if defends else check["clean"]
 
@@ -102,7 +102,7 @@ def choose(history: Sequence[Epoch], defends: bool, keep: str) -> tuple[int, lis
             "Try a longer train.eps_warmup, a lower train.lr or a smaller budget."
         )
         cautions.append(Caution("constant-in-training", message))
-    elif defends and has_collapsed(final):
+    elif defends and overfits_catastrophically(final):
         message = (
             f"By the last epoch the model withstood one step on {final['single_step']:.0%} of the "
             f"validation samples, but several on only {final['robust']:.0%}. {outcome} "

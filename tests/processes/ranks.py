@@ -28,7 +28,7 @@ from toughen.core import (
 from toughen.core.data.inputs import as_samples
 from toughen.core.evaluation import job
 from toughen.core.training.loop import Trainer
-from toughen.core.training.settings import Training
+from toughen.core.training.settings import TrainConfig
 
 METHODS = {
     "plain": lambda: PGDAT(steps=2),
@@ -52,7 +52,7 @@ def trained(name, checkpoint=None, progress=None, start=0):
     torch.manual_seed(0)
     method = METHODS[name]()
     torch.manual_seed(start)
-    settings = Training(epochs=3, batch_size=8, accumulate=2, average=0.9, balance=True)
+    settings = TrainConfig(epochs=3, batch_size=8, accumulate=2, average=0.9, balance=True)
     trainer = Trainer(ResNet(2, 3, widths=[4]), method, LInf(0.1), settings, 0, progress)
     trainer.run(as_samples(waves(41), None, "CT"), checkpoint)
     return trainer.learner.state_dict()
@@ -75,7 +75,7 @@ def one_step():
     """Without BatchNorm, a step of SGD is the same however its batch is shared."""
     torch.manual_seed(0)
     model = nn.Sequential(nn.Flatten(), nn.Linear(48, 3))
-    settings = Training(epochs=1, batch_size=24, optimizer="sgd", validation=0)
+    settings = TrainConfig(epochs=1, batch_size=24, optimizer="sgd", validation=0)
     method = PGDAT(steps=1)
     method.attack.random_start = False
     Trainer(model, method, LInf(0.1), settings).run(as_samples(waves(24), None, "CT"))

@@ -13,7 +13,7 @@ from .wrappers import Wrapper
 STEPPING = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "detach"}
 
 
-class StraightThrough(Wrapper):
+class BPDA(Wrapper):
     """The same outputs, differentiated as if steps that stop the gradient were the identity.
 
     That covers rounding and detaching anywhere. It also covers any preprocessing, even outside

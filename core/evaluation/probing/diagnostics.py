@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...attacks.objectives import rivals, targeted_margin
 from ...attacks.problem import Problem
-from ..recheck import Verdicts
+from ..recheck import Recheck
 
 PROBED = 16
 NUDGE = 0.05
@@ -84,10 +84,10 @@ def _misleads(totals: Tensor) -> bool:
     return bool((error > MOST_DISAGREEMENT * change).any())
 
 
-def still_climbing(verdicts: Verdicts) -> int:
+def still_ascending(recheck: Recheck) -> int:
     """How many survivors would fall if the last attack's final quarter were repeated."""
-    trail = verdicts.trail
+    trail = recheck.trail
     if len(trail) < 4:
         return 0
     gained = trail[-1] - trail[-1 - len(trail) // 4]
-    return int((~verdicts.broken & (gained > 0) & (trail[-1] + gained > 0)).sum())
+    return int((~recheck.broken & (gained > 0) & (trail[-1] + gained > 0)).sum())

@@ -17,7 +17,7 @@ from ...runtime.seeding import seeded
 
 
 @contextmanager
-def borrowed(model: nn.Module, device: torch.device, seed: int) -> Iterator[nn.Module]:
+def isolated(model: nn.Module, device: torch.device, seed: int) -> Iterator[nn.Module]:
     """The model in eval mode and full precision. Afterwards it is as it was, and so is the RNG."""
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module

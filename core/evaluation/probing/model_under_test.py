@@ -18,17 +18,17 @@ from ...speedups.bfloat16 import in_bf16
 from ...speedups.search import for_search
 from ...threats.regions import Region
 from ...warnings import Caution
-from ..job import Trial
+from ..job import EvalJob
 from .bpda import Watched
 from .findings import CHANCE, FINDINGS
-from .oracles import WaryOracle
+from .oracles import GuardedOracle
 from .wrappers import Detached, Unsquashed, Wrapper
 
 DRAWS = 20
 PROBED = 16
 
 
-class Subject:
+class ModelUnderTest:
     """A model's oracles, chosen by how it behaves on a few samples.
 
     Attributes:
@@ -52,13 +52,13 @@ class Subject:
         self.model, self.seen, self.passes = model, set[str](), Passes()
         self.batch_size, self.tally = batch_size, Counter[tuple[str, float]]()
         few = torch.arange(min(len(batch), PROBED, batch_size), device=batch.x.device)
-        probe, self.guises = batch[few], list[type[Wrapper]]()
+        probe, self.wrappers = batch[few], list[type[Wrapper]]()
         if self._returns_probabilities(probe):
             self.seen.add("probabilities")
-            self.guises.append(Unsquashed)
-        self.judge = self.oracle(model)
+            self.wrappers.append(Unsquashed)
+        self.reference = self.oracle(model)
         self._compare_passes(probe)
-        self.exact, self.rough = self.judge, None
+        self.exact, self.bf16 = self.reference, None
         self.steps = False
         if region is None:
             return
@@ -68,29 +68,29 @@ class Subject:
             tuned = for_search(Wrapper(model), probe[:2])
             self.exact = self.oracle(tuned)
             if uses_bf16(precision, batch.x.device) and (low := in_bf16(tuned, probe[:2])):
-                self.rough = self._if_faithful(self.oracle(low), probe, region[few].nearby())
+                self.bf16 = self._if_faithful(self.oracle(low), probe, region[few].nearby())
         if "random-model" in self.seen:
             self.exact = replace(self.exact, draws=DRAWS)
 
-    def known_as(self, other: "Subject") -> None:
+    def known_as(self, other: "ModelUnderTest") -> None:
         """From now on, attacks search with the other model's outputs and gradients."""
         self.seen.add("limited-attacker")
         self.exact = replace(other.exact, passes=self.passes)
-        self.rough = other.rough and replace(other.rough, passes=self.passes)
+        self.bf16 = other.bf16 and replace(other.bf16, passes=self.passes)
 
-    def oracle(self, model: nn.Module) -> WaryOracle:
+    def oracle(self, model: nn.Module) -> GuardedOracle:
         """An oracle for the model or a variant of it, which shares this subject's counts."""
-        for guise in self.guises or [Wrapper]:
-            model = guise(model)
-        return WaryOracle(model, self.batch_size, passes=self.passes, seen=self.seen)
+        for wrapper in self.wrappers or [Wrapper]:
+            model = wrapper(model)
+        return GuardedOracle(model, self.batch_size, passes=self.passes, seen=self.seen)
 
-    def seated(self, oracle: WaryOracle, batch: Batch) -> WaryOracle:
+    def for_batch(self, oracle: GuardedOracle, batch: Batch) -> GuardedOracle:
         """The oracle for queries about `batch`."""
         return replace(oracle, home=batch) if "batch-dependent" in self.seen else oracle
 
-    def pool(self, trial: Trial) -> None:
+    def pool(self, job: EvalJob) -> None:
         """Add what the other processes have seen and counted."""
-        for seen, tally, passes in trial.from_others((self.seen, self.tally, self.passes)):
+        for seen, tally, passes in job.from_others((self.seen, self.tally, self.passes)):
             self.seen |= seen
             self.tally += tally
             self.passes.forward += passes.forward
@@ -127,15 +127,15 @@ class Subject:
 
     def _compare_passes(self, probe: Batch) -> None:
         before = _generator_states()
-        first = self.judge.logits(probe)
+        first = self.reference.logits(probe)
         self.classes = first.shape[1]
         check_labels(probe.y, self.classes)
         # A model that draws random numbers may act on them only now and then.
         repeats = 2 if _generator_states() == before else 50
-        if any(_differ(first, self.judge.logits(probe)) for _ in range(repeats)):
+        if any(_differ(first, self.reference.logits(probe)) for _ in range(repeats)):
             self.seen.add("random-model")
         elif len(probe) > 1:
-            alone = self.judge.logits(probe[torch.zeros_like(probe.y[:2])])
+            alone = self.reference.logits(probe[torch.zeros_like(probe.y[:2])])
             if _differ(first, torch.cat([alone[:1], first[1:]])):
                 self.seen.add("batch-dependent")
         if "random-model" not in self.seen and self._heeds_padding(probe):
@@ -148,7 +148,7 @@ class Subject:
         kept = torch.arange(steps, device=probe.x.device) < steps - steps // 2
         masked = replace(probe, mask=probe.mask & kept)
         cut = probe.map(lambda tensor: tensor[:, kept] if tensor.ndim > 1 else tensor)
-        return _differ(self.judge.logits(masked), self.judge.logits(cut))
+        return _differ(self.reference.logits(masked), self.reference.logits(cut))
 
     def _is_differentiable(self, probe: Batch) -> bool:
         watched = Watched(self.model)
@@ -161,11 +161,13 @@ class Subject:
         self.steps = watched.stepped
         return True
 
-    def _if_faithful(self, rough: WaryOracle, probe: Batch, region: Region) -> WaryOracle | None:
+    def _if_faithful(
+        self, low: GuardedOracle, probe: Batch, region: Region
+    ) -> GuardedOracle | None:
         """`rough`, if its errors are small beside what an attack within this budget can gain."""
         seen = set(self.seen)
         try:
-            theirs = rough.probe(probe, margin, probe.y)
+            theirs = low.probe(probe, margin, probe.y)
         except RuntimeError:
             return None
         finally:
@@ -174,7 +176,7 @@ class Subject:
         gain = (ours.gradient * region.extreme(ours.gradient)).sum()
         rough_gain = (ours.gradient * region.extreme(theirs.gradient)).sum()
         error = (theirs.value - ours.value).abs().sum()
-        return rough if rough_gain > 0.9 * gain and error < 0.02 * gain else None
+        return low if rough_gain > 0.9 * gain and error < 0.02 * gain else None
 
 
 class _Unconverted(Oracle):

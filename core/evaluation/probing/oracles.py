@@ -10,7 +10,7 @@ from ...batch import Batch
 
 
 @dataclass(frozen=True)
-class WaryOracle(Oracle):
+class GuardedOracle(Oracle):
     """Answers with a zero where a gradient is missing or not finite, and notes the latter.
 
     Attributes:

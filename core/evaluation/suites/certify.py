@@ -11,10 +11,10 @@ from ...errors import ToughenError
 from ...threats.conversions import channel_shares, usual_sigma
 from ...threats.norms import L2
 from ...warnings import Caution
-from ..job import Columns, Trial
-from ..probing.model_under_test import Subject
+from ..job import Columns, EvalJob
+from ..probing.model_under_test import ModelUnderTest
 from ..results import AttackRecord, Evaluation, Point, Score
-from .composite import Part, Survey
+from .composite import CompositeSuite, Part
 from .smoothed import Smoothed, certified_radius, clear_winner
 
 CHOOSING_DRAWS = JUDGING_DRAWS = 100
@@ -23,7 +23,7 @@ ATTACKED_RADII = (0.5, 1.0, 1.5, 2.0, 3.0)
 CURVE_STEP = 0.25
 
 
-class Certify(Survey):
+class Certify(CompositeSuite):
     """Randomized smoothing (Cohen et al., 2019). Each certificate is wrong with chance `alpha`.
 
     The robust accuracy is the certified one at the threat's ε if that is an absolute L2 budget, and
@@ -42,7 +42,7 @@ class Certify(Survey):
             raise ToughenError(f"alpha is a chance of error, from 0 to 0.5, not {alpha}.")
         self.sigma, self.draws, self.alpha = sigma, draws, alpha
 
-    def all_parts(self, trial: Trial) -> dict[str, Part]:
+    def all_parts(self, trial: EvalJob) -> dict[str, Part]:
         if trial.example.tokens is not None:
             return {"smoothing": "Text isn't continuous, so no radius around it can be certified."}
         sigma = self.sigma
@@ -52,29 +52,29 @@ class Certify(Survey):
             return {"smoothing": "No level of noise follows from this threat; set eval.sigma."}
         return {"smoothing": partial(self._certify, trial, sigma)}
 
-    def _certify(self, trial: Trial, sigma: float) -> Evaluation:
-        began, columns, threat = time.perf_counter(), Columns(trial), trial.threat
-        with trial.opened("Certifying", singly=True) as (model, first, samples):
+    def _certify(self, job: EvalJob, sigma: float) -> Evaluation:
+        began, columns, threat = time.perf_counter(), Columns(job), job.threat
+        with job.opened("Certifying", singly=True) as (model, first, samples):
             region = L2(sigma).bind(first)
-            subject = Subject(model, first, region, trial.batch_size, "float32")
+            tested = ModelUnderTest(model, first, region, job.batch_size, "float32")
             for sample in samples:
                 sigmas = sigma * channel_shares(threat, sample)
-                smoothed = Smoothed.around(subject, sample, sigmas, trial.seed)
+                smoothed = Smoothed.around(tested, sample, sigmas, job.seed)
                 found = self._examine(smoothed, getattr(threat, "bounds", None))
                 columns.add(
                     labels=sample.y,
                     answers=torch.tensor([found[:2]]),
                     radii=sigma * torch.tensor([found[2:]], dtype=torch.float64),
                 )
-                trial.progress.advance(1)
+                job.progress.advance(1)
         labels, answers, both = columns.whole().values()
-        subject.pool(trial)
+        tested.pool(job)
         (predicted, attacked), (radii, breaking) = answers.T, both.T
         seconds = time.perf_counter() - began
-        score = partial(Score.of, labels=labels, classes=subject.classes)
+        score = partial(Score.of, labels=labels, classes=tested.classes)
         radius = threat.level if isinstance(threat, L2) and not threat.relative else sigma
         most = certified_radius(self.draws, self.draws, self.alpha)
-        steps, warnings = int(most / CURVE_STEP) + 1, subject.warnings(labels, predicted)
+        steps, warnings = int(most / CURVE_STEP) + 1, tested.warnings(labels, predicted)
         if radius > most * sigma:
             message = (
                 f"{self.draws:,} draws can't certify a radius of {radius / sigma:.3g}σ for any "
@@ -82,12 +82,12 @@ class Certify(Survey):
             )
             warnings.append(Caution("radius-out-of-reach", message))
         grid = {round(step * CURVE_STEP * sigma, 12) for step in range(steps + 1)} | {radius}
-        passes, broken = subject.passes, int((breaking.isfinite() & (breaking > 0)).sum())
+        passes, broken = tested.passes, int((breaking.isfinite() & (breaking > 0)).sum())
         settings = {"sigma": sigma, "draws": self.draws, "alpha": self.alpha}
         return Evaluation(
             suite=self.name,
             threat={"name": "smoothed", "eps": radius, **settings},
-            seed=trial.seed,
+            seed=job.seed,
             clean=score(radii >= 0),
             robust=score(radii >= radius),
             curve=[Point(r, score(radii >= r)) for r in sorted(grid)],

@@ -6,24 +6,24 @@ from dataclasses import replace
 from typing import ClassVar
 
 from ...errors import ToughenError, did_you_mean, listing
-from ..job import Trial
+from ..job import EvalJob
 from ..results import Evaluation
 
 # What runs a part, or the reason why it has no meaning for the data.
 Part = Callable[[], Evaluation] | str
 
 
-class Survey(ABC):
+class CompositeSuite(ABC):
     """Each part has a threat of its own, so their worst cases are never combined."""
 
     name: ClassVar[str]
     only: Sequence[str] | None = None
 
     @abstractmethod
-    def all_parts(self, trial: Trial) -> Mapping[str, Part]:
+    def all_parts(self, trial: EvalJob) -> Mapping[str, Part]:
         """By title. Nothing is run yet."""
 
-    def parts(self, trial: Trial) -> dict[str, Part]:
+    def parts(self, trial: EvalJob) -> dict[str, Part]:
         parts = self.all_parts(trial)
         for title in self.only or ():
             if title not in parts:
@@ -36,7 +36,7 @@ class Survey(ABC):
     def run(self, title: str, part: Callable[[], Evaluation]) -> Evaluation:
         return replace(part(), suite=self.name, title=title)
 
-    def weakest(self, trial: Trial) -> Evaluation:
+    def weakest(self, trial: EvalJob) -> Evaluation:
         parts = self.parts(trial)
         skipped = {title: part for title, part in parts.items() if isinstance(part, str)}
         found = {t: self.run(t, part) for t, part in parts.items() if not isinstance(part, str)}

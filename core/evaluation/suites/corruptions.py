@@ -12,17 +12,17 @@ from ...config import components
 from ...data.adapter import SEVERITIES, Corruption
 from ...errors import ToughenError
 from ...runtime.rng import Noise
-from ..job import Columns, Trial
-from ..probing.model_under_test import Subject
+from ..job import Columns, EvalJob
+from ..probing.model_under_test import ModelUnderTest
 from ..recheck import predictions
 from ..results import AttackRecord, Evaluation, Point, Score
-from .composite import Part, Survey
+from .composite import CompositeSuite, Part
 
 # The adapter whose corruptions suit data that came without one, by its axes.
 LIKE = {"CT": "timeseries", "T": "audio", "CHW": "image", "CTHW": "video"}
 
 
-class Corruptions(Survey):
+class Corruptions(CompositeSuite):
     """A part's curve is its accuracy at each severity. Its robust samples are right at all five.
 
     Args:
@@ -37,49 +37,49 @@ class Corruptions(Survey):
     ) -> None:
         self.kinds, self.only = kinds, only
 
-    def all_parts(self, trial: Trial) -> dict[str, Part]:
+    def all_parts(self, trial: EvalJob) -> dict[str, Part]:
         kinds = _usual(trial) if self.kinds is None else self.kinds
         parts: dict[str, Part] = {t: partial(_measure, trial, t, kind) for t, kind in kinds.items()}
         return parts or {self.name: "No corruptions are known for this kind of data."}
 
 
-def _usual(trial: Trial) -> Mapping[str, Corruption]:
-    trial.example.dims("", "The suite corruptions")
-    name = "text" if trial.lexicon else LIKE.get(trial.example.axes or "")
+def _usual(job: EvalJob) -> Mapping[str, Corruption]:
+    job.example.dims("", "The suite corruptions")
+    name = "text" if job.lexicon else LIKE.get(job.example.axes or "")
     if name is None:
         return {}
-    return components.find(name, components.adapters(), "adapter")().corruptions(trial.lexicon)
+    return components.find(name, components.adapters(), "adapter")().corruptions(job.lexicon)
 
 
-def _measure(trial: Trial, title: str, corruption: Corruption) -> Evaluation:
-    began, columns = time.perf_counter(), Columns(trial)
-    bounds = getattr(trial.threat, "bounds", None)
-    with trial.opened(f"Corrupting ({title})") as (model, first, chunks):
-        subject = Subject(model, first, None, trial.batch_size)
+def _measure(job: EvalJob, title: str, corruption: Corruption) -> Evaluation:
+    began, columns = time.perf_counter(), Columns(job)
+    bounds = getattr(job.threat, "bounds", None)
+    with job.opened(f"Corrupting ({title})") as (model, first, chunks):
+        tested = ModelUnderTest(model, first, None, job.batch_size)
         for chunk in chunks:
             # Every severity has the same draws, so that a higher one is more of the same damage.
-            noise = Noise.keyed(trial.seed, chunk).fork(title)
+            noise = Noise.keyed(job.seed, chunk).fork(title)
             views = (corrupted(chunk, corruption, level, noise, bounds) for level in SEVERITIES)
-            given = [predictions(subject.judge.logits(view)) for view in chain([chunk], views)]
+            given = [predictions(tested.reference.logits(view)) for view in chain([chunk], views)]
             columns.add(labels=chunk.y, answers=torch.stack(given, 1))
-            trial.progress.advance(len(chunk))
+            job.progress.advance(len(chunk))
     labels, answers = columns.whole().values()
-    subject.pool(trial)
+    tested.pool(job)
     right, seconds = answers == labels[:, None], time.perf_counter() - began
     first_wrong, survived = right.int().argmin(1), right.all(1)
-    clean, *scores = (Score.of(column, labels, subject.classes) for column in right.T)
+    clean, *scores = (Score.of(column, labels, tested.classes) for column in right.T)
     broken = clean.correct - int(survived.sum())
     return Evaluation(
         suite=Corruptions.name,
         threat={"name": "corruption", "kind": title, "eps": SEVERITIES[-1]},
-        seed=trial.seed,
+        seed=job.seed,
         clean=clean,
-        robust=Score.of(survived, labels, subject.classes),
+        robust=Score.of(survived, labels, tested.classes),
         curve=[Point(*point) for point in zip(SEVERITIES, scores, strict=True)],
         attacks=[
-            AttackRecord(title, SEVERITIES[-1], clean.n, broken, subject.passes.forward, 0, seconds)
+            AttackRecord(title, SEVERITIES[-1], clean.n, broken, tested.passes.forward, 0, seconds)
         ],
-        warnings=subject.warnings(labels, answers[:, 0]),
+        warnings=tested.warnings(labels, answers[:, 0]),
         seconds=seconds,
         labels=labels,
         survived=survived,

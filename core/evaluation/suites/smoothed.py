@@ -12,7 +12,7 @@ from ...batch import Batch
 from ...runtime.rng import Noise
 from ...threats.regions import L2Ball
 from ..job import CHUNK_ELEMENTS
-from ..probing.model_under_test import Subject
+from ..probing.model_under_test import ModelUnderTest
 from ..recheck import predictions
 
 BLOCK = 250
@@ -41,23 +41,23 @@ class Smoothed:
         generator: Its own, so that the draws depend on no other sample.
     """
 
-    subject: Subject
+    tested: ModelUnderTest
     sample: Batch
     sigma: Tensor
     generator: torch.Generator | None
 
     @classmethod
-    def around(cls, subject: Subject, sample: Batch, sigma: Tensor, seed: int) -> "Smoothed":
+    def around(cls, tested: ModelUnderTest, sample: Batch, sigma: Tensor, seed: int) -> "Smoothed":
         (generator,) = Noise.keyed(seed, sample).fork("smoothing").generators(sample.x)
         sigma = (sigma if sample.free is None else sigma * sample.free).expand_as(sample.x)
-        return cls(subject, sample, sigma, generator)
+        return cls(tested, sample, sigma, generator)
 
     def votes(self, x: Tensor, draws: int) -> Tensor:
         """For each class, and last for answers that weren't numbers."""
-        classes = self.subject.classes
+        classes = self.tested.classes
         block = max(1, min(BLOCK, CHUNK_ELEMENTS // x.numel()))
         answers = [
-            predictions(self.subject.judge.logits(self._noisy(x, min(block, draws - done))))
+            predictions(self.tested.reference.logits(self._noisy(x, min(block, draws - done))))
             for done in range(0, draws, block)
         ]
         return (torch.cat(answers) % (classes + 1)).bincount(minlength=classes + 1)
@@ -66,7 +66,7 @@ class Smoothed:
         """PGD on the mean probability under noise (Salman et al., 2019), within `radius` σ."""
         ball = L2Ball(self.sample.x, radius * self.sigma, bounds)
         delta, velocity = torch.zeros_like(ball.x), torch.zeros_like(ball.x)
-        oracle = replace(self.subject.exact, draws=1)
+        oracle = replace(self.tested.exact, draws=1)
         for step in range(STEPS):
             noisy = self._noisy(ball.apply(delta), DRAWS_A_STEP)
             odds, gradients, _ = oracle.probe(noisy, log_odds, noisy.y)

@@ -16,7 +16,7 @@ from ...attacks.square import Square
 from ...errors import ToughenError, did_you_mean, listing
 from ...threats.base import Threat
 from ...threats.rectangles import Rectangle
-from ...threats.sparse import Partial, Unbounded
+from ...threats.sparse import SparseThreat, Unbounded
 
 SUITES = ("pgd", "fast", "auto")
 # These try many threats, or none, and so give no one robust accuracy.
@@ -25,7 +25,7 @@ SURVEYS = ("unseen", "corruptions", "certify")
 Suite = str | Attack | Sequence[Attack]
 
 
-class Reserves(NamedTuple):
+class Fallbacks(NamedTuple):
     """The attacks that an evaluation adds when it has cause to."""
 
     usual: Attack
@@ -34,16 +34,16 @@ class Reserves(NamedTuple):
     gradient_free: Attack
 
 
-def reserves(threat: Threat) -> Reserves:
+def fallbacks(threat: Threat) -> Fallbacks:
     if isinstance(threat, Rectangle):
-        return Reserves(TargetedROA(20), ROA(100, restarts=3), ROA(20), RandomRectangles())
+        return Fallbacks(TargetedROA(20), ROA(100, restarts=3), ROA(20), RandomRectangles())
     if isinstance(threat, Unbounded):
         # Any stronger attack would only find another class's input.
-        return Reserves(*[SparseAdv()] * 4)
-    if isinstance(threat, Partial):
+        return Fallbacks(*[SparseAdv()] * 4)
+    if isinstance(threat, SparseThreat):
         longer = Within(APGD(objective=margin))
-        return Reserves(Within(Cascade()), longer, MaskedAscent(), Within(Square(2000), "random"))
-    return Reserves(Cascade(), APGD(objective=margin), APGD(20), Square(2000))
+        return Fallbacks(Within(Cascade()), longer, MaskedAscent(), Within(Square(2000), "random"))
+    return Fallbacks(Cascade(), APGD(objective=margin), APGD(20), Square(2000))
 
 
 def attacks_of(suite: Suite, random: bool = False, threat: Threat | None = None) -> list[Attack]:
@@ -60,7 +60,7 @@ def attacks_of(suite: Suite, random: bool = False, threat: Threat | None = None)
         finer = SiftedROA(50, rounds=((2, 64), (8, 12)), grid=25)
         auto = [*fast, TargetedROA(50, targets=9), finer, RandomRectangles()]
         return {"pgd": published, "fast": fast, "auto": auto}[suite]
-    if isinstance(threat, Partial) and suite in SUITES:
+    if isinstance(threat, SparseThreat) and suite in SUITES:
         published = [MaskedAscent(placement="random")]
         # The cascade may move the support as it climbs, and so follows a linear model exactly.
         fast = [*published, MaskedAscent(restarts=3), Within(Cascade()), Cascade()]

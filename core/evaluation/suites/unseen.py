@@ -16,9 +16,9 @@ from ...threats.norms import LInf
 from ...threats.rectangles import Rectangle
 from ...threats.sparse import Border, Burst, Patch, Spikes, Unbounded
 from ...threats.words import WordSwaps
-from ..job import Trial
+from ..job import EvalJob
 from ..robust_accuracy import attack
-from .composite import Part, Survey
+from .composite import CompositeSuite, Part
 from .standard import Suite
 
 Bounds = tuple[float, float]
@@ -33,7 +33,7 @@ class Test(NamedTuple):
     published: bool = False
 
 
-class Unseen(Survey):
+class Unseen(CompositeSuite):
     """The nine video attacks of Wang et al. (2025), their likes for other data, and two bands.
 
     Args:
@@ -45,7 +45,7 @@ class Unseen(Survey):
     def __init__(self, only: Sequence[str] | None = None) -> None:
         self.only = only
 
-    def all_parts(self, trial: Trial) -> dict[str, Part]:
+    def all_parts(self, trial: EvalJob) -> dict[str, Part]:
         parts: dict[str, Part] = {}
         for tests, reason in _groups(trial):
             for title, threat, suite, published in tests:
@@ -56,9 +56,9 @@ class Unseen(Survey):
         return parts
 
 
-def _groups(trial: Trial) -> Iterator[tuple[list[Test], str | None]]:
+def _groups(job: EvalJob) -> Iterator[tuple[list[Test], str | None]]:
     """Tests that need the same of the data, each time with the reason if it lacks that."""
-    batch, bounds = trial.example, getattr(trial.threat, "bounds", None)
+    batch, bounds = job.example, getattr(job.threat, "bounds", None)
     space, time = (batch.dims(letters, "The suite unseen") for letters in (SPACE, "T"))
     pictures = batch.x.ndim > 3 and (batch.axes or "").endswith("HW")
     unbounded = None if bounds else "They take any valid values, so the threat needs bounds."
@@ -66,7 +66,7 @@ def _groups(trial: Trial) -> Iterator[tuple[list[Test], str | None]]:
     yield _on_pictures(batch, bounds), unbounded if pictures else "They need pictures or frames."
     yield _on_clips(bounds), unbounded if pictures and time else "They need the frames of a video."
 
-    box = per_element(trial.threat, batch)
+    box = per_element(job.threat, batch)
     unsized = None if box else "Their budget follows from that of the threat linf or l2."
     box = box or LInf(0)
     signal = time and not space and batch.tokens is None
@@ -76,7 +76,7 @@ def _groups(trial: Trial) -> Iterator[tuple[list[Test], str | None]]:
         for title, band in (("low-band", LOW), ("high-band", HIGH))
     ]
     yield bands, unsized if space or time else "They need an axis of time or space."
-    yield [Test("word-swaps", WordSwaps())], None if trial.lexicon else "They need words."
+    yield [Test("word-swaps", WordSwaps())], None if job.lexicon else "They need words."
 
 
 def _on_pictures(batch: Batch, bounds: Bounds) -> list[Test]:

@@ -9,7 +9,7 @@ from toughen.core.attacks.cascade import Cascade
 from toughen.core.attacks.fab import onto_plane
 from toughen.core.attacks.objectives import margin
 from toughen.core.attacks.oracle import Oracle
-from toughen.core.attacks.problem import Ledger
+from toughen.core.attacks.problem import BestSoFar
 from toughen.core.attacks.windows import Grid
 
 ALL = [FGSM(), PGD(5, restarts=2), APGD(10), APGD(10, targets=2), FAB(5), Square(30), Cascade()]
@@ -106,7 +106,7 @@ def test_fab_breaks_whatever_lies_a_little_inside_the_budget(norm):
 def test_square_nears_the_worst_case_without_a_gradient(norm, shape):
     model = Linear(shape, 2)
     batch, threat, oracle = Batch(*labelled_by(model, shape, 10)), norm(0.2), Oracle(model)
-    ledger = Ledger(batch)
+    ledger = BestSoFar(batch)
     Square(1000).search(Problem.of(oracle, batch, threat.bind(batch), ledger=ledger))
     clean = margin(model(batch.x), batch.y)
     share = (ledger.score - clean) / (worst_margin(model, batch.x, batch.y, threat) - clean)

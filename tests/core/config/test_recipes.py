@@ -143,5 +143,5 @@ def test_the_reference_lists_every_key():
     ("model", "lr"), [("resnet18", 0.2), ("preact-resnet18", 0.09), ("swin-t", 0.09)]
 )
 def test_each_video_network_gets_the_papers_rate(name, model, lr):
-    training = resolved(f"model={model}", recipe=name).training
+    training = resolved(f"model={model}", recipe=name).train_config
     assert (training.rate(0.5), training.batch_size, training.epochs) == (lr, 60, 40)

@@ -30,7 +30,7 @@ from toughen.core.data.inputs import as_samples
 from toughen.core.methods.oudefend import Restoration
 from toughen.core.training import validation
 from toughen.core.training.loop import Trainer
-from toughen.core.training.settings import Training
+from toughen.core.training.settings import TrainConfig
 
 THREAT = LInf(0.1)
 
@@ -204,7 +204,7 @@ def test_a_resumed_run_ends_with_the_same_weights(tmp_path, method, settings):
             raise KeyboardInterrupt
 
     def train(*arguments):
-        training = Training(epochs=7, batch_size=16, validation=0, **settings)
+        training = TrainConfig(epochs=7, batch_size=16, validation=0, **settings)
         trainer = Trainer(small_cnn(), method(), THREAT, training)
         trainer.run(as_samples(waves(), axes="CT"), *arguments)
         return trainer.model

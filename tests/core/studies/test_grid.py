@@ -96,4 +96,4 @@ def test_every_cell_of_a_shipped_study_is_a_sound_recipe(name):
         recipe = Recipe.resolve(document)
         assert recipe.method().threat is not None
         if not name.startswith("cross-domain"):
-            assert recipe.training.keep == "last" and not recipe.training.eps_warmup
+            assert recipe.train_config.keep == "last" and not recipe.train_config.eps_warmup

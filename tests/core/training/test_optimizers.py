@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from toughen.core.training.optimizers import GAIN, optimizer_for, orthogonalised
-from toughen.core.training.settings import Training
+from toughen.core.training.settings import TrainConfig
 
 
 @pytest.mark.parametrize("shape", [(6, 40), (40, 6)])
@@ -23,7 +23,7 @@ def test_no_gradient_gives_no_step():
 
 def stepped(model, name, gradients):
     model = copy.deepcopy(model)
-    optimizer = optimizer_for(model, Training(optimizer=name, weight_decay=0.1), bf16=False)
+    optimizer = optimizer_for(model, TrainConfig(optimizer=name, weight_decay=0.1), bf16=False)
     optimizer.param_groups[0]["lr"] = 0.01
     for step in gradients:
         for weight, gradient in zip(model.parameters(), step, strict=True):

@@ -24,8 +24,8 @@ from toughen.core import (
     evaluate,
     fit,
 )
-from toughen.core.speedups.folding import held_still
-from toughen.core.training.settings import Training
+from toughen.core.speedups.folding import in_eval_for_attack
+from toughen.core.training.settings import TrainConfig
 from toughen.core.training.speed import tuned
 
 THREAT = LInf(0.05)
@@ -81,7 +81,7 @@ MODELS = {
 def gradients(model, method, batch, **settings):
     """In float64, where no rounding flips a step of the attack."""
     model, method = copy.deepcopy(model), copy.deepcopy(method)
-    with tuned(model, batch[:2], batch, Training(**settings), Progress()):
+    with tuned(model, batch[:2], batch, TrainConfig(**settings), Progress()):
         for _ in range(2):  # The second pass meets running statistics that have moved.
             torch.manual_seed(1)
             method(model.train(), batch).loss.backward()
@@ -146,7 +146,7 @@ def test_checkpointing_keeps_less_for_the_backward_pass():
             lambda tensor, sizes=sizes: sizes.append(tensor.numel()) or tensor,
             lambda tensor: tensor,
         )
-        with tuned(model, batch[:2], batch, Training(checkpointing=on), Progress()), hooks:
+        with tuned(model, batch[:2], batch, TrainConfig(checkpointing=on), Progress()), hooks:
             model(batch.x)
     assert sum(kept[True]) < sum(kept[False]) / 2
     with pytest.raises(ToughenError, match="needs blocks"):
@@ -162,7 +162,7 @@ def test_tuning_is_applied_and_the_model_comes_back_with_its_own_modules():
 
     before, layouts = parts(), []
     with model[2].register_forward_hook(lambda _, args, out: layouts.append(out.stride(1))):
-        with tuned(model, batch[:2], batch, Training(), Progress()), held_still(model):
+        with tuned(model, batch[:2], batch, TrainConfig(), Progress()), in_eval_for_attack(model):
             assert not any(isinstance(module, nn.BatchNorm1d) for module in model)
             model(batch.x)
         fit(model, batch, method="trades", threat=THREAT, epochs=1, validation=0)

@@ -19,15 +19,15 @@ from toughen.core import (
 )
 from toughen.core.data.inputs import as_samples
 from toughen.core.runtime.precision import has_bf16
-from toughen.core.training.ema import Average
+from toughen.core.training.ema import EMA
 from toughen.core.training.loop import Trainer
 from toughen.core.training.sampler import shuffled_batches
-from toughen.core.training.settings import Training
+from toughen.core.training.settings import TrainConfig
 from toughen.core.training.validation import choose
 
 
 def trainer(method=None, progress=None, model=None, **settings):
-    settings = Training(**{"epochs": 4, "batch_size": 16, "validation": 0} | settings)
+    settings = TrainConfig(**{"epochs": 4, "batch_size": 16, "validation": 0} | settings)
     return Trainer(model or small_cnn(), method or Standard(), LInf(0.1), settings, 0, progress)
 
 
@@ -90,7 +90,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, settin
 
 def test_schedules():
     def rates(**settings):
-        return [Training(lr=1.0, **settings).rate(at) for at in (0, 0.25, 0.5, 0.75, 1)]
+        return [TrainConfig(lr=1.0, **settings).rate(at) for at in (0, 0.25, 0.5, 0.75, 1)]
 
     assert rates(schedule="cyclic") == [0, 0.5, 1, 0.5, 0]
     assert rates(schedule="cosine", lr_warmup=0.5) == pytest.approx([0, 0.5, 1, 0.5, 0])
@@ -126,7 +126,7 @@ def test_clipping_bounds_the_step():
 
 def test_the_average_by_hand():
     norm = nn.BatchNorm1d(1)
-    average = Average(norm, 0.5)
+    average = EMA(norm, 0.5)
     average.update(0)
     assert average.state["weight"] == 1
     norm.running_mean += 1
