@@ -13,14 +13,12 @@ from .base import Design, Loss, Method, Stage
 class Addition(Method):
     """Stands in for `method`, and passes each of its hooks on."""
 
-    recording = True
-
     def __init__(self, method: Method) -> None:
         nn.Module.__init__(self)
         self.method = method
         self.defends, self.single_step = method.defends, method.single_step
         self.repeatable, self.average = method.repeatable, method.average
-        self.preferred = method.preferred
+        self.preferred, self.recording = method.preferred, True
 
     @property
     def threat(self) -> Threat | None:
