@@ -5,6 +5,8 @@ from collections.abc import Iterator, Sequence
 from rich.table import Table
 
 from toughen.core.runs.folder import RunFolder
+from toughen.core.runs.results_file import kind_of
+from toughen.core.threats.conversions import has_budget
 from toughen.reports import standings, wording
 
 from .display import console, number_table, printable
@@ -15,7 +17,7 @@ def show_results(folder: RunFolder, first: int, suites: Sequence[str]) -> None:
     results, out = folder.results(), console()
     assert results is not None
     shown = results["evaluations"][first:]
-    corruptions = [evaluation for evaluation in shown if evaluation["suite"] == "corruptions"]
+    corruptions = [evaluation for evaluation in shown if kind_of(evaluation) == "corruption"]
     others = [evaluation for evaluation in shown if evaluation not in corruptions]
     if others:
         out.print(_attacks(others))
@@ -56,7 +58,7 @@ def _attacks(evaluations: Sequence[wording.Json]) -> Table:
     for evaluation in evaluations:
         robust = evaluation["robust"]
         table.add_row(
-            wording.suite(evaluation),
+            printable(wording.suite(evaluation)),
             wording.threat(evaluation["threat"]),
             f"{robust['n']:,}",
             wording.percent(evaluation["clean"]["accuracy"]),
@@ -71,7 +73,7 @@ def _corruptions(evaluations: Sequence[wording.Json]) -> Table:
     table = number_table(("corruption",), [f"severity {p['eps']}" for p in evaluations[0]["curve"]])
     rows = {e["title"]: [e] for e in evaluations} | {"mean": evaluations}
     for title, parts in rows.items():
-        table.add_row(title, *map(wording.percent, standings.by_severity(parts)))
+        table.add_row(printable(title), *map(wording.percent, standings.by_severity(parts)))
     return table
 
 
@@ -84,7 +86,7 @@ def _remarks(evaluation: wording.Json) -> Iterator[str]:
         swapped = wording.swaps_words(threat)
         label = "Robust by words swapped" if swapped else f"{name}, robust by ε"
         yield f"{label}: {_points(evaluation['curve'])}"
-    elif threat["name"] == "unbounded" and evaluation["distortion"] is not None:
+    elif not has_budget(threat) and evaluation["distortion"] is not None:
         yield f"{name}: it moved a value by {evaluation['distortion']:.2g} on average."
 
 

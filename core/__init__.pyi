@@ -25,6 +25,7 @@ from .errors import ToughenError as ToughenError
 from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.results import Evaluation as Evaluation
 from .evaluation.results import Score as Score
+from .evaluation.suites.base import AttackSuite as AttackSuite
 from .evaluation.suites.certify import Certify as Certify
 from .evaluation.suites.corruptions import Corruptions as Corruptions
 from .evaluation.suites.unseen import Unseen as Unseen

@@ -1,5 +1,6 @@
 """Inputs with their labels and the meaning of their axes."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -57,6 +58,8 @@ class Batch:
         if isinstance(value, Batch):
             return value
         x, y, *mask = value
+        if len(mask) > 1:
+            warnings.warn("A batch is (x, y) or (x, y, mask); the rest is left out.", stacklevel=2)
         return cls(x, y, mask[0] if mask else None)
 
     @classmethod
@@ -67,17 +70,14 @@ class Batch:
             parts = [getattr(batch, name) for batch in batches]
             return None if parts[0] is None else torch.cat(parts)
 
-        first = batches[0]
-        return cls(
-            torch.cat([batch.x for batch in batches]),
-            torch.cat([batch.y for batch in batches]),
-            joined("mask"),
-            joined("index"),
-            first.axes,
-            {key: torch.cat([batch.extras[key] for batch in batches]) for key in first.extras},
-            fixed=joined("fixed"),
-            tokens=joined("tokens"),
-        )
+        def by_key(name: str) -> dict[str, Tensor]:
+            parts = [getattr(batch, name) for batch in batches]
+            shared = (key for key in parts[0] if all(key in part for part in parts))
+            return {key: torch.cat([part[key] for part in parts]) for key in shared}
+
+        tensors = {name: joined(name) for name in ("x", "y", "mask", "index", "fixed", "tokens")}
+        mappings = {name: by_key(name) for name in ("extras", "augmentation")}
+        return cls(axes=batches[0].axes, **tensors, **mappings)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.x)
@@ -96,7 +96,7 @@ class Batch:
         if self.axes is None:
             raise ToughenError(
                 f"{needed_by} needs to know what the input's axes are. "
-                'Pass axes=, such as "CT" for series, "CHW" for images or "CTHW" for video.'
+                'Pass axes=, such as "CT", "CHW" or "CTHW" (channels, time, height, width).'
             )
         return tuple(1 + at for at, letter in enumerate(self.axes) if letter in letters)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from toughen.core.errors import ToughenError
 from toughen.core.runs.folder import RunFolder
+from toughen.core.runs.results_file import on_own_data, own
 from toughen.core.runtime.files import write_text
 
 from . import curves, standings, wording
@@ -28,7 +29,7 @@ def write_report(run: str | Path) -> Path:
             recipe=folder.identity()["recipe"],
             recipe_text=folder.recipe_file.read_text("utf-8"),
             verdict=wording.verdict(results),
-            warnings=wording.warnings(training, standings.on_own_data(results)),
+            warnings=wording.warnings(training, on_own_data(results)),
             curve=curves.accuracy_against_eps(results),
             history=history,
             loss=curves.training_loss(history) if history else None,
@@ -37,6 +38,7 @@ def write_report(run: str | Path) -> Path:
             swaps=word_swaps(folder, results),
             explained=explanations(folder),
             standings=standings,
+            own=own(results),
         )
     with folder.locked():
         write_text(folder.report_file, page)

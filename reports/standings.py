@@ -4,22 +4,26 @@ from collections.abc import Iterable
 from statistics import mean
 from typing import Any
 
-from toughen.core.runs.results_file import on_own_data as on_own_data
-from toughen.core.runs.results_file import own as own
+from toughen.core.runs.results_file import kind_of, own
+from toughen.core.threats.conversions import has_budget
 
 from .wording import Json
 
 
-def parts(results: Json, suite: str) -> list[Json]:
-    """Of the evaluations with one title and threat, that on the most samples, then the worst."""
-    found: dict[str, list[Json]] = {}
-    for evaluation in own(results):
-        if evaluation["suite"] == suite:
-            found.setdefault(f"{evaluation['title']} {evaluation['threat']}", []).append(evaluation)
-    return [
-        min(same, key=lambda e: (-e["robust"]["n"], e["robust"]["accuracy"]))
-        for same in found.values()
-    ]
+def composites(results: Json, kind: str) -> dict[str, list[Json]]:
+    """By suite, its parts: of those with one title and threat, the largest and then the worst."""
+    found: dict[str, dict[str, list[Json]]] = {suite: {} for suite in results["skipped"]}
+    for evaluation in (e for e in own(results) if e["title"]):
+        parts = found.setdefault(evaluation["suite"], {})
+        parts.setdefault(f"{evaluation['title']} {evaluation['threat']}", []).append(evaluation)
+    chosen = {
+        suite: [
+            min(same, key=lambda e: (-e["robust"]["n"], e["robust"]["accuracy"]))
+            for same in parts.values()
+        ]
+        for suite, parts in found.items()
+    }
+    return {s: p for s, p in chosen.items() if kind_of(p[0] if p else {"suite": s}) == kind}
 
 
 def skipped(results: Json, suite: str) -> dict[str, list[str]]:
@@ -32,7 +36,7 @@ def skipped(results: Json, suite: str) -> dict[str, list[str]]:
 
 def weakest_threat(results: Json) -> Json:
     """An attack without a budget says nothing by succeeding, and a certificate is no attack."""
-    tried = [e for e in own(results) if e["threat"]["name"] not in ("unbounded", "smoothed")]
+    tried = [e for e in own(results) if has_budget(e["threat"]) and kind_of(e) != "proof"]
     return min(tried, key=lambda evaluation: evaluation["combined"]["accuracy"])
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from toughen.core.runs.results_file import label_of
+
 Json = Mapping[str, Any]
 
 NORMS = {"linf": "L∞", "l2": "L2"}
@@ -38,7 +40,9 @@ def swaps_words(described: Json) -> bool:
 
 
 def suite(evaluation: Json) -> str:
-    return ", ".join(filter(None, (evaluation[key] for key in ("suite", "title", "attacker"))))
+    return ", ".join(
+        filter(None, (label_of(evaluation), evaluation["title"], evaluation["attacker"]))
+    )
 
 
 def threat(described: Json) -> str:

@@ -1,6 +1,7 @@
 import importlib
 import re
 import shlex
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -92,7 +93,7 @@ def test_the_examples_of_text_run(tmp_path):
 )
 def test_the_examples_of_evaluation_run(page):
     result = names_after_running(page)["result"]
-    assert result.robust.correct <= result.clean.correct > 0
+    assert 0 < result.robust.correct < result.clean.correct
 
 
 def test_the_examples_of_extending_run():
@@ -114,8 +115,22 @@ def test_every_warning_is_explained():
     assert [code for code in FINDINGS if f"`{code}`" not in page] == []
 
 
+@cache
+def code_spans(text):
+    """What stands between backticks, taken in pairs, and in fenced blocks."""
+    return "\n".join(a or b for a, b in re.findall(r"```(.*?)```|`([^`\n]+)`", text, re.DOTALL))
+
+
 def is_in_code_style(name, text=MANUAL):
-    return re.search(rf"`([^`\n]*[^`\w-])?{re.escape(name)}(?![\w-])[^`\n]*`", text)
+    return re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", code_spans(text))
+
+
+def test_prose_between_two_code_spans_is_not_code():
+    text = "Set `train.lr` and then `eval-size`."
+    found = [
+        name for name in ("lr", "and", "then", "eval", "eval-size") if is_in_code_style(name, text)
+    ]
+    assert found == ["lr", "eval-size"]
 
 
 @pytest.mark.parametrize("package", PACKAGES)

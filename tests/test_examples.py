@@ -5,10 +5,11 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 import numpy as np
+import pytest
 from toughen_pointclouds import PointClouds
 
-from helpers import table
-from toughen.core import check_adapter, check_method
+from helpers import Linear, labelled_by, splitting_threat, table, worst_margin
+from toughen.core import LInf, check_adapter, check_method, evaluate
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -24,7 +25,7 @@ def test_the_point_clouds_train_and_get_a_report(toughen, tmp_path):
     run = tmp_path / "run"
     toughen("run", EXAMPLES / "pointclouds" / "shapes.yaml", "eval.eps=[]", "--out", run)
     results = json.loads((run / "results.json").read_text("utf-8"))
-    assert results["clean"]["accuracy"] >= results["robust"]["accuracy"] > 0.5
+    assert results["clean"]["accuracy"] > results["robust"]["accuracy"] > 0.5
     assert "octahedron" in (run / "report.html").read_text("utf-8")
     rays = np.random.default_rng(0).normal(size=(300, 3))
     np.savetxt(tmp_path / "box.xyz", 7 + 3 * rays / np.abs(rays).max(1, keepdims=True))
@@ -36,6 +37,24 @@ def test_a_method_of_ones_own(toughen, tiny, tmp_path):
     method = f"method={EXAMPLES / 'mine.py'}:Mine"
     toughen("run", *tiny, method, "method.weight=0.3", "--out", tmp_path / "run")
     assert '"gap"' in (tmp_path / "run" / "metrics.jsonl").read_text("utf-8")
+
+
+def test_a_suite_and_an_attack_of_ones_own_run_from_a_recipe(toughen, tiny, tmp_path):
+    suite, attack = EXAMPLES / "my_suite.py:ReleaseCheck", EXAMPLES / "my_attack.py:Momentum"
+    items = f"eval.suite=[{{name: {suite}, queries: 20}}, {{name: {attack}, decay: 0.9}}]"
+    toughen("run", *tiny, items, "--out", tmp_path / "run")
+    page = (tmp_path / "run" / "report.html").read_text("utf-8")
+    for shown in ("release-check (queries=20)", "pgd-margin-20", "momentum (decay=0.9)"):
+        assert shown in page
+
+
+@pytest.mark.parametrize("name", ["my_suite.py:ReleaseCheck", "my_attack.py:Momentum"])
+def test_they_find_a_linear_models_verdicts(name):
+    model = Linear((12,), 2)
+    x, y = labelled_by(model, (12,))
+    threat = splitting_threat(LInf, model, x, y)
+    result = evaluate(model, (x, y), threat, suite=str(EXAMPLES / name))
+    assert result.survived.equal(worst_margin(model, x, y, threat) < 0)
 
 
 def test_a_method_in_a_plain_loop(capsys):

@@ -1,14 +1,33 @@
 import ast
+import io
 import re
 import subprocess
 import sys
+import tokenize
+from dataclasses import fields
 from pathlib import Path
 
 import pytest
 
 import toughen.core
+from toughen.core import Threat
+from toughen.core.config import components
+from toughen.core.models.hooks import Hooks
 
 ROOT = Path(__file__).parents[1]
+CORE = sorted((ROOT / "core").rglob("*.py"))
+# Each row may import only from the rows before it. The loose modules come before them all.
+LAYERS = [
+    ["runtime"],
+    ["config", "frequency"],
+    ["data", "threats"],
+    ["models"],
+    ["attacks", "speedups"],
+    ["evaluation", "methods"],
+    ["training", "conformance"],
+    ["runs"],
+    ["studies"],
+]
 
 
 def imports(folder):
@@ -29,6 +48,86 @@ def imports(folder):
 def test_folders_import_only_what_they_may(folder, allowed):
     ours = [(file, name) for file, name, _ in imports(folder) if name.startswith("toughen")]
     assert [(file, name) for file, name in ours if name.split(".")[1] not in allowed] == []
+
+
+def upward_imports(source, parts):
+    """The imports of a module at `parts` inside the core that reach its own row or a later one."""
+    rank = {name: row for row, names in enumerate(LAYERS, 1) for name in names}
+    own = parts[0] if len(parts) > 1 else None
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            package = [*parts[: -node.level], *filter(None, (node.module or "").split("."))]
+            for target in package[:1] or [alias.name for alias in node.names]:
+                loose = (ROOT / "core" / f"{target}.py").exists()
+                if not loose and target != own and rank.get(target, 99) >= rank.get(own, 0):
+                    yield target
+
+
+def test_no_import_goes_up_a_layer():
+    folders = {file.parent.name for file in ROOT.glob("core/*/__init__.py")}
+    assert folders == {name for row in LAYERS for name in row}
+    found = {
+        file: list(upward_imports(file.read_text("utf-8"), file.relative_to(ROOT / "core").parts))
+        for file in CORE
+    }
+    assert {file: targets for file, targets in found.items() if targets} == {}
+
+
+@pytest.mark.parametrize(
+    ("source", "module", "expected"),
+    [
+        ("from ..runs.folder import RunFolder", "methods/abnn.py", ["runs"]),
+        ("def f():\n  from ... import runs", "evaluation/suites/x.py", ["runs"]),
+        ("from ..evaluation import job", "methods/abnn.py", ["evaluation"]),
+        ("from .runtime import rng", "batch.py", ["runtime"]),
+        ("from .. import evaluate", "models/x.py", ["evaluate"]),
+        ("from ..batch import Batch\nfrom ..models import modes\nfrom . import x", "runs/y.py", []),
+    ],
+)
+def test_the_import_check_sees_each_kind(source, module, expected):
+    assert list(upward_imports(source, module.split("/"))) == expected
+
+
+def test_the_core_has_few_loose_modules():
+    assert len(list(ROOT.glob("core/*.py"))) <= 8
+
+
+def test_the_architecture_draws_these_layers():
+    page = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    drawn = re.search(r"```text\n(.*?)```", page, re.DOTALL)[1]
+    rows = [re.findall(r"(\w+)/", line) for line in drawn.splitlines()]
+    assert [row for row in reversed(rows) if row] == LAYERS
+
+
+def modalities_in(source):
+    """`text` is also any string, so it counts only inside strings and comments."""
+    names = "|".join(sorted({*components.adapters(), "time series"} - {"text"}))
+    tokens = tokenize.generate_tokens(io.StringIO(source).readline)
+    words = [re.sub(r"\{.*?\}", "", t.string) for t in tokens if t.type != tokenize.NAME]
+    named = re.findall(rf"(?<![a-z])(?:{names}|picture|sound|input_id)s?(?![a-z])", source, re.I)
+    return named + re.findall(r"\btexts?\b", " ".join(words), re.I)
+
+
+def test_the_core_names_no_adapter():
+    found = {file: modalities_in(file.read_text("utf-8")) for file in CORE}
+    assert {file: names for file, names in found.items() if names} == {}
+    assert modalities_in('find("text")  # Video\nimage_size = text') == ["Video", "image", "text"]
+
+
+def test_only_the_threats_test_a_threats_type():
+    """Word swaps have an evaluator of their own, which `robust_accuracy.py` chooses."""
+    public = (getattr(toughen.core, name) for name in toughen.core.__all__)
+    kinds = (kind for kind in public if isinstance(kind, type) and issubclass(kind, Threat))
+    names = {base.__name__ for kind in kinds for base in kind.__mro__[:-3]}
+    test = re.compile(rf"(?:isinstance|issubclass)\([^)]*\b({'|'.join(names)})\b")
+    files = (file for file in CORE if file.parent.name != "threats")
+    found = {(file.name, name) for file in files for name in test.findall(file.read_text("utf-8"))}
+    assert found == {("robust_accuracy.py", "WordSwaps")}
+
+
+def test_a_models_hooks_are_looked_for_in_one_place():
+    lookup = re.compile(rf"attr\([^,]*, \"({'|'.join(field.name for field in fields(Hooks))})\"")
+    assert [file for file in CORE if lookup.search(file.read_text("utf-8"))] == []
 
 
 def test_adapters_use_only_the_public_names_of_the_core():

@@ -16,7 +16,6 @@ import typer
 from toughen.cli.commands import app
 from toughen.core.config import catalogue, components, document
 from toughen.core.evaluation.settings import EvalConfig
-from toughen.core.evaluation.suites.standard import SUITES, SURVEYS
 from toughen.core.training.settings import TrainConfig
 
 FILE = Path(__file__).parent / "fixtures" / "surface.json"
@@ -52,7 +51,7 @@ def surface():
         "keys": dict.fromkeys(document.KEYS, ""),
         "recipes": dict.fromkeys(catalogue.shipped() | catalogue.studies(), ""),
     }
-    found["suites"] = dict.fromkeys((*SUITES, *SURVEYS), "")
+    found["suites"] = dict.fromkeys(components.SUITES, "")
     found |= {"train": arguments(TrainConfig), "eval": arguments(EvalConfig)}
     for package in (importlib.import_module(f"toughen.{name}") for name in PACKAGES):
         for name in package.__all__:
@@ -61,6 +60,7 @@ def surface():
             found[path] = arguments(thing) if is_class or inspect.isfunction(thing) else {}
             found |= {f"{path}.{key}": value for key, value in members(thing)} if is_class else {}
     registries = {"method": components.METHODS, "threat": components.THREATS}
+    registries["suite"] = components.SUITES
     registries["adapter"] = {name: components.adapters()[name] for name in ADAPTERS}
     for name in ADAPTERS:
         registries[f"{name} model"] = components.find(name, components.adapters(), "").models

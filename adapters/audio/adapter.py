@@ -28,18 +28,18 @@ SILENCE = 1e-4
 
 
 class Audio(Media):
-    """Sounds of any length, rate and number of channels.
+    """Audio of any length, sample rate and number of channels.
 
     Args:
         path: The spoken digits, a folder of class folders, or a table of paths and labels.
-        rate: The steps a second that are attacked; by default the files' commonest rate.
-        seconds: How much of the start of each sound to keep.
+        rate: The sample rate in Hz to resample to; by default the commonest among the files.
+        seconds: How much of the start of each recording to keep.
         skip_bad: Whether to leave out missing and corrupt files, and not stop.
-        cache: Where decoded sounds are kept; by default under ~/.cache/toughen.
+        cache: Where decoded audio is kept; by default under ~/.cache/toughen.
         encoding: The encoding of tables.
     """
 
-    kind, noun, suffixes = "audio", "sounds", SUFFIXES
+    kind, noun, suffixes = "audio", "audio files", SUFFIXES
     models: ClassVar = {"mel-resnet": MelResNet}
 
     def __init__(
@@ -53,7 +53,7 @@ class Audio(Media):
         encoding: str = "utf-8",
     ) -> None:
         if rate is not None and not 1000 <= rate <= 768_000:
-            raise ToughenError(f"rate counts steps a second, such as 16000, so not {rate}.")
+            raise ToughenError(f"rate is the sample rate in Hz, such as 16000, not {rate}.")
         if not 0.01 <= seconds <= 3600:
             raise ToughenError(f"seconds must be from 0.01 to 3600, not {seconds}.")
         super().__init__(path, skip_bad, cache, encoding)
@@ -69,6 +69,15 @@ class Audio(Media):
     def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
         return CORRUPTIONS
 
+    def mismatch(self, facts: Facts, others: Facts) -> str | None:
+        """A model runs at any sample rate, but hears the wrong pitch."""
+        if others.get("rate") in (None, facts["rate"]):
+            return None
+        return (
+            f"was trained on audio at {others['rate']:,} Hz, but this is at {facts['rate']:,} Hz. "
+            "Train both runs with the same data.rate."
+        )
+
     def listing(self, path: Path) -> Listing:
         if digits := _spoken_digits(path):
             return uncontested(digits, path, self.suffixes, self.encoding)
@@ -81,10 +90,8 @@ class Audio(Media):
 
     def cache(self, facts: Facts) -> Cache:
         if self.rate not in (None, facts["rate"]):
-            raise ToughenError(
-                f"The model takes {facts['rate']} steps a second; leave out data.rate."
-            )
-        # One step more than is kept shows which sounds were cut.
+            raise ToughenError(f"The model takes audio at {facts['rate']} Hz; leave out data.rate.")
+        # One sample more than is kept shows which recordings were cut.
         rate, most = facts["rate"], self._most(facts) + 1
         return Cache(self.folder, partial(decode, rate=rate, most=most), (rate, most))
 
@@ -94,11 +101,11 @@ class Audio(Media):
         return Sounds(arrays, labels, groups, self._most(facts))
 
     def remarks(self, arrays: list[Decoded], facts: Facts) -> list[str]:
-        cut = sum(len(sound.array()) > self._most(facts) for sound in arrays)
-        silent = sum(abs(sound.array()).max() < SILENCE for sound in arrays)
+        cut = sum(len(audio.array()) > self._most(facts) for audio in arrays)
+        silent = sum(abs(audio.array()).max() < SILENCE for audio in arrays)
         notes = {
-            f"{cut:,} sounds were cut to their first {self.seconds:g} s; see data.seconds.": cut,
-            f"{silent:,} sounds are silent, or their channels cancel each other.": silent,
+            f"{cut:,} recordings were cut to their first {self.seconds:g} s; see data.seconds.": cut,
+            f"{silent:,} recordings are silent, or their channels cancel each other.": silent,
         }
         return [note for note, count in notes.items() if count]
 

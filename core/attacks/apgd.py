@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ..batch import Batch, per_sample
 from .base import PRUNE_EVERY, Attack, require_positive
-from .objectives import Objective, dlr, log_odds, short_name, targeted_dlr
+from .objectives import Objective, dlr, log_odds, named, short_name, targeted_dlr
 from .problem import Problem
 from .targets import each_target, fewer_targets
 
@@ -20,10 +20,10 @@ class APGD(Attack):
     """
 
     def __init__(
-        self, steps: int = 100, *, objective: Objective = log_odds, targets: int = 0
+        self, steps: int = 100, *, objective: Objective | str = log_odds, targets: int = 0
     ) -> None:
         require_positive(steps=steps)
-        self.steps, self.objective, self.targets = steps, objective, targets
+        self.steps, self.objective, self.targets = steps, named(objective), targets
 
     @property
     def name(self) -> str:
@@ -31,8 +31,10 @@ class APGD(Attack):
 
     def adaptations(self, batch: Batch, classes: int) -> list[str]:
         needed = 4 if self.targets else 3 if self.objective is dlr else 0
-        notes = [f"the margin replaces DLR, which needs {needed} classes"] * (classes < needed)
-        return notes + fewer_targets(self.targets, classes)
+        notes = fewer_targets(self.targets, classes)
+        if classes < needed:
+            notes.insert(0, f"the margin replaces DLR, which needs {needed} classes")
+        return notes
 
     def search(self, problem: Problem) -> None:
         if not self.targets:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..batch import Batch
 from ..errors import ToughenError
 from ..models.embedding import embedded
-from ..models.modes import evaluating, frozen
+from ..models.modes import evaluating, exclusive, frozen
 from ..runtime.rng import Noise
 from ..threats.base import Threat
 from ..threats.regions import Ball
@@ -51,15 +51,14 @@ class Attack(ABC):
 
         With a seed, random draws follow each sample's index and torch's generator is left alone.
         """
-        with torch.no_grad(), evaluating(model):
-            batch = embedded(model, Batch.of(batch))
-        threat.check(batch)
-        ledger = BestSoFar(batch, self.rank)
-        noise = None if seed is None else Noise.keyed(seed, batch)
-        problem = Problem.of(Oracle(model), batch, threat.bind(batch), noise, ledger)
-        with evaluating(model), frozen(model):
-            self.search(problem)
-        return ledger.delta
+        with exclusive(model), evaluating(model), frozen(model):
+            with torch.no_grad():
+                batch = embedded(model, Batch.of(batch))
+            threat.check(batch)
+            best = BestSoFar(batch, self.rank)
+            noise = None if seed is None else Noise.keyed(seed, batch)
+            self.search(Problem.of(Oracle(model), batch, threat.bind(batch), noise, best))
+        return best.delta
 
 
 def as_ball(problem: Problem, attack: str) -> Ball:

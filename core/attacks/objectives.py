@@ -8,6 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from ..errors import ToughenError, listing
+
 Objective = Callable[[Tensor, Tensor], Tensor]
 
 
@@ -53,6 +55,13 @@ def rivals(logits: Tensor, y: Tensor) -> Tensor:
     """The wrong classes of each sample, from the highest logit down."""
     order = logits.nan_to_num().scatter(1, y[:, None], -torch.inf)
     return order.argsort(dim=1, descending=True, stable=True)[:, :-1]
+
+
+def named(objective: Objective | str) -> Objective:
+    known = {"ce": log_odds, "margin": margin, "dlr": dlr}
+    if isinstance(objective, str) and objective not in known:
+        raise ToughenError(f"objective must be one of {listing(known)}, not {objective!r}.")
+    return known[objective] if isinstance(objective, str) else objective
 
 
 def short_name(objective: Objective) -> str:

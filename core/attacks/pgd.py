@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .base import PRUNE_EVERY, Attack, require_positive
-from .objectives import Objective, cross_entropy, log_odds, margin, short_name
+from .objectives import Objective, cross_entropy, log_odds, margin, named, short_name
 from .problem import Problem
 
 
@@ -15,8 +15,8 @@ class PGD(Attack):
         steps: Steps in each run.
         step_size: α as a share of ε. By default 2.5 / steps, which can cross the ball.
         restarts: Runs in all.
-        objective: Takes logits and labels, and gives a value per sample to maximise. The default
-            takes the steps of cross-entropy, and doesn't vanish on a confident model.
+        objective: "ce", "margin", "dlr", or a function of logits and labels that gives a value per
+            sample. The default takes cross-entropy's steps, but doesn't vanish on a confident model.
         random_start: If false, start from the clean input.
     """
 
@@ -26,12 +26,12 @@ class PGD(Attack):
         step_size: float | None = None,
         *,
         restarts: int = 1,
-        objective: Objective = log_odds,
+        objective: Objective | str = log_odds,
         random_start: bool = True,
     ) -> None:
         require_positive(steps=steps, step_size=step_size, restarts=restarts)
         self.steps, self.step_size = steps, step_size or 2.5 / steps
-        self.restarts, self.objective, self.random_start = restarts, objective, random_start
+        self.restarts, self.objective, self.random_start = restarts, named(objective), random_start
 
     @property
     def name(self) -> str:
@@ -75,7 +75,7 @@ class FGSM(PGD):
         self,
         step_size: float = 1.0,
         *,
-        objective: Objective = log_odds,
+        objective: Objective | str = log_odds,
         random_start: bool = False,
     ) -> None:
         super().__init__(1, step_size, objective=objective, random_start=random_start)

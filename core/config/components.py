@@ -48,6 +48,24 @@ THREATS: Registry = {
     "band": "toughen.core:Band",
     "word-swaps": "toughen.core:WordSwaps",
 }
+# A single attack serves as a suite. PGD's short name is that of its suite.
+SUITES: Registry = {
+    "fast": "toughen.core.evaluation.suites.standard:Fast",
+    "auto": "toughen.core.evaluation.suites.standard:AutoAttack",
+    "autoattack": "toughen.core.evaluation.suites.standard:AutoAttack",
+    "pgd": "toughen.core.evaluation.suites.standard:PGDSuite",
+    "unseen": "toughen.core:Unseen",
+    "corruptions": "toughen.core:Corruptions",
+    "certify": "toughen.core:Certify",
+    "fgsm": "toughen.core:FGSM",
+    "apgd": "toughen.core:APGD",
+    "fab": "toughen.core:FAB",
+    "square": "toughen.core:Square",
+    "roa": "toughen.core:ROA",
+    "masked-ascent": "toughen.core:MaskedAscent",
+    "frame-saliency": "toughen.core:FrameSaliency",
+    "temporal-translation": "toughen.core:TemporalTranslation",
+}
 
 
 def adapters() -> Registry:

@@ -6,13 +6,12 @@ from typing import Any
 
 from ..errors import ToughenError, did_you_mean, listing
 from ..runtime.files import check_format
-from . import catalogue, yaml_text
+from . import catalogue, components, yaml_text
+from .schema import parameters
 
 SECTIONS = ("data", "model", "method", "threat", "train", "eval")
 COMPONENTS = ("model", "method", "threat")
 KEYS = ("adapter", *SECTIONS, "seed")
-# Threats whose `eps` is a share of the sample.
-PARTS = ("border", "patch", "spikes", "burst")
 
 Document = dict[str, Any]
 Pairs = Sequence[tuple[str, Any]]
@@ -43,6 +42,8 @@ def with_values(document: Document, pairs: Pairs) -> Document:
     So the order of different keys doesn't matter, and a value that the user gave always wins.
     """
     document, pairs = copy.deepcopy((document, pairs))
+    pairs = [("eval.suite" if key == "eval.suite.name" else key, value) for key, value in pairs]
+    pairs.sort(key=lambda pair: pair[0].startswith("eval.suite."))
     for key, value in pairs:
         section = key.removesuffix(".name")
         name = value.get("name") if isinstance(value, dict) else value
@@ -84,6 +85,8 @@ def _set(document: Document, key: str, value: Any, swap: bool) -> None:
         if len(parents) > yaml_text.MOST_LEVELS:
             raise ToughenError(f"{key[:60]}… nests too deeply; a recipe needs only a few levels.")
         target = document[top]
+        if key.startswith("eval.suite."):
+            target["suite"] = _only_suite(target, key)
         for parent in parents:
             if not isinstance(target.get(parent), dict):
                 target[parent] = {}
@@ -104,13 +107,33 @@ def _set(document: Document, key: str, value: Any, swap: bool) -> None:
 
 def _carried_over(old: dict[str, Any], new: str) -> dict[str, Any]:
     """Norms share their budget. Without bounds, it becomes the height of a burst or its like."""
-    names = {new, old.get("name")}
-    shared = ["bounds"] if names & {"rectangle", *PARTS} else ["bounds", "eps", "relative"]
-    kept = {key: old[key] for key in shared if key in old and "word-swaps" not in names}
-    if new in PARTS and "eps" in old and not old.get("bounds"):
-        height = old.get("height") if old.get("name") in PARTS else old["eps"]
+    before, after = (_threat_class(name) for name in (old.get("name"), new))
+    if "count" in (units := {before.eps_unit, after.eps_unit}):
+        return {}
+    shared = ["bounds"] if "share" in units else ["bounds", "eps", "relative"]
+    kept = {key: old[key] for key in shared if key in old}
+    if "height" in parameters(after) and "eps" in old and not old.get("bounds"):
+        height = old.get("height" if before.eps_unit == "share" else "eps")
         kept |= {"height": height, "relative": old.get("relative") or False}
     return kept
+
+
+def _threat_class(name: Any) -> Any:
+    """A threat of the user's own isn't imported yet, and is taken for a norm."""
+    name = str(name).lower()
+    return components.find(name if name in components.THREATS else "linf", components.THREATS, "")
+
+
+def _only_suite(settings: dict[str, Any], key: str) -> dict[str, Any]:
+    """The one item of `eval.suite` as a mapping, so that `key` can be set in it."""
+    suites = settings.get("suite") or "fast"
+    item, *others = suites if isinstance(suites, list) else [suites]
+    if others:
+        raise ToughenError(
+            f"eval.suite names several suites, so {key} is ambiguous. Give the key in the list, "
+            "as in 'eval.suite=[fast, {name: pgd, steps: 50}]'."
+        )
+    return item if isinstance(item, dict) else {"name": item}
 
 
 def _apply_preset(document: Document, section: str) -> None:

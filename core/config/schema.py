@@ -153,7 +153,7 @@ def _mentions(annotation: Any, kind: type) -> bool:
 
 
 def _python_only(parameter: inspect.Parameter) -> bool:
-    return _mentions(parameter.annotation, Tensor)
+    return _mentions(parameter.annotation, Tensor) and not _mentions(parameter.annotation, str)
 
 
 def _is_plain(value: Any) -> bool:

@@ -12,7 +12,7 @@ from ..config.components import THREATS, find
 from ..config.schema import parameters
 from ..data.adapter import Adapter
 from ..data.samples import Samples, Splits
-from ..models.calling import logits, takes_mask
+from ..models.calling import logits, takes
 from ..models.embedding import embedded
 from ..models.modes import evaluating
 from ..runtime.seeding import seeded
@@ -134,7 +134,7 @@ def _examine_model(checks: Checklist, build: Callable[[], nn.Module], splits: Sp
         if batch.valid is not None:
             scribbled = batch.with_inputs(torch.where(batch.valid, batch.x, 1 + batch.x.max()))
             checks.expect(
-                takes_mask(model) and close(scores, logits(model, scribbled)),
+                takes(model, "mask") and close(scores, logits(model, scribbled)),
                 "the model doesn't leave out what its `mask` marks as padding",
                 "it would learn lengths from values that no attack may change",
             )

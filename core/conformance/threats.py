@@ -10,7 +10,6 @@ from ..runtime.rng import Noise
 from ..runtime.seeding import seeded
 from ..threats.base import Threat
 from ..threats.regions import Region
-from ..threats.words import WordSwaps
 from .checklist import Checklist, close
 
 
@@ -40,7 +39,7 @@ def examine_threat(checks: Checklist, threat: Threat, batch: Batch) -> None:
             "`describe` doesn't tell two budgets apart",
             "their results would be merged",
         )
-    if isinstance(threat, WordSwaps):
+    if threat.eps_unit == "count":
         return  # It has no region: the evaluator counts the swapped words itself.
     with checks.trying("Searching the threat"):
         threat.check(batch)
@@ -114,7 +113,7 @@ def _members(region: Region) -> list[torch.Tensor]:
 
 
 def _pictures(threat: Threat) -> Batch:
-    low, high = getattr(threat, "bounds", None) or (-1, 1)
+    low, high = threat.bounds or (-1, 1)
     x = torch.rand(4, 3, 16, 16, generator=torch.Generator().manual_seed(0))
     mask = (torch.arange(16) < torch.tensor([[16], [15], [12], [10]]))[:, None, None, :]
     batch = Batch(low + (high - low) * x, torch.arange(4) % 2, index=torch.arange(4), axes="CHW")

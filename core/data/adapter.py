@@ -10,6 +10,7 @@ from ..batch import Batch
 from ..errors import ToughenError
 from ..progress import Progress
 from ..runtime.rng import Noise
+from .providers import providers
 from .samples import Samples, Splits
 from .tokens import Lexicon
 
@@ -68,8 +69,18 @@ class Adapter(ABC):
         return {}
 
     def corruptions(self, lexicon: Lexicon | None = None) -> Mapping[str, Corruption]:
-        """The kinds of damage that such data meets, by title. Text has its samples' `lexicon`."""
+        """The kinds of damage that such data meets, by title. Tokens come with a `lexicon`."""
         return {}
+
+    def unseen_attacks(self, batch: Batch, threat: Any) -> Mapping[str, Any]:
+        """For the suite `unseen`, by title: a threat with an attack or a suite's name, or the
+        reason why it doesn't apply. By default, the published attacks for the batch's axes.
+        """
+        return providers().unseen_attacks(batch, threat)
+
+    def mismatch(self, facts: Mapping[str, Any], others: Mapping[str, Any]) -> str | None:
+        """Why a model trained on data with the `others` facts can't take this data, if it can't."""
+        return None
 
     def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
         """Read a file for `toughen predict`, given the classes and facts of the training data."""

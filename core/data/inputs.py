@@ -1,5 +1,6 @@
 """Turns what callers pass as data (tensors, a Dataset, a DataLoader) into batches."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -11,19 +12,16 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 from ..batch import Batch
-from ..config import components
 from ..errors import ToughenError
-from .samples import InMemory, Samples
+from .providers import providers
+from .samples import InMemory, Samples, Subset
 
 Data = Samples | Batch | Sequence[Any] | Dataset | DataLoader
 
 
 def adopted(model: nn.Module, data: Any, tokenizer: Any) -> tuple[nn.Module, Data]:
     """With a tokenizer, the model and the data as its adapter presents them to the engine."""
-    if tokenizer is None:
-        return model, data
-    adapter: Any = components.find("text", components.adapters(), "adapter")
-    return adapter.adopt(model, data, tokenizer)
+    return (model, data) if tokenizer is None else providers().tokenized(model, data, tokenizer)
 
 
 def as_samples(data: Data, mask: Tensor | None = None, axes: str | None = None) -> Samples:
@@ -32,7 +30,7 @@ def as_samples(data: Data, mask: Tensor | None = None, axes: str | None = None) 
     if isinstance(data, Samples):
         if mask is not None:
             raise ToughenError("These samples carry their own mask; leave out mask=.")
-        samples = data
+        samples = data if axes is None else _WithAxes(data, axes)
     elif _is_whole(data):
         samples = InMemory(_as_batch(data, mask, axes, torch.arange(len(_as_batch(data)))))
     elif isinstance(data, DataLoader) and not isinstance(data.dataset, IterableDataset):
@@ -103,6 +101,21 @@ class FromDataset(Samples):
         return _as_batch(self.collate(items), self.mask, self.axes, rows)
 
 
+class _WithAxes(Subset):
+    def __init__(self, source: Samples, axes: str) -> None:
+        super().__init__(source, torch.arange(len(source)))
+        self.axes = axes
+
+    def batch(self, rows: Tensor) -> Batch:
+        return replace(self.source.batch(rows), axes=self.axes)
+
+    def training_batch(self, rows: Tensor) -> Batch:
+        return replace(self.source.training_batch(rows), axes=self.axes)
+
+    def to(self, device: torch.device) -> Samples:
+        return _WithAxes(self.source.to(device), self.axes)
+
+
 def _flatten(batches: Iterable[Iterable[int]]) -> Iterator[int]:
     return (key for batch in batches for key in batch)
 
@@ -125,7 +138,7 @@ def _as_batch(
     if not isinstance(item, Batch):
         if isinstance(item, Mapping | Tensor) or len(item) not in (2, 3):
             raise ToughenError(
-                "Each item of the data must be (x, y) or (x, y, mask). For text, pass tokenizer=."
+                "Each item of the data must be (x, y) or (x, y, mask). Sentences need tokenizer=."
             )
         try:
             item = Batch.of([torch.as_tensor(part).detach() for part in item])
@@ -136,6 +149,8 @@ def _as_batch(
     if rows is None:
         rows = torch.arange(first, first + len(item))
     if mask is not None:
+        if item.mask is not None:
+            warnings.warn("mask= replaces the mask that the data holds.", stacklevel=1)
         mask = torch.as_tensor(mask)
         if len(mask) > 1 and len(item) and len(mask) <= rows.max():
             raise ToughenError(f"The mask has {len(mask)} rows; give it one, or one per sample.")

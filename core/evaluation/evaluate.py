@@ -1,5 +1,6 @@
 """The one evaluator."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,19 +10,15 @@ from torch import Tensor, nn
 from ..attacks.base import require_positive
 from ..data.inputs import Data, adopted
 from ..errors import ToughenError
+from ..models.modes import exclusive
 from ..progress import Progress
 from ..runtime.precision import Precision
 from ..threats.base import Threat
 from .job import EvalJob
 from .results import Evaluation
 from .robust_accuracy import attack
-from .suites.certify import Certify
+from .suites.choice import Item, as_suite
 from .suites.composite import CompositeSuite
-from .suites.corruptions import Corruptions
-from .suites.standard import Suite
-from .suites.unseen import Unseen
-
-BY_NAME = {survey.name: survey for survey in (Unseen, Corruptions, Certify)}
 
 
 def evaluate(
@@ -29,7 +26,7 @@ def evaluate(
     data: Data,
     threat: Threat,
     *,
-    suite: Suite | CompositeSuite = "fast",
+    suite: Item | Sequence[Item] = "fast",
     eps: float | Sequence[float] = (),
     batch_size: int = 128,
     mask: Tensor | None = None,
@@ -49,14 +46,15 @@ def evaluate(
 
     Args:
         data: (x, y), a Dataset or a DataLoader. Labels are class numbers from 0.
-        suite: "fast", "pgd" (PGD-20), "auto" (AutoAttack), or attacks of your own choosing.
-            "unseen" and "corruptions" give their weakest part, which holds all as its `parts`.
-            "certify" is about the model smoothed by noise.
+        suite: "fast", "autoattack", "pgd" (PGD-20), an attack or an `AttackSuite`, or a list of
+            those. A mapping such as {"name": "pgd", "steps": 50} sets a suite's keys. "unseen" and
+            "corruptions" give their most harmful part, which holds all as its `parts`. "certify"
+            is about the model smoothed by noise.
         eps: Further budgets, for a curve.
         batch_size: The most samples in one pass through the model.
         mask: True where the inputs hold data. Nothing else is perturbed.
         axes: The inputs' axes after the first, such as "CHW".
-        tokenizer: For a transformers model. `data` then holds texts or token ids, and labels.
+        tokenizer: For a transformers model. `data` then holds sentences or token ids, and labels.
         transfer: A second model, whose adversarial inputs are tried on this one too.
         attacker: The model as a limited attacker knows it. Attacks then search on this one alone,
             so the figure is not the model's robust accuracy.
@@ -70,25 +68,15 @@ def evaluate(
             "Call evaluate(model, data, threat) with an nn.Module and, say, LInf(0.1)."
         )
     require_positive(batch_size=batch_size)
-    model, data = adopted(model, data, tokenizer)
-    progress = progress or Progress()
-    job = EvalJob(
-        model,
-        data,
-        threat,
-        batch_size,
-        mask,
-        axes,
-        precision,
-        seed,
-        progress,
-        keep_adversarial,
-        shard,
-    )
-    if isinstance(suite, str) and suite in BY_NAME:
-        suite = BY_NAME[suite]()
-    if not isinstance(suite, CompositeSuite):
-        return attack(job, suite, eps, transfer=transfer, attacker=attacker)
-    if transfer is not None or attacker is not None or torch.as_tensor(eps).numel():
-        raise ToughenError(f"The suite {suite.name} takes no eps, transfer or attacker.")
-    return suite.weakest(job)
+    chosen, progress = as_suite(suite), progress or Progress()
+    if keep_adversarial and chosen.kind != "attack":
+        warnings.warn(f"The suite {chosen.name} has no adversarial inputs to keep.", stacklevel=2)
+    with exclusive(model):
+        model, data = adopted(model, data, tokenizer)
+        settings = (batch_size, mask, axes, precision, seed, progress, keep_adversarial, shard)
+        job = EvalJob(model, data, threat, *settings)
+        if not isinstance(chosen, CompositeSuite):
+            return attack(job, chosen, eps, transfer=transfer, attacker=attacker)
+        if transfer is not None or attacker is not None or torch.as_tensor(eps).numel():
+            raise ToughenError(f"The suite {chosen.name} takes no eps, transfer or attacker.")
+        return chosen.weakest(job)

@@ -1,25 +1,27 @@
 """A model and its test data, as every kind of evaluation takes them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from ..batch import Batch
+from ..data.adapter import Adapter
 from ..data.inputs import Data, count, stream
 from ..data.samples import Samples, by_length, length_order
 from ..data.tokens import Lexicon
 from ..errors import ToughenError
 from ..models.calling import placement
 from ..models.embedding import embedded, holds_tokens
-from ..models.modes import evaluating
+from ..models.modes import evaluating, modes_of
 from ..progress import Progress
 from ..runtime import distributed
+from ..runtime.patching import changed
 from ..runtime.precision import Precision
 from ..runtime.seeding import seeded
 from ..threats.base import Threat
@@ -31,9 +33,18 @@ Value = TypeVar("Value")
 CHUNK_SAMPLES, CHUNK_ELEMENTS = 2048, 2**22
 
 
+class Opened(NamedTuple):
+    """The isolated model, the first chunk, all chunks, and where to report progress."""
+
+    model: nn.Module
+    first: Batch
+    chunks: Iterator[Batch]
+    advance: Callable[[float], None]
+
+
 @dataclass(frozen=True)
 class EvalJob:
-    """The attributes are the arguments of `evaluate`."""
+    """The arguments of `evaluate` and, in a run, the adapter that read the data."""
 
     model: nn.Module
     data: Data
@@ -46,6 +57,7 @@ class EvalJob:
     progress: Progress = Progress()  # noqa: RUF009
     keep_adversarial: bool = False
     shard: bool = False
+    adapter: Adapter | None = None
 
     @property
     def lexicon(self) -> Lexicon | None:
@@ -58,10 +70,8 @@ class EvalJob:
             return self._first(self._batches())
 
     @contextmanager
-    def opened(
-        self, label: str, singly: bool = False
-    ) -> Iterator[tuple[nn.Module, Batch, Iterator[Batch]]]:
-        """The borrowed model, the first chunk, and this process's chunks or single samples.
+    def opened(self, label: str, singly: bool = False) -> Iterator[Opened]:
+        """The job under way, on this process's chunks or single samples.
 
         Long samples come first. Processes take whole chunks in turn, so that each sample has the
         same neighbours as in one process, and with them the same verdict.
@@ -73,11 +83,17 @@ class EvalJob:
             self.progress.start(label, (total := count(self.data)) and total / among)
             chunks = _chunks(self._batches())
             first = self._first(chunks)
+            modes = modes_of(self.model)
+
+            def advance(amount: float) -> None:
+                with changed(modes):  # A callback that copies the model gets it as it was.
+                    self.progress.advance(amount)
+
             model = stack.enter_context(isolated(self.model, first.x.device, self.seed))
             chunks = chain([first], chunks)
             if singly:
                 chunks = (chunk[row : row + 1] for chunk in chunks for row in range(len(chunk)))
-            yield model, first, islice(chunks, rank, None, among)
+            yield Opened(model, first, islice(chunks, rank, None, among), advance)
 
     def from_others(self, value: Value) -> list[Value]:
         rank, among = self._place
@@ -91,9 +107,7 @@ class EvalJob:
 
     @property
     def _place(self) -> tuple[int, int]:
-        if not self.shard:
-            return 0, 1
-        return distributed.state().process_index, distributed.state().num_processes
+        return distributed.state()[1:] if self.shard else (0, 1)
 
     def in_order(self, values: Tensor) -> Tensor:
         """A row for each sample, from the order of the chunks to that of the data."""

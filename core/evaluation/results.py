@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from torch import Tensor
 
 from ..warnings import Caution
+
+Kind = Literal["attack", "proof", "corruption"]
 
 Z_95 = 1.959963984540054
 
@@ -96,7 +98,9 @@ class Evaluation:
         parts: All parts of such a suite, by title, if this is the weakest of them.
         skipped: Likewise the parts that have no meaning for the data, with the reason.
         radii: Under `certify`, each certified radius; -1 where the right answer has none.
-        upper: Under `certify`, the accuracy that an attack left standing at each radius.
+        upper: Under `certify`, the accuracy that an attack unbroken at each radius.
+        kind: Whether `robust` is an upper bound from attacks, a lower bound from a proof, or the
+            accuracy under corruptions.
     """
 
     suite: str
@@ -121,6 +125,7 @@ class Evaluation:
     skipped: dict[str, str] = field(default_factory=dict)
     radii: Tensor | None = None
     upper: list[Point] = field(default_factory=list)
+    kind: Kind = "attack"
 
     @property
     def trusted(self) -> bool:
@@ -131,6 +136,7 @@ class Evaluation:
         """Everything but the per-sample tensors, as JSON values."""
         return {
             "suite": self.suite,
+            "kind": self.kind,
             "title": self.title,
             "threat": self.threat,
             "seed": self.seed,

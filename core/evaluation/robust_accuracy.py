@@ -16,7 +16,7 @@ from .probing.isolation import isolated
 from .probing.model_under_test import ModelUnderTest
 from .results import AttackRecord, Evaluation, Point, Score
 from .runner import Records, Runner
-from .suites.standard import Suite, attacks_of, name_of
+from .suites.base import AttackSuite, Suite, attacks_of
 from .word_swaps import NEARBY, SwapRunner
 
 
@@ -31,6 +31,7 @@ def attack(
     title: str | None = None,
 ) -> Evaluation:
     """See `evaluate`. A `published` attack isn't followed by a longer one, however far it got."""
+    assert isinstance(suite, AttackSuite)
     threat, seed, began = job.threat, job.seed, time.perf_counter()
     further = torch.as_tensor(eps, dtype=torch.float64).flatten().tolist()
     levels = sorted({threat.level, *further})
@@ -39,12 +40,12 @@ def attack(
     lexicon = job.lexicon if isinstance(threat, WordSwaps) else None
     if isinstance(threat, WordSwaps) and lexicon is None:
         raise ToughenError(
-            "Word swaps need the samples' text. Use the text adapter, or pass texts and tokenizer=."
+            "Word swaps need the samples' words. Pass sentences and tokenizer=, not token ids alone."
         )
     records: Records = {}
     gathered, worst, source = Columns(job), [], None
-    label = f"Attacking ({title or ('word swaps' if lexicon else name_of(suite))})"
-    with job.opened(label) as (model, first, chunks), ExitStack() as stack:
+    label = f"Attacking ({title or ('word swaps' if lexicon else suite.name)})"
+    with job.opened(label) as (model, first, chunks, advance), ExitStack() as stack:
         region = (NEARBY if lexicon else threat.at(levels[-1])).bind(first)
         tested = ModelUnderTest(model, first, region, job.batch_size, job.precision)
         if transfer is not None:
@@ -53,7 +54,7 @@ def attack(
         if attacker is not None:
             known = _second(attacker, first, seed, stack)
             tested.known_as(ModelUnderTest(known, first, region, job.batch_size, job.precision))
-        attacks = attacks_of(suite, "random-model" in tested.seen, threat)
+        attacks = attacks_of(suite, threat, tested.seen)
         for chunk in chunks:
             if lexicon and isinstance(threat, WordSwaps):
                 steps = SwapRunner(tested, lexicon, chunk, seed, records).run(threat, levels, suite)
@@ -61,7 +62,7 @@ def attack(
                 examination = Runner(tested, source, chunk, seed, records, published)
                 steps = examination.run(threat, levels, attacks)
             for outcomes in steps:  # noqa: B007
-                job.progress.advance(len(chunk) / len(levels))
+                advance(len(chunk) / len(levels))
             found = outcomes._asdict()
             inputs = found.pop("adversarial")
             gathered.add(**found, **({} if lexicon else {"distortion": _distortion(chunk, inputs)}))
@@ -80,7 +81,7 @@ def attack(
     curve = [Point(level, Score.of(breaking > level, labels, tested.classes)) for level in levels]
     fell = (predicted == labels) & (breaking <= threat.level)
     return Evaluation(
-        suite=name_of(suite),
+        suite=suite.name,
         threat=threat.describe(),
         seed=seed,
         clean=Score.of(predicted == labels, labels, tested.classes),

@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field
 
 from ..runtime.precision import Precision
 from ..threats.base import Threat
-from ..threats.words import WordSwaps
-
-CURVE = (0.25, 0.5, 1.5, 2.0)
+from .suites.base import AttackSuite
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,16 +16,17 @@ class EvalConfig:
     """How to evaluate.
 
     Attributes:
+        suite: Suites or attacks, each a name or a mapping of `name` and its own keys.
         eps: Further budgets, for a curve. By default some shares of the threat's own.
         limit: Attack only this many test samples, drawn across the classes.
-        swaps: For text, also measure the accuracy when up to this many words are swapped.
+        swaps: For sentences, also measure the accuracy when up to this many words are swapped.
         transfer: A run folder whose model's adversarial inputs are tried too.
         save_adversarial: Whether to store each sample's worst input.
         only: Of the suites `unseen` and `corruptions`, run only the parts with these titles.
         sigma, draws, alpha: Those of the suite `certify`. `sigma` is by default the method's own.
     """
 
-    suite: Annotated[tuple[str, ...], Field(min_length=1)] = ("fast",)
+    suite: tuple[str | dict[str, Any], ...] = ("fast",)
     eps: tuple[Annotated[float, Field(ge=0, allow_inf_nan=False)], ...] | None = None
     limit: Annotated[int, Field(ge=1)] | None = None
     batch_size: Annotated[int, Field(ge=1)] = 128
@@ -40,10 +39,10 @@ class EvalConfig:
     draws: Annotated[int, Field(ge=1)] = 1000
     alpha: Annotated[float, Field(gt=0, lt=0.5)] = 0.001
 
-    def budgets(self, suite: str, threat: Threat) -> tuple[float, ...]:
-        """Only `fast` draws a curve unasked: `auto` is costly, and `pgd` must match papers."""
-        if isinstance(threat, WordSwaps):
+    def budgets(self, suite: AttackSuite, threat: Threat) -> tuple[float, ...]:
+        """The further budgets of a curve."""
+        if threat.eps_unit == "count":
             return tuple(range(1, int(threat.level)))
         if self.eps is not None:
             return tuple(self.eps)
-        return tuple(round(share * threat.level, 12) for share in CURVE if suite == "fast")
+        return tuple(round(share * threat.level, 12) for share in suite.curve)

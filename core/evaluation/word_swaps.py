@@ -13,6 +13,7 @@ from ..batch import Batch
 from ..data.tokens import Lexicon
 from ..errors import ToughenError
 from ..models.calling import check_labels
+from ..models.hooks import Hooks
 from ..runtime.rng import Noise
 from ..threats.norms import LInf
 from ..threats.words import WordSwaps
@@ -22,12 +23,18 @@ from .probing.model_under_test import ModelUnderTest
 from .recheck import predictions
 from .results import AttackRecord
 from .runner import Outcomes, Records
-from .suites.standard import Suite
+from .suites.base import AttackSuite
+from .suites.standard import AutoAttack, Fast, PGDSuite
 
-# How many of the swaps that the gradient favours are tried on the model, for each word swapped.
-TRIED = {"pgd": 20, "fast": 20, "auto": 200}
 # Where the diagnostics look at the gradient.
 NEARBY = LInf(0.05)
+
+
+def tried_swaps(suite: AttackSuite) -> int:
+    """How many of the swaps that the gradient favours are tried on the model, for each word."""
+    if not isinstance(suite, PGDSuite | Fast | AutoAttack):
+        raise ToughenError("Word swaps have an attack of their own; use the suite fast or auto.")
+    return 200 if isinstance(suite, AutoAttack) else 20
 
 
 class SwapRunner:
@@ -41,14 +48,17 @@ class SwapRunner:
         self.exact = tested.for_batch(tested.exact, batch)
         self.noise = Noise.keyed(seed, batch)
 
-    def run(self, threat: WordSwaps, levels: Sequence[float], suite: Suite) -> Iterator[Outcomes]:
+    def run(
+        self, threat: WordSwaps, levels: Sequence[float], suite: AttackSuite
+    ) -> Iterator[Outcomes]:
         """Yields as `Runner.run` does. Each sample's worst input is its tokens."""
-        if not isinstance(suite, str):
-            raise ToughenError("Word swaps have an attack of their own; give a suite's name.")
+        tried = tried_swaps(suite)
         batch, clean = self.batch, self.reference.logits(self.batch)
         check_labels(batch.y, clean.shape[1])
         assert batch.tokens is not None
-        swaps = Swaps.of(batch, self.lexicon, self.tested.model.embed, threat.neighbours)  # type: ignore[arg-type]
+        embed = Hooks.of(self.tested.model).embed
+        assert embed is not None
+        swaps = Swaps.of(batch, self.lexicon, embed, threat.neighbours)
         predicted = predictions(clean)
         tokens, answers = batch.tokens.clone(), predicted.clone()
         breaking = torch.where(predicted != batch.y, 0, torch.inf).double()
@@ -60,7 +70,7 @@ class SwapRunner:
             rows = (breaking.isinf() & (swaps.places >= 0).any(1)).nonzero()[:, 0]
             if count and len(rows):
                 record = self.records.setdefault((count, "hotflip"), AttackRecord("hotflip", count))
-                tokens[rows], answers[rows] = self._swap(swaps, rows, tokens, TRIED[suite], record)
+                tokens[rows], answers[rows] = self._swap(swaps, rows, tokens, tried, record)
                 swaps.places[tokens != batch.tokens] = -1
                 fell = rows[answers[rows] != batch.y[rows]]
                 breaking[fell] = (tokens != batch.tokens)[fell].sum(1).double()

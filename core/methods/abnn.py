@@ -60,8 +60,8 @@ class ABNN(Method):
         self.layers, self.substitute_layers = layers, substitute_layers
 
     def files(self) -> dict[str, Path]:
-        folder = substitutes.run_folder(self.name) if self.name else None
-        return {"substitute": folder.model_file} if folder else {}
+        file = substitutes.source(self.name).file(self.name) if self.name else None
+        return {"substitute": file} if file else {}
 
     def design(self, model: nn.Module, batch: Batch) -> Design | None:
         if isinstance(model, Adaptive):
@@ -70,7 +70,9 @@ class ABNN(Method):
         source: Design = {"axes": batch.axes}
         if not self.given:
             batch.dims("", "ABNN")
-            source = substitutes.described(self.name, batch, self.size, self.trusted)
+            source = substitutes.source(self.name).describe(
+                self.name, batch, self.size, self.trusted
+            )
         design = {"substitute": source, "by_frame": (batch.axes, source["axes"]) == ("CTHW", "CHW")}
         substitute = self._substitute(design, fetch=False).to(batch.x)
         named = self.substitute_layers and [f"network.{name}" for name in self.substitute_layers]
@@ -92,7 +94,8 @@ class ABNN(Method):
     def _substitute(self, design: Design, fetch: bool) -> Substitute:
         if self.given:
             return Substitute(copy.deepcopy(self.given[0]), by_frame=False)
-        network = substitutes.built(self.name, design["substitute"], fetch, self.trusted)
+        own = design["substitute"]
+        network = substitutes.source(self.name, own).build(self.name, own, fetch, self.trusted)
         return Substitute(network, design["by_frame"])
 
 

@@ -1,60 +1,41 @@
 """The frozen network that ABNN takes its statistics from."""
 
 from importlib.metadata import entry_points
-from typing import Any, Self
+from pathlib import Path
+from typing import Protocol, Self
 
 from torch import Tensor, nn
 
 from ..batch import Batch
-from ..errors import ToughenError
 from ..models.calling import as_logits, call
-from ..runs.folder import RunFolder
-from ..runs.loading import Trained, rebuilt
-from ..runs.recipe import Recipe
-from ..runtime.files import read_tensors
 from .base import Design
 
 
-def run_folder(name: str) -> RunFolder | None:
-    folder = RunFolder(name)
-    return folder if folder.recipe_file.exists() else None
+class Source(Protocol):
+    """Loads one kind of substitute, given its name."""
+
+    def file(self, name: str) -> Path | None:
+        """The weights' file, if `name` is a local substitute of this kind."""
+
+    def describe(self, name: str, batch: Batch, size: int | None, trust: bool) -> Design:
+        """JSON values, with its `axes`, from which `build` needs no download and no other file."""
+
+    def build(self, name: str, design: Design, fetch: bool, trust: bool) -> nn.Module:
+        """The network, with its trained weights only if `fetch` is true."""
 
 
-def described(name: str, batch: Batch, size: int | None, trust: bool) -> Design:
-    """JSON values from which `built` makes the substitute, with no download and no other file."""
-    if (folder := run_folder(name)) is None:
-        kind = _published()
-        if batch.axes not in (kind.axes, "CTHW") or batch.x.shape[1] != 3:
-            raise ToughenError(
-                f"{name} isn't a run folder, and a published substitute takes colour pictures or "
-                "frames, which this data isn't. Set method.substitute to a finished run on data "
-                "of this kind."
-            )
-        return {"network": kind.describe(name), "size": size, "axes": kind.axes}
-    trained = Trained.open(folder, trust)
-    seen = read_tensors(folder.examples_file)[1] if folder.examples_file.exists() else {}
-    stored = {"recipe": trained.recipe.values, "facts": trained.facts, "design": trained.design}
-    return {"run": stored, "axes": seen.get("axes", batch.axes)}
-
-
-def built(name: str, design: Design, fetch: bool, trust: bool) -> nn.Module:
-    if "network" in design:
-        network = _published()(design["network"], size=design["size"], resize=bool(design["size"]))
-        if fetch:
-            network.initialise()
-        return network
-    if fetch:
-        return Trained.open(RunFolder(name), trust).model
-    stored = design["run"]
-    recipe = Recipe.resolve(stored["recipe"], facts=stored["facts"], trust=trust)
-    return rebuilt(recipe, stored["facts"], stored["design"], trust)
+def source(name: str, design: Design | None = None) -> Source:
+    """A finished run, or else a published network. A design names its source by a key."""
+    points = entry_points(group="toughen.substitutes")
+    local = "run" in design if design else points["run"].load()().file(name)
+    return points["run" if local else "network"].load()()
 
 
 class Substitute(nn.Module):
     """Never learns, and never leaves eval mode.
 
     Args:
-        by_frame: Whether it takes the frames of a clip one by one, as pictures.
+        by_frame: Whether it takes the frames along T one by one.
     """
 
     def __init__(self, network: nn.Module, by_frame: bool) -> None:
@@ -74,7 +55,3 @@ class Substitute(nn.Module):
     def whole(self, features: Tensor, samples: int) -> Tensor:
         """One of its feature maps, with a row for each sample again."""
         return features.unflatten(0, (samples, -1)).transpose(1, 2) if self.by_frame else features
-
-
-def _published() -> Any:
-    return entry_points(group="toughen.networks")["published"].load()

@@ -39,7 +39,9 @@ class _OnViews(Method):
         self.viewed(batch)
 
     def viewed(self, batch: Batch) -> list[Batch]:
-        return [view(batch, getattr(self.threat, "bounds", None)) for view in self.views.values()]
+        return [
+            view(batch, self.threat.bounds if self.threat else None) for view in self.views.values()
+        ]
 
 
 class _Consistent(_OnViews):

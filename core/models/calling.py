@@ -1,19 +1,25 @@
-"""How any classifier is called, and how it is borrowed without being changed."""
+"""How any classifier is called, and how its output is read as logits."""
 
 import inspect
-from collections.abc import Callable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
 
 from ..batch import Batch
-from ..errors import ToughenError, is_out_of_memory
+from ..errors import ToughenError, is_out_of_memory, listing
 from ..runtime.precision import at_least_float32
 from ..runtime.seeding import rewound
+from ..warnings import Caution
 from .embedding import embedded
 from .modes import evaluating, mixes_samples, statistics_held
+
+# The keywords that each model has turned out not to take.
+_REFUSED = WeakKeyDictionary[nn.Module, set[str]]()
 
 
 def logits(model: nn.Module, batch: Batch) -> Tensor:
@@ -54,12 +60,36 @@ def require_training_alone(model: nn.Module, sample: Batch) -> None:
 
 
 def call(model: nn.Module, x: Tensor, mask: Tensor | None, extras: Mapping[str, Tensor]) -> Any:
-    """Run a model. It gets the mask if its `forward` names it, and the extras that it can take."""
+    """Run a model, with the mask and the extras if it takes them. Extras left out are named."""
+    offered = {**extras, **({} if mask is None else {"mask": mask})}
+    given = {name: value for name, value in offered.items() if takes(model, name)}
+    for name in extras.keys() - given.keys():
+        _REFUSED.setdefault(model, set()).add(name)
+        warnings.warn(f"{type(model).__name__} takes no {name}, so it is left out.", stacklevel=1)
+    try:
+        return model(x, **given)
+    except TypeError as error:
+        # A model that takes any keyword may hand them on to one that doesn't.
+        unnamed = given.keys() - _parameters_of(model)
+        if not (refused := {n for n in unnamed if f"keyword argument '{n}'" in str(error)}):
+            raise
+    _REFUSED.setdefault(model, set()).update(refused)
+    return call(model, x, mask, extras)
+
+
+def takes(model: nn.Module, name: str) -> bool:
+    """Whether `forward` takes this keyword. With **kwargs, that is known only after a call."""
     names = _parameters_of(model)
-    given = {name: value for name, value in extras.items() if name in names or "**" in names}
-    if mask is not None and "mask" in names:
-        return model(x, mask=mask, **given)
-    return model(x, **given)
+    return name in names or ("**" in names and name not in _REFUSED.get(model, ()))
+
+
+def unused_extras(model: nn.Module, extras: Iterable[str]) -> list[Caution]:
+    """A warning if the model has been seen not to take some of these."""
+    refused = {name for module in model.modules() for name in _REFUSED.get(module, ())}
+    if not (unused := sorted(refused.intersection(extras))):
+        return []
+    message = f"The model's forward takes no {listing(unused)}, so it ran without those extras."
+    return [Caution("unused-extras", message)]
 
 
 def unwrapped(result: Any) -> Any:
@@ -80,10 +110,6 @@ def as_matrix(result: Any, rows: int) -> Tensor:
             f"The model must return logits shaped ({rows}, classes), but returned {found}."
         )
     return at_least_float32(scores.reshape(rows, -1))
-
-
-def takes_mask(function: Callable[..., Any]) -> bool:
-    return "mask" in _parameters_of(function)
 
 
 def _parameters_of(function: Callable[..., Any]) -> frozenset[str]:

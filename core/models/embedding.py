@@ -5,14 +5,15 @@ from dataclasses import replace
 from torch import nn
 
 from ..batch import Batch
+from .hooks import Hooks
 
 
 def holds_tokens(model: nn.Module, batch: Batch) -> bool:
-    return not batch.x.is_floating_point() and callable(getattr(model, "embed", None))
+    return not batch.x.is_floating_point() and Hooks.of(model).embed is not None
 
 
 def embedded(model: nn.Module, batch: Batch) -> Batch:
     """A batch of tokens as the model's embeddings, shaped (N, T, C). Any other stays as it is."""
-    if not holds_tokens(model, batch):
+    if batch.x.is_floating_point() or (embed := Hooks.of(model).embed) is None:
         return batch
-    return replace(batch, x=model.embed(batch.x), axes="TC", tokens=batch.x)  # type: ignore[operator]
+    return replace(batch, x=embed(batch.x), axes="TC", tokens=batch.x)

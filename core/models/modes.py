@@ -1,13 +1,48 @@
 """Changes a model's mode for a block, and gives it back as it was."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
 
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
-from ..runtime.patching import changed
+from ..errors import ToughenError
+from ..runtime.patching import Settings, changed
+
+# The thread that is working on each model and tensor, by its id.
+_OWNERS: dict[int, int] = {}
+_OWNERS_LOCK = threading.Lock()
+
+
+@contextmanager
+def exclusive(model: nn.Module) -> Iterator[None]:
+    """Refuse a model that another thread is working on: each would undo the other's changes."""
+    thread, ids = (
+        threading.get_ident(),
+        set(map(id, (model, *model.parameters(), *model.buffers()))),
+    )
+    with _OWNERS_LOCK:
+        if any(_OWNERS.get(key, thread) != thread for key in ids):
+            raise ToughenError(
+                "Another thread is evaluating, attacking or training this model. Wait for it, or "
+                "give each thread its own copy.deepcopy(model)."
+            )
+        taken = ids - _OWNERS.keys()
+        _OWNERS.update(dict.fromkeys(taken, thread))
+    try:
+        yield
+    finally:
+        with _OWNERS_LOCK:
+            for key in taken:
+                del _OWNERS[key]
+
+
+def modes_of(model: nn.Module) -> Settings:
+    """The present values of all that `evaluating` and `frozen` change."""
+    names = ("training", "dropout", "track_running_stats")
+    found = [(m, name, vars(m)[name]) for m in model.modules() for name in names if name in vars(m)]
+    return [*found, *((w, "requires_grad", w.requires_grad) for w in model.parameters())]
 
 
 def mixes_samples(model: nn.Module) -> bool:
@@ -16,7 +51,7 @@ def mixes_samples(model: nn.Module) -> bool:
     return any(norm.training or norm.running_mean is None for norm in norms)
 
 
-def buffer_copies(model: nn.Module) -> list[tuple[Any, str, Any]]:
+def buffer_copies(model: nn.Module) -> Settings:
     """The settings, for `changed`, under which passes move only copies of the buffers."""
     named = [(m, *pair) for m in model.modules() for pair in m.named_buffers(recurse=False)]
     return [(module, name, buffer.clone()) for module, name, buffer in named]

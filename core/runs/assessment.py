@@ -2,49 +2,59 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
-from ..data.samples import Samples, sample_across_classes
+from ..data.samples import Samples
 from ..errors import ToughenError, did_you_mean, listing
 from ..evaluation.job import EvalJob
+from ..evaluation.preflight import try_out
 from ..evaluation.results import Evaluation
 from ..evaluation.robust_accuracy import attack
-from ..evaluation.suites.certify import Certify
+from ..evaluation.suites.base import AttackSuite, Suite
 from ..evaluation.suites.composite import CompositeSuite, Part
-from ..evaluation.suites.corruptions import Corruptions
-from ..evaluation.suites.standard import SUITES
-from ..evaluation.suites.unseen import Unseen
+from ..evaluation.suites.standard import AutoAttack, Fast
+from ..models.hooks import Hooks
 from ..progress import Progress
 from ..runtime.distributed import is_first, on_first
+from ..threats.base import Threat
 from ..threats.words import WordSwaps
 from . import examples, explanations, leakage, results_file
 from .folder import RunFolder
 from .loading import Trained, best_device
 from .plan import Plan
 
-# A certificate costs a thousand passes, so unless `eval.limit` says otherwise, few samples get one.
-CERTIFIED = 100
+Keys = dict[str, Any]
 
 
 def assess(folder: RunFolder, plan: Plan, progress: Progress, trust: bool, since: int = 0) -> None:
     """Run the plan's suites, but for those stored after the first `since` evaluations."""
     assessment = Assessment(folder, plan, progress, trust, since)
-    surveys = surveys_of(plan, assessment.job)
-    suites = [suite for suite in dict.fromkeys(plan.recipe.eval_config.suite) if suite in SUITES]
+    composites = _composites(plan, assessment.job)
+    suites = [(s, keys) for s, keys in plan.recipe.suites() if isinstance(s, AttackSuite)]
     # The first evaluation is the headline, so it has to be under the recipe's own threat.
-    assessment.attack(suites or ([] if assessment.stored else ["fast"]))
+    assessment.attack(suites or ([] if assessment.stored else [(Fast(), {})]))
     if is_first() and not folder.explanations_file.exists():
         explanations.store(folder, replace(assessment.job, shard=False))
-    for survey, job, parts in surveys:
-        assessment.survey(survey, job, parts)
+    for composite in composites:
+        assessment.composite(*composite)
 
 
-def job_of(plan: Plan, model: nn.Module, progress: Progress) -> EvalJob:
+def check_suites(plan: Plan, model: nn.Module) -> None:
+    """Refuse suites that couldn't run, before any time is spent on training."""
+    job = _job(plan, model, Progress())
+    _composites(plan, job)
+    for suite, _ in plan.recipe.suites():
+        if isinstance(suite, AttackSuite) and type(suite) not in (Fast, AutoAttack):
+            try_out(job, suite)
+
+
+def _job(plan: Plan, model: nn.Module, progress: Progress) -> EvalJob:
     settings = plan.recipe.eval_config
     return EvalJob(
         model,
-        plan.attacked,
+        plan.attacked(),
         plan.recipe.threat(),
         settings.batch_size,
         precision=settings.precision,
@@ -52,36 +62,28 @@ def job_of(plan: Plan, model: nn.Module, progress: Progress) -> EvalJob:
         progress=progress,
         keep_adversarial=settings.save_adversarial,
         shard=True,
+        adapter=plan.recipe.adapter(),
     )
 
 
-def surveys_of(plan: Plan, job: EvalJob) -> list[tuple[CompositeSuite, EvalJob, dict[str, Part]]]:
-    """The suites that have parts, checked but not yet run."""
-    settings, method = plan.recipe.eval_config, plan.recipe.values["method"]
-    found: list[tuple[CompositeSuite, EvalJob]] = []
-    for name in dict.fromkeys(settings.suite):
-        survey: CompositeSuite
-        if name == "certify":
-            own = method["sigma"] if method["name"] == "smoothing" else None
-            survey = Certify(settings.sigma or own, settings.draws, settings.alpha)
-            few = sample_across_classes(plan.test, settings.limit or CERTIFIED, plan.recipe.seed)
-            found.append((survey, replace(job, data=few)))
-        elif name == "corruptions":
-            found.append((Corruptions(plan.recipe.adapter().corruptions(job.lexicon)), job))
-        elif name == "unseen":
-            found.append((Unseen(), job))
-    surveys = [(survey, job, survey.parts(job)) for survey, job in found]
-    if not (only := settings.only):
-        return surveys
-    titles = [title for _, _, parts in surveys for title in parts]
+def _composites(plan: Plan, job: EvalJob) -> list[tuple[CompositeSuite, Keys, dict[str, Part]]]:
+    """The suites that have parts, checked but not yet run. `eval.only` leaves proofs alone."""
+    found = [
+        (suite, keys, suite.parts(replace(job, data=plan.attacked(suite.limit))))
+        for suite, keys in plan.recipe.suites()
+        if isinstance(suite, CompositeSuite)
+    ]
+    if not (only := plan.recipe.eval_config.only):
+        return found
+    titles = [title for _, _, parts in found for title in parts]
     for title in (title for title in only if title not in titles):
         raise ToughenError(
             f"eval.only names {title}, which eval.suite lacks.{did_you_mean(title, titles)} "
             + (f"Choose from {listing(titles, 50)}." if titles else "Add unseen or corruptions.")
         )
     return [
-        (survey, job, {t: p for t, p in parts.items() if t in only or survey.name == "certify"})
-        for survey, job, parts in surveys
+        (suite, keys, {t: part for t, part in parts.items() if t in only or suite.kind == "proof"})
+        for suite, keys, parts in found
     ]
 
 
@@ -93,60 +95,70 @@ class Assessment:
     ) -> None:
         self.folder, self.plan, self.trust = folder, plan, trust
         self.trained = Trained.open(folder, trust, plan.recipe)
-        self.job = job_of(plan, self.trained.model.to(best_device()), progress)
+        self.job = _job(plan, self.trained.model.to(best_device()), progress)
         self.stored = on_first(folder.evaluations)
         self.done = [e for e in self.stored[since:] if e["request"] == plan.request]
 
-    def attack(self, suites: list[str]) -> None:
-        settings, job = self.plan.recipe.eval_config, self.job
+    def attack(self, suites: list[tuple[AttackSuite, Keys]]) -> None:
+        settings, threat = self.plan.recipe.eval_config, self.job.threat
         source = _transfer_source(settings.transfer, self.trained, self.trust)
-        attackers = {None: None} | getattr(job.model, "attackers", dict)()
-        own = job.threat.describe()["name"]
-        done = [(e["suite"], e["attacker"]) for e in self.done if e["threat"]["name"] == own]
-        work = [(s, job.threat, who) for s in suites for who in attackers if (s, who) not in done]
+        attackers = [(None, None), *Hooks.of(self.job.model).attackers().items()]
+        own = threat.describe()["name"]
+        for suite, keys in suites:
+            done = [e for e in self._done(suite, keys) if e["threat"]["name"] == own]
+            for name, attacker in attackers:
+                if all(evaluation["attacker"] != name for evaluation in done):
+                    self._attack(suite, keys, threat, name, None if name else source, attacker)
         # A budget of zero asks for clean accuracy alone.
-        if suites and settings.swaps and job.threat.level:
-            swaps, suite = WordSwaps(settings.swaps), "auto" if "auto" in suites else "fast"
-            key = (suite, swaps.describe(), self.plan.data["test_sha256"])
-            sizes = [
-                e["clean"]["n"]
-                for e in self.stored
-                if (e["suite"], e["threat"], e["test_sha256"]) == key
-            ]
-            lacking = max(sizes, default=0) < len(self.plan.attacked)
-            work += [(suite, swaps, None)] * (lacking and not isinstance(job.threat, WordSwaps))
-        for suite, threat, attacker in work:
-            kept = job.keep_adversarial or isinstance(threat, WordSwaps)
-            result = attack(
-                replace(job, threat=threat, keep_adversarial=kept),
-                suite,
-                settings.budgets(suite, threat),
-                transfer=None if attacker else source,
-                attacker=attackers[attacker],
-            )
-            if not is_first():
-                continue
-            if not self.folder.results_file.exists():
-                examples.store(self.folder, job.model, self.plan, result)
-            if result.sentences is not None:
-                examples.store_sentences(self.folder, self.plan.attacked, result)
-            self._add(job, result, attacker)
+        if suites and settings.swaps and threat.level and threat.eps_unit != "count":
+            thorough = any(isinstance(suite, AutoAttack) for suite, _ in suites)
+            suite, swaps = AutoAttack() if thorough else Fast(), WordSwaps(settings.swaps)
+            key, n = (suite.name, swaps.describe(), self.plan.data["test_sha256"]), 0
+            for e in self.stored:
+                if (e["suite"], e["threat"], e["test_sha256"]) == key:
+                    n = max(n, e["clean"]["n"])
+            if n < len(self.plan.attacked()):
+                self._attack(suite, {}, swaps, None, source, None)
 
-    def survey(self, survey: CompositeSuite, job: EvalJob, parts: dict[str, Part]) -> None:
+    def composite(self, suite: CompositeSuite, keys: Keys, parts: dict[str, Part]) -> None:
         skipped = {title: part for title, part in parts.items() if isinstance(part, str)}
         if is_first():
-            results_file.note_skipped(self.folder, survey.name, skipped)
-        done = [e["title"] for e in self.done if e["suite"] == survey.name]
+            results_file.note_skipped(self.folder, suite.name, skipped)
+        done = [evaluation["title"] for evaluation in self._done(suite, keys)]
         for title, part in parts.items():
             if not isinstance(part, str) and title not in done:
-                result = survey.run(title, part)
+                result = suite.run(title, part)
                 if is_first():
-                    self._add(job, result, None)
+                    self._add(self.plan.attacked(suite.limit), result, keys, None)
 
-    def _add(self, job: EvalJob, result: Evaluation, attacker: str | None) -> None:
-        assert isinstance(job.data, Samples)
-        result.warnings.extend(leakage.overlap(self.folder, job.data))
-        results_file.add(self.folder, self.trained, self.plan, job.data, result, attacker)
+    def _attack(
+        self,
+        suite: AttackSuite,
+        keys: Keys,
+        threat: Threat,
+        name: str | None,
+        source: nn.Module | None,
+        attacker: nn.Module | None,
+    ) -> None:
+        samples = self.plan.attacked(suite.limit)
+        kept = self.job.keep_adversarial or threat.eps_unit == "count"
+        job = replace(self.job, data=samples, threat=threat, keep_adversarial=kept)
+        budgets = self.plan.recipe.eval_config.budgets(suite, threat)
+        result = attack(job, suite, budgets, transfer=source, attacker=attacker)
+        if not is_first():
+            return
+        if not self.folder.results_file.exists():
+            examples.store(self.folder, job.model, self.plan, samples, result)
+        if result.sentences is not None:
+            examples.store_sentences(self.folder, samples, result)
+        self._add(samples, result, keys, name)
+
+    def _done(self, suite: Suite, keys: Keys) -> list[dict[str, Any]]:
+        return [e for e in self.done if (e["suite"], e.get("keys", {})) == (suite.name, keys)]
+
+    def _add(self, samples: Samples, result: Evaluation, keys: Keys, attacker: str | None) -> None:
+        result.warnings.extend(leakage.overlap(self.folder, samples))
+        results_file.add(self.folder, self.trained, self.plan, samples, result, keys, attacker)
 
 
 def _transfer_source(run: Path | None, trained: Trained, trust: bool) -> nn.Module | None:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..data.samples import Samples, sample_across_classes
 from ..threats.base import Threat
-from ..threats.norms import L2, LInf
+from ..threats.conversions import rms_change
 
 # Ranges come from at most so many values.
 MOST_VALUES = 2**26
@@ -40,20 +40,17 @@ def scale_of(samples: Samples, threat: Threat) -> Scale | None:
     rows = []
     for batch in some.batches(max(1, 2**20 // example.x.numel())):
         valid = torch.ones_like(batch.x).bool() if batch.valid is None else batch.valid
-        valid, eps = valid.expand_as(batch.x), torch.zeros(())
-        if isinstance(threat, LInf | L2):
-            eps = threat.bind(batch).eps
-        if isinstance(threat, L2):
-            eps = eps / valid.sum(tuple(range(1, valid.ndim)), keepdim=True).sqrt()
+        rms = rms_change(threat, batch)
+        eps = torch.zeros(()) if rms is None else rms
         x, eps, valid = (_by_channel(v.expand_as(batch.x), dim) for v in (batch.x, eps, valid))
         sums = [(v * valid).sum(1) for v in (1, x.double(), x.double() ** 2, eps.double() ** 2)]
         ends = [x.where(valid, torch.inf).amin(1), x.where(valid, -torch.inf).amax(1)]
         rows.append(torch.stack([*sums, *ends]))
     table = torch.stack(rows)
     mean, square, change = table[:, 1:4].sum(0) / table[:, 0].sum(0)
-    std, ball = (square - mean**2).clamp_min(0).sqrt(), isinstance(threat, LInf | L2)
+    std = (square - mean**2).clamp_min(0).sqrt()
     low, high = table[:, 4].amin(0), table[:, 5].amax(0)
-    return Scale(len(some), low, high, mean, std, change.sqrt() if ball else None)
+    return Scale(len(some), low, high, mean, std, None if rms is None else change.sqrt())
 
 
 def _by_channel(values: Tensor, dim: int | None) -> Tensor:

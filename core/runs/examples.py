@@ -13,9 +13,11 @@ from .plan import Plan
 MOST, MOST_SENTENCES = 4, 8
 
 
-def store(folder: RunFolder, model: nn.Module, plan: Plan, result: Evaluation) -> None:
+def store(
+    folder: RunFolder, model: nn.Module, plan: Plan, samples: Samples, result: Evaluation
+) -> None:
     """Attack the chosen samples again, since keeping every worst input could fill the memory."""
-    chosen = plan.attacked.subset(_choose(result, MOST))
+    chosen = samples.subset(_choose(result, MOST))
     batch = chosen.batch(torch.arange(len(chosen)))
     tensors = {"clean": batch.x, "mask": batch.mask, "index": batch.index, "labels": batch.y}
     tensors |= {f"extras/{name}": value for name, value in batch.extras.items()}
@@ -30,9 +32,8 @@ def store(folder: RunFolder, model: nn.Module, plan: Plan, result: Evaluation) -
         )
         tensors |= {name: getattr(again, name) for name in ("adversarial", "predicted", "attacked")}
     present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
-    write_tensors(
-        folder.examples_file, present, {"axes": batch.axes, "rate": plan.facts.get("rate")}
-    )
+    numbers = {key: value for key, value in plan.facts.items() if isinstance(value, int | float)}
+    write_tensors(folder.examples_file, present, numbers | {"axes": batch.axes})
 
 
 def store_sentences(folder: RunFolder, samples: Samples, result: Evaluation) -> None:

@@ -23,7 +23,6 @@ from ..runtime.rng import Noise
 from ..threats.bands import Band
 from ..threats.base import Threat
 from ..threats.conversions import per_element
-from ..threats.words import WordSwaps
 from .folder import RunFolder
 from .saliency import saliency
 
@@ -39,7 +38,7 @@ def store(folder: RunFolder, job: EvalJob) -> None:
     assert isinstance(job.data, Samples)
     job = replace(job, data=sample_across_classes(job.data, SAMPLES, job.seed))
     threat = job.threat
-    if isinstance(threat, WordSwaps):
+    if threat.eps_unit == "count":
         threat = per_element(threat, job.example) or threat
     tensors, facts = _measured(job, threat) if threat.level else ({}, {})
     write_tensors(folder.explanations_file, tensors, facts)
@@ -48,7 +47,7 @@ def store(folder: RunFolder, job: EvalJob) -> None:
 def _measured(job: EvalJob, threat: Threat) -> tuple[dict[str, Tensor], dict[str, Any]]:
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(()))
     shown: tuple[bool, dict[str, Tensor], dict[str, Any]] | None = None
-    with job.opened("Explaining") as (model, first, chunks):
+    with job.opened("Explaining") as (model, first, chunks, advance):
         tested = ModelUnderTest(model, first, threat.bind(first), job.batch_size, "float32")
         for chunk in chunks:
             noise, region, ledger = (
@@ -69,7 +68,7 @@ def _measured(job: EvalJob, threat: Threat) -> tuple[dict[str, Tensor], dict[str
                     bool(right.any()),
                     *_around(tested, job, problem[row], ledger.delta[row]),
                 )
-            job.progress.advance(len(chunk))
+            advance(len(chunk))
     assert shown is not None and isinstance(job.data, Samples)
     return totals | shown[1], shown[2] | {"n": len(job.data), "noise": NOISE}
 
@@ -117,7 +116,7 @@ def _right_under_noise(reference: Oracle, threat: Threat, batch: Batch, noise: N
     for band in [None, *[(0, width) for width in widths], *[(1 - width, 1) for width in widths]]:
         x = batch.x
         if band is not None:
-            bounds = getattr(threat, "bounds", None)
+            bounds = threat.bounds
             region = Band(1, bounds, band=band, relative=False).bind(batch)
             region = replace(region, eps=region.eps * NOISE * spread)
             x = region.apply(region.direction(white / spread.clamp_min(1e-12)))

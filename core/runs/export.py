@@ -13,8 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
+from ..data.providers import providers
 from ..errors import ToughenError
-from ..models.calling import as_logits, call, takes_mask
+from ..models.calling import as_logits, call, takes
+from ..models.hooks import Hooks
 from ..runtime.files import FORMAT, read_tensors, write_text
 from .folder import RunFolder, read_json, write_json
 from .loading import Trained
@@ -30,14 +32,14 @@ TOLERANCE = 1e-3
 class Plain(nn.Module):
     """The model as a function from tensors, in the order of `names`, to logits."""
 
-    def __init__(self, model: nn.Module, names: Sequence[str]) -> None:
+    def __init__(self, model: nn.Module, names: Sequence[str], mask: str) -> None:
         super().__init__()
-        self.model, self.names = model, list(names)
+        self.model, self.names, self.mask = model, list(names), mask
 
     def forward(self, *tensors: Tensor) -> Tensor:
         x, *others = tensors
         extras = dict(zip(self.names[1:], others, strict=True))
-        mask = extras.pop("mask", extras.pop("attention_mask", None))
+        mask = extras.pop(self.mask, None)
         return as_logits(call(self.model, x, mask, extras), x.shape[0])
 
 
@@ -48,11 +50,10 @@ def export(folder: RunFolder, form: Format, out: Path | None, trust: bool) -> di
         raise ToughenError(f"{out} exists and isn't an earlier export; choose another --out.")
     if not folder.examples_file.exists():
         raise ToughenError(f"{folder.path} hasn't been evaluated; finish it with `toughen run`.")
-    inputs, time = _examples(folder, trained.model)
-    plain = Plain(trained.model.requires_grad_(False), list(inputs)).eval()
+    plain, inputs, time = _examples(folder, trained.model.requires_grad_(False))
     out.parent.mkdir(parents=True, exist_ok=True)
     # The length is left open where the model allows that. Tokens come in no one length.
-    choices = [time] if not time or "input_ids" in inputs else [time, {}]
+    choices = [time, {}] if time and inputs[plain.names[0]].is_floating_point() else [time]
     for free in choices:
         with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as name:
             try:
@@ -87,21 +88,23 @@ def _move_in(new: Path, out: Path) -> None:
         file.unlink()
 
 
-def _examples(folder: RunFolder, model: nn.Module) -> tuple[Inputs, dict[str, int]]:
-    """The run's stored test samples by input name, and each input's time axis if it is a series."""
+def _examples(folder: RunFolder, model: nn.Module) -> tuple[Plain, Inputs, dict[str, int]]:
+    """The model as a function, its stored test inputs by name, and the time axis of each."""
     stored, facts = read_tensors(folder.examples_file)
-    x, axes = stored["clean"], facts["axes"] or ""
-    first, second = ("x", "mask") if x.is_floating_point() else ("input_ids", "attention_mask")
+    x, mask, axes = stored["clean"], stored.get("mask"), facts["axes"] or ""
+    extras = {k.removeprefix("extras/"): v for k, v in stored.items() if k.startswith("extras/")}
+    call(model, x, mask, extras)  # Shows whether it takes the mask.
+    first, second = providers().input_names(tokens=not x.is_floating_point())
     inputs = {first: x}
-    if "mask" in stored and takes_mask(model):
-        inputs[second] = stored["mask"] if x.is_floating_point() else stored["mask"].long()
-    inputs |= {k.removeprefix("extras/"): v for k, v in stored.items() if k.startswith("extras/")}
+    if mask is not None and takes(model, "mask"):
+        inputs[second] = mask if x.is_floating_point() else mask.long()
+    inputs |= extras
     time = {}
     if axes in ("T", "CT", "TC"):
         steps = x.shape[1 + axes.index("T")]
         time = {key: 1 for key, value in inputs.items() if value.shape[1:] == (steps,)}
         time[first] = 1 + axes.index("T")
-    return inputs, time
+    return Plain(model, list(inputs), second).eval(), inputs, time
 
 
 def _written(plain: Plain, form: Format, inputs: Inputs, time: dict[str, int], out: Path) -> float:
@@ -131,7 +134,7 @@ def _written(plain: Plain, form: Format, inputs: Inputs, time: dict[str, int], o
             "was written. Try another --format."
         )
     if form != "hf":
-        for name, text in getattr(plain.model, "export_files", dict)().items():
+        for name, text in Hooks.of(plain.model).export_files().items():
             write_text(out / name, text)
     return found
 
@@ -188,12 +191,12 @@ def _onnx(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> 
 
 
 def _hf(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> Reloaded:
-    if not callable(save := getattr(plain.model, "save_hf", None)):
+    if (save := Hooks.of(plain.model).save_hf) is None:
         raise ToughenError(
             "Only a model that came from transformers has a form for from_pretrained; choose "
             "--format onnx or --format pt2."
         )
-    reloaded = Plain(save(out), plain.names).eval()
+    reloaded = Plain(save(out), plain.names, plain.mask).eval()
     return lambda inputs: reloaded(*inputs.values())
 
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Self
 
 from ..errors import ToughenError
+from ..threats.conversions import has_budget
 from .folder import RunFolder
-from .results_file import own
+from .results_file import kind_of, own
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,10 @@ def failures(folder: RunFolder, first: int, requirements: Sequence[Requirement])
     assert results is not None
     if not requirements:
         return []
-    new = [e for e in results["evaluations"][first:] if e["threat"]["name"] != "unbounded"]
+    new = [e for e in results["evaluations"][first:] if has_budget(e["threat"])]
     scores = {
         "robust": [evaluation["combined"] for evaluation in new],
-        "clean": [e["clean"] for e in new if e["threat"]["name"] != "smoothed"],
+        "clean": [e["clean"] for e in new if kind_of(e) != "proof"],
     }
     if all(evaluation["title"] for evaluation in new):
         if not all(evaluation in own(results) for evaluation in new):

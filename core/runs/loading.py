@@ -90,7 +90,7 @@ def rebuilt(
 
 
 def best_device() -> torch.device:
-    return torch.device(distributed.state().device)
+    return distributed.state().device
 
 
 def load(run: str | Path, *, trust: bool = False) -> nn.Module:

@@ -15,6 +15,7 @@ from ..config.document import Document
 from ..data.adapter import Adapter
 from ..data.samples import Renumbered, Samples, Splits, sample_across_classes, split
 from ..errors import ToughenError, listing
+from ..models.hooks import Hooks
 from ..progress import Progress
 from ..runtime.seeding import seeded
 from .loading import Trained
@@ -126,10 +127,9 @@ class Plan:
             progress.say(note)
         return self
 
-    @property
-    def attacked(self) -> Samples:
-        """The test samples to evaluate on."""
-        limit = self.recipe.eval_config.limit or len(self.test)
+    def attacked(self, usual: int | None = None) -> Samples:
+        """The test samples to evaluate on: `eval.limit` of them, or a suite's `usual` number."""
+        limit = self.recipe.eval_config.limit or usual or len(self.test)
         return sample_across_classes(self.test, limit, self.recipe.seed)
 
     @cached_property
@@ -149,20 +149,16 @@ class Plan:
     def request(self) -> str:
         """A hash of all that its evaluations depend on, by which they are known when resuming."""
         asked = [self.recipe.values[key] for key in ("threat", "eval", "seed")]
+        asked.extend(self.recipe.suite_files().values())
         return sha256(json.dumps([asked, self.data["test_sha256"]]).encode()).hexdigest()[:16]
 
     def new_model(self) -> nn.Module:
-        """The model before training: seeded, and then from `model.weights` if that is set.
-
-        Otherwise its `initialise` method runs, if it has one. That is the place to fetch pretrained
-        weights, since opening a finished run doesn't call it. If some weights stay random,
-        it may say so in the model's attribute `untrained`, and `toughen eval` then refuses it.
-        """
+        """The model before training: seeded, then from `model.weights` or its `initialise`."""
         with seeded(torch.device("cpu"), self.recipe.seed, "model"):
             model = self.recipe.model(self.facts)
             if weights := self.recipe.values["model"].get("weights"):
                 load_weights(model, Path(weights))
-            elif callable(initialise := getattr(model, "initialise", None)):
+            elif initialise := Hooks.of(model).initialise:
                 initialise()
         return model
 

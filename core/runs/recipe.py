@@ -14,13 +14,13 @@ from ..config.components import METHODS, THREATS, find
 from ..config.document import COMPONENTS, Document
 from ..config.schema import Errors, as_json, convert, parameters, validate
 from ..data.adapter import Adapter
-from ..errors import ToughenError
+from ..errors import ToughenError, listing
 from ..evaluation.settings import EvalConfig
-from ..evaluation.suites.standard import SURVEYS, attacks_of
+from ..evaluation.suites import choice
+from ..evaluation.suites.base import Suite
+from ..evaluation.suites.certify import Certify
 from ..methods.base import Method
 from ..threats.base import Threat
-from ..threats.sparse import SparseThreat
-from ..threats.words import WordSwaps
 from ..training.settings import TrainConfig
 
 
@@ -55,7 +55,9 @@ class Recipe:
             suggested: The adapter's defaults for this data.
         """
         if not isinstance(document.get("adapter"), str):
-            raise ToughenError("The recipe names no adapter; add one, as in adapter: timeseries.")
+            raise ToughenError(
+                f"The recipe names no adapter; add one of {listing(components.adapters())}."
+            )
         adapter = find(document["adapter"], components.adapters(), "adapter", trust=trust)
         models = getattr(adapter, "models", {})
         registries = {"model": models, "method": METHODS, "threat": THREATS}
@@ -87,10 +89,11 @@ class Recipe:
             offered = dict((suggested or {}).get(section, {}))
             if section == "train":
                 offered |= getattr(factories.get("method"), "preferred", {})
-            kind = factories[section]
-            if isinstance(kind, type) and issubclass(kind, WordSwaps | SparseThreat):
+            if getattr(factories[section], "eps_unit", "distance") != "distance":
                 offered["height"] = None if "bounds" in offered else offered.get("eps")
                 offered.pop("eps", None)  # It suits a norm, and is no count of words or pixels.
+            if section == "eval":
+                suites = given.pop("suite", offered.pop("suite", "fast"))
             settings[section] = validate(
                 factories[section],
                 {key: value for key, value in offered.items() if key in accepted} | given,
@@ -101,14 +104,13 @@ class Recipe:
             )
             if section == "model":
                 settings[section].pop("weights", None)
+            if section == "eval":
+                settings[section]["suite"] = _suite_items(suites, errors, trust)
             values[section] = as_json(head | settings[section])
         values["seed"] = convert(
             document.get("seed") or 0, Annotated[int, Field(ge=0, lt=2**63)], "seed", errors
         )
         errors.report()
-        for suite in settings["eval"]["suite"]:
-            if suite not in SURVEYS:
-                attacks_of(suite)
         return cls(values, factories, settings)
 
     @property
@@ -136,6 +138,37 @@ class Recipe:
         method.trusted = trust
         return method
 
+    def suites(self) -> list[tuple[Suite, dict[str, Any]]]:
+        """Each distinct item of `eval.suite`, with the keys that the recipe gives it."""
+        config, method = self.eval_config, self.values["method"]
+        found: list[tuple[Suite, dict[str, Any], Any]] = []
+        for item in config.suite:
+            name, factory, keys = choice.resolved(item, "eval.suite.", Errors())
+            shared = {}
+            if factory is Certify:
+                own = method["sigma"] if method["name"] == "smoothing" else None
+                shared = {
+                    "sigma": config.sigma or own,
+                    "draws": config.draws,
+                    "alpha": config.alpha,
+                }
+            suite, keys = choice.built(name, factory, shared | keys), as_json(keys)
+            twins = [f for s, k, f in found if (s.name, k) == (suite.name, keys)]
+            if twins and twins != [factory]:
+                raise ToughenError(
+                    f"eval.suite has two suites called {suite.name}, whose results couldn't be "
+                    "told apart; rename one."
+                )
+            if not twins:
+                found.append((suite, keys, factory))
+        return [(suite, keys) for suite, keys, _ in found]
+
+    def suite_files(self) -> dict[str, str]:
+        """The hash of each file that `eval.suite` names."""
+        names = (item if isinstance(item, str) else item["name"] for item in self.eval_config.suite)
+        files = [file for file in map(components.file_of, names) if file]
+        return {f"eval.suite.{n}": components.digest(Path(file)) for n, file in enumerate(files)}
+
     def model(self, facts: Mapping[str, Any]) -> nn.Module:
         """A new model, given the facts that its constructor names and the recipe doesn't set."""
         wanted = parameters(self.factories["model"])
@@ -151,7 +184,8 @@ class Recipe:
             paths["model"] = names["model"]
         paths["model.weights"] = self.values["model"].get("weights")
         paths |= {f"method.{key}": str(path) for key, path in self.method().files().items()}
-        return {key: components.digest(Path(path)) for key, path in paths.items() if path}
+        digests = {key: components.digest(Path(path)) for key, path in paths.items() if path}
+        return digests | self.suite_files()
 
     def _build(self, section: str, kind: type, supplied: Mapping[str, Any] | None = None) -> Any:
         try:
@@ -164,6 +198,20 @@ class Recipe:
                 f"of {kind.__name__}."
             )
         return built
+
+
+def _suite_items(written: Any, errors: Errors, trust: bool) -> tuple[str | dict[str, Any], ...]:
+    """`eval.suite` as a run stores it: a plain name for an item that sets no keys."""
+    items: list[str | dict[str, Any]] = []
+    for item in written if isinstance(written, list | tuple) and written else [written]:
+        try:
+            name, _, keys = choice.resolved(item, "eval.suite.", errors, trust)
+        except ToughenError as error:
+            errors.append(str(error))
+            continue
+        name = name.lower() if name.lower() in components.SUITES else components.located(name)
+        items.append({"name": name, **keys} if keys else name)
+    return tuple(items)
 
 
 def _name_or_folder(name: str) -> str:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..data.samples import Samples
-from ..evaluation.results import Evaluation, Point, Score
+from ..evaluation.results import Evaluation, Kind, Point, Score
 from ..runtime.files import FORMAT, read_tensors, write_tensors, write_text
 from .folder import RunFolder, write_json
 from .loading import Trained, best_device
@@ -27,6 +27,7 @@ def add(
     plan: Plan,
     samples: Samples,
     result: Evaluation,
+    keys: dict[str, Any],
     attacker: str | None,
 ) -> None:
     """`results.json` is written last, so an evaluation is either in it whole or not at all.
@@ -37,7 +38,7 @@ def add(
     evaluations = results["evaluations"]
     entry = result.summary() | {"test_sha256": plan.data["test_sha256"], "versions": versions()}
     entry["transfer"] = None if result.title else plan.recipe.values["eval"]["transfer"]
-    entry["notes"] = list(plan.notes)
+    entry["notes"], entry["keys"] = list(plan.notes), keys
     entry["attacker"], entry["request"] = attacker, plan.request
     entry["headline"] = not attacker and _alike(entry, (evaluations or [entry])[0])
     evaluations.append(entry)
@@ -97,9 +98,22 @@ def _opening(trained: Trained, plan: Plan) -> dict[str, Any]:
     }
 
 
-def _alike(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """Worst cases combine only within one threat, on one test set."""
-    return all(first[key] == second[key] for key in ("threat", "test_sha256"))
+def kind_of(evaluation: Json) -> Kind:
+    """An evaluation that was stored without its kind is of a built-in suite."""
+    older: dict[str, Kind] = {"certify": "proof", "corruptions": "corruption"}
+    return evaluation.get("kind") or older.get(evaluation["suite"], "attack")
+
+
+def label_of(evaluation: Json) -> str:
+    """The suite's name, with the keys that the recipe gave it."""
+    keys = ", ".join(f"{key}={value}" for key, value in evaluation.get("keys", {}).items())
+    return f"{evaluation['suite']} ({keys})" if keys else evaluation["suite"]
+
+
+def _alike(first: Json, second: Json) -> bool:
+    """Worst cases merge only within one kind and one threat, on one test set."""
+    same = all(first[key] == second[key] for key in ("threat", "test_sha256"))
+    return same and kind_of(first) == kind_of(second)
 
 
 def worst_case(

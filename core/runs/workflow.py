@@ -17,6 +17,7 @@ from ..config import document
 from ..errors import ToughenError, listing
 from ..methods.base import Design
 from ..models.calling import first_pass
+from ..models.hooks import Hooks
 from ..models.modes import evaluating
 from ..progress import Progress
 from ..runtime.distributed import on_first
@@ -25,7 +26,7 @@ from ..training.loop import Trainer
 from ..training.passes import WAYS
 from ..training.validation import Epoch
 from . import leakage, tracking
-from .assessment import assess, job_of, surveys_of
+from .assessment import assess, check_suites
 from .folder import RunFolder
 from .loading import Trained
 from .plan import Plan
@@ -49,6 +50,9 @@ def run(
 ) -> Done:
     """Train and evaluate, or finish doing so."""
     plan = read_plan(recipe, overrides, progress)
+    typed = (document.split_override(text)[0].removeprefix("train.") for text in overrides)
+    for note in plan.recipe.train_config.ignored(typed):
+        progress.say(f"train.{note}")
     method = plan.recipe.values["method"]["name"]
     out = out or _default_folder(recipe, method, plan, identity_of(plan, "run"))
     return carry_out(plan, RunFolder(out), progress, trust, trackers)
@@ -66,7 +70,7 @@ def carry_out(
             if not on_first(folder.model_file.exists):
                 _train(folder, plan, trainer, log)
             assess(folder, plan, progress, trust)
-    return Done(folder, plan.recipe.eval_config.suite)
+    return Done(folder, [suite.name for suite, _ in plan.recipe.suites()])
 
 
 def evaluate_recipe(
@@ -84,18 +88,19 @@ def evaluate_recipe(
         if plan.recipe.factories["model"] is not plan.recipe.adapter().published:
             progress.say(f"No model.weights is given, so {model['name']} is evaluated as built.")
     built, identity = plan.new_model(), identity_of(plan, "eval")
-    if reason := getattr(built, "untrained", None):
+    if reason := Hooks.of(built).untrained:
         raise ToughenError(f"{reason} Train it with `toughen run`, or name a fine-tuned model.")
     _check_evaluation(plan)
     with torch.no_grad(), evaluating(built):
         first_pass(built, plan.test.batch(torch.arange(min(2, len(plan.test)))))
+    check_suites(plan, built)
     folder = RunFolder(out or _default_folder(recipe, "eval", plan, identity))
     with _held(folder):
         on_first(lambda: folder.claim(plan.recipe.values, identity))
         if not on_first(folder.model_file.exists):
             on_first(lambda: _store_model(folder, plan, built, training=None))
         assess(folder, plan, progress, trust)
-    return Done(folder, plan.recipe.eval_config.suite)
+    return Done(folder, [suite.name for suite, _ in plan.recipe.suites()])
 
 
 def evaluate_run(
@@ -124,7 +129,7 @@ def evaluate_run(
             assess(folder, own, progress, trust)
         earlier = on_first(lambda: stack.enter_context(folder.evaluating(plan.request)))
         assess(folder, plan, progress, trust, since=earlier)
-    return Done(folder, plan.recipe.eval_config.suite, earlier)
+    return Done(folder, [suite.name for suite, _ in plan.recipe.suites()], earlier)
 
 
 @contextmanager
@@ -142,11 +147,11 @@ def checked_trainer(plan: Plan, progress: Progress | None = None, trust: bool = 
     threat, method = recipe.threat(), recipe.method(trust)
     for key, file in method.files().items():
         if file == RunFolder(file.parent).model_file:
-            _require_rate(plan, file, f"method.{key}")
+            _require_match(plan, file, f"method.{key}")
     trainer = Trainer(plan.new_model(), method, threat, recipe.train_config, recipe.seed, progress)
     trainer.check(plan.train)
     trainer.check_threat(plan.test)
-    surveys_of(plan, job_of(plan, trainer.model, Progress()))
+    check_suites(plan, trainer.model)
     return trainer
 
 
@@ -159,17 +164,14 @@ def _check_evaluation(plan: Plan) -> None:
     if settings.transfer:
         source = RunFolder(settings.transfer)
         source.require_model()
-        _require_rate(plan, source.model_file, "eval.transfer")
+        _require_match(plan, source.model_file, "eval.transfer")
 
 
-def _require_rate(plan: Plan, model_file: Path, key: str) -> None:
-    """Another run's model takes sounds at any rate, but hears them at the wrong pitch."""
-    ours, theirs = plan.facts.get("rate"), read_tensors(model_file)[1].get("facts", {}).get("rate")
-    if ours and theirs and ours != theirs:
-        raise ToughenError(
-            f"{key} was trained on sounds at {theirs:,} Hz, but these are at {ours:,} Hz. Train "
-            "both runs with the same data.rate."
-        )
+def _require_match(plan: Plan, model_file: Path, key: str) -> None:
+    """Refuse another run's model that would run on this data, but wrongly."""
+    others = read_tensors(model_file)[1].get("facts", {})
+    if reason := plan.recipe.adapter().mismatch(plan.facts, others):
+        raise ToughenError(f"{key} {reason}")
 
 
 def read_plan(recipe: str, overrides: Sequence[str], progress: Progress) -> Plan:
@@ -199,7 +201,7 @@ def _train(folder: RunFolder, plan: Plan, trainer: Trainer, log: tracking.Log) -
         "precision": outcome.precision,
         "seconds": sum(epoch["seconds"] for epoch in outcome.history),
         "passes": {way: sum(epoch[way] for epoch in outcome.history) for way in WAYS},
-        "processes": trainer.accelerator.num_processes,
+        "processes": trainer.processes,
         "warnings": [asdict(caution) for caution in outcome.warnings],
     }
     on_first(lambda: folder.write_history(outcome.history))

@@ -1,28 +1,43 @@
 """Several processes, as `torchrun` or `accelerate launch` starts them. One is the usual case."""
 
+import os
 from collections.abc import Callable
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from accelerate import PartialState
-from accelerate.utils import broadcast_object_list, gather_object
+from accelerate.state import is_initialized
+from accelerate.utils import broadcast_object_list, gather_object, parse_flag_from_env
 
 from ..errors import ToughenError
 
 Value = TypeVar("Value")
 
 # A process that has finished its share of an evaluation waits for the slowest.
-PATIENCE = timedelta(days=1)
+TIMEOUT = timedelta(days=1)
+# What torchrun and the MPI launchers set.
+LAUNCHED = ("LOCAL_RANK", "WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
 
 
-def state() -> Any:
-    """Without `cpu`, Accelerate would take each process on a CPU for the only one."""
-    return PartialState(cpu=not torch.cuda.is_available(), timeout=PATIENCE)
+class State(NamedTuple):
+    device: torch.device
+    process_index: int = 0
+    num_processes: int = 1
+
+
+def state() -> State:
+    """Accelerate's state is global, so it is read if it exists, and made only under a launcher."""
+    cpu = not torch.cuda.is_available() or parse_flag_from_env("ACCELERATE_USE_CPU")
+    if not is_initialized() and not any(name in os.environ for name in LAUNCHED):
+        return State(torch.device(os.getenv("ACCELERATE_TORCH_DEVICE", "cpu" if cpu else "cuda")))
+    # Without `cpu`, Accelerate would take each process on a CPU for the only one.
+    shared = PartialState(cpu=cpu, timeout=TIMEOUT)
+    return State(shared.device, shared.process_index, shared.num_processes)
 
 
 def is_first() -> bool:
-    return bool(state().is_main_process)
+    return state().process_index == 0
 
 
 def on_first(work: Callable[[], Value]) -> Value:
@@ -40,4 +55,4 @@ def on_first(work: Callable[[], Value]) -> Value:
 
 
 def from_each(value: Value) -> list[Value]:
-    return list(gather_object([value]))
+    return list(gather_object([value])) if state().num_processes > 1 else [value]

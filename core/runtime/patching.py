@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+Settings = list[tuple[Any, str, Any]]
+
 
 @contextmanager
-def changed(settings: list[tuple[Any, str, Any]]) -> Iterator[None]:
+def changed(settings: Settings) -> Iterator[None]:
     """Set each (object, attribute, value) for the length of a block."""
     with ExitStack() as stack:
         for owner, name, value in settings:

@@ -12,7 +12,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 from ..batch import Batch
 from ..models.calling import logits
 from ..models.modes import evaluating, frozen
-from ..runtime.patching import changed
+from ..runtime.patching import Settings, changed
 from ..runtime.precision import autocast, tf32
 from ..runtime.seeding import rewound
 from .layers import FoldedNorm
@@ -25,9 +25,9 @@ _FOLDABLE: WeakKeyDictionary[nn.Module, Pairs] = WeakKeyDictionary()
 
 
 @torch.no_grad()
-def folding(model: nn.Module, pairs: Pairs) -> list[tuple[Any, str, Any]]:
+def folding(model: nn.Module, pairs: Pairs) -> Settings:
     """The settings, for `changed`, that fold the pairs as their weights now stand."""
-    settings: list[tuple[Any, str, Any]] = []
+    settings: Settings = []
     for names in pairs:
         layer: Any
         norm: Any

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 import torch
 from torch import nn
@@ -10,7 +9,7 @@ from torch import nn
 from ..batch import Batch
 from ..models.calling import logits
 from ..models.modes import buffer_copies
-from ..runtime.patching import changed
+from ..runtime.patching import Settings, changed
 from ..runtime.seeding import rewound
 from .layers import LiftedBatchNorm1d, LiftedConv1d
 from .stems import STEMS, is_stem
@@ -18,56 +17,66 @@ from .stems import STEMS, is_stem
 LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
-def relayout(model: nn.Module, learning: bool) -> list[tuple[Any, str, Any]]:
-    """The settings, for `changed`, that keep convolutions and so their outputs channels-last."""
-    settings: list[tuple[Any, str, Any]] = []
+def stand_ins(model: nn.Module, learning: bool) -> Settings:
+    """The classes, for `changed`, under which convolutions and their outputs stay channels-last."""
     upset = {module for module in model.modules() if learning and _upsets_onednn(module)}
-    for module in model.modules():
-        if type(module) is nn.Conv1d and module.padding_mode == "zeros" and module not in upset:
-            settings.append((module, "__class__", LiftedConv1d))
-    if settings:
-        norms = (module for module in model.modules() if type(module) is nn.BatchNorm1d)
-        settings += [(norm, "__class__", LiftedBatchNorm1d) for norm in norms]
-    # Over more axes a convolution follows its input's layout, so one can't be left out alone.
-    if all(isinstance(module, nn.Conv1d) for module in upset):
-        for module in (m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Conv3d)):
-            for weight in (w for w in module.parameters(recurse=False) if w.ndim in LAYOUTS):
-                laid = torch.empty_like(weight, memory_format=LAYOUTS[weight.ndim])
-                settings.append((weight, "data", laid.copy_(weight.data)))
-        settings += [(m, "__class__", STEMS[type(m)]) for m in model.modules() if is_stem(m)]
-    return settings
+    classes: dict[nn.Module, type] = {
+        m: LiftedConv1d
+        for m in model.modules()
+        if type(m) is nn.Conv1d and m.padding_mode == "zeros" and m not in upset
+    }
+    if classes:
+        classes |= {m: LiftedBatchNorm1d for m in model.modules() if type(m) is nn.BatchNorm1d}
+    classes |= {m: STEMS[type(m)] for m in _convolutions(model, learning) if is_stem(m)}
+    return [(module, "__class__", kind) for module, kind in classes.items()]
+
+
+def lay_out(model: nn.Module, learning: bool) -> list[tuple[nn.Parameter, torch.Tensor]]:
+    """Make the convolutions' weights channels-last. Returns each with the tensor that it had."""
+    layers = _convolutions(model, learning)
+    weights = dict.fromkeys(w for m in layers for w in m.parameters(False) if w.ndim in LAYOUTS)
+    before = [(weight, weight.data) for weight in weights]
+    for weight, data in before:
+        weight.data = torch.empty_like(data, memory_format=LAYOUTS[data.ndim]).copy_(data)
+    return before
 
 
 @contextmanager
-def channels_last(model: nn.Module, example: Batch) -> Iterator[None]:
-    """For a block, in which the model may learn.
+def laid_out(model: nn.Module) -> Iterator[None]:
+    """The weights channels-last for a block, in which they may learn."""
+    before = lay_out(model, learning=True)
+    try:
+        yield
+    finally:
+        for weight, data in before:
+            weight.data = data.copy_(weight.data)
 
-    A model that can't run that way, such as one that calls `view` on its features, stays as it is.
+
+@contextmanager
+def channels_last(model: nn.Module, example: Batch) -> Iterator[bool]:
+    """Both the weights and the classes, for a block. Gives whether the model can run that way.
+
+    One that can't, such as one that calls `view` on its features, stays as it is.
     """
-    settings = relayout(model, learning=True)
     with ExitStack() as stack:
-        for weight, _, laid in (setting for setting in settings if setting[1] == "data"):
-            stack.callback(_lay_out_as, weight, weight.data)
-            weight.data = laid
-        stack.enter_context(changed([setting for setting in settings if setting[1] != "data"]))
+        stack.enter_context(laid_out(model))
+        stack.enter_context(changed(stand_ins(model, learning=True)))
+        moded, runs = [m for m in model.modules() if hasattr(m, "training")], True
         try:
             for training in (False, True):
-                modes = [
-                    (m, "training", training) for m in model.modules() if hasattr(m, "training")
-                ]
-                with (
-                    torch.no_grad(),
-                    changed(modes + buffer_copies(model)),
-                    rewound(example.x.device),
-                ):
+                settings = [(m, "training", training) for m in moded] + buffer_copies(model)
+                with torch.no_grad(), changed(settings), rewound(example.x.device):
                     logits(model, example)
         except (RuntimeError, ValueError):
             stack.close()
-        yield
+            runs = False
+        yield runs
 
 
-def _lay_out_as(weight: nn.Parameter, before: torch.Tensor) -> None:
-    weight.data = before.copy_(weight.data)
+def _convolutions(model: nn.Module, learning: bool) -> list[nn.Module]:
+    """Over two or three axes a convolution follows its input's layout, so it is all or none."""
+    found: list[nn.Module] = [m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Conv3d)]
+    return [] if learning and any(map(_upsets_onednn, found)) else found
 
 
 def _upsets_onednn(module: nn.Module) -> bool:

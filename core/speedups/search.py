@@ -9,7 +9,7 @@ from ..batch import Batch
 from ..models.calling import logits
 from .folding import agree, folding
 from .layers import CONVOLUTIONS
-from .layout import relayout
+from .layout import lay_out, stand_ins
 from .tracing import trace
 
 
@@ -22,9 +22,9 @@ def for_search(model: nn.Module, example: Batch) -> nn.Module:
         return model
     with torch.no_grad():
         expected = logits(model, example)
-        for fold, lay_out in ((True, True), (True, False), (False, True)):
+        for fold, last in ((True, True), (True, False), (False, True)):
             try:
-                tuned = _rearranged(model, example, fold, lay_out)
+                tuned = _rearranged(model, example, fold, last)
                 found = logits(tuned, example)
             except (RuntimeError, TypeError, AttributeError):
                 continue  # It can't be copied, or it depends on what was changed.
@@ -33,10 +33,12 @@ def for_search(model: nn.Module, example: Batch) -> nn.Module:
     return model
 
 
-def _rearranged(model: nn.Module, example: Batch, fold: bool, lay_out: bool) -> nn.Module:
+def _rearranged(model: nn.Module, example: Batch, fold: bool, last: bool) -> nn.Module:
     tuned = copy.deepcopy(model)
     for setting in folding(tuned, trace(tuned, example).pairs) if fold else ():
         setattr(*setting)
-    for setting in relayout(tuned, learning=False) if lay_out else ():
-        setattr(*setting)
+    if last:
+        lay_out(tuned, learning=False)
+        for setting in stand_ins(tuned, learning=False):
+            setattr(*setting)
     return tuned.requires_grad_(False)

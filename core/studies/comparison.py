@@ -11,7 +11,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from ..runs.folder import RunFolder
-from ..runs.results_file import worst_case
+from ..runs.results_file import label_of, worst_case
 from .folder import StudyFolder, is_finished
 from .significance import Difference, holm, paired
 
@@ -58,7 +58,7 @@ class Run:
     @property
     def suites(self) -> list[str]:
         """Those that the headline rests on."""
-        return sorted({e["suite"] for e in self.results["evaluations"] if e["headline"]})
+        return sorted({label_of(e) for e in self.results["evaluations"] if e["headline"]})
 
     @property
     def passes(self) -> float:

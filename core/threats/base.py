@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 
@@ -13,9 +13,19 @@ from .regions import Region
 
 
 class Threat(ABC):
-    """A family of perturbations with a budget `eps`: one number, or one for each channel."""
+    """A threat model: a family of perturbations with a budget `eps`, or one for each channel.
+
+    Attributes:
+        bounds: The lowest and highest valid input, if there are any.
+        eps_unit: "distance" in the data's units, a "share" of a sample, or a "count" of words.
+        attack_family: Which attacks the built-in suites run: "ball", "sparse", "rectangle" or
+            "unbounded". Those for a ball need only the methods of a `Region`.
+    """
 
     eps: float | tuple[float, ...]
+    bounds: tuple[float, float] | None = None
+    eps_unit: ClassVar[str] = "distance"
+    attack_family: ClassVar[str] = "ball"
 
     @abstractmethod
     def bind(self, batch: Batch) -> Region:

@@ -20,7 +20,7 @@ class Rectangle(SparseThreat):
         moving: Whether it may lie elsewhere in each frame of a clip.
     """
 
-    name = "rectangle"
+    name = attack_family = "rectangle"
 
     def __init__(
         self, eps: float = 0.27, bounds: tuple[float, float] = (0.0, 1.0), *, moving: bool = True

@@ -145,6 +145,7 @@ class SparseThreat(Threat):
 
     name: ClassVar[str]
     usual: ClassVar[float]
+    eps_unit, attack_family = "share", "sparse"
 
     def __init__(
         self,
@@ -255,7 +256,7 @@ class Burst(SparseThreat):
 class Unbounded(SparseThreat):
     """Any valid input, for an attack that has no budget. What it changed is its distortion."""
 
-    name, usual = "unbounded", 1.0
+    name, usual, attack_family = "unbounded", 1.0, "unbounded"
 
     def bind(self, batch: Batch) -> OneSupport:
         ball = self._heights.bind(batch)

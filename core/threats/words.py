@@ -16,6 +16,8 @@ class WordSwaps(Threat):
             embeddings. They needn't keep the sentence's meaning.
     """
 
+    eps_unit = "count"
+
     def __init__(self, eps: float = 3, *, neighbours: int = 50) -> None:
         if not (eps >= 0 and float(eps).is_integer()):
             raise ToughenError(f"eps counts swapped words, so it must be 0, 1, 2, …, not {eps}.")

@@ -57,13 +57,16 @@ def fit(
         errors.report()
         method = factory(**given)
     assert isinstance(method, Method)
-    settings = validate(TrainConfig, {**method.preferred, **settings}, "", errors)
+    checked = validate(TrainConfig, {**method.preferred, **settings}, "", errors)
     errors.report()
+    config = TrainConfig(**checked)
+    for note in config.ignored(settings):
+        warnings.warn(note, stacklevel=2)
     threat = threat or method.threat
     if threat is None and method.defends:
         raise ToughenError("Say what to train against, as in fit(…, threat=LInf(0.1)).")
     learner, data = adopted(model, data, tokenizer)
-    trainer = Trainer(learner, method, threat or LInf(0), TrainConfig(**settings), seed, progress)
+    trainer = Trainer(learner, method, threat or LInf(0), config, seed, progress)
     for caution in trainer.run(as_samples(data, mask, axes)).warnings:
         warnings.warn(caution.message, stacklevel=2)
     return model if trainer.design is None else trainer.model  # type: ignore[return-value]

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from accelerate.utils import broadcast
 from torch import Tensor, nn
 
@@ -20,7 +19,7 @@ from ..methods.base import Design, Method, Stage
 from ..methods.memory import Memory
 from ..models.calling import check_labels, first_pass, placement, require_training_alone
 from ..models.embedding import embedded, holds_tokens
-from ..models.modes import evaluating
+from ..models.modes import evaluating, exclusive
 from ..progress import Progress
 from ..runtime import distributed
 from ..runtime.distributed import on_first
@@ -32,10 +31,10 @@ from ..warnings import Caution
 from .ema import EMA, snapshot
 from .learner import Learner
 from .optimizers import optimizer_for
-from .passes import counted
+from .passes import PassCounter
 from .sampler import shuffled_batches
 from .settings import TrainConfig
-from .speed import tuned
+from .speed import Tuning, tuned
 from .state import State
 from .stepping import Metrics, Stepper
 from .validation import (
@@ -78,14 +77,15 @@ class Trainer:
         self.model, self.method, self.threat = model, settings.added_to(method), threat
         self.design: Design | None = None
         self.settings, self.seed, self.progress = settings, seed, progress or Progress()
-        self.accelerator = Accelerator(cpu=distributed.state().device.type == "cpu")
-        # Accelerate's precision is global, and may have been set for the caller's own loop.
-        self.accelerator.native_amp, self.accelerator.scaler = False, None
-        self.device = self.accelerator.device
+        self.device, self.rank, self.processes = distributed.state()
         self.learner = Learner(model, self.method).to(self.device)
         self.dtype = placement(model)[1]
-        self.bf16 = False
+        self.tuning: Tuning
         self.skips_in_a_row = 0
+
+    @property
+    def bf16(self) -> bool:
+        return self.tuning.choice.bf16
 
     def run(
         self,
@@ -94,7 +94,8 @@ class Trainer:
         on_epoch: Callable[[Sequence[Epoch]], None] | None = None,
     ) -> Outcome:
         """Train, carrying on from `checkpoint` if it exists and rewriting it after each epoch."""
-        with changed([(self.method, "threat", self.threat)]), torch.enable_grad():
+        threat = changed([(self.method, "threat", self.threat)])
+        with exclusive(self.model), threat, torch.enable_grad():
             data = data.to(self.device)
             example = self.check(data)
             train, validation = data, None
@@ -103,7 +104,7 @@ class Trainer:
                 validation = sample_across_classes(validation, MOST_SAMPLES, self.seed)
             usual = self._place(train.batch(torch.arange(len(train))[: self.settings.batch_size]))
             self.learner.zero_grad()
-            with tuned(self.model, example, usual, self.settings, self.progress) as self.bf16:
+            with tuned(self.model, example, usual, self.settings, self.progress) as self.tuning:
                 state = self._train(train, validation, checkpoint, on_epoch)
         return self._conclude(state)
 
@@ -150,13 +151,14 @@ class Trainer:
         optimizer = optimizer_for(self.learner, settings, self.bf16)
         state = State(self.learner, optimizer, EMA(self.model, decay) if decay else None)
         if checkpoint is not None and on_first(checkpoint.exists):
-            state.restore(checkpoint)
+            with self.tuning.epoch():
+                state.restore(checkpoint)
             self.progress.say(f"Resuming after epoch {len(state.history)} of {settings.epochs}.")
         pieces = state.history[-1].get("pieces", 1) if state.history else 1
         stepper = Stepper(
             self.learner,
             state.optimizer,
-            self.accelerator,
+            distributed.state(),
             self._place,
             settings.clip,
             self.bf16,
@@ -167,16 +169,14 @@ class Trainer:
             began = time.perf_counter()
             self.learner.rescued = any("rescued_from" in epoch for epoch in state.history)
             self._begin(number, train, validation)
-            with counted(self.model) as passes:
-                epoch = self._epoch(stepper, state, train, number)
-            epoch |= {way: sum(distributed.from_each(count)) for way, count in passes.items()}
-            state.history.append(epoch)
-            self._agree(state)
-            if validation and is_due(number, settings.epochs):
-                self._validate(state, validation)
-                self._guard(state)
+            with self.tuning.epoch():
+                state.history.append(epoch := self._epoch(stepper, state, train, number))
+                self._agree(state)
+                if validation and is_due(number, settings.epochs):
+                    self._validate(state, validation)
+                    self._guard(state)
             epoch["seconds"] = time.perf_counter() - began
-            if self.accelerator.is_main_process:
+            if self.rank == 0:
                 if checkpoint is not None:
                     state.save(checkpoint)
                 if on_epoch is not None:
@@ -200,20 +200,19 @@ class Trainer:
         return [module for module in self.method.modules() if isinstance(module, Memory)]
 
     def _epoch(self, stepper: Stepper, state: State, train: Samples, number: int) -> Epoch:
-        settings, rank = self.settings, self.accelerator.process_index
+        settings, passes = self.settings, PassCounter()
         steps = self._steps(train, number)
         totals: dict[str, Any] = defaultdict(float)
         skipped = 0
         self.learner.train()
-        with seeded(self.device, self.seed, "epoch", number, rank):
+        with seeded(self.device, self.seed, "epoch", number, self.rank):
             for step, parts in enumerate(steps, start=(number - 1) * len(steps)):
                 done = (step + 0.5) / (settings.epochs * len(steps))
                 self.method.threat = self.threat.at(self.threat.level * settings.budget(done))
                 for group in state.optimizer.param_groups:
                     group["lr"] = settings.rate(done)
-                metrics = self._step(
-                    stepper, number, [train.training_batch(rows) for rows in parts]
-                )
+                batches = [train.training_batch(rows) for rows in parts]
+                metrics = self._step(stepper, number, batches, passes)
                 skipped += metrics is None
                 for name, value in (metrics or {}).items():
                     totals[name] += value
@@ -226,11 +225,13 @@ class Trainer:
         means = {name: float(total) / (len(steps) - skipped) for name, total in totals.items()}
         eps = self.threat.level * settings.budget(done)
         means |= {"pieces": stepper.pieces} if stepper.pieces > 1 else {}
-        return {"epoch": number, **means, "lr": settings.rate(done), "eps": eps, "skipped": skipped}
+        means |= {"lr": settings.rate(done), "eps": eps, "skipped": skipped}
+        counts = {way: sum(distributed.from_each(n)) for way, n in passes.counts.items()}
+        return {"epoch": number, **means, **counts}
 
     def _steps(self, train: Samples, epoch: int) -> list[list[Tensor]]:
         """This process's rows for each batch of each step."""
-        rank, among = self.accelerator.process_index, self.accelerator.num_processes
+        rank, among = self.rank, self.processes
         with seeded(torch.device("cpu"), self.seed, "order", epoch):
             shuffled = shuffled_batches(
                 train, self.settings.batch_size, among, self.settings.balance
@@ -238,8 +239,11 @@ class Trainer:
         batches, together = [rows[rank::among] for rows in shuffled], self.settings.accumulate
         return [batches[first : first + together] for first in range(0, len(batches), together)]
 
-    def _step(self, stepper: Stepper, epoch: int, batches: list[Batch]) -> Metrics | None:
-        pieces, metrics = stepper.pieces, stepper.step(batches)
+    def _step(
+        self, stepper: Stepper, epoch: int, batches: list[Batch], passes: PassCounter
+    ) -> Metrics | None:
+        with self.tuning.step(), passes.on(self.model):
+            pieces, metrics = stepper.pieces, stepper.step(batches)
         if stepper.pieces > pieces:
             self.progress.say(
                 f"A batch didn't fit in memory, so each runs in {stepper.pieces} pieces."
@@ -263,7 +267,7 @@ class Trainer:
     @torch.no_grad()
     def _broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Give every process the first one's values."""
-        for tensor in tensors if self.accelerator.num_processes > 1 else ():
+        for tensor in tensors if self.processes > 1 else ():
             tensor.copy_(broadcast(tensor.detach().contiguous()))
 
     def _validate(self, state: State, samples: Samples) -> None:
@@ -273,7 +277,7 @@ class Trainer:
             batches = map(self._place, by_length(samples).batches(4 * size))
             # Its batches shrink as samples fall, and each size would be compiled anew.
             eager = changed([(self.model, "_compiled_call_impl", None)])
-            with autocast(self.device, self.bf16), eager:
+            with self.tuning.step(), autocast(self.device, self.bf16), eager:
                 epoch["validation"] = on_first(
                     lambda: validate(self.model, batches, self.threat, size)
                 )

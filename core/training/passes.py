@@ -1,8 +1,7 @@
 """Counts the samples that go through a model, which is a cost that no machine changes."""
 
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -13,20 +12,21 @@ from ..models.calling import unwrapped
 WAYS = ("forward", "backward")
 
 
-@contextmanager
-def counted(model: nn.Module) -> Iterator[Counter[str]]:
-    """A pass backward counts if it starts from the logits. TorchScript takes no hooks."""
-    counts = Counter(dict.fromkeys(WAYS, 0))
+class PassCounter:
+    """A backward pass counts if it starts from the logits."""
+
+    def __init__(self) -> None:
+        self.counts = Counter(dict.fromkeys(WAYS, 0))
+
+    def on(self, model: nn.Module) -> AbstractContextManager[Any]:
+        """Count for a block. TorchScript takes no hooks."""
+        if isinstance(model, torch.jit.ScriptModule):
+            return nullcontext()
+        return model.register_forward_hook(self._count, with_kwargs=True)
 
     @torch.compiler.disable
-    def count(_: nn.Module, args: tuple[Tensor, ...], named: dict[str, Any], result: Any) -> None:
+    def _count(self, _: nn.Module, args: tuple[Tensor, ...], named: Any, result: Any) -> None:
         rows, scores = len((*args, *named.values())[0]), unwrapped(result)
-        counts["forward"] += rows
+        self.counts["forward"] += rows
         if scores.requires_grad:
-            scores.register_hook(lambda _: counts.update(backward=rows))
-
-    if isinstance(model, torch.jit.ScriptModule):
-        yield counts
-        return
-    with model.register_forward_hook(count, with_kwargs=True):
-        yield counts
+            scores.register_hook(lambda _: self.counts.update(backward=rows))

@@ -1,6 +1,7 @@
 """The settings of the training loop. They are the `train` keys of a recipe."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -72,6 +73,18 @@ class TrainConfig:
     def added_to(self, method: Method) -> Method:
         method = ELLE(method, self.elle, adaptive=self.elle_adaptive) if self.elle else method
         return AWP(method, self.awp, start=self.awp_start) if self.awp else method
+
+    def ignored(self, given: Iterable[str]) -> list[str]:
+        """A sentence for each of the given keys that the other settings leave without effect."""
+        needs = {
+            "momentum": (self.optimizer != "adamw", "optimizer=sgd or muon"),
+            "milestones": (self.schedule == "step", "schedule=step"),
+            "lr_warmup": (self.schedule != "cyclic", "a schedule other than cyclic"),
+            "awp_start": (self.awp, "awp"),
+            "elle_adaptive": (self.elle, "elle"),
+        }
+        idle = (key for key in given if key in needs and not needs[key][0])
+        return [f"{key} has no effect without {needs[key][1]}." for key in idle]
 
     def rate(self, progress: float) -> float:
         """The learning rate when a share `progress` of training is done."""

@@ -2,8 +2,8 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -16,13 +16,13 @@ from ..models.calling import placement
 from ..models.embedding import holds_tokens
 from ..progress import Progress
 from ..runtime.distributed import from_each, on_first
-from ..runtime.patching import changed
+from ..runtime.patching import Settings, changed
 from ..runtime.precision import autocast, tf32, uses_bf16
 from ..runtime.seeding import rewound
 from ..speedups.bfloat16 import BF16_PAYS_FROM, convolves_in_bf16
 from ..speedups.checkpointing import checkpointed
 from ..speedups.folding import foldable
-from ..speedups.layout import channels_last
+from ..speedups.layout import channels_last, laid_out, stand_ins
 from ..speedups.tracing import trace
 from ..threats.norms import LInf
 from .settings import TrainConfig
@@ -37,38 +37,61 @@ class Choice:
     bf16: bool
 
 
+@dataclass(frozen=True)
+class Tuning:
+    """How one model is sped up. Between steps the model is the user's own, for their callbacks.
+
+    Attributes:
+        settings: For `changed`, during each step.
+    """
+
+    model: nn.Module
+    choice: Choice
+    config: TrainConfig
+    settings: Settings
+    plain_attention: bool
+
+    def epoch(self) -> AbstractContextManager[None]:
+        return laid_out(self.model) if self.choice.channels_last else nullcontext()
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        with (
+            changed(self.settings),
+            tf32(self.config.precision != "float32"),
+            sdpa_kernel(SDPBackend.MATH) if self.plain_attention else nullcontext(),
+            checkpointed(self.model) if self.config.checkpointing else nullcontext(),
+        ):
+            yield
+
+
 @contextmanager
 def tuned(
-    model: nn.Module, example: Batch, batch: Batch, settings: TrainConfig, progress: Progress
-) -> Iterator[bool]:
-    """Gives whether to use bfloat16. `example` is small, and `batch` is of the usual size."""
-    choice = _by_rule(model, example, settings)
-    if settings.tuning == "timed":
-        choice = on_first(partial(_by_timing, model, batch, choice, settings))
-    if settings.precision == "bf16" and not choice.bf16:
-        progress.say("This hardware or model can't run in bfloat16; using float32.")
+    model: nn.Module, example: Batch, batch: Batch, config: TrainConfig, progress: Progress
+) -> Iterator[Tuning]:
+    """`example` is small, and `batch` is of the usual size."""
+    wanted, on = _by_rule(model, example, config), config.tuning != "off"
+    if config.tuning == "timed":
+        wanted = on_first(partial(_by_timing, model, batch, wanted, config))
     with ExitStack() as stack:
-        if choice.channels_last:
-            stack.enter_context(channels_last(model, example))
-        if choice.bf16 and not convolves_in_bf16(model, example):
+        with channels_last(model, example) if wanted.channels_last else nullcontext(False) as last:
+            bf16 = wanted.bf16 and convolves_in_bf16(model, example)
+            if on and not config.compile:
+                stack.enter_context(foldable(model, example))
+        if wanted.bf16 and not bf16:
             progress.say("In bfloat16 this hardware gets a convolution wrong; using float32.")
-            choice = replace(choice, bf16=False)
+        elif config.precision == "bf16" and not bf16:
+            progress.say("This hardware or model can't run in bfloat16; using float32.")
         # A step that fails in bfloat16 is repeated, which all processes must do together.
-        choice = replace(choice, bf16=all(from_each(choice.bf16)))
-        if settings.tuning != "off" and not settings.compile:
-            stack.enter_context(foldable(model, example))
+        choice = Choice(last, all(from_each(bf16)))
+        settings = stand_ins(model, learning=True) if last else []
+        if example.x.is_cuda and config.tuning == "timed":
+            settings.append((torch.backends.cudnn, "benchmark", True))
+        if config.compile:
+            settings.append((model, "_compiled_call_impl", torch.compile(model._call_impl)))
         short = holds_tokens(model, batch) and batch.x.shape[1] <= PLAIN_ATTENTION_UP_TO
-        if short and choice.bf16 and batch.x.is_cpu and settings.tuning != "off":
-            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
-        stack.enter_context(tf32(settings.precision != "float32"))
-        if example.x.is_cuda and settings.tuning == "timed":
-            stack.enter_context(changed([(torch.backends.cudnn, "benchmark", True)]))
-        if settings.checkpointing:
-            stack.enter_context(checkpointed(model))
-        if settings.compile:
-            stack.enter_context(changed([(model, "_compiled_call_impl", None)]))
-            model.compile()
-        yield choice.bf16
+        plain_attention = short and choice.bf16 and batch.x.is_cpu and on
+        yield Tuning(model, choice, config, settings, plain_attention)
 
 
 def _by_rule(model: nn.Module, example: Batch, settings: TrainConfig) -> Choice:

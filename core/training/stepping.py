@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from accelerate import Accelerator
+from accelerate.utils import reduce
 from torch import Tensor, nn
 
 from ..batch import Batch
 from ..errors import is_out_of_memory
+from ..runtime.distributed import State
 from ..runtime.precision import autocast
 from .learner import Learner
 
@@ -23,6 +24,8 @@ class Stepper:
 
     A method may thus run the model as often as it likes, and differently in each process. A wrapper
     could overlap that exchange with the one backward pass in many that gives weight gradients.
+    No `Accelerator` is made either: its precision and its gradient accumulation are global, and
+    belong to the caller's own loop.
 
     Attributes:
         pieces: How many parts each batch is split into. It doubles whenever memory runs out.
@@ -30,7 +33,7 @@ class Stepper:
 
     learner: Learner
     optimizer: torch.optim.Optimizer
-    accelerator: Accelerator
+    state: State
     place: Callable[[Batch], Batch]
     clip: float | None
     bf16: bool
@@ -61,7 +64,7 @@ class Stepper:
             undo()
             self.pieces *= 2
         weights = self.optimizer.param_groups[0]["params"]
-        if self.accelerator.num_processes > 1:
+        if self.state.num_processes > 1:
             metrics["loss"] = self._averaged(weights, metrics["loss"])
         norm = nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
         if not (metrics["loss"] + norm).isfinite():
@@ -79,9 +82,9 @@ class Stepper:
             count = max(1, min(self.pieces, len(batch) // 2))
             for part in [batch] if count == 1 else (batch[first::count] for first in range(count)):
                 share = len(part) / sum(map(len, batches))
-                with autocast(self.accelerator.device, bf16):
+                with autocast(self.state.device, bf16):
                     loss, logged = self.learner(self.place(part))
-                self.accelerator.backward(loss * share)
+                (loss * share).backward()
                 for name, value in {"loss": loss, **logged}.items():
                     metrics[name] += share * torch.as_tensor(value).detach()
         return metrics
@@ -91,7 +94,7 @@ class Stepper:
         gradients = [torch.zeros_like(w) if w.grad is None else w.grad for w in weights]
         used = loss.new_tensor([weight.grad is not None for weight in weights])
         parts = [loss.view(1), used, *(gradient.flatten() for gradient in gradients)]
-        means = self.accelerator.reduce(torch.cat(parts), "mean").split(list(map(len, parts)))
+        means = reduce(torch.cat(parts), "mean").split(list(map(len, parts)))
         for weight, gradient, mean, any_use in zip(
             weights, gradients, means[2:], means[1].tolist(), strict=True
         ):

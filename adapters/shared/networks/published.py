@@ -1,4 +1,4 @@
-"""Pretrained classifiers of pictures, from torchvision, timm or transformers."""
+"""Pretrained classifiers of images, from torchvision, timm or transformers."""
 
 import json
 import re
@@ -17,17 +17,17 @@ from .layers import Standardise
 Description = Mapping[str, Any]
 
 NAMING = (
-    "Name a network as torchvision/resnet18, as timm/resnet18.a1_in1k, or by a picture "
+    "Name a network as torchvision/resnet18, as timm/resnet18.a1_in1k, or by an image "
     "classifier's folder or name on the Hugging Face hub."
 )
 
 
 class Published(nn.Module):
-    """Takes pictures shaped (N, 3, height, width), with values from 0 to 1.
+    """Takes images shaped (N, 3, height, width), with values from 0 to 1.
 
     Args:
         network: What `describe` gave. Building needs nothing else, and downloads nothing.
-        size: The side that pictures are scaled to; by default the one it was trained on.
+        size: The side that images are scaled to; by default the one it was trained on.
         resize: Whether to scale them at all.
     """
 

@@ -4,14 +4,13 @@ import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any
 
 import torch
 from torch import nn
 
 from ...models.calling import placement
-from ...models.modes import evaluating, frozen
-from ...runtime.patching import changed
+from ...models.modes import evaluating, exclusive, frozen
+from ...runtime.patching import Settings, changed
 from ...runtime.precision import autocast, tf32
 from ...runtime.seeding import seeded
 
@@ -24,7 +23,7 @@ def isolated(model: nn.Module, device: torch.device, seed: int) -> Iterator[nn.M
     if placement(model)[1] in (torch.float16, torch.bfloat16):
         model = copy.deepcopy(model).float()
     # A model that Accelerate has prepared stays in low precision, whatever encloses it.
-    exact: list[tuple[Any, str, Any]] = [
+    exact: Settings = [
         (module, "forward", vars(module)["_original_forward"])
         for module in model.modules()
         if "_original_forward" in vars(module)
@@ -32,6 +31,7 @@ def isolated(model: nn.Module, device: torch.device, seed: int) -> Iterator[nn.M
     # A compiled model allows one backward pass for each forward one, and recompiles for each size.
     compiled = "torch._dynamo" in sys.modules
     with (
+        exclusive(model),
         torch.compiler.set_stance("force_eager") if compiled else nullcontext(),
         _buffers_restored(model),
         changed(exact),

@@ -12,7 +12,7 @@ from ...attacks.objectives import margin
 from ...attacks.oracle import Oracle, Passes
 from ...batch import Batch
 from ...errors import is_out_of_memory
-from ...models.calling import as_matrix, call, check_labels
+from ...models.calling import as_matrix, call, check_labels, unused_extras
 from ...runtime.precision import Precision, uses_bf16
 from ...speedups.bfloat16 import in_bf16
 from ...speedups.search import for_search
@@ -50,6 +50,7 @@ class ModelUnderTest:
     ) -> None:
         """Without a `region` to search, it only judges."""
         self.model, self.seen, self.passes = model, set[str](), Passes()
+        self.extras = list(batch.extras)
         self.batch_size, self.tally = batch_size, Counter[tuple[str, float]]()
         few = torch.arange(min(len(batch), PROBED, batch_size), device=batch.x.device)
         probe, self.wrappers = batch[few], list[type[Wrapper]]()
@@ -106,7 +107,8 @@ class ModelUnderTest:
             seen.add("constant-model")
         if self.passes.fit is not None:
             seen.add("batches-split")
-        return [caution for code, caution in FINDINGS.items() if code in seen]
+        found = [caution for code, caution in FINDINGS.items() if code in seen]
+        return found + unused_extras(self.model, self.extras)
 
     def _returns_probabilities(self, probe: Batch) -> bool:
         def outputs(part: Batch) -> Tensor:

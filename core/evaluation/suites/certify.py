@@ -8,7 +8,7 @@ import torch
 
 from ...attacks.base import require_positive
 from ...errors import ToughenError
-from ...threats.conversions import channel_shares, usual_sigma
+from ...threats.conversions import channel_shares, l2_radius, usual_sigma
 from ...threats.norms import L2
 from ...warnings import Caution
 from ..job import Columns, EvalJob
@@ -34,7 +34,8 @@ class Certify(CompositeSuite):
         draws: For each sample. 1,000 can certify a radius of 2.46σ, and 100,000 one of 3.81σ.
     """
 
-    name = "certify"
+    kind = "proof"
+    limit = 100  # A certificate costs a thousand passes.
 
     def __init__(self, sigma: float | None = None, draws: int = 1000, alpha: float = 0.001) -> None:
         require_positive(sigma=sigma, draws=draws)
@@ -44,7 +45,7 @@ class Certify(CompositeSuite):
 
     def all_parts(self, trial: EvalJob) -> dict[str, Part]:
         if trial.example.tokens is not None:
-            return {"smoothing": "Text isn't continuous, so no radius around it can be certified."}
+            return {"smoothing": "Tokens are discrete, so no radius around them can be certified."}
         sigma = self.sigma
         with suppress(ToughenError):
             sigma = sigma or float(f"{float(usual_sigma(trial.threat, trial.example)):.3g}")
@@ -54,25 +55,25 @@ class Certify(CompositeSuite):
 
     def _certify(self, job: EvalJob, sigma: float) -> Evaluation:
         began, columns, threat = time.perf_counter(), Columns(job), job.threat
-        with job.opened("Certifying", singly=True) as (model, first, samples):
+        with job.opened("Certifying", singly=True) as (model, first, samples, advance):
             region = L2(sigma).bind(first)
             tested = ModelUnderTest(model, first, region, job.batch_size, "float32")
             for sample in samples:
                 sigmas = sigma * channel_shares(threat, sample)
                 smoothed = Smoothed.around(tested, sample, sigmas, job.seed)
-                found = self._examine(smoothed, getattr(threat, "bounds", None))
+                found = self._examine(smoothed, threat.bounds)
                 columns.add(
                     labels=sample.y,
                     answers=torch.tensor([found[:2]]),
                     radii=sigma * torch.tensor([found[2:]], dtype=torch.float64),
                 )
-                job.progress.advance(1)
+                advance(1)
         labels, answers, both = columns.whole().values()
         tested.pool(job)
         (predicted, attacked), (radii, breaking) = answers.T, both.T
         seconds = time.perf_counter() - began
         score = partial(Score.of, labels=labels, classes=tested.classes)
-        radius = threat.level if isinstance(threat, L2) and not threat.relative else sigma
+        radius = sigma if (own := l2_radius(threat)) is None else own
         most = certified_radius(self.draws, self.draws, self.alpha)
         steps, warnings = int(most / CURVE_STEP) + 1, tested.warnings(labels, predicted)
         if radius > most * sigma:

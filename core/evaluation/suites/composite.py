@@ -3,20 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import ClassVar
 
 from ...errors import ToughenError, did_you_mean, listing
+from ...threats.conversions import has_budget
 from ..job import EvalJob
 from ..results import Evaluation
+from .base import Suite
 
 # What runs a part, or the reason why it has no meaning for the data.
 Part = Callable[[], Evaluation] | str
 
 
-class CompositeSuite(ABC):
+class CompositeSuite(Suite, ABC):
     """Each part has a threat of its own, so their worst cases are never combined."""
 
-    name: ClassVar[str]
     only: Sequence[str] | None = None
 
     @abstractmethod
@@ -34,7 +34,7 @@ class CompositeSuite(ABC):
         return {title: parts[title] for title in self.only or parts}
 
     def run(self, title: str, part: Callable[[], Evaluation]) -> Evaluation:
-        return replace(part(), suite=self.name, title=title)
+        return replace(part(), suite=self.name, title=title, kind=self.kind)
 
     def weakest(self, trial: EvalJob) -> Evaluation:
         parts = self.parts(trial)
@@ -42,9 +42,6 @@ class CompositeSuite(ABC):
         found = {t: self.run(t, part) for t, part in parts.items() if not isinstance(part, str)}
         if not found:
             raise ToughenError(" ".join(dict.fromkeys(skipped.values())))
-        # An attack without a budget says nothing by succeeding.
-        worst = min(
-            found.values(), key=lambda e: (e.threat["name"] == "unbounded", e.robust.accuracy)
-        )
+        worst = min(found.values(), key=lambda e: (not has_budget(e.threat), e.robust.accuracy))
         warnings = {warning.code: warning for e in found.values() for warning in e.warnings}
         return replace(worst, parts=found, skipped=skipped, warnings=list(warnings.values()))

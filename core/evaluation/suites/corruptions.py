@@ -8,8 +8,8 @@ from itertools import chain
 import torch
 
 from ...batch import Batch
-from ...config import components
 from ...data.adapter import SEVERITIES, Corruption
+from ...data.providers import providers
 from ...errors import ToughenError
 from ...runtime.rng import Noise
 from ..job import Columns, EvalJob
@@ -18,19 +18,17 @@ from ..recheck import predictions
 from ..results import AttackRecord, Evaluation, Point, Score
 from .composite import CompositeSuite, Part
 
-# The adapter whose corruptions suit data that came without one, by its axes.
-LIKE = {"CT": "timeseries", "T": "audio", "CHW": "image", "CTHW": "video"}
-
 
 class Corruptions(CompositeSuite):
     """A part's curve is its accuracy at each severity. Its robust samples are right at all five.
 
     Args:
-        kinds: By title, as `Adapter.corruptions` gives them. By default those for the data's axes.
+        kinds: By title, as `Adapter.corruptions` gives them. By default the adapter's, or
+            without one those for the data's axes.
         only: The titles of the parts to run.
     """
 
-    name = "corruptions"
+    kind = "corruption"
 
     def __init__(
         self, kinds: Mapping[str, Corruption] | None = None, only: Sequence[str] | None = None
@@ -44,17 +42,16 @@ class Corruptions(CompositeSuite):
 
 
 def _usual(job: EvalJob) -> Mapping[str, Corruption]:
+    if job.adapter is not None:
+        return job.adapter.corruptions(job.lexicon)
     job.example.dims("", "The suite corruptions")
-    name = "text" if job.lexicon else LIKE.get(job.example.axes or "")
-    if name is None:
-        return {}
-    return components.find(name, components.adapters(), "adapter")().corruptions(job.lexicon)
+    return providers().corruptions(job.example.axes or "", job.lexicon)
 
 
 def _measure(job: EvalJob, title: str, corruption: Corruption) -> Evaluation:
     began, columns = time.perf_counter(), Columns(job)
-    bounds = getattr(job.threat, "bounds", None)
-    with job.opened(f"Corrupting ({title})") as (model, first, chunks):
+    bounds = job.threat.bounds
+    with job.opened(f"Corrupting ({title})") as (model, first, chunks, advance):
         tested = ModelUnderTest(model, first, None, job.batch_size)
         for chunk in chunks:
             # Every severity has the same draws, so that a higher one is more of the same damage.
@@ -62,7 +59,7 @@ def _measure(job: EvalJob, title: str, corruption: Corruption) -> Evaluation:
             views = (corrupted(chunk, corruption, level, noise, bounds) for level in SEVERITIES)
             given = [predictions(tested.reference.logits(view)) for view in chain([chunk], views)]
             columns.add(labels=chunk.y, answers=torch.stack(given, 1))
-            job.progress.advance(len(chunk))
+            advance(len(chunk))
     labels, answers = columns.whole().values()
     tested.pool(job)
     right, seconds = answers == labels[:, None], time.perf_counter() - began

@@ -1,10 +1,10 @@
-"""The named sequences of attacks. Each attack sees only what the ones before it left standing."""
+"""The built-in suites of attacks, for each family of threats."""
 
-from collections.abc import Sequence
+from collections.abc import Collection
 from typing import NamedTuple
 
 from ...attacks.apgd import APGD
-from ...attacks.base import Attack
+from ...attacks.base import Attack, require_positive
 from ...attacks.cascade import Cascade, Opening
 from ...attacks.fab import FAB
 from ...attacks.frames import SparseAdv
@@ -13,20 +13,65 @@ from ...attacks.objectives import dlr, margin
 from ...attacks.pgd import PGD
 from ...attacks.roa import ROA, RandomRectangles, SiftedROA, TargetedROA
 from ...attacks.square import Square
-from ...errors import ToughenError, did_you_mean, listing
 from ...threats.base import Threat
-from ...threats.rectangles import Rectangle
-from ...threats.sparse import SparseThreat, Unbounded
+from .base import AttackSuite
 
-SUITES = ("pgd", "fast", "auto")
-# These try many threats, or none, and so give no one robust accuracy.
-SURVEYS = ("unseen", "corruptions", "certify")
 
-Suite = str | Attack | Sequence[Attack]
+class PGDSuite(AttackSuite):
+    """What papers report: PGD-20 with steps of ε/4, or its published form for a sparse threat."""
+
+    name = "pgd"
+
+    def __init__(
+        self, steps: int | None = None, step_size: float | None = None, restarts: int = 1
+    ) -> None:
+        require_positive(steps=steps, step_size=step_size, restarts=restarts)
+        self.steps, self.step_size, self.restarts = steps, step_size, restarts
+
+    def attacks(self, threat: Threat, findings: Collection[str]) -> list[Attack]:
+        steps, size, restarts = self.steps, self.step_size, self.restarts
+        if threat.attack_family == "ball":
+            return [PGD(steps or 20, size or 0.25, restarts=restarts)]
+        if threat.attack_family == "rectangle":
+            return [ROA(steps or 5, size or 1.0, placement="random", restarts=restarts)]
+        return [MaskedAscent(steps or 20, size, placement="random", restarts=restarts)]
+
+
+class Fast(AttackSuite):
+    """The default: a cascade that spends passes only where a verdict can still change."""
+
+    curve = (0.25, 0.5, 1.5, 2.0)
+
+    def attacks(self, threat: Threat, findings: Collection[str]) -> list[Attack]:
+        if threat.attack_family == "ball":
+            return [Opening(), Cascade()]
+        published = PGDSuite().attacks(threat, findings)
+        if threat.attack_family == "rectangle":
+            return [*published, TargetedROA(), ROA(20, restarts=2), SiftedROA()]
+        # The cascade may move the support as it ascends, and so follows a linear model exactly.
+        return [*published, MaskedAscent(restarts=3), Within(Cascade()), Cascade()]
+
+
+class AutoAttack(AttackSuite):
+    """AutoAttack (Croce & Hein, 2020) on a norm ball; on other threats, a longer form of `fast`."""
+
+    name = "auto"
+
+    def attacks(self, threat: Threat, findings: Collection[str]) -> list[Attack]:
+        if threat.attack_family == "ball":
+            # The cascade ends it because it tries classes past the ninth, and costs little.
+            if "random-model" in findings:
+                return [APGD(), APGD(objective=dlr), Cascade()]
+            return [APGD(), APGD(targets=9), FAB(), Square(rescale=False), Cascade()]
+        fast = Fast().attacks(threat, findings)
+        if threat.attack_family == "rectangle":
+            finer = SiftedROA(50, rounds=((2, 64), (8, 12)), grid=25)
+            return [*fast, TargetedROA(50, targets=9), finer, RandomRectangles()]
+        return [*fast, Within(APGD(), restarts=3), Within(APGD(targets=9)), Within(Square())]
 
 
 class Fallbacks(NamedTuple):
-    """The attacks that an evaluation adds when it has cause to."""
+    """The attacks that an evaluation adds when its diagnostics call for them."""
 
     usual: Attack
     longer: Attack
@@ -35,53 +80,12 @@ class Fallbacks(NamedTuple):
 
 
 def fallbacks(threat: Threat) -> Fallbacks:
-    if isinstance(threat, Rectangle):
+    if threat.attack_family == "rectangle":
         return Fallbacks(TargetedROA(20), ROA(100, restarts=3), ROA(20), RandomRectangles())
-    if isinstance(threat, Unbounded):
+    if threat.attack_family == "unbounded":
         # Any stronger attack would only find another class's input.
         return Fallbacks(*[SparseAdv()] * 4)
-    if isinstance(threat, SparseThreat):
+    if threat.attack_family == "sparse":
         longer = Within(APGD(objective=margin))
         return Fallbacks(Within(Cascade()), longer, MaskedAscent(), Within(Square(2000), "random"))
     return Fallbacks(Cascade(), APGD(objective=margin), APGD(20), Square(2000))
-
-
-def attacks_of(suite: Suite, random: bool = False, threat: Threat | None = None) -> list[Attack]:
-    """The attacks to run, on a model that is or isn't `random`."""
-    if isinstance(suite, Attack):
-        return [suite]
-    if not isinstance(suite, str):
-        if not suite or not all(isinstance(attack, Attack) for attack in suite):
-            raise ToughenError("suite must be one name, such as 'fast', or a list of attacks.")
-        return list(suite)
-    if isinstance(threat, Rectangle) and suite in SUITES:
-        published: list[Attack] = [ROA(5, 1.0, placement="random")]
-        fast = [*published, TargetedROA(), ROA(20, restarts=2), SiftedROA()]
-        finer = SiftedROA(50, rounds=((2, 64), (8, 12)), grid=25)
-        auto = [*fast, TargetedROA(50, targets=9), finer, RandomRectangles()]
-        return {"pgd": published, "fast": fast, "auto": auto}[suite]
-    if isinstance(threat, SparseThreat) and suite in SUITES:
-        published = [MaskedAscent(placement="random")]
-        # The cascade may move the support as it climbs, and so follows a linear model exactly.
-        fast = [*published, MaskedAscent(restarts=3), Within(Cascade()), Cascade()]
-        auto = [*fast, Within(APGD(), restarts=3), Within(APGD(targets=9)), Within(Square())]
-        return {"pgd": published, "fast": fast, "auto": auto}[suite]
-    if suite == "pgd":
-        return [PGD(20, 0.25)]
-    if suite == "fast":
-        return [Opening(), Cascade()]
-    if suite == "auto":
-        # The cascade ends it because it tries classes past the ninth, and costs little beside it.
-        if random:
-            return [APGD(), APGD(objective=dlr), Cascade()]
-        return [APGD(), APGD(targets=9), FAB(), Square(rescale=False), Cascade()]
-    known = (*SUITES, *SURVEYS)
-    raise ToughenError(
-        f"There is no suite {suite}.{did_you_mean(suite, known)} Choose from {listing(known)}."
-    )
-
-
-def name_of(suite: Suite) -> str:
-    return (
-        suite if isinstance(suite, str) else "+".join(attack.name for attack in attacks_of(suite))
-    )

@@ -28,7 +28,7 @@ from toughen.core import (
 )
 from toughen.core.data.inputs import as_samples
 from toughen.core.methods.oudefend import Restoration
-from toughen.core.training import validation
+from toughen.core.training import loop
 from toughen.core.training.loop import Trainer
 from toughen.core.training.settings import TrainConfig
 
@@ -237,7 +237,7 @@ def test_the_guard_goes_back_after_a_collapse(monkeypatch, guard):
 
     last_epoch = []
     model.register_forward_pre_hook(note)
-    monkeypatch.setattr(validation, "validate", validate)
+    monkeypatch.setattr(loop, "validate", validate)
     with pytest.warns(UserWarning, match="collapsed in epoch 3" if guard else "epoch 2 were kept"):
         fit(model, waves(), method="fast-at", threat=THREAT, epochs=4, guard=guard)
     assert torch.equal(last_epoch[0], weights[1 if guard else 2])

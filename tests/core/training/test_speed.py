@@ -1,6 +1,7 @@
 """No tuning changes what is learnt, and the model comes back as it was given."""
 
 import copy
+from contextlib import contextmanager
 
 import pytest
 import torch
@@ -78,10 +79,16 @@ MODELS = {
 }
 
 
+@contextmanager
+def stepping(*arguments):
+    with tuned(*arguments) as tuning, tuning.epoch(), tuning.step():
+        yield
+
+
 def gradients(model, method, batch, **settings):
     """In float64, where no rounding flips a step of the attack."""
     model, method = copy.deepcopy(model), copy.deepcopy(method)
-    with tuned(model, batch[:2], batch, TrainConfig(**settings), Progress()):
+    with stepping(model, batch[:2], batch, TrainConfig(**settings), Progress()):
         for _ in range(2):  # The second pass meets running statistics that have moved.
             torch.manual_seed(1)
             method(model.train(), batch).loss.backward()
@@ -146,7 +153,7 @@ def test_checkpointing_keeps_less_for_the_backward_pass():
             lambda tensor, sizes=sizes: sizes.append(tensor.numel()) or tensor,
             lambda tensor: tensor,
         )
-        with tuned(model, batch[:2], batch, TrainConfig(checkpointing=on), Progress()), hooks:
+        with stepping(model, batch[:2], batch, TrainConfig(checkpointing=on), Progress()), hooks:
             model(batch.x)
     assert sum(kept[True]) < sum(kept[False]) / 2
     with pytest.raises(ToughenError, match="needs blocks"):
@@ -162,7 +169,10 @@ def test_tuning_is_applied_and_the_model_comes_back_with_its_own_modules():
 
     before, layouts = parts(), []
     with model[2].register_forward_hook(lambda _, args, out: layouts.append(out.stride(1))):
-        with tuned(model, batch[:2], batch, TrainConfig(), Progress()), in_eval_for_attack(model):
+        with (
+            stepping(model, batch[:2], batch, TrainConfig(), Progress()),
+            in_eval_for_attack(model),
+        ):
             assert not any(isinstance(module, nn.BatchNorm1d) for module in model)
             model(batch.x)
         fit(model, batch, method="trades", threat=THREAT, epochs=1, validation=0)

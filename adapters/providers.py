@@ -1,0 +1,30 @@
+"""Picks the modality for data that came without an adapter. Each is imported only when used."""
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any
+
+from torch import nn
+
+from toughen.core import Corruption, Lexicon, Samples
+
+from .shared.attacks import unseen_attacks as unseen_attacks
+
+BY_AXES = {"CT": "TimeSeries", "T": "Audio", "CHW": "Image", "CTHW": "Video"}
+
+
+def tokenized(model: nn.Module, data: Any, tokenizer: Any) -> tuple[nn.Module, Samples]:
+    return _adapter("Text").adopt(model, data, tokenizer)
+
+
+def corruptions(axes: str, lexicon: Lexicon | None) -> Mapping[str, Corruption]:
+    name = "Text" if lexicon else BY_AXES.get(axes)
+    return _adapter(name)().corruptions(lexicon) if name else {}
+
+
+def input_names(tokens: bool) -> tuple[str, str]:
+    return ("input_ids", "attention_mask") if tokens else ("x", "mask")
+
+
+def _adapter(name: str) -> Any:
+    return getattr(import_module(f".{name.lower()}", __package__), name)

@@ -1,0 +1,41 @@
+"""Finds out in a moment whether a suite can run at all."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from torch import Tensor
+
+from ..attacks.problem import BestSoFar, Problem
+from ..batch import Batch
+from ..runtime.rng import Noise
+from .job import EvalJob
+from .probing.model_under_test import ModelUnderTest
+from .probing.oracles import GuardedOracle
+from .suites.base import AttackSuite, attacks_of
+from .word_swaps import tried_swaps
+
+
+def try_out(job: EvalJob, suite: AttackSuite) -> None:
+    """Start each attack on two samples, so that one that can't run says so before training."""
+    if job.threat.eps_unit == "count":
+        tried_swaps(suite)
+        return
+    with replace(job, shard=False).opened("Checking") as (model, first, _, _):
+        few = first[:2]
+        region = job.threat.bind(few)
+        exact = ModelUnderTest(model, few, region, job.batch_size, "float32").exact
+        for attack in attacks_of(suite, job.threat, ()):
+            with suppress(_Enough):
+                oracle = _Briefly(exact.model, job.batch_size)
+                attack.search(Problem.of(oracle, few, region, Noise.keyed(0, few), BestSoFar(few)))
+
+
+class _Enough(BaseException):
+    pass
+
+
+class _Briefly(GuardedOracle):
+    def _forward(self, batch: Batch) -> Tensor:
+        if self.passes.forward >= 8:
+            raise _Enough
+        return super()._forward(batch)

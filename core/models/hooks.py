@@ -1,0 +1,37 @@
+"""The optional members that a model may have. Nothing else looks for one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """A model's hooks, with a default for each that it lacks.
+
+    Attributes:
+        embed: Turns token ids into the embeddings that `forward` takes and attacks perturb.
+        initialise: Fetches pretrained weights. It runs before training, never when a run opens.
+        attackers: The model as attackers with partial knowledge see it, by name.
+        export_files: Further files for an export, such as a tokenizer's, by name.
+        save_hf: Writes the model to a folder for `from_pretrained`, and returns it as read back.
+        untrained: Why some weights are still random, so that `toughen eval` refuses the model.
+        class_names: The name of each output.
+    """
+
+    embed: Callable[[Tensor], Tensor] | None = None
+    initialise: Callable[[], None] | None = None
+    attackers: Callable[[], Mapping[str, nn.Module]] = dict
+    export_files: Callable[[], Mapping[str, str]] = dict
+    save_hf: Callable[[Path], nn.Module] | None = None
+    untrained: str | None = None
+    class_names: Sequence[str] | None = None
+
+    @classmethod
+    def of(cls, model: nn.Module) -> Self:
+        found = {field.name: getattr(model, field.name, None) for field in fields(cls)}
+        values = ("untrained", "class_names")
+        return cls(**{name: v for name, v in found.items() if callable(v) or name in values})  # type: ignore[arg-type]
