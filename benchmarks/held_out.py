@@ -1,4 +1,4 @@
-"""Runs a study's cells without their test parts, which is how settings are chosen.
+"""Runs a study's cells without their test splits, which is how settings are chosen.
 
     python benchmarks/held_out.py STUDY [key=value ...]
 

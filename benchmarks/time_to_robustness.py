@@ -29,7 +29,7 @@ def by_art(plan: Plan) -> tuple[nn.Module, float]:
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=settings.weight_decay)
     steps, step = settings.epochs * len(rows.split(settings.batch_size)), count(0.5)
     optimizer.register_step_pre_hook(
-        lambda *_: optimizer.param_groups[0].update(lr=settings.rate(next(step) / steps))
+        lambda *_: optimizer.param_groups[0].update(lr=settings.learning_rate(next(step) / steps))
     )
     shape = tuple(train.batch(rows[:1]).x.shape[1:])
     trainer = art_trainer(

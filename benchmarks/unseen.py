@@ -9,7 +9,7 @@ from statistics import mean
 
 from runs import first_fold, percent, results, toughen, warned
 
-from toughen.reports.standings import by_severity, parts
+from toughen.reports.digest import by_severity, parts
 
 METHODS = ["standard", "fast-at", "aat", "oudefend", "vfat-ws"]
 NINE = [

@@ -18,7 +18,7 @@ from toughen.reports import wording
 from .display import Display, console, number_table, printable
 
 MOST_CHANNELS = 12
-# The passes that the suite `fast` takes for a sample, from a smooth model to a rough one.
+# The passes a sample of the suite `fast`, from a nearly linear model to a non-concave one.
 PASSES = (10, 100)
 
 
@@ -66,8 +66,11 @@ def _channels(plan: Plan, train: Scale, test: Scale) -> Table:
     for at in range(min(count, MOST_CHANNELS)):
         name = printable(names[at]) if len(names) == count else str(at + 1)
         table.add_row(name, *(f"{column[at]:.4g}" for column in columns.values()))
-    remarks = [f"{count - MOST_CHANNELS:,} more channels aren't shown."] * (count > MOST_CHANNELS)
-    remarks += [f"From {train.n:,} training samples."] * (train.n < len(plan.train))
+    remarks = []
+    if count > MOST_CHANNELS:
+        remarks.append(f"{count - MOST_CHANNELS:,} more channels aren't shown.")
+    if train.n < len(plan.train):
+        remarks.append(f"From {train.n:,} training samples.")
     table.caption = " ".join(remarks)
     return table
 
@@ -82,7 +85,7 @@ def _copies(copies: Copies) -> str:
 
 
 def _doubts(train: Scale, test: Scale) -> Iterator[str]:
-    """ε and the test part, each beside the spread of the training data."""
+    """ε and the test split, each beside the spread of the training data."""
     varied = train.std > 0
     if not varied.all():
         yield f"Warning: {int((~varied).sum())} of the channels never change."

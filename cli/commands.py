@@ -53,7 +53,7 @@ def main() -> None:
 
 @contextmanager
 def _explained() -> Iterator[None]:
-    """What a user can mend ends with one message and exit code 2."""
+    """What a user can fix ends with one message and exit code 2."""
     try:
         yield
     except BrokenPipeError:

@@ -12,7 +12,7 @@ from toughen.core.runtime import distributed
 from toughen.core.studies.comparison import Comparison
 from toughen.core.studies.folder import StudyFolder
 from toughen.core.studies.grid import Grid
-from toughen.core.studies.pending import Agenda, Task
+from toughen.core.studies.pending import Pending, Task
 from toughen.core.studies.workers import Workers
 from toughen.reports import tables, wording, write_report, write_study_report
 
@@ -38,32 +38,32 @@ def run_study(
     with Display() as display:
         torch.set_num_threads(workers.threads)
         try:
-            agenda = Agenda.of(grid, folder, display, trust)
+            pending = Pending.of(grid, folder, display, trust)
         finally:
             torch.set_num_threads(workers.cores)
             torch.cuda.empty_cache()
-    most = count or workers.fitting(agenda.tasks)
-    _show_costs(agenda, most)
+    most = count or workers.fitting(pending.tasks)
+    _show_costs(pending, most)
     if only_estimate:
-        return not any(isinstance(task.estimate, str) for task in agenda.tasks)
+        return not any(isinstance(task.estimate, str) for task in pending.tasks)
     failures: dict[Path, str] = {}
-    with folder.locked(), Display() as display, closing(workers.run(agenda.tasks, most)) as ended:
-        folder.write_index(grid, agenda.places, failures)
-        display.start("Running the cells", len(agenda.tasks))
+    with folder.locked(), Display() as display, closing(workers.run(pending.tasks, most)) as ended:
+        folder.write_index(grid, pending.places, failures)
+        display.start("Running the cells", len(pending.tasks))
         for task, failure in ended:
             if failure is not None:
                 failures[task.path] = failure
-                folder.write_index(grid, agenda.places, failures)
+                folder.write_index(grid, pending.places, failures)
             display.say(f"{task.cell}: {'done' if failure is None else f'failed. {failure}'}")
             display.advance(1)
     _show_results(folder, len(failures))
     return not failures
 
 
-def _show_costs(agenda: Agenda, workers: int) -> None:
+def _show_costs(pending: Pending, workers: int) -> None:
     table = number_table(["recipe", "method"], ["to run", "training, each", "suite fast, each ε"])
     groups: dict[tuple[str, str], list[Task]] = {}
-    for task in agenda.tasks:
+    for task in pending.tasks:
         groups.setdefault(task.cell[:2], []).append(task)
     seconds, doubts = [], []
     for labels, tasks in groups.items():
@@ -74,8 +74,8 @@ def _show_costs(agenda: Agenda, workers: int) -> None:
         attack = " to ".join(wording.duration(n * estimate.gradient_seconds) for n in PASSES)
         times = wording.duration(estimate.training_seconds), attack
         table.add_row(*map(printable, labels), str(len(tasks)), *times)
-    runs = len(set(agenda.places.values()))
-    summary = f"{runs - len(agenda.tasks)} of {runs} runs are finished."
+    runs = len(set(pending.places.values()))
+    summary = f"{runs - len(pending.tasks)} of {runs} runs are finished."
     if seconds:
         console().print(table)
         least = wording.duration(max(sum(seconds) / workers, *seconds))

@@ -7,7 +7,7 @@ from rich.table import Table
 from toughen.core.runs.folder import RunFolder
 from toughen.core.runs.results_file import kind_of
 from toughen.core.threats.conversions import has_budget
-from toughen.reports import standings, wording
+from toughen.reports import digest, wording
 
 from .display import console, number_table, printable
 
@@ -25,7 +25,7 @@ def show_results(folder: RunFolder, first: int, suites: Sequence[str]) -> None:
         out.print(_corruptions(corruptions))
     lines = [line for evaluation in others for line in _remarks(evaluation)]
     for suite in suites:
-        for reason, titles in standings.skipped(results, suite).items():
+        for reason, titles in digest.skipped(results, suite).items():
             lines.append(f"{suite}: no meaning here for {', '.join(titles)}. {reason}")
     if sum(evaluation["headline"] for evaluation in results["evaluations"]) > 1:
         worst, n = wording.percent(results["robust"]["accuracy"]), results["robust"]["n"]
@@ -73,7 +73,7 @@ def _corruptions(evaluations: Sequence[wording.Json]) -> Table:
     table = number_table(("corruption",), [f"severity {p['eps']}" for p in evaluations[0]["curve"]])
     rows = {e["title"]: [e] for e in evaluations} | {"mean": evaluations}
     for title, parts in rows.items():
-        table.add_row(printable(title), *map(wording.percent, standings.by_severity(parts)))
+        table.add_row(printable(title), *map(wording.percent, digest.by_severity(parts)))
     return table
 
 

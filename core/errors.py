@@ -1,4 +1,4 @@
-"""The one kind of error that a user can mend, and help with wording it."""
+"""The one kind of error that a user can fix, and help with wording it."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class ToughenError(ValueError):
-    """A fault in the input or the settings. The message names the cause and the remedy."""
+    """A problem with the input or the settings. The message names the cause and the remedy."""
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -25,7 +25,7 @@ def listing(items: Iterable[object], most: int = 12) -> str:
 
 @contextmanager
 def reading(path: Path, remedy: str) -> Iterator[None]:
-    """Explain a failure to read a text file. `remedy` is for one in the wrong encoding."""
+    """Explain a failure to read or decode a file. `remedy` is for one in the wrong encoding."""
     try:
         yield
     except UnicodeError as error:

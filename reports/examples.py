@@ -13,7 +13,7 @@ from toughen.core.runs.folder import RunFolder
 from toughen.core.runtime.files import read_tensors
 from toughen.core.runtime.seeding import seeded
 
-from . import frames, sounds
+from . import audio, frames
 from .signals import signal_figures
 from .wording import Json
 
@@ -55,9 +55,9 @@ def examples(folder: RunFolder, classes: Sequence[str]) -> list[Example]:
     found = [Example(*row) for row in rows]
     if clean.axes == "T" and (rate := facts.get("rate")):
         for row, example in enumerate(found):
-            waves = sounds.waves(clean[row : row + 1], attacked[row : row + 1])
-            example.figures = [("Spectrograms", sounds.spectrograms(waves, rate))]
-            example.recordings = sounds.recordings(waves, rate)
+            waves = audio.waves(clean[row : row + 1], attacked[row : row + 1])
+            example.figures = [("Spectrograms", audio.spectrograms(waves, rate))]
+            example.recordings = audio.recordings(waves, rate)
     elif clean.axes == "CHW" and clean.x.shape[1] in (1, 3):
         for row, example in enumerate(found):
             example.stills = frames.stills(clean.x[row], attacked.x[row])

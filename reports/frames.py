@@ -1,4 +1,4 @@
-"""Pictures and clips beside their attacked copies: as stills, strips of frames and animations."""
+"""Images and clips beside their attacked copies: as stills, strips of frames and animations."""
 
 import io
 from collections.abc import Mapping
@@ -33,10 +33,10 @@ def stages(clean: Batch, attacked: Batch, views: Mapping[str, View]) -> dict[str
 
 
 def stills(clean: Tensor, attacked: Tensor) -> list[tuple[str, str]]:
-    """Of one picture, shaped (C, H, W)."""
+    """Of one image, shaped (C, H, W)."""
     change = _amplified((attacked - clean)[None, :, None])[0, :, 0]
     shown = {"clean": clean, "attacked": attacked, "perturbation, amplified": change}
-    return [(name, strip(picture[:, None])) for name, picture in shown.items()]
+    return [(name, strip(image[:, None])) for name, image in shown.items()]
 
 
 def strip(clip: Tensor) -> str:

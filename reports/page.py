@@ -7,7 +7,7 @@ from toughen.core.runs.folder import RunFolder
 from toughen.core.runs.results_file import on_own_data, own
 from toughen.core.runtime.files import write_text
 
-from . import curves, standings, wording
+from . import curves, digest, wording
 from .drawing import styled
 from .examples import examples
 from .explanations import explanations
@@ -37,7 +37,7 @@ def write_report(run: str | Path) -> Path:
             examples=examples(folder, results["data"]["classes"]),
             swaps=word_swaps(folder, results),
             explained=explanations(folder),
-            standings=standings,
+            digest=digest,
             own=own(results),
         )
     with folder.locked():

@@ -17,7 +17,7 @@ MOST_TOKENS = 200
 
 
 def spotlit(inputs: Tensor, heat: Tensor) -> list[tuple[str, str]]:
-    """Pictures or clips, darkened where they matter less. Brightness needs no colour vision."""
+    """Images or clips, darkened where they matter less. Brightness needs no colour vision."""
     shown = torch.cat([inputs[:1], (0.35 + 0.65 * inputs.clamp(0, 1)) * (0.05 + 0.95 * heat)])
     clips = shown if shown.ndim == 5 else shown[:, :, None]
     return [(name, frames.strip(c)) for name, c in zip(("input", *STATES), clips, strict=True)]

@@ -60,8 +60,8 @@ def threat(described: Json) -> str:
     if name == "band":
         low, high = described["band"]
         return f"frequencies from {low:g} to {high:g}, RMS {_size(described, 'eps')}"
-    name = "relative " * bool(described.get("relative")) + str(NORMS.get(name, name))
-    return f"{name}, ε = {_budget(budget)}"
+    prefix = "relative " if described.get("relative") else ""
+    return f"{prefix}{NORMS.get(name, name)}, ε = {_budget(budget)}"
 
 
 def _budget(budget: float | list[float]) -> str:
@@ -71,7 +71,7 @@ def _budget(budget: float | list[float]) -> str:
 
 
 def _size(described: Json, key: str) -> str:
-    return _budget(described[key]) + " of the sample's RMS" * bool(described.get("relative"))
+    return _budget(described[key]) + (" of the sample's RMS" if described.get("relative") else "")
 
 
 def duration(seconds: float) -> str:

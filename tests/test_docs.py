@@ -161,4 +161,19 @@ def test_the_architecture_names_what_exists_and_every_part_of_the_core():
     named = re.findall(r"`(\w+/[\w/.]*)`", page)
     assert [path for path in named if not (ROOT / path).exists()] == []
     parts = [file.parent.name for file in ROOT.glob("core/*/__init__.py")]
-    assert parts and [part for part in parts if f"`core/{part}/" not in page] == []
+    assert parts and [part for part in parts if f" {part}/ " not in page] == []
+
+
+def test_the_manual_and_the_source_use_the_fields_words():
+    private = (
+        r"pictures?|sounds|test part|set aside|mend(ed|ing)?|the judge|climb\w*|steps a second"
+    )
+    source = [
+        f for top in ("core", "adapters", "reports", "cli") for f in ROOT.glob(f"{top}/**/*.py")
+    ]
+    found = {
+        (file.name, match[0])
+        for file in (*PAGES, *source)
+        for match in re.finditer(rf"\b({private})\b|\] \* bool\(", file.read_text("utf-8"), re.I)
+    }
+    assert found == set()

@@ -104,7 +104,7 @@ class Audio(Media):
         cut = sum(len(audio.array()) > self._most(facts) for audio in arrays)
         silent = sum(abs(audio.array()).max() < SILENCE for audio in arrays)
         notes = {
-            f"{cut:,} recordings were cut to their first {self.seconds:g} s; see data.seconds.": cut,
+            f"{cut:,} recordings were cut to {self.seconds:g} s; see data.seconds.": cut,
             f"{silent:,} recordings are silent, or their channels cancel each other.": silent,
         }
         return [note for note, count in notes.items() if count]

@@ -1,4 +1,4 @@
-"""Climbs targeted margins in ever longer rounds, and drops those that are hopeless."""
+"""Ascends targeted margins in ever longer rounds, and drops those that are hopeless."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,9 +17,9 @@ class Round(NamedTuple):
     """A run of ascent, and who goes on after it.
 
     The last gradient bounds what a concave margin could still gain: the Frank-Wolfe gap. On
-    validation images, long attacks typically went on to find 0.9 of it. A row goes on if its best
+    validation data, long attacks typically went on to find 0.9 of it. A row goes on if its best
     margin would pass zero after adding `gaps` times that bound and `gains` times its gain so far.
-    The gap grows with a model's roughness, so rougher models are searched for longer.
+    The gap grows where the margin is less concave, so such models are searched for longer.
 
     Attributes:
         first_step: As a share of the budget. Steps shrink to zero over the round.
@@ -51,7 +51,7 @@ def follow(
     Args:
         problem: Aimed at a wrong class in each row.
         clean: Each row's margin on the clean input.
-        doubt: Added to each round's `gains`, for a model that has proved rough.
+        doubt: Added to each round's `gains`, for a model whose margin has proved non-concave.
     """
     best, gap = torch.full_like(clean, -torch.inf), torch.zeros_like(clean)
     rows, velocity = torch.arange(len(problem), device=clean.device), torch.zeros_like(delta)

@@ -18,7 +18,7 @@ from .problem import Problem
 LINEAR_SLACK = 1.3
 AUDITED = 12
 MOST_RESTARTS = 16
-# Where a restart beats a climb by this share, the margin has several peaks, and gets more patience.
+# Where a restart beats an ascent by this share, the margin is non-concave, and gets more restarts.
 NON_CONCAVE = 0.05
 POLISHED = 8
 MOST_ELEMENTS = 2**23
@@ -42,8 +42,8 @@ class Pairs:
         rows: The sample's row in the problem.
         clean: The class's margin on the clean input, which is negative.
         gain: How far that margin is believed to rise within the budget.
-        reached: How far a climb has really raised it.
-        climbed: Whether the belief rests on a climb, and not only on the clean gradient.
+        reached: How far an ascent has really raised it.
+        ascended: Whether the belief rests on an ascent, and not only on the clean gradient.
     """
 
     rows: Tensor
@@ -67,11 +67,11 @@ class Pairs:
 
 
 class Cascade(Attack):
-    """Climbs the margin of every class that lies near the boundary, and audits what it left out.
+    """Ascends the margin of every class that lies near the boundary, and audits what it left out.
 
     One gradient for each wrong class estimates how near it is, which on a linear model can't miss.
-    The near ones are climbed in ever longer rounds, and dropped once they are hopeless. Both steps
-    trust the margin to be roughly concave. So a few pairs are then climbed again from random
+    The near ones are ascended in ever longer rounds, and dropped once they are hopeless. Both steps
+    trust the margin to be roughly concave. So a few pairs are then ascended again from random
     points, and by however much they beat their estimates, all estimates are distrusted: every
     pair within that error of the boundary is restarted, for as long as restarts find more. If the
     margin has shown several peaks, the nearest pairs then get APGD, whose long steps cross valleys.
@@ -86,7 +86,7 @@ class Cascade(Attack):
 
     def adaptations(self, batch: Batch, classes: int) -> list[str]:
         left_out = classes - 1 - self.classes
-        return [f"each sample's {left_out} furthest classes weren't tried"] * (left_out > 0)
+        return [f"each sample's {left_out} furthest classes weren't tried"] if left_out > 0 else []
 
     def search(self, problem: Problem) -> None:
         targets = _candidates(problem, self.classes)
@@ -119,7 +119,7 @@ def _candidates(problem: Problem, count: int) -> Tensor:
 
 
 def _from_clean(whole: Problem, rows: Tensor, targets: Tensor) -> Pairs:
-    """Estimate every pair's gain from its clean gradient, and climb those that are near."""
+    """Estimate every pair's gain from its clean gradient, and ascend those that are near."""
     problem = whole[rows].roughly()
     goals = [problem.targeting(target).goal for target in targets.T]
     probes = problem.oracle.probes(problem.batch, targeted_margin, goals)
@@ -140,8 +140,8 @@ def _from_clean(whole: Problem, rows: Tensor, targets: Tensor) -> Pairs:
 
 
 def _audit(whole: Problem, pairs: Pairs, together: int) -> float:
-    """Restarts pairs from random points. Returns by what share climbs contradicted each other."""
-    # By how much estimates have been beaten: those from the clean gradient, and those from a climb.
+    """Restarts pairs from random points. Returns by what share ascents contradicted each other."""
+    # By how much estimates have been beaten: those from the clean gradient, and from an ascent.
     error, shortfall, quiet = pairs.gain.new_zeros(2), 0.0, 0
     for restart in range(MOST_RESTARTS + 1):
         unsettled, nearness = ~whole.settled()[pairs.rows], pairs.nearness
@@ -168,9 +168,9 @@ def _audit(whole: Problem, pairs: Pairs, together: int) -> float:
         excess = ((gain - believed) / scale).nan_to_num(0, 1e6)
         error = error.scatter_reduce(0, pairs.ascended[chosen].long(), excess, "amax")
         # A margin that outruns its clean gradient by more than the slack curves upwards, and then
-        # a climb that has slowed down may yet gather pace.
+        # an ascent that has slowed down may yet gather pace.
         error[1] = error[1].maximum(error[0] + 1 - LINEAR_SLACK)
-        # On a concave margin, no climb promises less than another has reached.
+        # On a concave margin, no ascent promises less than another has reached.
         lower = ((pairs.reached[chosen] - promised) / scale).nan_to_num(0, 0, 0)
         shortfall = max(shortfall, float((lower * ~whole.settled()[pairs.rows[chosen]]).max()))
         pairs.reached[chosen] = pairs.reached[chosen].maximum(gain)

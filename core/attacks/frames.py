@@ -50,7 +50,7 @@ class SparseAdv(Attack):
 
     Args:
         weight: λ.
-        rate: Adam's, as a share of the range.
+        rate: Adam's learning rate, as a share of the range.
         frames: Booleans, true for each frame that may change. By default all may.
     """
 

@@ -31,7 +31,7 @@ class Within(Attack):
 
     @property
     def name(self) -> str:
-        return f"masked-{self.inner.name}" + "-searched" * (self.placement == "gradient")
+        return f"masked-{self.inner.name}{'-searched' if self.placement == 'gradient' else ''}"
 
     def search(self, problem: Problem) -> None:
         for restart in range(self.restarts):

@@ -16,7 +16,7 @@ class PGD(Attack):
         step_size: α as a share of ε. By default 2.5 / steps, which can cross the ball.
         restarts: Runs in all.
         objective: "ce", "margin", "dlr", or a function of logits and labels that gives a value per
-            sample. The default takes cross-entropy's steps, but doesn't vanish on a confident model.
+            sample. "ce" takes cross-entropy's steps, but doesn't vanish on a confident model.
         random_start: If false, start from the clean input.
     """
 

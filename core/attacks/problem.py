@@ -48,12 +48,13 @@ class BestSoFar:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Samples to attack. Every perturbation that is scored here goes into the ledger.
+    """Samples to attack. The best perturbation that is scored here is kept for each.
 
     Attributes:
         goal: The objective's second argument for each row; the label unless `aimed` changed it.
-        rows: Each row's sample in the ledger.
-        rough: The model in low precision, where that is faster.
+        rows: Each row's sample in the `ledger`.
+        ledger: Each sample's best perturbation so far, unless an attack only wants its last.
+        rough: The model in bfloat16, where that is faster.
     """
 
     oracle: Oracle

@@ -16,13 +16,13 @@ from .problem import Problem
 
 
 class ROA(Attack):
-    """Finds where a grey rectangle does most harm, and climbs from there within it.
+    """Finds where a grey rectangle does most harm, and ascends from there within it.
 
     Args:
         step_size: As a share of the range of values; by default 2.5 / steps.
         placement: "grid" tries a grey rectangle all over a grid, and "gradient" only at the
-            `candidates` of greatest Σg². "random" doesn't search, as in Lo & Patel's video form.
-        restarts: How many of the best places to climb from.
+            `candidates` of greatest Σg². "random" doesn't search, as in Lo & Patel (2022).
+        restarts: How many of the best places to ascend from.
         grid: The grid's points along each side.
     """
 
@@ -55,9 +55,9 @@ class ROA(Attack):
                 for at in places.unbind(-1)
             ]
             places = _ranked(places, torch.stack(harm, 1))
-        self._climb_from(problem, places)
+        self._ascend_from(problem, places)
 
-    def _climb_from(self, problem: Problem, places: Tensor) -> None:
+    def _ascend_from(self, problem: Problem, places: Tensor) -> None:
         for restart in range(min(self.restarts, places.shape[-1])):
             problem, (places,) = problem.prune(places)
             if not len(problem):
@@ -109,7 +109,7 @@ class TargetedROA(Attack):
 
 
 class SiftedROA(ROA):
-    """Climbs a little at every place on a grid, and longer at ever fewer of the best.
+    """Ascends a little at every place on a grid, and longer at ever fewer of the best.
 
     Args:
         rounds: Each round's steps, and how many places it passes on.
@@ -144,7 +144,7 @@ class SiftedROA(ROA):
                     delta = region.step(delta, problem.probe(delta, log_odds).gradient, size)
                 harm[:, at] = margin(problem.logits(delta), problem.batch.y)
             places = _ranked(places, harm)[..., :kept]
-        self._climb_from(problem, places)
+        self._ascend_from(problem, places)
 
 
 class RandomRectangles(Attack):

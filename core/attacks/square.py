@@ -23,8 +23,8 @@ QUERIES_PER_ROUND = 10
 class Square(Attack):
     """Random search: change one window, and keep the change if the margin rises.
 
-    Windows are squares on images and intervals on series. On video they are in turn tubes
-    through all frames and cuboids.
+    Windows are intervals over one axis and squares over two. Over time and space they are in
+    turn tubes through all frames and cuboids.
 
     Args:
         queries: Forward passes for each sample.

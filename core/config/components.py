@@ -123,9 +123,7 @@ def _imported(name: str) -> Callable[..., Any]:
     try:
         module = _from_file(source) if source.endswith(".py") else importlib.import_module(source)
     except ModuleNotFoundError as error:
-        raise ToughenError(
-            f"Can't import {name}: {error}. Install it, or mend the name."
-        ) from error
+        raise ToughenError(f"Can't import {name}: {error}. Install it, or fix the name.") from error
     try:
         found: Any = reduce(getattr, attribute.split("."), module)
     except AttributeError as error:
@@ -140,7 +138,7 @@ def _imported(name: str) -> Callable[..., Any]:
 def _from_file(source: str) -> Any:
     path = Path(expanduser(source)).resolve()
     if not path.is_file():
-        raise ToughenError(f"There is no file {path}; mend the path before the colon.")
+        raise ToughenError(f"There is no file {path}; fix the path before the colon.")
     key = "_toughen_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
     if key not in sys.modules:
         spec = importlib.util.spec_from_file_location(key, path)

@@ -21,13 +21,13 @@ FRACTION = re.compile(rf"\s*({NUMBER})\s*/\s*({NUMBER})\s*")
 
 
 class Errors(list[str]):
-    """Gathers faults, so that the user hears of them all at once."""
+    """Gathers errors, so that the user hears of them all at once."""
 
     def report(self) -> None:
         if len(self) == 1:
             raise ToughenError(self[0])
         if self:
-            raise ToughenError(f"{len(self)} settings need mending:\n- " + "\n- ".join(self))
+            raise ToughenError(f"{len(self)} settings are wrong:\n- " + "\n- ".join(self))
 
 
 def parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
@@ -58,7 +58,7 @@ def validate(
     Args:
         section: What precedes each key in messages, such as "train.".
         supplied: Parameters that the caller will fill, so that they need no value here.
-        complete: Whether a required parameter without a value is a fault.
+        complete: Whether a required parameter without a value is an error.
     """
     known = parameters(factory)
     offered = [name for name in known if name not in supplied and not _python_only(known[name])]
@@ -90,7 +90,7 @@ def convert(value: Any, annotation: Any, key: str, errors: Errors) -> Any:
         )
     except PydanticUserError:
         adapter = TypeAdapter(annotation)
-    # A choice between text and a number would always fall to text.
+    # A choice between a string and a number would always give the string.
     either = _mentions(annotation, str) and (
         _mentions(annotation, int) or _mentions(annotation, float)
     )

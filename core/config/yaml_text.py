@@ -1,6 +1,6 @@
 """Reads YAML without guessing types.
 
-YAML would turn a folder named 007 into 7, a column named "no" into false, and leave 1e-3 as text.
+YAML would turn a folder named 007 into 7, a column named "no" into false, and leave 1e-3 a string.
 Here scalars stay as they were typed, and the setting that receives one decides what it means.
 """
 
@@ -12,7 +12,7 @@ from ..errors import ToughenError
 
 NULLS = ("", "~", "null", "Null", "NULL")
 MOST_LEVELS = 20
-# Once aliases are expanded. A long text counts as a value for each hundred characters.
+# Once aliases are expanded. A long string counts as a value for each hundred characters.
 MOST_VALUES = 100_000
 
 
@@ -30,7 +30,7 @@ def parse(text: str, source: str) -> Any:
         problem = getattr(error, "problem", None) or error
         raise ToughenError(
             f"{source}{where} isn't valid YAML: {problem}. Indent with spaces, and put quotes "
-            "around text that holds a colon or a bracket."
+            "around a value that holds a colon or a bracket."
         ) from error
     except RecursionError as error:
         raise ToughenError(
@@ -39,7 +39,7 @@ def parse(text: str, source: str) -> Any:
 
 
 def parse_value(text: str) -> Any:
-    """The value of a command-line override: a list, a mapping, null, or else text as typed."""
+    """The value of a command-line override: a list, a mapping, null, or the string as typed."""
     if text[:1] + text[-1:] in ("[]", "{}"):
         return parse(text, text)
     return None if text in NULLS else Typed(_without_zero(text, "An override"))

@@ -52,7 +52,7 @@ def _examine_splits(checks: Checklist, splits: Splits, again: Splits) -> None:
     classes = list(splits.classes)
     checks.expect(
         all(isinstance(name, str) for name in classes) and len(set(classes)) == len(classes) > 1,
-        "`classes` aren't two or more distinct texts",
+        "`classes` aren't two or more distinct strings",
         "predictions can't be named",
     )
     with checks.trying("Storing `facts` as JSON"):
@@ -91,7 +91,7 @@ def _examine_samples(checks: Checklist, samples: Samples, classes: int) -> None:
     checks.expect(
         torch.equal(samples.batch(rows).x, samples.batch(rows).x),
         "`batch` is random",
-        "an evaluation would attack one input and judge another; augment in `training_batch`",
+        "an evaluation would attack one input and recheck another; augment in `training_batch`",
     )
     draws = []
     for _ in range(2):

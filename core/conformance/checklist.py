@@ -14,13 +14,13 @@ class Checklist:
         self.name, self.errors = type(component).__name__, list[str]()
         self.cause: Exception | None = None
 
-    def expect(self, holds: Tensor | bool, fault: str, harm: str) -> None:
+    def expect(self, holds: Tensor | bool, problem: str, harm: str) -> None:
         if not torch.as_tensor(holds).all():
-            self.errors.append(f"{fault}, so {harm}.")
+            self.errors.append(f"{problem}, so {harm}.")
 
     @contextmanager
     def trying(self, action: str) -> Iterator[None]:
-        """An exception is one more fault. The checks after the block still run."""
+        """An exception is one more problem. The checks after the block still run."""
         try:
             yield
         except Exception as error:

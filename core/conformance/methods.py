@@ -21,11 +21,11 @@ def check_method(
     """Raise a ToughenError that says what the method gets wrong, and why that matters.
 
     Args:
-        model: With `batch`, what to try it on; by default a small network on series. The checks
+        model: With `batch`, what to try it on; by default a small 1D network. The checks
             run on copies.
     """
     checks = Checklist(method)
-    batch = batch or _series()
+    batch = batch or _waves()
     with seeded(batch.x.device, "conformance"), checks.trying("Computing the loss"):
         method = copy.deepcopy(method)
         method.threat = method.threat or LInf(0.1)
@@ -115,6 +115,6 @@ def _network() -> nn.Module:
     return nn.Sequential(*layers, nn.AdaptiveAvgPool1d(1), nn.Flatten(), nn.Linear(8, 3))
 
 
-def _series() -> Batch:
+def _waves() -> Batch:
     x = torch.rand(6, 2, 24, generator=torch.Generator().manual_seed(0))
     return Batch(x, torch.arange(6) % 3, index=torch.arange(6), axes="CT")

@@ -17,9 +17,9 @@ def check_threat(threat: Threat, batch: Batch | None = None) -> None:
     """Raise a ToughenError that says what the threat gets wrong, and why that matters.
 
     Args:
-        batch: A few clean samples. By default they are small padded pictures, within its `bounds`.
+        batch: A few clean samples. By default padded, with the axes CHW, and within its `bounds`.
     """
-    checks, batch = Checklist(threat), batch or _pictures(threat)
+    checks, batch = Checklist(threat), batch or _example(threat)
     with seeded(batch.x.device, "conformance"):
         examine_threat(checks, threat, batch)
     checks.report()
@@ -83,7 +83,7 @@ def _examine_region(checks: Checklist, threat: Threat, batch: Batch) -> None:
         direction = region.direction(gradient)
         checks.expect(
             (direction * gradient).flatten(1).sum(1) > 0,
-            "`direction` doesn't climb the gradient",
+            "`direction` doesn't ascend the gradient",
             "attacks would fail, and the model would seem more robust than it is",
         )
         checks.expect(
@@ -112,7 +112,7 @@ def _members(region: Region) -> list[torch.Tensor]:
     return [start, region.project(1e3 * gradient), region.step(start, gradient, 0.5)]
 
 
-def _pictures(threat: Threat) -> Batch:
+def _example(threat: Threat) -> Batch:
     low, high = threat.bounds or (-1, 1)
     x = torch.rand(4, 3, 16, 16, generator=torch.Generator().manual_seed(0))
     mask = (torch.arange(16) < torch.tensor([[16], [15], [12], [10]]))[:, None, None, :]

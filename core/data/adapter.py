@@ -65,7 +65,7 @@ class Adapter(ABC):
         return {}
 
     def measure(self, train: Samples) -> Mapping[str, Any]:
-        """Facts such as means, taken anew from what is left once a test part is set aside."""
+        """Facts such as means, taken anew from what is left once a test split is held out."""
         return {}
 
     def corruptions(self, lexicon: Lexicon | None = None) -> Mapping[str, Corruption]:

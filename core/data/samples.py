@@ -151,7 +151,7 @@ class Splits:
 
     Attributes:
         train: Samples to learn from.
-        test: Samples to report on. Without them, a seeded part of `train` is set aside.
+        test: Samples to report on. Without them, a seeded part of `train` is held out.
         classes: The name of each class number.
         facts: JSON values that describe the data, such as `channels`. A model's constructor gets
             those that it names, and they are stored with its weights.
@@ -166,7 +166,7 @@ class Splits:
 
 
 def split(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples]:
-    """Set aside about `share` of each class, in whole groups. Returns (the rest, that part).
+    """Hold out about `share` of each class, in whole groups. Returns (the rest, that part).
 
     No class loses its last group, so the part is empty when there is nothing to spare.
     """
@@ -185,8 +185,8 @@ def split(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples]:
             if all(left[held] > 1 for held in holds[free[at]]):
                 chosen.add(free[at])
                 left.subtract(holds[free[at]])
-    aside = torch.isin(groups, groups.new_tensor(sorted(chosen)))
-    return samples.subset((~aside).nonzero()[:, 0]), samples.subset(aside.nonzero()[:, 0])
+    held_out = torch.isin(groups, groups.new_tensor(sorted(chosen)))
+    return samples.subset((~held_out).nonzero()[:, 0]), samples.subset(held_out.nonzero()[:, 0])
 
 
 def length_order(samples: Samples) -> Tensor:

@@ -24,10 +24,10 @@ class Lexicon(ABC):
 
     @abstractmethod
     def rewritten(self, index: int, tokens: Tensor) -> list[Piece] | None:
-        """The sample's own text with the words of `tokens`, if that is read as those tokens."""
+        """The sample's own sentence with the words of `tokens`, if that is read as those tokens."""
 
     def spellings(self, index: int) -> list[str]:
-        """The sample's text cut into a piece for each token, if that can be done."""
+        """The sample's sentence cut into a piece for each token, if that can be done."""
         return []
 
 

@@ -11,7 +11,7 @@ STEPS = 2
 
 
 def shrink(recheck: Recheck, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The shortest multiple found of each broken sample's δ that still fools the judge.
+    """The shortest multiple found of each broken sample's δ that still fools the model.
 
     Returns those perturbations and the wrong predictions. The margin is nearly linear along a ray,
     so false position lands close in a pass or two. The result is an upper bound.

@@ -1,4 +1,4 @@
-"""The judge: it believes no attack, and checks every claimed success itself."""
+"""The recheck: every success that an attack claims is verified on the model itself."""
 
 import torch
 from torch import Tensor
@@ -18,11 +18,11 @@ def predictions(logits: Tensor) -> Tensor:
 
 
 class Recheck(BestSoFar):
-    """A ledger in which a sample is broken only once the judge has seen it fail within budget.
+    """A sample is broken only once the reference model has failed on it within the budget.
 
     Attributes:
         predicted: The clean predictions.
-        attacked: The judge's prediction at each sample's `delta`, as of the last `judge`.
+        attacked: The reference's prediction at each sample's `delta`, as of the last `check`.
         refused: How many perturbations were thrown out for exceeding the budget.
         trail: The scores each time that an attack asked what is settled.
     """

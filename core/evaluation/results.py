@@ -53,8 +53,8 @@ class Score:
 class AttackRecord:
     """What one attack did at one budget.
 
-    Passes count samples, and include the judge's. Only the few that check a tuned copy of the model
-    against the original are left out.
+    Passes count samples, and include the recheck's. Only the few that check a tuned copy of the
+    model against the original are left out.
 
     Attributes:
         adapted: Where it departs from the published attack, for this data.
@@ -92,7 +92,7 @@ class Evaluation:
             is wrong when clean, and infinite where none was found.
         adversarial: Each sample's worst input within the budget, if they were asked for. For
             tokens that is their embeddings or, under word swaps, the new tokens.
-        sentences: Under word swaps, the text of each of those inputs.
+        sentences: Under word swaps, the wording of each of those inputs.
         distortion: The mean size of an element's change, over the samples that an attack broke.
         title: Its name as a part of the suite `unseen`, `corruptions` or `certify`.
         parts: All parts of such a suite, by title, if this is the weakest of them.

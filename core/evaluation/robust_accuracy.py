@@ -40,7 +40,7 @@ def attack(
     lexicon = job.lexicon if isinstance(threat, WordSwaps) else None
     if isinstance(threat, WordSwaps) and lexicon is None:
         raise ToughenError(
-            "Word swaps need the samples' words. Pass sentences and tokenizer=, not token ids alone."
+            "Word swaps need the samples' words. Pass sentences and tokenizer=, not ids alone."
         )
     records: Records = {}
     gathered, worst, source = Columns(job), [], None
@@ -79,7 +79,7 @@ def attack(
         pieces = (lexicon.rewritten(index, tokens) or [] for index, tokens in pairs)
         sentences = ["".join(text for text, _ in sentence) for sentence in pieces]
     curve = [Point(level, Score.of(breaking > level, labels, tested.classes)) for level in levels]
-    fell = (predicted == labels) & (breaking <= threat.level)
+    broke = (predicted == labels) & (breaking <= threat.level)
     return Evaluation(
         suite=suite.name,
         threat=threat.describe(),
@@ -98,8 +98,8 @@ def attack(
         adversarial=adversarial,
         sentences=sentences,
         title=title,
-        distortion=float(columns["distortion"][fell].mean())
-        if fell.any() and not lexicon
+        distortion=float(columns["distortion"][broke].mean())
+        if broke.any() and not lexicon
         else None,
     )
 

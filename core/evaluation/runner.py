@@ -47,7 +47,7 @@ class Runner:
     """Runs a suite, then the diagnostics, then whatever attacks those call for.
 
     Args:
-        source: A second model, whose adversarial inputs are tried on the subject too.
+        source: A second model, whose adversarial inputs are tried on `tested` too.
         records: Where each attack's counts are added up, over all chunks.
         published: Whether the attacks are left as they are, and get no longer one after them.
     """
@@ -128,20 +128,20 @@ class Runner:
                 tested.seen |= gradient_faults(survivors, "random-model" in tested.seen)
         # A step that hides only a part of the gradient shows in no probe, but the attack tells.
         suspect = tested.steps or tested.seen & MASKING
-        if suspect and self._straight_through() and not tested.seen & MASKING:
+        if suspect and self._bpda() and not tested.seen & MASKING:
             tested.seen.add("zero-gradient")
         if tested.seen & MASKING:
             self._unmask(attacks)
 
-    def _straight_through(self) -> int:
+    def _bpda(self) -> int:
         tested = self.tested
         through = replace(tested.oracle(BPDA(tested.model)), draws=tested.exact.draws)
         try:
-            return self._try(self.fallbacks.usual, "straight-through", through)
+            return self._try(self.fallbacks.usual, "BPDA", through)
         except RuntimeError as error:
             if is_out_of_memory(error):
                 raise
-            name = f"{self.fallbacks.usual.name} (straight-through)"
+            name = f"{self.fallbacks.usual.name} (BPDA)"
             self.records[self.level, name].adapted = ["the model refused it"]
             return 0
 
@@ -154,23 +154,23 @@ class Runner:
                 "reversed",
                 replace(tested.exact, model=Reversed(tested.exact.model)),
             )
-            self._try(self.fallbacks.longer, "averaged", replace(tested.exact, draws=DRAWS))
+            self._try(self.fallbacks.longer, "EOT", replace(tested.exact, draws=DRAWS))
         searchable = isinstance(self.recheck.region, Ball | SparseRegion)
         search = self.fallbacks.gradient_free
         if searchable and not any(attack.name == search.name for attack in attacks):
             self._try(search, oracle=tested.reference)
 
     def _transfer(self, source: ModelUnderTest) -> None:
-        """Climb the source's loss to the end: the first input that fools it rarely carries."""
+        """Ascend the source's loss to the end: the first input that fools it rarely carries."""
         if not (survivors := self._survivors()):
             return
         with self._recorded("transfer", len(survivors)):
-            ledger = BestSoFar(survivors.batch)
+            best = BestSoFar(survivors.batch)
             oracle = replace(source.for_batch(source.exact, self.batch), passes=self.tested.passes)
             self.fallbacks.transfer.search(
-                Problem.of(oracle, survivors.batch, survivors.region, survivors.noise, ledger)
+                Problem.of(oracle, survivors.batch, survivors.region, survivors.noise, best)
             )
-            survivors.logits(ledger.delta)
+            survivors.logits(best.delta)
 
     def _try(self, attack: Attack, variant: str = "", oracle: GuardedOracle | None = None) -> int:
         """Run an attack on the survivors. Returns how many it broke."""
@@ -181,7 +181,7 @@ class Runner:
         with self._recorded(name, len(survivors)) as record:
             record.adapted = attack.adaptations(self.batch, self.recheck.clean.shape[1])
             if survivors.oracle.draws > 1:
-                record.adapted.append(f"each query is the mean of {DRAWS} passes")
+                record.adapted.append(f"EOT: each query is the mean of {DRAWS} passes")
             attack.search(survivors.fork(name, self.runs[name]))
         self.runs[name] += 1
         return len(survivors) - int((~self.recheck.broken).sum())

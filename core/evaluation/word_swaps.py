@@ -38,7 +38,7 @@ def tried_swaps(suite: AttackSuite) -> int:
 
 
 class SwapRunner:
-    """A swap counts only if the rewritten text is read as the very tokens that were judged."""
+    """A swap counts only if the rewritten sentence tokenises to the tokens that were scored."""
 
     def __init__(
         self, tested: ModelUnderTest, lexicon: Lexicon, batch: Batch, seed: int, records: Records
@@ -72,9 +72,9 @@ class SwapRunner:
                 record = self.records.setdefault((count, "hotflip"), AttackRecord("hotflip", count))
                 tokens[rows], answers[rows] = self._swap(swaps, rows, tokens, tried, record)
                 swaps.places[tokens != batch.tokens] = -1
-                fell = rows[answers[rows] != batch.y[rows]]
-                breaking[fell] = (tokens != batch.tokens)[fell].sum(1).double()
-                record.broken += len(fell)
+                broke = rows[answers[rows] != batch.y[rows]]
+                breaking[broke] = (tokens != batch.tokens)[broke].sum(1).double()
+                record.broken += len(broke)
             if count == threat.level:
                 worst, attacked = tokens.clone(), answers.clone()
                 if count:
@@ -85,7 +85,7 @@ class SwapRunner:
     def _swap(
         self, swaps: Swaps, rows: Tensor, tokens: Tensor, tried: int, record: AttackRecord
     ) -> tuple[Tensor, Tensor]:
-        """The tokens of `rows` after one more swap, and the judge's answers on them."""
+        """The tokens of `rows` after one more swap, and the model's answers on them."""
         passes, began = replace(self.tested.passes), time.perf_counter()
         batch, chosen = swaps.batch(self.batch[rows], tokens[rows]), tokens[rows]
         assert batch.index is not None

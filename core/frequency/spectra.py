@@ -68,7 +68,7 @@ def temporal_spectra(batch: Batch) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
 
     Yields (rows, frequencies, power) for each distinct length. Frequencies run from 0 to 1, the
     Nyquist frequency. Power is shaped (rows, bins), summed over all other axes. A bin that has a
-    mirror image counts twice, so that each row adds up to the sample's sum of squares.
+    conjugate counts twice, so that each row adds up to the sample's sum of squares.
     """
     user = "A temporal spectrum"
     x, valid = at_least_float32(batch.x), batch.valid

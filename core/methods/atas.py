@@ -25,7 +25,7 @@ class ATAS(WarmStart):
         momentum: Of v.
         warmup: Epochs in which α is ε, and v is left alone.
         reset: δ is drawn anew after every so many epochs, but not for the last.
-        side: The most pixels to keep along each side of a picture's δ.
+        side: The most pixels to keep along each of H and W in δ.
     """
 
     def __init__(

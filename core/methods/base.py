@@ -40,7 +40,7 @@ class Stage:
 
     Attributes:
         epoch: Counted from 1, of `epochs`.
-        held_out: Gives the batches of the validation part or, without one, some training samples.
+        held_out: Gives the batches of the validation split or, without one, some training samples.
     """
 
     epoch: int
@@ -56,9 +56,9 @@ class Method(nn.Module, ABC):
     Attributes:
         threat: What to train against. The training loop sets it, and shrinks it during a warm-up.
         defends: Whether robust accuracy counts in choosing the checkpoint.
-        single_step: Whether it can collapse, so that the training loop has to guard it.
+        single_step: Whether it can overfit catastrophically, which training guards against.
         repeatable: Whether `loss` changes the method's state only inside `once`, as AWP needs.
-        average: The decay of a moving average of the weights, if the method needs one.
+        average: The decay of an EMA of the weights, if the method needs one.
         preferred: Its class's own defaults for `train` keys.
         trusted: Whether a run folder that the method opens may name code.
     """
@@ -103,7 +103,7 @@ class Method(nn.Module, ABC):
         """Called before each epoch, in a resumed run too."""
 
     def decay(self, metrics: Mapping[str, Tensor], usual: float) -> float:
-        """The moving average's decay after a step with these metrics."""
+        """The EMA's decay after a step with these metrics."""
         return usual
 
     def forward(self, model: nn.Module, batch: Batch | Sequence[Tensor]) -> Loss:

@@ -30,7 +30,7 @@ class FGSMPGK(WarmStart):
             where 0.5 would erase the label.
         threshold: The r from which an attack counts as weak.
         reset: η and the momentum start anew after every so many epochs.
-        side: The most pixels to keep along each side of a picture's η.
+        side: The most pixels to keep along each of H and W in η.
     """
 
     repeatable = False

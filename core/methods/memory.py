@@ -13,7 +13,7 @@ class Memory(nn.Module):
     It is checkpointed, but it is no buffer: those are overwritten with the first process's.
 
     Args:
-        side: For values shaped as the inputs: the most pixels to keep along each side of a picture.
+        side: For values shaped as the inputs: the most pixels to keep along each of H and W.
             These are kept as they lie before the batch's crop or flip, its `affine`.
     """
 
@@ -25,7 +25,7 @@ class Memory(nn.Module):
     def read(self, batch: Batch, like: Tensor) -> Tensor:
         """The batch's values, shaped as `like`."""
         values = self._held(batch, like)[batch.index].to(like.dtype)
-        if not self._is_picture(batch):
+        if not self._is_planar(batch):
             return values
         return _warped(values, _affine(batch), like.shape[-2:])
 
@@ -33,7 +33,7 @@ class Memory(nn.Module):
         """A value that isn't finite, or a pixel that the crop left out, stays as it was."""
         held = self._held(batch, values)
         old, new = held[batch.index].to(values.dtype), values.detach()
-        if self._is_picture(batch):
+        if self._is_planar(batch):
             back = _inverse(_affine(batch))
             covered = _warped(torch.ones_like(new), back, old.shape[-2:], "zeros")
             new = torch.where(covered > 0.5, _warped(new, back, old.shape[-2:]), old)
@@ -65,7 +65,7 @@ class Memory(nn.Module):
     def set_extra_state(self, state: Tensor) -> None:
         self.values, self.written = state, torch.zeros(len(state))
 
-    def _is_picture(self, batch: Batch) -> bool:
+    def _is_planar(self, batch: Batch) -> bool:
         flat = sum(letter in SPACE for letter in (batch.axes or "")[-2:]) == 2
         return self.side is not None and (flat or "affine" in batch.augmentation)
 
@@ -77,7 +77,7 @@ class Memory(nn.Module):
                 "data; pass Batch(x, y, index=positions)."
             )
         shape = list(like.shape[1:])
-        if self.side is not None and self._is_picture(batch):
+        if self.side is not None and self._is_planar(batch):
             shape[-2:] = (min(size, self.side) for size in shape[-2:])
         if not len(self.values):
             self.values = like.new_zeros(0, *shape, dtype=torch.bfloat16)

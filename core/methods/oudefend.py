@@ -104,7 +104,7 @@ class Branch(nn.Module):
         super().__init__()
         widths, self.enlarges = WIDTHS[: depth + 1], enlarges
         self.factors = [1] * (axes - resampled) + [2] * resampled
-        # A series that a model treats as a picture of height one needs no taps above and below.
+        # A feature map of height one needs no taps above and below.
         size = [1, 3] if (axes, resampled) == (2, 1) else [3] * axes
         self.encoder = nn.ModuleList(_layer(axes, a, b, size) for a, b in pairwise(widths))
         self.decoder = nn.ModuleList(_layer(axes, a, b, size) for a, b in pairwise(widths[::-1]))

@@ -73,7 +73,8 @@ class _Consistent(_OnViews):
         attacked = self._attacked(model, views)
         # Eq. 17 sends the weak view and its attack through as one batch.
         groups = [Batch.join([views[0], attacked[0]]), *attacked[1:]]
-        groups += [batch] * (self.anchor == "clean")
+        if self.anchor == "clean":
+            groups.append(batch)
         scores = torch.cat([logits(model, group) for group in _passes(model, groups)])
         weak, *others = scores.split(len(batch))
         anchor = others.pop() if self.anchor == "clean" else weak

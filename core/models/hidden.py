@@ -70,7 +70,7 @@ class Tap:
             features = features.transpose(0, 1)
         user = f"The layer {self.layer}"
         if not batch.dims("T", user) and batch.mask is None:
-            # Without time, the rows of a picture make the sequence.
+            # Without time, the rows along H make the sequence.
             batch = replace(batch, axes=(batch.axes or "").replace("H", "T"))
         steps = batch.x.shape[batch.dim("T", user)]
         hidden = Batch(features, batch.y, axes=self.axes or self._axes(module, features, batch))

@@ -51,7 +51,7 @@ def store_sentences(folder: RunFolder, samples: Samples, result: Evaluation) -> 
 
 
 def _choose(result: Evaluation, most: int) -> Tensor:
-    """Samples that fell and samples that held, in turn, from as many classes as there are."""
+    """Broken and robust samples, in turn, from as many classes as there are."""
     right = result.predicted == result.labels
     kinds = [right & ~result.survived, result.survived]
     free, shown = torch.ones_like(right), torch.zeros_like(right)

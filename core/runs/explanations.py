@@ -50,23 +50,23 @@ def _measured(job: EvalJob, threat: Threat) -> tuple[dict[str, Tensor], dict[str
     with job.opened("Explaining") as (model, first, chunks, advance):
         tested = ModelUnderTest(model, first, threat.bind(first), job.batch_size, "float32")
         for chunk in chunks:
-            noise, region, ledger = (
+            noise, region, best = (
                 Noise.keyed(job.seed, chunk),
                 threat.bind(chunk),
                 BestSoFar(chunk),
             )
-            problem = Problem.of(replace(tested.exact, draws=1), chunk, region, noise, ledger)
+            problem = Problem.of(replace(tested.exact, draws=1), chunk, region, noise, best)
             PGD(20, 0.25).search(problem)
-            attacked = problem.perturbed(ledger.delta)
+            attacked = problem.perturbed(best.delta)
             for name, value in _by_frequency(tested, threat, chunk, attacked, noise).items():
                 totals[name] = totals[name] + value.cpu()
             right = margin(tested.reference.logits(chunk), chunk.y) < 0
             if shown is None or (right.any() and not shown[0]):
-                # A sample that is right, and if possible one that falls.
-                row = (right * (1 + (ledger.score > 0))).argmax()[None]
+                # A sample that is right, and if possible one that breaks.
+                row = (right * (1 + (best.score > 0))).argmax()[None]
                 shown = (
                     bool(right.any()),
-                    *_around(tested, job, problem[row], ledger.delta[row]),
+                    *_around(tested, job, problem[row], best.delta[row]),
                 )
             advance(len(chunk))
     assert shown is not None and isinstance(job.data, Samples)

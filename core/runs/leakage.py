@@ -29,8 +29,10 @@ def overlap(folder: RunFolder, samples: Samples) -> list[Caution]:
     shared = int(
         torch.isin(torch.stack([samples.fingerprints(), samples.origins()]), seen).any(0).sum()
     )
+    if not shared:
+        return []
     message = (
         f"{shared:,} of the {len(samples):,} samples are in the training data too, the model's own "
         "or that of a run it builds on. That flatters every figure."
     )
-    return [Caution("seen-in-training", message, doubt=shared > len(samples) / 100)] * bool(shared)
+    return [Caution("seen-in-training", message, doubt=shared > len(samples) / 100)]

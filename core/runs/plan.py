@@ -73,7 +73,7 @@ class Plan:
         recipe = Recipe.resolve(document, facts=trained.facts)
         _, splits = _read(recipe, trained.facts, progress)
         if list(splits.classes) == trained.classes and len(splits.train) > len(splits.classes):
-            # The run's own seed, since another would draw a test part from the training samples.
+            # The run's own seed, since another would draw a test split from the training samples.
             plan = cls._divided(recipe, splits, trained.facts, trained.recipe.seed)
             if plan.data["sha256"] == digest:
                 return plan.announced(progress)
@@ -86,14 +86,14 @@ class Plan:
         if splits.test is None and all(ours.get(k) == theirs.get(k) for k in ("path", "name")):
             keys = [f"data.{k}" for k in {**ours, **theirs} if ours.get(k) != theirs.get(k)]
             raise ToughenError(
-                f"With {listing(keys)} changed, the run's test part can't be found among its "
+                f"With {listing(keys)} changed, the run's test split can't be found among its "
                 "training samples. Leave that out, or give other samples as data.path."
             )
         trained.require_fit(splits.classes, splits.facts, "The data")
         numbers = torch.tensor([trained.classes.index(name) for name in splits.classes])
         notes = list(splits.notes)
         test = _apart(Renumbered(splits.test or splits.train, numbers), notes)
-        notes.append(f"Evaluating on {len(test):,} samples, in place of the run's test part.")
+        notes.append(f"Evaluating on {len(test):,} samples, in place of the run's test split.")
         plan = cls(recipe, splits.train, test, trained.classes, trained.facts, notes)
         return plan.announced(progress)
 
@@ -104,12 +104,12 @@ class Plan:
             train, test = split(train, TEST_SHARE, seed)
             if not len(test):
                 raise ToughenError(
-                    "No class has two samples, so none can be set aside for testing. Samples of "
+                    "No class has two samples, so none can be held out for testing. Samples of "
                     "one group, and copies, count as one."
                 )
             notes.append(
-                f"The data has no test part, so {len(test):,} of its {len(splits.train):,} samples "
-                f"were set aside in a stratified split with seed {seed}."
+                f"The data has no test split, so {len(test):,} of its {len(splits.train):,} "
+                f"samples were held out in a stratified split with seed {seed}."
             )
         test = _apart(test, notes)
         counts = [part.labels.bincount(minlength=len(splits.classes)) for part in (train, test)]

@@ -47,11 +47,11 @@ class Recipe:
         suggested: Mapping[str, Mapping[str, Any]] | None = None,
         trust: bool = True,
     ) -> Self:
-        """Check a document, and report all its faults together.
+        """Check a document, and report all its errors together.
 
         Args:
             facts: What the data tells a model's constructor. Until they are known, a missing value
-                isn't a fault, since the data may yet give it.
+                isn't an error, since the data may yet give it.
             suggested: The adapter's defaults for this data.
         """
         if not isinstance(document.get("adapter"), str):

@@ -128,9 +128,9 @@ def worst_case(
         # Both indices ascend, so the shared samples line up.
         ours = torch.isin(worst["index"], other["index"]).nonzero()[:, 0]
         theirs = torch.isin(other["index"], worst["index"])
-        fell = worst["survived"][ours] & ~other["survived"][theirs]
-        worst["survived"][ours[fell]] = False
-        worst["attacked"][ours[fell]] = other["attacked"][theirs][fell]
+        broke = worst["survived"][ours] & ~other["survived"][theirs]
+        worst["survived"][ours[broke]] = False
+        worst["attacked"][ours[broke]] = other["attacked"][theirs][broke]
         worst["breaking_eps"][ours] = worst["breaking_eps"][ours].minimum(
             other["breaking_eps"][theirs]
         )

@@ -15,7 +15,7 @@ COARSEST = 4
 def saliency(oracle: Oracle, batch: Batch) -> Tensor:
     """From 0 to 1 for the true class, shaped as the input with one channel.
 
-    It is Grad-CAM (Selvaraju et al., 2017) for pictures under convolutions, and otherwise the size
+    It is Grad-CAM (Selvaraju et al., 2017) under convolutions over space, and otherwise the size
     of the input's gradient.
     """
     found = _grad_cam(oracle.model, batch) if batch.axes in ("CHW", "CTHW") else None

@@ -1,4 +1,4 @@
-"""CSV in which users' text stays text."""
+"""CSV in which users' strings stay inert."""
 
 import csv
 import io
@@ -20,7 +20,7 @@ def _line(row: Iterable[object]) -> str:
 
 
 def _inert(cell: object) -> object:
-    """A spreadsheet would run text that starts like a formula, unless an apostrophe comes first."""
+    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
     if (
         isinstance(cell, str)
         and cell.startswith(tuple("=+-@\t\r"))

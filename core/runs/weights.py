@@ -15,7 +15,7 @@ from ..runtime.files import read_tensors
 def load_weights(model: nn.Module, path: Path) -> None:
     """Load a safetensors file, or a state dict that `torch.save` wrote."""
     if not path.is_file():
-        raise ToughenError(f"There is no file {path}; mend model.weights.")
+        raise ToughenError(f"There is no file {path}; fix model.weights.")
     state: Any
     try:
         if path.suffix == ".safetensors":

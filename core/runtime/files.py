@@ -27,7 +27,7 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
     except OSError as error:
         raise ToughenError(
-            f"Can't write {path}: {error.strerror}. What was saved before is intact; mend that, "
+            f"Can't write {path}: {error.strerror}. What was saved before is intact; fix that, "
             "and repeat the command."
         ) from error
     finally:

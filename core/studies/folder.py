@@ -39,7 +39,7 @@ class StudyFolder:
             if same and not differences(stored["recipe"], recipe):
                 return path
         parent = self.path / "cells" / _file_name(cell.recipe) / _file_name(cell.method)
-        names = (f"seed-{cell.seed}" + f"-take-{n}" * (n > 1) for n in count(1))
+        names = (f"seed-{cell.seed}" + (f"-take-{n}" if n > 1 else "") for n in count(1))
         path = next(parent / name for name in names if parent / name not in self._runs)
         self._runs[path] = {**identity, "recipe": recipe}
         return path

@@ -28,7 +28,7 @@ class Task(NamedTuple):
 
 
 @dataclass
-class Agenda:
+class Pending:
     """Each cell's run folder, and the runs still to make. Equal cells share one."""
 
     places: dict[Cell, Path] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class Agenda:
 
     @classmethod
     def of(cls, grid: Grid, folder: StudyFolder, progress: Progress, trust: bool) -> Self:
-        agenda, held = cls(), Held()
+        pending, held = cls(), Held()
         estimates: dict[tuple[str, str], Estimate | str] = {}
         for cell, document in grid.cells.items():
             with _blamed(cell):
@@ -46,13 +46,13 @@ class Agenda:
             with _blamed(cell):
                 plan = Plan.of(document, Progress(), held=held)
                 path = folder.place(cell, plan.recipe.values, identity_of(plan, "run"))
-            if not is_finished(path) and path not in agenda.places.values():
+            if not is_finished(path) and path not in pending.places.values():
                 if cell[:2] not in estimates:
-                    estimates[cell[:2]] = _rehearsed(plan, trust)
-                agenda.tasks.append(Task(cell, document, path, estimates[cell[:2]]))
-            agenda.places[cell] = path
+                    estimates[cell[:2]] = _estimated(plan, trust)
+                pending.tasks.append(Task(cell, document, path, estimates[cell[:2]]))
+            pending.places[cell] = path
             progress.advance(1)
-        return agenda
+        return pending
 
 
 def explained(error: Exception) -> str:
@@ -63,7 +63,7 @@ def explained(error: Exception) -> str:
     return f"{type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}: {error}"
 
 
-def _rehearsed(plan: Plan, trust: bool) -> Estimate | str:
+def _estimated(plan: Plan, trust: bool) -> Estimate | str:
     """Whatever fails here fails again in the cell, where it stops no other."""
     try:
         checked_trainer(plan, trust=trust)
@@ -77,7 +77,7 @@ def _blamed(cell: Cell) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        hint = f" For this recipe alone, write {cell.recipe}.data.path=DIR." * (
-            "data.path" in str(error)
-        )
+        hint = ""
+        if "data.path" in str(error):
+            hint = f" For this recipe alone, write {cell.recipe}.data.path=DIR."
         raise ToughenError(f"In {cell.recipe}, {cell.method}: {explained(error)}{hint}") from error

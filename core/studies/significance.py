@@ -31,7 +31,7 @@ def paired(differences: Sequence[np.ndarray], same_samples: bool) -> Difference:
     if seeds == 1:
         wins, changed = int((differences[0] > 0).sum()), int((differences[0] != 0).sum())
         return Difference(size, float(stats.binomtest(wins, changed).pvalue))
-    # Where each seed drew its own test part from one data set, the parts overlap, and so all
+    # Where each seed drew its own test split from one data set, the parts overlap, and so all
     # together are trusted no more than one.
     parts = [np.mean(differences, axis=0)] if same_samples else differences
     n = min(map(len, parts))

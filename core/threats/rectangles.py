@@ -13,10 +13,10 @@ from .sparse import SparseRegion, SparseThreat
 
 
 class Rectangle(SparseThreat):
-    """One rectangle, anywhere in the picture, may take any values within the bounds.
+    """One rectangle, anywhere in the frame, may take any values within the bounds.
 
     Args:
-        eps: Its height and width, as a share of the picture's. The default is 30 pixels of 112.
+        eps: Its height and width, as a share of the frame's. The default is 30 pixels of 112.
         moving: Whether it may lie elsewhere in each frame of a clip.
     """
 
@@ -40,7 +40,7 @@ class Rectangle(SparseThreat):
         return Rectangles(ball.x, ball.eps, self.bounds, self.level, shared)
 
     def check(self, batch: Batch) -> None:
-        self._require_pictures(batch)
+        self._require_frames(batch)
         if self.eps and not min(self.bind(batch).sides):
             side = min(batch.x.shape[-2:])
             raise ToughenError(

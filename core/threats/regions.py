@@ -28,7 +28,7 @@ class Region(ABC):
 
     @abstractmethod
     def direction(self, gradient: Tensor) -> Tensor:
-        """The step of one whole budget that climbs `gradient` fastest."""
+        """The step of one whole budget that ascends `gradient` fastest."""
 
     @abstractmethod
     def project(self, delta: Tensor) -> Tensor:
@@ -150,7 +150,7 @@ class L2Ball(Ball):
     """‖δ / ε‖₂ ≤ 1 over each sample."""
 
     def norm(self, shares: Tensor) -> Tensor:
-        # `norm` adds up less exactly, and on a clip it errs by more than the judge allows.
+        # `norm` adds up less exactly, and on a large sample errs by more than the recheck allows.
         return per_sample(shares.flatten(1).square().sum(1).sqrt(), shares)
 
     def spread(self, gradient: Tensor) -> Tensor:
@@ -203,7 +203,7 @@ class TokenBalls(L2Ball):
 def fill_level(rates: Tensor, caps: Tensor, total: Tensor, steps: int = 12) -> Tensor:
     """For each sample, the level t at which Σᵢ min(t·rateᵢ, capᵢ) reaches `total`.
 
-    The sum is concave and piecewise linear in t, so Newton's steps climb to the answer from below
+    The sum is concave and piecewise linear in t, so Newton's steps rise to the answer from below
     and end on it exactly. If the caps add up to less than `total`, every one is reached.
     """
     shape = total.shape

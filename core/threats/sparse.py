@@ -176,10 +176,10 @@ class SparseThreat(Threat):
         limits = {"height": heights["eps"], "relative": heights["relative"]}
         return description | limits if self.limited else description
 
-    def _require_pictures(self, batch: Batch) -> None:
+    def _require_frames(self, batch: Batch) -> None:
         if batch.x.ndim < 4 or not (batch.axes or "HW").endswith("HW"):
             raise ToughenError(
-                f"A {self.name} needs pictures or frames, whose last axes are H and W, but the "
+                f"A {self.name} needs inputs whose last axes are H and W, but the "
                 f"inputs are shaped {tuple(batch.x.shape)}; choose the threat linf or l2."
             )
 
@@ -191,7 +191,7 @@ class SparseThreat(Threat):
 class _InOnePlace(SparseThreat):
     @abstractmethod
     def support(self, rows: Tensor, columns: Tensor) -> Tensor:
-        """True where a picture may change, given the numbers of its rows and columns."""
+        """True where a frame may change, given the numbers of its rows and columns."""
 
     def bind(self, batch: Batch) -> OneSupport:
         ball = self._heights.bind(batch)
@@ -200,12 +200,12 @@ class _InOnePlace(SparseThreat):
         return OneSupport(ball.x, ball.eps * support, self.bounds)
 
     def check(self, batch: Batch) -> None:
-        self._require_pictures(batch)
+        self._require_frames(batch)
         super().check(batch)
 
 
 class Border(_InOnePlace):
-    """The outer pixels of each picture or frame, up to the share `eps` of its area."""
+    """The outer pixels of each frame, up to the share `eps` of its area."""
 
     name, usual = "border", 0.15
 
@@ -217,7 +217,7 @@ class Border(_InOnePlace):
 
 
 class Patch(_InOnePlace):
-    """The top left corner of each picture or frame, up to the share `eps` of its area."""
+    """The top left corner of each frame, up to the share `eps` of its area."""
 
     name, usual = "patch", 0.15
 

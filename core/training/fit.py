@@ -37,7 +37,7 @@ def fit(
 
     ABNN and OUDefend add layers around the model, so go on with the one that is returned.
 
-    Whatever went wrong in training, such as a collapse, is issued as a Python warning.
+    Whatever went wrong in training, such as catastrophic overfitting, is issued as a warning.
 
     Args:
         data: (x, y), a Dataset or a DataLoader. Labels are class numbers from 0.

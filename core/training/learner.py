@@ -12,7 +12,7 @@ class Learner(nn.Module):
     """What is trained and checkpointed.
 
     Attributes:
-        rescued: Whether the method has collapsed, so that one of several steps has taken over.
+        rescued: Whether a multi-step method has taken over after catastrophic overfitting.
     """
 
     def __init__(self, model: nn.Module, method: Method) -> None:

@@ -210,7 +210,7 @@ class Trainer:
                 done = (step + 0.5) / (settings.epochs * len(steps))
                 self.method.threat = self.threat.at(self.threat.level * settings.budget(done))
                 for group in state.optimizer.param_groups:
-                    group["lr"] = settings.rate(done)
+                    group["lr"] = settings.learning_rate(done)
                 batches = [train.training_batch(rows) for rows in parts]
                 metrics = self._step(stepper, number, batches, passes)
                 skipped += metrics is None
@@ -225,7 +225,7 @@ class Trainer:
         means = {name: float(total) / (len(steps) - skipped) for name, total in totals.items()}
         eps = self.threat.level * settings.budget(done)
         means |= {"pieces": stepper.pieces} if stepper.pieces > 1 else {}
-        means |= {"lr": settings.rate(done), "eps": eps, "skipped": skipped}
+        means |= {"lr": settings.learning_rate(done), "eps": eps, "skipped": skipped}
         counts = {way: sum(distributed.from_each(n)) for way, n in passes.counts.items()}
         return {"epoch": number, **means, **counts}
 
@@ -275,7 +275,7 @@ class Trainer:
         with _averaged(state), seeded(self.device, self.seed, "validation"):
             size = self.settings.batch_size
             batches = map(self._place, by_length(samples).batches(4 * size))
-            # Its batches shrink as samples fall, and each size would be compiled anew.
+            # Its batches shrink as samples break, and each size would be compiled anew.
             eager = changed([(self.model, "_compiled_call_impl", None)])
             with self.tuning.step(), autocast(self.device, self.bf16), eager:
                 epoch["validation"] = on_first(
@@ -285,7 +285,7 @@ class Trainer:
                 state.best = snapshot(self.model)
 
     def _guard(self, state: State) -> None:
-        """After a collapse, go back to the best weights. From there, several steps take over."""
+        """After catastrophic overfitting, go back to the best weights, and on with PGD-AT."""
         epoch, method = state.history[-1], self.method
         guarded = self.settings.guard and method.single_step and method.defends
         if not guarded or self.learner.rescued or epoch["epoch"] == self.settings.epochs:

@@ -11,12 +11,12 @@ from ..errors import ToughenError
 from ..runtime.precision import autocast
 from .settings import TrainConfig
 
-# The root mean square of a filter's step, as a share of the rate. AdamW's is about a third of it.
+# The root mean square of a filter's step, over the learning rate. AdamW's is a third of it.
 GAIN = 0.6
 
 
 def optimizer_for(learner: nn.Module, settings: TrainConfig, bf16: bool) -> torch.optim.Optimizer:
-    """Its one group of weights has no rate yet."""
+    """Its one group of weights has no learning rate yet."""
     weights = [weight for weight in learner.parameters() if weight.requires_grad]
     if not weights:
         raise ToughenError("The model has no weights that require a gradient; unfreeze some.")

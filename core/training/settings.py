@@ -27,16 +27,16 @@ class TrainConfig:
         lr: The peak learning rate. By default 0.003, or 0.1 for SGD.
         momentum: For SGD and Muon.
         schedule: "cyclic" rises linearly from 0 to the peak halfway, and falls back to 0. "step"
-            divides the rate by ten at each of the `milestones`.
-        lr_warmup: The share of training over which the rate first rises, unless it is cyclic.
+            divides the learning rate by ten at each of the `milestones`.
+        lr_warmup: The share of training over which the learning rate warms up, unless cyclic.
         eps_warmup: The share of training over which the budget rises linearly from 0.
-        accumulate: Batches for each step of the optimiser.
-        clip: The largest norm of the gradient.
-        average: The decay of a moving average of the weights, which is what gets evaluated.
+        accumulate: Gradient accumulation steps.
+        clip: Gradient clipping: the largest norm.
+        average: The decay of an EMA of the weights, which is what gets evaluated.
         balance: Whether each epoch draws every class equally often.
-        validation: The share of the training data that is set aside to choose the checkpoint.
-        keep: "best" keeps earlier weights if they did clearly better on the validation part.
-        guard: Whether a single-step method that collapses goes back, and on with several steps.
+        validation: The share of the training data that is held out to choose the checkpoint.
+        keep: "best" keeps earlier weights if they did clearly better on the validation split.
+        guard: Whether to roll back after catastrophic overfitting, and go on with PGD-AT.
         awp: AWP's γ, to add it to the method; it begins after a share `awp_start` of the epochs.
         elle: ELLE's λ, to add it to the method; `elle_adaptive` applies it only when needed.
         tuning: How the layout and the precision are chosen. Timing them can change the weights.
@@ -86,7 +86,7 @@ class TrainConfig:
         idle = (key for key in given if key in needs and not needs[key][0])
         return [f"{key} has no effect without {needs[key][1]}." for key in idle]
 
-    def rate(self, progress: float) -> float:
+    def learning_rate(self, progress: float) -> float:
         """The learning rate when a share `progress` of training is done."""
         peak = self.lr or (0.1 if self.optimizer == "sgd" else 3e-3)
         if self.schedule == "cyclic":

@@ -1,4 +1,4 @@
-"""Watches the validation part, and chooses which epoch's weights to keep."""
+"""Watches the validation split, and chooses which epoch's weights to keep."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -59,7 +59,7 @@ def validate(
 
 
 def overfits_catastrophically(check: dict[str, Any]) -> bool:
-    """Whether the model withstands one step far better than several."""
+    """Whether the model withstands a single-step attack far better than a multi-step one."""
     return bool(check["single_step"] - check["robust"] > max(0.2, 2 * _chance(check["n"])))
 
 
@@ -106,7 +106,7 @@ def choose(history: Sequence[Epoch], defends: bool, keep: str) -> tuple[int, lis
         message = (
             f"By the last epoch the model withstood one step on {final['single_step']:.0%} of the "
             f"validation samples, but several on only {final['robust']:.0%}. {outcome} "
-            "A multi-step method such as pgd-at doesn't collapse this way."
+            "A multi-step method such as pgd-at doesn't overfit catastrophically."
         )
         cautions.append(Caution("collapse", message))
     return kept["epoch"], cautions
@@ -115,7 +115,7 @@ def choose(history: Sequence[Epoch], defends: bool, keep: str) -> tuple[int, lis
 def _rescue(epoch: Epoch) -> Caution:
     check = epoch["validation"]
     message = (
-        f"Single-step training collapsed in epoch {epoch['epoch']}: one step left "
+        f"Catastrophic overfitting in epoch {epoch['epoch']}: one step left "
         f"{check['single_step']:.0%} of the validation samples, and several {check['robust']:.0%}. "
         f"It went on from the weights of epoch {epoch['rescued_from']}, with PGD-AT of "
         f"{RESCUE_STEPS} steps in place of its method."

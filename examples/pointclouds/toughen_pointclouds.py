@@ -79,7 +79,7 @@ class PointClouds(Adapter):
 
     def _files(self, folder: Path) -> list[tuple[str, Tensor]]:
         if not (files := sorted(folder.expanduser().glob("[!.]*/[!.]*.[xX][yY][zZ]"))):
-            raise ToughenError(f"{folder} has no class folders of .xyz files; mend data.path.")
+            raise ToughenError(f"{folder} has no class folders of .xyz files; fix data.path.")
         return [(file.parent.name, self._cloud(file)) for file in files]
 
     def _cloud(self, file: Path) -> Tensor:

@@ -1,4 +1,4 @@
-# Your own sounds, in class folders or a table. Set data.path; batch size and epochs follow the data.
+# Your own audio, in class folders or a table. Set data.path; batch size and epochs follow the data.
 adapter: audio
 data:
   path:

@@ -1,4 +1,4 @@
-# CIFAR-10, or a part of it, with a narrow ResNet. Minutes on two cores for 5,000 pictures.
+# CIFAR-10, or a part of it, with a narrow ResNet. Minutes on two cores for 5,000 images.
 adapter: image
 data:
   # The folder of CIFAR-10's own batch files, or of train/ and test/ with a folder for each class.

@@ -1,4 +1,4 @@
-# Your own pictures, in class folders or a table. Set data.path; size and epochs follow the data.
+# Your own images, in class folders or a table. Set data.path; size and epochs follow the data.
 adapter: image
 data:
   path:

@@ -32,7 +32,7 @@ def gradient_faults(survivors: Problem, random: bool) -> set[str]:
         return {"zero-gradient"}
     if random or not free.any() or not _misleads(totals := first.errors()):
         return set()
-    # One kink can spoil a probe of a sound model, so few survivors are probed at further points.
+    # One kink can spoil a probe of a well-behaved model, so few survivors get further probes.
     for again in range(1, math.ceil(PROBED / len(problem))):
         totals += _Slope.within(first.problem.fork(f"again {again}")).errors()
     return {"misleading-gradient"} if _misleads(totals) else set()
@@ -85,7 +85,7 @@ def _misleads(totals: Tensor) -> bool:
 
 
 def still_ascending(recheck: Recheck) -> int:
-    """How many survivors would fall if the last attack's final quarter were repeated."""
+    """How many survivors would break if the last attack's final quarter were repeated."""
     trail = recheck.trail
     if len(trail) < 4:
         return 0

@@ -3,7 +3,7 @@
 from ...warnings import Caution
 
 _MASKED = (
-    " Attacks that differentiate through such steps, and one that needs no gradient, were added. "
+    " BPDA, which differentiates through such steps, and a gradient-free attack were added. "
     "The robust accuracy may still be too high."
 )
 
@@ -25,7 +25,7 @@ FINDINGS = {
         Caution(
             "misleading-gradient",
             "The outputs don't change as the gradient says they will. Reversed, averaged, "
-            "straight-through and gradient-free attacks were added. The robust accuracy may still "
+            "BPDA and gradient-free attacks were added. The robust accuracy may still "
             "be too high.",
             doubt=True,
         ),
@@ -37,7 +37,7 @@ FINDINGS = {
         ),
         Caution(
             "nothing-to-swap",
-            "Some texts hold no word that is one whole token, as in scripts without spaces. They "
+            "Some samples hold no word that is one whole token, as in scripts without spaces. They "
             "couldn't be attacked and count as survivors, so the robust accuracy is too high.",
             doubt=True,
         ),
@@ -49,8 +49,8 @@ FINDINGS = {
         ),
         Caution(
             "random-model",
-            "The same input gives different outputs. Attacks averaged over the model's draws, and "
-            "each verdict rests on single draws. An attacker who may try again will do better.",
+            "The same input gives different outputs. Attacks averaged over the model's draws "
+            "(EOT), and each verdict rests on one draw. An attacker who may retry will do better.",
             doubt=True,
         ),
         Caution(

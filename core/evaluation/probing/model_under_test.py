@@ -32,9 +32,9 @@ class ModelUnderTest:
     """A model's oracles, chosen by how it behaves on a few samples.
 
     Attributes:
-        judge: The user's own model, which alone decides a verdict.
+        reference: The user's own model, which alone decides a verdict.
         exact: What attacks search with, in full precision.
-        rough: The same in bfloat16, where that is faster and close enough.
+        bf16: The same in bfloat16, where that is faster and close enough.
         seen: Codes of the findings so far.
         tally: For each finding that depends on a count, and each budget, the samples that show it.
         steps: Whether the model rounds or detaches something that depends on its input.
@@ -48,7 +48,7 @@ class ModelUnderTest:
         batch_size: int,
         precision: Precision = "auto",
     ) -> None:
-        """Without a `region` to search, it only judges."""
+        """Without a `region` to search, it only has the reference."""
         self.model, self.seen, self.passes = model, set[str](), Passes()
         self.extras = list(batch.extras)
         self.batch_size, self.tally = batch_size, Counter[tuple[str, float]]()
@@ -80,7 +80,7 @@ class ModelUnderTest:
         self.bf16 = other.bf16 and replace(other.bf16, passes=self.passes)
 
     def oracle(self, model: nn.Module) -> GuardedOracle:
-        """An oracle for the model or a variant of it, which shares this subject's counts."""
+        """An oracle for the model or a variant of it, which shares the same counts."""
         for wrapper in self.wrappers or [Wrapper]:
             model = wrapper(model)
         return GuardedOracle(model, self.batch_size, passes=self.passes, seen=self.seen)
@@ -144,7 +144,7 @@ class ModelUnderTest:
             self.seen.add("padding-dependent")
 
     def _heeds_padding(self, probe: Batch) -> bool:
-        """Whether texts score otherwise with their second half masked than with it cut off."""
+        """Whether tokens score otherwise with their second half masked than with it cut off."""
         if probe.tokens is None or probe.mask is None or (steps := probe.tokens.shape[1]) < 2:
             return False
         kept = torch.arange(steps, device=probe.x.device) < steps - steps // 2
@@ -166,7 +166,7 @@ class ModelUnderTest:
     def _if_faithful(
         self, low: GuardedOracle, probe: Batch, region: Region
     ) -> GuardedOracle | None:
-        """`rough`, if its errors are small beside what an attack within this budget can gain."""
+        """`low`, if its errors are small beside what an attack within this budget can gain."""
         seen = set(self.seen)
         try:
             theirs = low.probe(probe, margin, probe.y)
@@ -176,9 +176,9 @@ class ModelUnderTest:
             self.seen &= seen  # A fault of bfloat16 alone is no fault of the model.
         ours = self.exact.probe(probe, margin, probe.y)
         gain = (ours.gradient * region.extreme(ours.gradient)).sum()
-        rough_gain = (ours.gradient * region.extreme(theirs.gradient)).sum()
+        low_gain = (ours.gradient * region.extreme(theirs.gradient)).sum()
         error = (theirs.value - ours.value).abs().sum()
-        return low if rough_gain > 0.9 * gain and error < 0.02 * gain else None
+        return low if low_gain > 0.9 * gain and error < 0.02 * gain else None
 
 
 class _Unconverted(Oracle):

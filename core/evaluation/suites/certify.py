@@ -17,7 +17,7 @@ from ..results import AttackRecord, Evaluation, Point, Score
 from .composite import CompositeSuite, Part
 from .smoothed import Smoothed, certified_radius, clear_winner
 
-CHOOSING_DRAWS = JUDGING_DRAWS = 100
+CHOOSING_DRAWS = TESTING_DRAWS = 100
 # In units of σ.
 ATTACKED_RADII = (0.5, 1.0, 1.5, 2.0, 3.0)
 CURVE_STEP = 0.25
@@ -131,7 +131,7 @@ class Certify(CompositeSuite):
             if radius <= certified:
                 continue
             if radius:
-                votes = smoothed.votes(smoothed.attacked(radius, bounds), JUDGING_DRAWS)
+                votes = smoothed.votes(smoothed.attacked(radius, bounds), TESTING_DRAWS)
             if (winner := clear_winner(votes, self.alpha)) not in (None, label):
                 return chosen, winner if winner < len(votes) - 1 else -1, certified, radius
         return chosen, chosen, certified, torch.inf

@@ -68,7 +68,7 @@ def test_what_a_run_builds_on_counts_as_seen(toughen, tmp_path):
         "training data too"
         not in toughen("run", *quick, *substitute, "--out", tmp_path / "a").stdout
     )
-    # Another seed's test part lies among the first run's training samples.
+    # Another seed's test split lies among the first run's training samples.
     shown = toughen("run", *quick, *substitute, "seed=1", "data.size=12", "--out", tmp_path / "b")
     assert "training data too" in shown.stdout
     weights = f"model.weights={first}/model.safetensors"

@@ -238,7 +238,9 @@ def test_the_guard_goes_back_after_a_collapse(monkeypatch, guard):
     last_epoch = []
     model.register_forward_pre_hook(note)
     monkeypatch.setattr(loop, "validate", validate)
-    with pytest.warns(UserWarning, match="collapsed in epoch 3" if guard else "epoch 2 were kept"):
+    with pytest.warns(
+        UserWarning, match="overfitting in epoch 3" if guard else "epoch 2 were kept"
+    ):
         fit(model, waves(), method="fast-at", threat=THREAT, epochs=4, guard=guard)
     assert torch.equal(last_epoch[0], weights[1 if guard else 2])
     assert len(last_epoch) == (4 if guard else 2)

@@ -90,7 +90,7 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, settin
 
 def test_schedules():
     def rates(**settings):
-        return [TrainConfig(lr=1.0, **settings).rate(at) for at in (0, 0.25, 0.5, 0.75, 1)]
+        return [TrainConfig(lr=1.0, **settings).learning_rate(at) for at in (0, 0.25, 0.5, 0.75, 1)]
 
     assert rates(schedule="cyclic") == [0, 0.5, 1, 0.5, 0]
     assert rates(schedule="cosine", lr_warmup=0.5) == pytest.approx([0, 0.5, 1, 0.5, 0])

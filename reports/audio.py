@@ -1,4 +1,4 @@
-"""One sound before and after the attack, to see and to hear."""
+"""One recording before and after the attack, to see and to hear."""
 
 import io
 
@@ -16,13 +16,13 @@ WINDOW_SECONDS, DECIBELS = 0.032, 80
 
 def waves(clean: Batch, attacked: Batch) -> dict[str, np.ndarray]:
     """Batches of one, without their padding."""
-    steps = int(clean.lengths("A sound")[0])
+    steps = int(clean.lengths("Audio")[0])
     return {"clean": clean.x[0, :steps].numpy(), "attacked": attacked.x[0, :steps].numpy()}
 
 
-def spectrograms(sounds: dict[str, np.ndarray], rate: int) -> str:
-    """Both sounds and their difference, on one scale."""
-    shown = sounds | {"perturbation": sounds["attacked"] - sounds["clean"]}
+def spectrograms(waveforms: dict[str, np.ndarray], rate: int) -> str:
+    """Both waveforms and their difference, on one scale."""
+    shown = waveforms | {"perturbation": waveforms["attacked"] - waveforms["clean"]}
     size = max(4, round(WINDOW_SECONDS * rate))
     transform = signal.ShortTimeFFT(signal.windows.hann(size, sym=False), size // 4, rate)
     padded = [np.pad(wave, (0, max(0, size - len(wave)))) for wave in shown.values()]
@@ -31,7 +31,7 @@ def spectrograms(sounds: dict[str, np.ndarray], rate: int) -> str:
     panels = figure.subplots(1, len(shown), sharey=True)
     first, last, *_ = transform.extent(len(padded[0]))
     for axes, name, power in zip(panels, shown, powers, strict=True):
-        picture = axes.imshow(
+        image = axes.imshow(
             power - powers[0].max(),
             cmap="magma",
             aspect="auto",
@@ -43,15 +43,15 @@ def spectrograms(sounds: dict[str, np.ndarray], rate: int) -> str:
         axes.set(title=name, xlabel="seconds", xlim=(0, len(padded[0]) / rate))
         axes.grid(False)
     panels[0].set_ylabel("kHz")
-    figure.colorbar(picture, label="dB")
+    figure.colorbar(image, label="dB")
     return embedded(panels[0])
 
 
-def recordings(sounds: dict[str, np.ndarray], rate: int) -> list[tuple[str, str]]:
+def recordings(waveforms: dict[str, np.ndarray], rate: int) -> list[tuple[str, str]]:
     """One gain serves both, and is high enough that 16 bits keep a faint perturbation."""
-    gain = 30_000 / max(1e-12, *(np.abs(wave).max() for wave in sounds.values()))
+    gain = 30_000 / max(1e-12, *(np.abs(wave).max() for wave in waveforms.values()))
     found = []
-    for name, wave in sounds.items():
+    for name, wave in waveforms.items():
         file = io.BytesIO()
         wavfile.write(file, rate, (gain * wave).round().astype(np.int16))
         found.append((name, data_url("audio/wav", file.getvalue())))
