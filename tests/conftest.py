@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -20,6 +21,12 @@ settings.load_profile(os.getenv("TOUGHEN_PROFILE", "seeded"))
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
 SAVEFIG = Figure.savefig
+# At the usual threshold, walking the libraries' millions of objects takes a tenth of the time.
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)

@@ -49,14 +49,24 @@ def worst_margin(model, x, y, threat, mask=None):
     if isinstance(threat, LInf):
         moves = room.clamp_max(threat.eps)
     else:
-        below, above = torch.zeros(*slopes.shape[:2], 1), torch.full((*slopes.shape[:2], 1), 1e6)
-        for _ in range(100):
-            middle = (below.double() + above) / 2
-            moves = torch.minimum(middle * slopes.abs(), room)
-            over = moves.norm(dim=2, keepdim=True) > threat.eps
-            below, above = torch.where(over, below, middle), torch.where(over, middle, above)
+        moves = _longest_moves(slopes.abs(), room, threat.eps)
     margins = logits - logits.gather(1, y[:, None]) + (slopes.abs() * moves).sum(2)
     return margins.scatter(1, y[:, None], -torch.inf).amax(1)
+
+
+def _longest_moves(slopes, room, eps):
+    """min(t · slopes, room) for the largest t that keeps its length within eps.
+
+    Elements that reach their room stay there, and the others share what is left of the budget.
+    """
+    full = torch.zeros_like(slopes, dtype=torch.bool)
+    while True:
+        left = eps**2 - (room * full).square().sum(2, keepdim=True)
+        steepness = (slopes * ~full).square().sum(2, keepdim=True)
+        wanted = slopes * (left.clamp_min(0) / steepness.clamp_min(1e-200)).sqrt()
+        if not (over := (wanted > room) & ~full).any():
+            return torch.where(full, room, wanted)
+        full |= over
 
 
 def splitting_threat(norm, model, x, y, bounds=None, mask=None):
