@@ -1,5 +1,6 @@
 import gc
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -54,11 +55,32 @@ def toughen():
     return invoke
 
 
+def tiny_in(folder):
+    keys = [f"data.path={write_ucr(folder / 'data')}", "train.epochs=6", "model.widths=[8]"]
+    return ["timeseries/folder", *keys, "eval.eps=[]"]
+
+
 @pytest.fixture
 def tiny(tmp_path):
-    """A recipe and overrides that train in a moment."""
-    data = write_ucr(tmp_path / "data")
-    return ["timeseries/folder", f"data.path={data}", "train.epochs=6", "model.widths=[8]"]
+    """A recipe and overrides that train in a moment. `eval.eps=null` brings the curve back."""
+    return tiny_in(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def first_run(toughen, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("first")
+    toughen("run", *tiny_in(folder), "train.epochs=20", "--out", folder / "run")
+    return folder
+
+
+@pytest.fixture
+def run(first_run, tiny, tmp_path):
+    """The test's own copy of a finished run of `tiny`, with `train.epochs=20`."""
+    copy = shutil.copytree(first_run / "run", tmp_path / "run")
+    for file in (copy / "recipe.yaml", copy / "run.json"):
+        text = file.read_text("utf-8")
+        file.write_text(text.replace(first_run.name, tmp_path.name), "utf-8")
+    return copy
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+from unittest.mock import patch
 
 import numpy as np
 import pandas
@@ -130,6 +131,14 @@ def recordings(machines=6, rows=60, seed=0):
             "label": np.where(worn, "worn", "ok"),
         }
     )
+
+
+def undrawn_report(run):
+    """`write_report` without rendered figures, for a process that the fixtures don't reach."""
+    from toughen.reports import write_report
+
+    with patch("matplotlib.figure.Figure.savefig"):
+        return write_report(run)
 
 
 def table(text):

@@ -37,6 +37,7 @@ def names_after_running(page, **scope):
     return scope
 
 
+@pytest.mark.usefixtures("brief_square")
 def test_the_readmes_commands_run_in_their_order(toughen, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     series = write_ucr(tmp_path / "my" / "series")

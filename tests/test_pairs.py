@@ -29,6 +29,8 @@ def setting(request, toughen, tmp_path_factory):
     keys = [*keys, f"data.path={write(folder / 'data')}", "train.epochs=1", "train.validation=0"]
     if request.param != "timeseries" and request.param != "text":
         keys.append(f"data.cache={folder / 'cache'}")
+    if request.param == "image":
+        keys.append("data.size=8")
     toughen("run", recipe, *keys, "method=standard", "threat.eps=0", "--out", folder / "run")
     return request.param, recipe, keys, folder / "run"
 

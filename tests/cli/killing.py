@@ -1,10 +1,11 @@
 """Runs a command until it ends, and kills it with SIGKILL at each of the given moments.
 
-    python killing.py MOMENTS ARGUMENT...
+    python killing.py MOMENTS run RECIPE KEY... --out FOLDER
 
 MOMENTS is JSON: pairs of a kind and a count. The tries are forks, so that torch loads only once.
 """
 
+import gc
 import json
 import os
 import signal
@@ -12,9 +13,8 @@ import sys
 from pathlib import Path
 
 import torch
+from matplotlib.figure import Figure
 
-import toughen.adapters.timeseries.adapter
-import toughen.cli.summary  # noqa: F401
 from toughen.cli.commands import app
 
 
@@ -51,5 +51,8 @@ def attempt(moment):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    torch.optim.AdamW([torch.zeros(1)])  # The first optimiser imports much.
+    Figure.savefig = lambda *_, **__: None
+    # A first step imports much, and would do so in every try.
+    app(["check", *sys.argv[3 : sys.argv.index("--out")]], standalone_mode=False)
+    gc.freeze()
     print(json.dumps([attempt(moment) for moment in [*json.loads(sys.argv[1]), None]]))

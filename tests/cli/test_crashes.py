@@ -22,7 +22,7 @@ def results_of(folder):
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
 def test_twenty_kills_change_no_bit_of_a_stateful_method(toughen, tiny, tmp_path):
     keys = [*tiny, "method=atas", "train.epochs=45", "train.batch_size=6", "train.average=0.9"]
-    keys += ["train.balance=true", "eval.eps=[]"]
+    keys += ["train.balance=true"]
     draws, most = random.Random(0), {"step": 12, "write": 3, "rename": 5}
     moments = [(kind, draws.randint(1, most[kind])) for kind in draws.choices(list(most), k=20)]
     command = [sys.executable, Path(__file__).with_name("killing.py"), json.dumps(moments)]
@@ -61,31 +61,22 @@ def test_sigterm_and_a_full_disk_leave_the_last_checkpoint(toughen, tiny, tmp_pa
     assert "Resuming after epoch 1" in toughen("run", *tiny, "--out", out).stderr
 
 
-def test_an_evaluation_cut_short_goes_on_and_the_gate_sees_all_of_it(
-    toughen, tiny, tmp_path, monkeypatch
-):
-    out, add = tmp_path / "run", results_file.add
-    toughen("run", *tiny, "eval.eps=[]", "--out", out)
+def test_an_evaluation_cut_short_goes_on_and_the_gate_sees_all_of_it(toughen, run, monkeypatch):
+    add = results_file.add
 
     def add_until_gaps(*given):
         if given[4].title == "gaps":
             raise KeyboardInterrupt
         add(*given)
 
-    command = [
-        "eval",
-        out,
-        "eval.suite=[pgd,corruptions]",
-        "threat.eps=5",
-        "--require",
-        "robust=.1",
-    ]
+    command = ["eval", run, "eval.suite=[pgd,corruptions]", "threat.eps=5"]
+    command += ["--require", "robust=.1"]
     with monkeypatch.context() as patch:
         patch.setattr(results_file, "add", add_until_gaps)
         toughen(*command, code=130)
     said = toughen(*command, code=1)
     assert "(pgd)" not in said.stderr and "(noise)" not in said.stderr and "pgd" in said.stdout
-    titles = [e["title"] or e["suite"] for e in results_of(out)["evaluations"]]
+    titles = [e["title"] or e["suite"] for e in results_of(run)["evaluations"]]
     assert titles == ["fast", "pgd", "noise", "drift", "gaps", "clipping", "time-warp"]
 
 

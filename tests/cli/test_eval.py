@@ -14,12 +14,6 @@ def results_of(folder):
     return json.loads((folder / "results.json").read_text("utf-8"))
 
 
-@pytest.fixture
-def run(toughen, tiny, tmp_path):
-    toughen("run", *tiny, "train.epochs=20", "--out", tmp_path / "run")
-    return tmp_path / "run"
-
-
 def test_evaluations_add_up_and_other_threats_stay_out_of_the_headline(toughen, run):
     before, samples = results_of(run), (run / "samples.csv").read_text()
     toughen("eval", run, "threat.eps=5", "eval.limit=6", "eval.suite=[pgd,fast]")
@@ -34,7 +28,7 @@ def test_evaluations_add_up_and_other_threats_stay_out_of_the_headline(toughen, 
 
 def test_the_headline_is_each_samples_worst_case(toughen, tiny, tmp_path, monkeypatch):
     out = tmp_path / "run"
-    monkeypatch.setattr(standard, "PGD", lambda *_: PGD(1, 1e-3, random_start=False))
+    monkeypatch.setattr(standard, "PGD", lambda *_, **__: PGD(1, 1e-3, random_start=False))
     toughen(
         "run",
         *tiny,
@@ -177,11 +171,8 @@ def test_a_damaged_file_is_named(toughen, run, file):
 
 
 def test_no_other_suite_passes_a_model_that_falls_to_its_own_threat(toughen, tiny, tmp_path):
-    out, keys = (
-        tmp_path / "run",
-        ["method=standard", "threat.eps=2", "train.epochs=20", "eval.eps=[]"],
-    )
-    toughen("run", *tiny, *keys, "--out", out)
+    out, keys = tmp_path / "run", ["method=standard", "threat.eps=2", "train.epochs=20"]
+    toughen("run", *tiny, *keys, "eval.limit=8", "--out", out)
     for suite in (
         ["corruptions", "eval.only=drift"],
         ["certify", "eval.sigma=0.01", "eval.draws=99"],

@@ -1,6 +1,9 @@
 import json
-import subprocess
 import sys
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
+from subprocess import PIPE, Popen
 
 import pytest
 import torch
@@ -11,78 +14,66 @@ from helpers import waves, write_ucr
 from toughen.core import load
 from toughen.core.runs import export
 
-# What a user would write, in a process of its own. It runs every export that it is given.
-USER = """
-import json, sys
-from pathlib import Path
-import torch
-from safetensors.torch import load_file, save_file
-
-for folder in map(Path, sys.argv[2:]):
-    described = json.loads((folder / "export.json").read_text())
-    if (folder / "tokenizer.json").exists():
-        from tokenizers import Tokenizer
-        texts = json.loads(Path(sys.argv[1]).read_text())
-        rows = Tokenizer.from_file(str(folder / "tokenizer.json")).encode_batch(texts)
-        parts = dict(input_ids="ids", attention_mask="attention_mask", token_type_ids="type_ids")
-        inputs = described["export"] == "hf" or {
-            name: torch.tensor([getattr(row, parts[name]) for row in rows])
-            for name in described["inputs"]
-        }
-    else:
-        inputs = load_file(sys.argv[1])
-    if described["export"] == "hf":
-        from transformers import AutoModelForSequenceClassification, AutoTokenizer
-        model = AutoModelForSequenceClassification.from_pretrained(folder)
-        assert list(model.config.id2label.values()) == described["classes"]
-        tokenizer = AutoTokenizer.from_pretrained(folder)
-        inputs = tokenizer(texts, padding=True, truncation=True, return_tensors="pt")
-        logits = model(**inputs).logits
-    elif described["export"] == "pt2":
-        logits = torch.export.load(folder / "model.pt2").module()(*inputs.values())
-    else:
-        import onnxruntime
-        session = onnxruntime.InferenceSession(folder / "model.onnx")
-        logits = torch.tensor(session.run(None, {k: x.numpy() for k, x in inputs.items()})[0])
-    save_file({"logits": logits.detach()}, folder / "answers")
-assert not any(name.startswith("toughen") for name in sys.modules)
-"""
+UNATTACKED = ["train.epochs=1", "method=standard", "threat.eps=0"]
 
 
-def assert_exports_agree(toughen, run, forms, inputs, file):
+@pytest.fixture(scope="module")
+def deployed():
+    """Gives an export's logits, from a process without toughen.
+
+    The form `hf` has a process of its own, so that the others can't lean on transformers.
+    """
+    command = [sys.executable, Path(__file__).with_name("deployed.py")]
+
+    @cache
+    def process(is_hf):
+        return stack.enter_context(Popen(command, stdin=PIPE, stdout=PIPE, text=True))
+
+    def answers(folder, file):
+        user = process(folder.name == "hf")
+        print(json.dumps([str(folder), str(file)]), file=user.stdin, flush=True)
+        if "answered\n" not in user.stdout:
+            process.cache_clear()
+            pytest.fail(f"The process that ran {folder} ended with the code {user.wait()}.")
+        return load_file(folder / "answers")["logits"]
+
+    with ExitStack() as stack:
+        yield answers
+
+
+def assert_exports_agree(toughen, deployed, run, forms, inputs, file):
     for form in forms:
         toughen("export", run, "--format", form)
     if isinstance(inputs, list):
         file.write_text(json.dumps(inputs))
     else:
         save_file({"x": inputs}, file)
-    subprocess.run([sys.executable, "-c", USER, file, *(run / form for form in forms)], check=True)
     for form in forms:
-        answers = load_file(run / form / "answers")["logits"]
+        answers = deployed(run / form, file)
         torch.testing.assert_close(answers, load(run)(inputs), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("model", ["resnet", "lstm"])
-def test_series_of_any_length(toughen, tmp_path, model):
-    keys = [f"data.path={write_ucr(tmp_path / 'data')}", f"model={model}", "train.epochs=1"]
-    toughen("run", "timeseries/folder", *keys, "eval.eps=[]", "--out", tmp_path / "run")
+@pytest.mark.parametrize("model", ["model.widths=[4, 8]", "model=lstm"])
+def test_series_of_any_length(toughen, deployed, tmp_path, model):
+    keys = [f"data.path={write_ucr(tmp_path / 'data')}", model, *UNATTACKED]
+    toughen("run", "timeseries/folder", *keys, "--out", tmp_path / "run")
     series = waves(5, channels=1, steps=37)[0]
-    assert_exports_agree(toughen, tmp_path / "run", ["onnx", "pt2"], series, tmp_path / "x")
+    assert_exports_agree(
+        toughen, deployed, tmp_path / "run", ["onnx", "pt2"], series, tmp_path / "x"
+    )
 
 
 @pytest.mark.parametrize("model", ["bert", "gpt2", "lstm"])
-def test_texts(toughen, tmp_path, model):
+def test_texts(toughen, deployed, tmp_path, model):
     name = model if model == "lstm" else save_model(tmp_path / "model", *untrained(model))
-    keys = [f"data.path={write_reviews(tmp_path / 'data')}", f"model={name}", "train.epochs=1"]
-    toughen("run", "text/table", *keys, "eval.eps=[]", "eval.limit=8", "--out", tmp_path / "run")
+    keys = [f"data.path={write_reviews(tmp_path / 'data')}", f"model={name}", *UNATTACKED]
+    toughen("run", "text/table", *keys, "eval.limit=8", "--out", tmp_path / "run")
     forms = ["onnx", "pt2", *["hf"] * (model != "lstm")]
     texts = [*numbered(5, 3)[0], "good", "very " * 40]
-    assert_exports_agree(toughen, tmp_path / "run", forms, texts, tmp_path / "x")
+    assert_exports_agree(toughen, deployed, tmp_path / "run", forms, texts, tmp_path / "x")
 
 
-def test_nothing_wrong_is_written_and_nothing_is_overwritten(toughen, tiny, tmp_path, monkeypatch):
-    run = tmp_path / "run"
-    toughen("run", *tiny, "--out", run)
+def test_nothing_wrong_is_written_and_nothing_is_overwritten(toughen, run, monkeypatch):
     before = sorted(run.iterdir())
     assert "transformers" in toughen("export", run, "--format", "hf", code=2).stderr
     assert "--out" in toughen("export", run, "--format", "pt2", "--out", run, code=2).stderr
@@ -93,9 +84,13 @@ def test_nothing_wrong_is_written_and_nothing_is_overwritten(toughen, tiny, tmp_
     assert sorted(run.iterdir()) == before
 
 
-def test_an_export_replaces_the_one_before_it_and_nothing_else(toughen, tiny, tmp_path):
-    run, out = tmp_path / "run", tmp_path / "out"
-    toughen("run", *tiny, "--out", run)
+def test_an_export_replaces_the_one_before_it_and_nothing_else(toughen, run, tmp_path, monkeypatch):
+    def write_onnx(plain, example, shapes, folder):
+        (folder / "model.onnx").touch()
+        return lambda inputs: plain(*inputs.values())
+
+    out = tmp_path / "out"
+    monkeypatch.setitem(export.WRITERS, "onnx", write_onnx)
     toughen("export", run, "--format", "onnx", "--out", out)
     (out / "notes.txt").write_text("mine")
     toughen("export", run, "--format", "pt2", "--out", out)

@@ -19,7 +19,7 @@ def contents(folder):
 
 def test_a_run_leaves_files_that_agree_with_each_other(toughen, tiny, tmp_path):
     out = tmp_path / "run"
-    shown = toughen("run", *tiny, "train.epochs=20", "--out", out)
+    shown = toughen("run", *tiny, "train.epochs=20", "eval.eps=null", "--out", out)
     results, samples = results_of(out), table((out / "samples.csv").read_text())
     assert results["format"] == 1 and results["data"]["classes"] == ["a", "b"]
     assert (results["data"]["train"], results["data"]["test"]) == (24, 24)
@@ -34,7 +34,7 @@ def test_a_run_leaves_files_that_agree_with_each_other(toughen, tiny, tmp_path):
     model = load(out)
     assert not model.training and model.class_names == ["a", "b"]
     again = tmp_path / "again"
-    toughen("run", out / "recipe.yaml", "--out", again)
+    toughen("run", out / "recipe.yaml", "eval.eps=[]", "--out", again)
     assert same_weights(load(again), model)
 
 
@@ -75,7 +75,7 @@ def test_nothing_overwrites_a_run(toughen, tiny, tmp_path):
 def test_default_folders_differ_by_recipe(toughen, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for method in ("standard", "fast-at", "standard"):
-        toughen("run", *tiny, f"method={method}", "train.epochs=1")
+        toughen("run", *tiny, f"method={method}", "train.epochs=1", "eval.suite=pgd")
     assert sorted(f.name[:-7] for f in (tmp_path / "runs").iterdir()) == [
         "folder-fast-at",
         "folder-standard",
@@ -166,12 +166,11 @@ def test_a_run_that_names_code_opens_only_with_trust(toughen, tiny, tmp_path):
     assert "files differed" in toughen("run", *recipe, code=2).stderr
 
 
-def test_a_newer_format_is_refused(toughen, tiny, tmp_path):
-    toughen("run", *tiny, "--out", tmp_path / "run")
-    identity = tmp_path / "run" / "run.json"
+def test_a_newer_format_is_refused(run):
+    identity = run / "run.json"
     identity.write_text(identity.read_text().replace('"format": 1', '"format": 2'))
     with pytest.raises(ToughenError, match="upgrade toughen"):
-        load(tmp_path / "run")
+        load(run)
 
 
 def test_ls_cp_and_check(toughen, tiny, tmp_path):
@@ -194,14 +193,16 @@ def test_the_demo_shows_a_standard_model_falling_and_a_defended_one_holding(toug
     assert standard["robust"]["accuracy"] < 0.35 and defended["robust"]["accuracy"] > 0.65
 
 
-@pytest.mark.parametrize("name", ["BasicMotions", "JapaneseVowels"])
-def test_the_folder_recipe_learns_real_sets_of_several_channels(toughen, real_data, tmp_path, name):
+@pytest.mark.parametrize(("name", "epochs"), [("BasicMotions", 15), ("JapaneseVowels", 4)])
+def test_the_folder_recipe_learns_real_sets_of_several_channels(
+    toughen, real_data, tmp_path, name, epochs
+):
     folder = real_data / "ucr" / name
     toughen(
         "run",
         "timeseries/folder",
         f"data.path={folder}",
-        "train.epochs=15",
+        f"train.epochs={epochs}",
         "model.widths=[32, 32]",
         "eval.suite=pgd",
         "eval.eps=[]",

@@ -11,7 +11,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from browser import text_of
-from helpers import write_ucr
+from helpers import undrawn_report, write_ucr
 from toughen.core.runs.spreadsheet import as_csv
 from toughen.reports import write_study_report
 
@@ -47,7 +47,9 @@ def stamps(out):
     return {path: path.stat().st_mtime_ns for path in out.glob("cells/*/*/*/report.html")}
 
 
-def test_a_killed_study_resumes_past_failures_and_repeats_no_cell(toughen, tmp_path, request):
+def test_a_killed_study_resumes_past_failures_and_repeats_no_cell(
+    toughen, tmp_path, request, monkeypatch
+):
     (tmp_path / "mine.py").write_text(MINE)
     methods = {"standard": None, ODD: {"method": "pgd-at", "method.steps": 3}, "twin": "standard"}
     methods |= {name.lower(): f"{tmp_path}/mine.py:{name}" for name in ("Fatal", "Faulty")}
@@ -63,6 +65,7 @@ def test_a_killed_study_resumes_past_failures_and_repeats_no_cell(toughen, tmp_p
     before = stamps(out)
     assert "Cells still to run" in write_study_report(out).read_text("utf-8")
 
+    monkeypatch.setattr("toughen.cli.study.write_report", undrawn_report)
     result = toughen(*command, code=1)
     assert f"{len(before)} of 8 runs are finished" in result.stdout
     assert len(stamps(out)) == 4 and before.items() <= stamps(out).items()

@@ -1,10 +1,12 @@
 """What each process does in the tests of several. The arguments are a job and a folder."""
 
+import gc
 import json
 import sys
 from pathlib import Path
 
 import torch
+from matplotlib.figure import Figure
 from torch import nn
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -114,6 +116,8 @@ def attack(folder, rank):
 if __name__ == "__main__":
     from toughen.core.runtime.distributed import state
 
+    gc.freeze()
+    Figure.savefig = lambda *_, **__: None
     task, folder, rank = globals()[sys.argv[1]], Path(sys.argv[2]), state().process_index
     torch.save(
         task(folder, rank) | {"among": torch.distributed.get_world_size()}, folder / f"{rank}.pt"

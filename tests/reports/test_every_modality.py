@@ -7,7 +7,6 @@ import pytest
 from browser import text_of
 from modalities import SETTINGS, command
 
-pytestmark = pytest.mark.usefixtures("drawn")
 UNSEEN = {
     "timeseries": {"burst", "spikes"},
     "audio": {"burst", "spikes"},
@@ -19,11 +18,12 @@ CORRUPTIONS = {"timeseries": 5, "audio": 5, "text": 1, "image": 15, "video": 21}
 
 
 @pytest.mark.parametrize("adapter", SETTINGS)
-def test_all_suites_add_to_a_run_and_its_report_opens(toughen, tmp_path, adapter):
+def test_all_suites_add_to_a_run_and_its_report_opens(toughen, tmp_path, request, adapter):
     out = tmp_path / "run"
     keys = ["method=standard", "train.epochs=8", "train.lr=0.02", "eval.limit=4", "eval.eps=[]"]
     toughen("run", *command(adapter, tmp_path), *keys, "--out", out)
     before = json.loads((out / "results.json").read_text("utf-8"))
+    request.getfixturevalue("drawn")
     said = toughen("eval", out, "eval.suite=[unseen,corruptions,certify]", "eval.draws=50").stdout
 
     results = json.loads((out / "results.json").read_text("utf-8"))

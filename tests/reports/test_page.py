@@ -14,7 +14,7 @@ NAMES = ("<script>alert(1)</script>", "$\\frac{$ [bold]\x1b[31m")
 
 def test_the_page_is_whole_offline_and_keeps_names_as_text(toughen, tiny, tmp_path):
     data, out = write_ucr(tmp_path / "odd", NAMES), tmp_path / "run"
-    toughen("run", *tiny, f"data.path={data}", "train.epochs=20", "--out", out)
+    toughen("run", *tiny, f"data.path={data}", "train.epochs=20", "eval.eps=null", "--out", out)
     page = (out / "report.html").read_text("utf-8")
     results = json.loads((out / "results.json").read_text("utf-8"))
     assert f"gets {results['clean']['accuracy']:.1%} of 24 test samples right" in page

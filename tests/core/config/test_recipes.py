@@ -1,3 +1,4 @@
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -23,11 +24,16 @@ def resolved(*overrides, recipe="timeseries/forda-small", **more):
     return Recipe.resolve(document.overridden(document.read(str(recipe)), overrides), **more)
 
 
+@cache
+def with_method(name, method):
+    return resolved(f"method={method}", "threat.eps=0.1", recipe=name, facts=FACTS)
+
+
 @pytest.mark.parametrize("name", catalogue.shipped())
 def test_every_shipped_recipe_takes_every_method_and_survives_being_stored(tmp_path, name):
     assert len(catalogue.description(catalogue.locate(name))) > 20
     for method in METHODS:
-        recipe = resolved(f"method={method}", "threat.eps=0.1", recipe=name, facts=FACTS)
+        recipe = with_method(name, method)
         assert recipe.method().threat.eps == 0.1
         (tmp_path / "stored.yaml").write_text(yaml_text.dump(recipe.values), encoding="utf-8")
         assert resolved(recipe=tmp_path / "stored.yaml", facts=FACTS).values == recipe.values
@@ -130,9 +136,7 @@ def test_the_reference_lists_every_key():
     for name in catalogue.shipped():
         assert f"`{name}`" in reference
         for method in METHODS:
-            values = resolved(
-                f"method={method}", recipe=name, facts=FACTS, suggested={"threat": {"eps": 1}}
-            ).values
+            values = with_method(name, method).values
             for section in document.SECTIONS:
                 for key in values[section]:
                     assert f"`{key}`" in reference or f"`{section}.{key}`" in reference

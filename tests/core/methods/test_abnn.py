@@ -115,9 +115,8 @@ def test_a_limited_attacker_gets_no_help_from_the_model():
     assert limited.robust.accuracy > full.robust.accuracy + 0.3
 
 
-def test_a_run_has_both_attackers_and_opens_without_its_substitute(toughen, tiny, tmp_path):
-    first, run = tmp_path / "first", tmp_path / "run"
-    toughen("run", *tiny, "method=standard", "--out", first)
+def test_a_run_has_both_attackers_and_opens_without_its_substitute(toughen, tiny, run, tmp_path):
+    first = run.rename(tmp_path / "first")
     command = ["run", *tiny, "method=abnn", f"method.substitute={first}", "--out", run]
     assert "substitute hidden" in toughen(*command).stdout
     toughen(*command)
