@@ -22,9 +22,11 @@ def checkpointed(model: nn.Module) -> Iterator[None]:
             "ModuleList. This model has none; group its layers, or lower train.batch_size."
         )
     own = {block: vars(block).get("forward") for block in found}
+    # The compiler refuses a checkpoint that restores modes and buffers.
+    eagerly = torch.compiler.disable(_recomputed)
     try:
         for block in found:
-            vars(block)["forward"] = partial(_recomputed, block, block.forward)
+            vars(block)["forward"] = partial(eagerly, block, block.forward)
         yield
     finally:
         for block, forward in own.items():

@@ -17,14 +17,14 @@ class PassCounter:
 
     def __init__(self) -> None:
         self.counts = Counter(dict.fromkeys(WAYS, 0))
+        self.hook = torch.compiler.disable(self._count)
 
     def on(self, model: nn.Module) -> AbstractContextManager[Any]:
         """Count for a block. TorchScript takes no hooks."""
         if isinstance(model, torch.jit.ScriptModule):
             return nullcontext()
-        return model.register_forward_hook(self._count, with_kwargs=True)
+        return model.register_forward_hook(self.hook, with_kwargs=True)
 
-    @torch.compiler.disable
     def _count(self, _: nn.Module, args: tuple[Tensor, ...], named: Any, result: Any) -> None:
         rows, scores = len((*args, *named.values())[0]), unwrapped(result)
         self.counts["forward"] += rows
