@@ -1,4 +1,4 @@
-"""From a sound file to one channel at a given rate."""
+"""From an audio file to one channel at a given sample rate."""
 
 import math
 import re
@@ -13,17 +13,8 @@ from ..shared.files.cache import Undecodable
 from ..shared.limits import MOST_RATE
 
 SUFFIXES = (
-    ".wav",
-    ".wave",
-    ".flac",
-    ".ogg",
-    ".oga",
-    ".opus",
-    ".mp3",
-    ".aif",
-    ".aiff",
-    ".au",
-    ".caf",
+    *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3"),
+    *(".aif", ".aiff", ".au", ".caf"),
 )
 # A recorder that writes to a pipe can't go back to its header, and leaves a huge length there.
 UNKNOWN_LENGTH = 2**31 - 2**16
@@ -37,14 +28,16 @@ def decode(path: Path, rate: int, most: int) -> np.ndarray:
         with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
             own, log = file.samplerate, file.extra_info
             if own > MOST_RATE:
-                raise Undecodable(f"its rate is {own:,}, past the limit of {MOST_RATE:,} a second")
+                raise Undecodable(
+                    f"its sample rate, {own:,} Hz, is past the limit of {MOST_RATE:,}"
+                )
             wave = file.read(math.ceil(most * own / rate), "float32", always_2d=True).mean(1)
     except soundfile.LibsndfileError as error:
         raise Undecodable(error.error_string.removeprefix("Error : ").rstrip(".")) from error
     if _is_cut_short(log):
         raise Undecodable("cut short")
     if not len(wave) or not np.isfinite(wave).all():
-        raise Undecodable("holds NaN or infinity" if len(wave) else "holds no sound")
+        raise Undecodable("holds NaN or infinity" if len(wave) else "holds no audio")
     # torchaudio's kernel grows with the product of two rates that share no factor.
     return resample_poly(wave, rate, own)[:most].astype(np.float32)
 

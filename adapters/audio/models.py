@@ -15,11 +15,11 @@ from ..shared.networks.resnet1d import ResNet
 
 HIGHEST_USUAL_RATE = 16000
 LARGEST_KERNEL = 10**7
-FRAMES_A_SECOND, WINDOW_SECONDS = 100, 0.032
+FRAME_RATE, WINDOW_SECONDS = 100, 0.032
 
 
 class MelFeatures(nn.Module):
-    """log(1 + mel power / floor) of a sound at unit RMS, in frames of 32 ms every 10 ms.
+    """log(1 + mel power / floor) of a waveform at unit RMS, in frames of 32 ms every 10 ms.
 
     A plain logarithm would magnify the quiet bands, where a faint perturbation is all there is.
     """
@@ -27,10 +27,10 @@ class MelFeatures(nn.Module):
     def __init__(self, rate: int, inner_rate: int, mels: int, floor: float) -> None:
         super().__init__()
         self.floor = floor
-        self.rate, self.inner_rate, self.hop = rate, inner_rate, inner_rate // FRAMES_A_SECOND
+        self.rate, self.inner_rate, self.hop = rate, inner_rate, inner_rate // FRAME_RATE
         if rate * inner_rate / math.gcd(rate, inner_rate) ** 2 > LARGEST_KERNEL:
             raise ToughenError(
-                f"Resampling from {rate} to {inner_rate} would take too much memory; set "
+                f"Resampling from {rate} to {inner_rate} Hz would take too much memory; set "
                 f"data.rate={inner_rate}."
             )
         self.resample = transforms.Resample(rate, inner_rate)
@@ -40,9 +40,7 @@ class MelFeatures(nn.Module):
                 inner_rate, window, hop_length=self.hop, n_mels=mels, pad_mode="constant"
             )
         if not self.mel.mel_scale.fb.any(0).all():
-            raise ToughenError(
-                f"At a rate of {inner_rate}, some of {mels} mels are empty; lower mels."
-            )
+            raise ToughenError(f"At {inner_rate} Hz, some of {mels} mels are empty; lower mels.")
 
     def forward(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The features, shaped (N, mels, frames), and their mask."""
@@ -60,10 +58,10 @@ class MelFeatures(nn.Module):
 
 
 class MelResNet(nn.Module):
-    """The 1D ResNet over mel features, which lie inside the model so that attacks reach the wave.
+    """The 1D ResNet over mel features, which lie inside the model so attacks reach the audio.
 
     Args:
-        rate: The data's steps a second.
+        rate: The data's sample rate in Hz.
         inner_rate: What the model resamples that to; by default 16,000 at most.
         floor: The mel power below which the features fade out.
         widths: The features of each block.
@@ -83,7 +81,7 @@ class MelResNet(nn.Module):
     ) -> None:
         super().__init__()
         inner_rate = min(rate, HIGHEST_USUAL_RATE) if inner_rate is None else inner_rate
-        if inner_rate < FRAMES_A_SECOND or mels < 1:
+        if inner_rate < FRAME_RATE or mels < 1:
             raise ToughenError(
                 f"inner_rate must be 100 or more and mels 1 or more, not {inner_rate} and {mels}."
             )

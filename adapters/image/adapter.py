@@ -14,13 +14,14 @@ from toughen.core import Corruption, Lexicon, Splits, ToughenError
 
 from ..shared.corruptions.images import CORRUPTIONS
 from ..shared.files.cache import Cache, Decoded
-from ..shared.files.media import Facts, Media, surveyed
+from ..shared.files.media import Facts, Media, spread_out
+from ..shared.keys import ignored_keys
 from ..shared.networks.published import Published
 from ..shared.schedule import suggested_training
 from . import cifar
 from .decoding import SUFFIXES, decode, shorter_side
 from .models import PreActResNet, ResNet, WideResNet
-from .pictures import Pictures
+from .samples import Images
 
 LARGEST_USUAL_SIDE = 224
 # Of 255. Twelve bits that are stored as sixteen span 16, and scaling overshoots a little.
@@ -28,19 +29,19 @@ FAINT = 20
 
 
 class Image(Media):
-    """Pictures of any size and kind.
+    """Images of any size and kind.
 
     Args:
         path: CIFAR-10's own files, a folder of class folders, or a table of paths and labels.
-        size: The side of the pictures that the model sees; by default their usual one, up to 224.
-        shift: The most that training moves a picture, as a share of its side.
-        flip: Whether training mirrors pictures. Turn it off if left and right matter.
+        size: The side of the images that the model sees; by default their usual one, up to 224.
+        shift: The most that training moves an image, as a share of its side.
+        flip: Whether training mirrors images. Turn it off if left and right matter.
         skip_bad: Whether to leave out missing and corrupt files, and not stop.
-        cache: Where decoded pictures are kept; by default under ~/.cache/toughen.
+        cache: Where decoded images are kept; by default under ~/.cache/toughen.
         encoding: The encoding of tables.
     """
 
-    kind, noun, suffixes = "image", "pictures", SUFFIXES
+    kind, noun, suffixes = "image", "images", SUFFIXES
     models: ClassVar = {
         "resnet18": ResNet,
         "preact-resnet18": PreActResNet,
@@ -65,6 +66,7 @@ class Image(Media):
             raise ToughenError(f"shift is a share of the side, from 0 to 0.5, not {shift}.")
         super().__init__(path, skip_bad, cache, encoding)
         self.size, self.shift, self.flip = size, shift, flip
+        self._file_keys = {"skip_bad": skip_bad, "cache": cache, "encoding": encoding != "utf-8"}
 
     def read_for(self, model: str, facts: Facts | None) -> Splits:
         batches = cifar.find_batches(self.existing_path())
@@ -100,25 +102,26 @@ class Image(Media):
 
     def samples(
         self, arrays: list[Decoded], labels: list[int], groups: Tensor, facts: Facts
-    ) -> Pictures:
-        return Pictures(arrays, labels, groups, self.shift, self.flip)
+    ) -> Images:
+        return Images(arrays, labels, groups, self.shift, self.flip)
 
     def remarks(self, arrays: list[Decoded], facts: Facts) -> list[str]:
-        spread = surveyed(arrays)
-        blank = sum(np.ptp(picture.array(), axis=(0, 1)).max() <= FAINT for picture in spread)
+        spread = spread_out(arrays)
+        blank = sum(np.ptp(image.array(), axis=(0, 1)).max() <= FAINT for image in spread)
         note = (
-            f"{blank:,} of {len(spread):,} pictures looked at are nearly blank. Stretch a 16-bit "
+            f"{blank:,} of {len(spread):,} images looked at are nearly blank. Stretch a 16-bit "
             "file's values to fill its range, and give a white shape a background."
         )
-        return [note] * bool(blank)
+        return [note] if blank else []
 
     def _cifar(self, folder: Path, facts: Facts | None) -> Splits:
         if (side := self.size or (facts or {}).get("side", cifar.SIDE)) != cifar.SIDE:
             raise ToughenError(
-                f"CIFAR-10's own files give pictures of side 32, not {side}; set data.size=32. A "
+                f"CIFAR-10's own files give images of side 32, not {side}; set data.size=32. A "
                 "pretrained network scales them itself."
             )
         train, test = (
-            Pictures(*part, None, self.shift, self.flip) for part in cifar.read_batches(folder)
+            Images(*part, None, self.shift, self.flip) for part in cifar.read_batches(folder)
         )
-        return Splits(train, test, cifar.CLASSES, {"channels": 3, "side": cifar.SIDE})
+        notes = ignored_keys("CIFAR-10's own files need no decoding", **self._file_keys)
+        return Splits(train, test, cifar.CLASSES, {"channels": 3, "side": cifar.SIDE}, notes)

@@ -10,29 +10,29 @@ from toughen.core import ToughenError
 
 CLASSES = ["airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck"]
 SIDE, PIXELS = 32, 3 * 32 * 32
-PARTS = ([f"data_batch_{number}" for number in range(1, 6)], ["test_batch"])
+SPLITS = ([f"data_batch_{number}" for number in range(1, 6)], ["test_batch"])
 SOURCE = "https://www.cs.toronto.edu/~kriz/cifar.html"
 
-Part = tuple[np.ndarray, list[int]]
+Split = tuple[np.ndarray, list[int]]
 
 
 def find_batches(path: Path) -> Path | None:
     """The folder of batch files, if `path` is it or holds it."""
     folders = (path, path / "cifar-10-batches-bin", path / "cifar-10-batches-py")
-    return next((f for f in folders if any(_file(f, name) for name in PARTS[0] + PARTS[1])), None)
+    return next((f for f in folders if any(_file(f, name) for name in SPLITS[0] + SPLITS[1])), None)
 
 
-def read_batches(folder: Path) -> tuple[Part, Part]:
-    """The training and the test pictures, as bytes shaped (N, 32, 32, 3), with their labels."""
-    if missing := [name for part in PARTS for name in part if not _file(folder, name)]:
+def read_batches(folder: Path) -> tuple[Split, Split]:
+    """The training and the test images, as bytes shaped (N, 32, 32, 3), with their labels."""
+    if missing := [name for split in SPLITS for name in split if not _file(folder, name)]:
         raise ToughenError(f"{folder} lacks {', '.join(missing)}; get CIFAR-10 from {SOURCE}.")
-    train, test = (np.concatenate([_rows(folder, name) for name in part]) for part in PARTS)
-    return _part(train), _part(test)
+    train, test = (np.concatenate([_rows(folder, name) for name in split]) for split in SPLITS)
+    return _split(train), _split(test)
 
 
-def _part(rows: np.ndarray) -> Part:
-    pictures = rows[:, 1:].reshape(-1, 3, SIDE, SIDE).transpose(0, 2, 3, 1)
-    return np.ascontiguousarray(pictures), rows[:, 0].tolist()
+def _split(rows: np.ndarray) -> Split:
+    images = rows[:, 1:].reshape(-1, 3, SIDE, SIDE).transpose(0, 2, 3, 1)
+    return np.ascontiguousarray(images), rows[:, 0].tolist()
 
 
 def _file(folder: Path, name: str) -> Path | None:
@@ -40,7 +40,7 @@ def _file(folder: Path, name: str) -> Path | None:
 
 
 def _rows(folder: Path, name: str) -> np.ndarray:
-    """A row for each picture: its label, and then its three planes."""
+    """A row for each image: its label, and then its three planes."""
     file = _file(folder, name)
     assert file is not None
     try:

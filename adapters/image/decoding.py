@@ -1,4 +1,4 @@
-"""From an image file to an upright, square picture in colour."""
+"""From an image file to an upright, square image in colour."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -24,36 +24,36 @@ def decode(path: Path, side: int) -> np.ndarray:
         # Given a path, Pillow maps an uncompressed TIFF into memory and scrambles a turned one.
         with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as stored:
             stored.draft(None, (2 * side, 2 * side))  # A large JPEG is decoded at a smaller scale.
-            picture = _in_colour(_upright(stored))
+            image = _in_colour(_upright(stored))
     except Image.UnidentifiedImageError as error:
-        raise Undecodable("no picture" if path.stat().st_size else "empty") from error
+        raise Undecodable("not an image" if path.stat().st_size else "empty") from error
     except FAULTS as error:
         raise Undecodable(str(error)) from error
-    return np.asarray(ImageOps.fit(picture, (side, side)))
+    return np.asarray(ImageOps.fit(image, (side, side)))
 
 
 def shorter_side(path: Path) -> int | None:
-    with suppress(*FAULTS), Image.open(path, formats=FORMATS) as picture:
-        return min(picture.size)
+    with suppress(*FAULTS), Image.open(path, formats=FORMATS) as image:
+        return min(image.size)
     return None
 
 
-def _upright(picture: Image.Image) -> Image.Image:
+def _upright(image: Image.Image) -> Image.Image:
     # Turning rewrites the EXIF data, which fails on any other tag that a camera has mistyped.
-    bare = picture.copy()
+    bare = image.copy()
     bare.info = {key: value for key, value in bare.info.items() if key == "transparency"}
-    bare.getexif()[ORIENTATION] = picture.getexif().get(ORIENTATION, 1)
+    bare.getexif()[ORIENTATION] = image.getexif().get(ORIENTATION, 1)
     return ImageOps.exif_transpose(bare)
 
 
-def _in_colour(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith(("I", "F")):
+def _in_colour(image: Image.Image) -> Image.Image:
+    if image.mode.startswith(("I", "F")):
         # Pillow's own conversion would cut off everything above 255.
-        values, top = np.asarray(picture, dtype=np.float64), 1 if picture.mode == "F" else 65535
+        values, top = np.asarray(image, dtype=np.float64), 1 if image.mode == "F" else 65535
         if not 0 <= values.min() <= values.max() <= top:
             raise Undecodable(f"has values outside 0 to {top}")
-        picture = Image.fromarray((values * (255 / top)).round().astype(np.uint8))
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return picture.convert("RGB")
+        image = Image.fromarray((values * (255 / top)).round().astype(np.uint8))
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image.convert("RGB")

@@ -1,4 +1,4 @@
-"""Classifiers for pictures shaped (N, 3, side, side), with values from 0 to 1."""
+"""Classifiers for images shaped (N, 3, side, side), with values from 0 to 1."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -30,7 +30,7 @@ class _Network(nn.Module):
 
 
 class ResNet(_Network):
-    """ResNet-18 (He et al., 2016). Pictures of side 64 or less keep their size in the stem.
+    """ResNet-18 (He et al., 2016). Images of side 64 or less keep their size in the stem.
 
     Args:
         width: The features of the first stage.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from toughen.core import ToughenError
 
-LABEL_NAMES = {"label", "labels", "class", "classes", "target", "category", "y", "class_label"}
+from .tables.numbers import MISSING, is_number
 
 
 def class_name(label: object) -> str:
@@ -18,6 +18,12 @@ def class_name(label: object) -> str:
         number = float(text.replace(",", "."))
         return str(int(number)) if number.is_integer() else text
     return text
+
+
+def missing_labels(labels: Iterable[str]) -> set[str]:
+    """The spellings of no label. Among numbers NA is one, but among words it may be a place."""
+    numeric = all(is_number(label) or label.lower() in MISSING for label in labels)
+    return MISSING if numeric else {"", "?", "nan"}
 
 
 def ordered_classes(labels: Iterable[str]) -> list[str]:
@@ -54,6 +60,6 @@ def class_numbers(labels: Sequence[str], classes: Sequence[str], source: Path) -
         known = ", ".join(classes[:12]) + ", …" * (len(classes) > 12)
         raise ToughenError(
             f"{source} has labels that the training data lacks: {found}. The classes are {known}. "
-            "Mend the spelling, remove those samples, or add training samples of that class."
+            "Fix the spelling, remove those samples, or add training samples of that class."
         )
     return [numbers[label] for label in labels]

@@ -4,7 +4,7 @@ import math
 
 
 def suggested_training(samples: int, steps: int, most_epochs: int) -> dict[str, int]:
-    """A small set needs as many `steps` of the optimiser as a large one, and so more epochs."""
+    """A small set needs as many optimiser `steps` as a large one, and so more epochs."""
     batch_size = min(64, max(16, 2 ** round(math.log2(samples / 16))))
     epochs = min(most_epochs, max(10, steps * batch_size // samples))
     return {"batch_size": batch_size, "epochs": epochs}

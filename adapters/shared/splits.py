@@ -1,32 +1,48 @@
-"""The names that people give to the parts of a data set."""
+"""The names that people give to the splits of a data set."""
 
 import re
 from collections.abc import Iterable
 from pathlib import Path
 
-SPLIT_NAMES = ("split", "set", "subset", "partition")
 SPELLINGS = {
     "train": "train(ing)?",
-    "validation": "val(id(ation)?)?|dev|eval(uation)?",
     "test": "test(ing)?",
+    "validation": "val(id(ation)?)?|dev|eval(uation)?",
 }
+VALIDATION_AS_TEST = "The validation split serves as the test split."
+VALIDATION_JOINED = "The validation samples joined the training data, which is split anew."
 
 
-def part_of(name: str) -> str | None:
-    """Which of train, validation and test a folder's or a file's name, or a cell, stands for."""
-    for part, spelling in SPELLINGS.items():
-        if re.fullmatch(rf"({spelling})([ _-]?(set|data|split))?", name.strip().lower()):
-            return part
-    return None
+def cut_split(name: str) -> tuple[str | None, str]:
+    """The split that a name mentions, and the rest of it: x_train gives train and x."""
+    for split, spelling in SPELLINGS.items():
+        rest, found = re.subn(spelling, "", name.lower(), count=1)
+        if found:
+            return split, rest.strip(" _-")
+    return None, name.lower().strip(" _-")
 
 
-def by_part(paths: Iterable[Path]) -> dict[str, list[Path]]:
-    """The paths that are named after a part, shards such as train-00000-of-00002 among them."""
+def split_of(name: str) -> str | None:
+    """Which of train, validation and test a whole name or cell stands for."""
+    bare = re.sub(r"[ _-]?(set|data|split)$", "", name.strip().lower())
+    return next((s for s, spelling in SPELLINGS.items() if re.fullmatch(spelling, bare)), None)
+
+
+def split_among_words(name: str) -> str | None:
+    """As in FordA_TRAIN. The last mention counts, but dev may be a device, so it yields."""
+    words = map(cut_split, reversed(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)))
+    splits = [split for split, rest in words if split and not rest]
+    return min(splits, key=lambda split: split == "validation", default=None)
+
+
+def by_split(paths: Iterable[Path], among_words: bool = False) -> dict[str, list[Path]]:
+    """The paths that are named after a split, shards such as train-00000-of-00002 among them."""
     found: dict[str, list[Path]] = {}
     for path in paths:
-        name = path.name if path.is_dir() else re.sub(r"-\d+-of-\d+.*", "", path.stem)
-        if part := part_of(name):
-            found.setdefault(part, []).append(path)
+        stem = Path(path.name.removesuffix(".gz")).stem
+        name = path.name if path.is_dir() else re.sub(r"-\d+-of-\d+.*", "", stem)
+        if split := split_of(name) or (split_among_words(stem) if among_words else None):
+            found.setdefault(split, []).append(path)
     return found
 
 

@@ -11,15 +11,15 @@ from torch import nn
 from toughen.core import Adapter, Corruption, Lexicon, Samples, Splits, ToughenError, Unlabelled
 
 from ..shared.classes import check_spellings, class_numbers, ordered_classes
+from ..shared.keys import ignored_keys
 from ..shared.schedule import suggested_training
-from ..shared.tables.delimited import read_text
+from ..shared.tables.formats import read_text, suffix_of
 from . import adoption, pretrained
 from .columns import Columns, Layout, Passage
 from .corpus import Corpus, from_hub, from_path
 from .encoder import Encoder
 from .labels import Matched, label_names, match
 from .models import LSTM
-from .tables import read_table
 from .texts import Texts
 from .typos import Typos
 from .words import Words
@@ -29,10 +29,10 @@ class Text(Adapter):
     """Texts, or pairs of texts.
 
     Args:
-        path: A table, a folder of tables named after their parts, or class folders of .txt files.
+        path: A table, a folder of tables named after their splits, or class folders of .txt files.
         name: A data set on the Hugging Face hub, for when there is no path.
         config: Which of its configurations.
-        split: The part to report on, such as dev. By default test, or dev if test has no labels.
+        split: The split to report on, such as dev. By default test, or dev if test has no labels.
         text: The column of the texts, by its name or its number from 1.
         pair: The column of each sample's second text.
         label: The column of the labels.
@@ -69,7 +69,7 @@ class Text(Adapter):
 
     def read_for(self, model: str, facts: Mapping[str, Any] | None) -> Splits:
         corpus = self._corpus()
-        train, test = corpus.divided(self.split)
+        train, test = corpus.train_and_test(self.split)
         source, given = Path(corpus.source), [row.label or "" for row in train]
         notes = corpus.notes + check_spellings(given, source)
         labels = corpus.order or ordered_classes(given)
@@ -106,7 +106,7 @@ class Text(Adapter):
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         training: dict[str, Any] = suggested_training(len(splits.train), steps=600, most_epochs=20)
         if network := splits.facts.get("network"):
-            # The wider a pretrained model, the lower the rate that it bears.
+            # The wider a pretrained model, the lower the learning rate that it tolerates.
             width = network["width"]
             steps = len(splits.train) / 32
             epochs = min(20, max(3, round(300 / steps)))
@@ -126,14 +126,13 @@ class Text(Adapter):
 
     def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
         """A .txt file has a text on each line, or a pair with a tab between them."""
-        if path.suffix.lower() == ".txt":
+        if suffix_of(path) == ".txt":
             lines = [line.strip() for line in read_text(path, self.encoding).split("\n")]
             cells = [line.split("\t") if facts["pairs"] else [line] for line in lines if line]
             rows, notes = [Passage(tuple(texts)) for texts in cells], list[str]()
         else:
             columns = replace(self.columns, trained=facts["layout"] and Layout(**facts["layout"]))
-            table = read_table(path, self.encoding, columns.names)
-            found = columns.read(table, classes, labelled=False)
+            found = columns.read(columns.load(path, self.encoding), classes, labelled=False)
             rows, notes = found.rows, found.notes
         if not rows:
             raise ToughenError(f"{path} holds no text; give it one on each line.")
@@ -149,13 +148,16 @@ class Text(Adapter):
 
     def _corpus(self) -> Corpus:
         if self.path is not None:
-            return from_path(self.path, self.columns, self.encoding)
+            corpus = from_path(self.path, self.columns, self.encoding)
+            hub = {"name": self.name, "config": self.config}
+            corpus.notes += ignored_keys("data.path is read instead", **hub)
+            return corpus
         if self.name is None:
             raise ToughenError(
                 "data.path has no value; set it to a table of texts and labels, or set data.name "
                 "to a data set on the Hugging Face hub."
             )
-        return from_hub(self.name, self.config, self.columns)
+        return from_hub(self.name, self.config, self.columns, self.encoding)
 
     @property
     def _encoding_keys(self) -> dict[str, Any]:

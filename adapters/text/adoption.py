@@ -1,5 +1,6 @@
 """Presents a user's own transformers model and data to the engine."""
 
+import inspect
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -11,14 +12,15 @@ from torch.utils.data import DataLoader
 
 from toughen.core import ToughenError
 
-from .columns import Columns, Passages
+from ..shared.tables.table import Table, column_key, from_columns, transposed
+from .columns import LABELS, Columns, with_class_names
 from .encoder import Encoder
 from .labels import label_names, match
 from .pretrained import NO_LIMIT, Transformer, most_tokens
-from .tables import Table, from_columns, from_dataset, from_records
 from .texts import Texts
 
 SOURCE = "The data"
+INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
 def adopt(model: Any, data: Any, tokenizer: Any) -> tuple[nn.Module, Texts]:
@@ -34,22 +36,39 @@ def adopt(model: Any, data: Any, tokenizer: Any) -> tuple[nn.Module, Texts]:
         else Encoder.of(tokenizer, NO_LIMIT if own else most_tokens(model))
     )
     names = getattr(model, "class_names", None) if own else label_names(model.config)
-    samples = _samples(_table(data), encoder, names)
-    for note in samples.truncation("texts", encoder.limit):
+    columns = _columns(data)
+    table = with_class_names(
+        from_columns(columns, SOURCE), data.features if _is_dataset(data) else {}
+    )
+    named = {column_key(str(name)): values for name, values in columns.items()}
+    samples = _samples(table, named, encoder, names)
+    notes = samples.truncation("texts", encoder.limit)
+    taken = set(inspect.signature(model.forward).parameters) - {*INPUTS, *LABELS}
+    if dropped := [name for name in named if name in taken]:
+        notes.append(
+            f"The model takes {', '.join(dropped)}, but only {', '.join(INPUTS)} are passed to it, "
+            "so it runs with its defaults for the others."
+        )
+    for note in notes:
         warnings.warn(note, stacklevel=5)
     return model if own else Transformer(model, encoder).checked(), samples
 
 
-def _table(data: Any) -> Table:
-    if isinstance(data, Mapping) and any(hasattr(part, "features") for part in data.values()):
+def _is_dataset(data: Any) -> bool:
+    return hasattr(data, "features") and hasattr(data, "num_rows")
+
+
+def _columns(data: Any) -> dict[Any, list[Any]]:
+    if isinstance(data, Mapping) and any(map(_is_dataset, data.values())):
         raise ToughenError(f"The data has the splits {', '.join(data)}; pass one of them.")
-    if hasattr(data, "features") and hasattr(data, "num_rows"):
-        return from_dataset(data, SOURCE)
+    if _is_dataset(data):
+        return data.with_format(None)[:]
     if hasattr(data, "items"):
-        return from_columns(dict(data.items()), SOURCE)
+        return {name: v.tolist() if hasattr(v, "tolist") else list(v) for name, v in data.items()}
     if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], Mapping):
-        texts, labels = from_columns({"texts": data[0], "labels": data[1]}, SOURCE).columns
-        data = zip(texts, labels, strict=True)
+        both = _columns({"texts": data[0], "labels": data[1]})
+        from_columns(both, SOURCE)  # Refuses unequal lengths.
+        data = zip(*both.values(), strict=True)
     items = list(data)
     if isinstance(data, DataLoader) and all(isinstance(batch, Mapping) for batch in items):
         items = [
@@ -57,7 +76,7 @@ def _table(data: Any) -> Table:
             for batch in items
             for row in zip(*batch.values(), strict=True)
         ]
-    return from_records([_record(item) for item in items], SOURCE)
+    return transposed([_record(item) for item in items])
 
 
 def _record(item: Any) -> dict[str, Any]:
@@ -76,10 +95,12 @@ def _record(item: Any) -> dict[str, Any]:
     )
 
 
-def _samples(table: Table, encoder: Encoder, names: Sequence[str] | None) -> Texts:
+def _samples(
+    table: Table, named: Mapping[str, list[Any]], encoder: Encoder, names: Sequence[str] | None
+) -> Texts:
     """Ids are taken as they are. Words can be swapped only if a text stands behind them."""
-    columns, named = Columns(), dict(zip(table.names or (), table.columns, strict=True))
-    labels = _numbers(columns.labels(table), names)
+    columns = Columns()
+    labels = _numbers(*columns.labels(table), names)
     if "input_ids" not in named:
         return Texts.of(encoder, [row.texts for row in columns.read(table).rows], labels)
     tokens = []
@@ -93,7 +114,7 @@ def _samples(table: Table, encoder: Encoder, names: Sequence[str] | None) -> Tex
         tokens.append((list(compress(ids, mask)), list(compress(types, mask))))
         _require_readable(tokens[-1][0], encoder, table.where(row))
     given = Texts(encoder, tokens, labels)
-    if columns.has_text(table):
+    if table.named(columns.names - LABELS):
         limit = max(int(given.lengths.max()), encoder.tokenizer.num_special_tokens_to_add(True) + 2)
         again = Texts.of(
             replace(encoder, limit=limit), [row.texts for row in columns.read(table).rows], labels
@@ -116,18 +137,20 @@ def _require_readable(ids: list[int], encoder: Encoder, where: str) -> None:
         )
 
 
-def _numbers(found: Passages, names: Sequence[str] | None) -> list[int]:
-    labels = [row.label or "-1" for row in found.rows]
+def _numbers(
+    given: list[str | None], order: list[str] | None, names: Sequence[str] | None
+) -> list[int]:
+    labels = [label or "-1" for label in given]
     if "-1" in labels and "-1" not in (names or ()):
         raise ToughenError(
             "Some labels are missing or −1, as in GLUE's test split; pass its dev split, which the "
             "hub calls validation."
         )
-    distinct = found.order or sorted(set(labels))
+    distinct = order or sorted(set(labels))
     if names and (matched := match(distinct, names)):
         return [matched.numbers[label] for label in labels]
-    if found.order or all(label.isdecimal() for label in distinct):
-        return [found.order.index(label) if found.order else int(label) for label in labels]
+    if order or all(label.isdecimal() for label in distinct):
+        return [order.index(label) if order else int(label) for label in labels]
     raise ToughenError(
         f"The labels {', '.join(distinct[:12])} aren't the model's classes; pass class numbers, or "
         "set the model's id2label."

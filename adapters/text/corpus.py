@@ -1,4 +1,4 @@
-"""Finds the parts of a data set: in a table, a folder of tables, class folders, or on the hub."""
+"""Finds the splits of a data set: in a table, a folder of tables, class folders, or on the hub."""
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,68 +8,69 @@ from toughen.core import ToughenError
 from ..shared.classes import class_name
 from ..shared.extras import first_line
 from ..shared.files.listings import files_under
+from ..shared.keys import ignored_keys
 from ..shared.limits import require_length
-from ..shared.splits import by_part, children, part_of
-from ..shared.tables.delimited import read_text
-from .columns import Columns, Layout, Passage
-from .tables import SUFFIXES, Table, from_dataset, read_table
+from ..shared.splits import by_split, children, split_of
+from ..shared.tables.formats import SUFFIXES, read_text, suffix_of, unpacked_first
+from ..shared.tables.table import Table, from_columns
+from .columns import Columns, Layout, Passage, with_class_names
 
 SPLITS = {"validation": "dev"}
 
 
 @dataclass
 class Corpus:
-    """Samples by part. `order` is that of the classes, if the data itself numbers them."""
+    """Samples by split. `order` is that of the classes, if the data itself numbers them."""
 
     source: str
-    parts: dict[str, list[Passage]] = field(default_factory=dict)
+    splits: dict[str, list[Passage]] = field(default_factory=dict)
     order: list[str] | None = None
     notes: list[str] = field(default_factory=list)
     layout: Layout | None = None
 
-    def add(self, part: str, table: Table, columns: Columns) -> None:
-        classes = {row.label or "" for row in self.parts.get("train", [])}
+    def add(self, split: str, table: Table, columns: Columns) -> None:
+        classes = {row.label or "" for row in self.splits.get("train", [])}
         found = self.following(columns).read(table, classes)
         for row in found.rows:
-            self.parts.setdefault(row.part or part, []).append(row)
+            self.splits.setdefault(row.split or split, []).append(row)
         self.order, self.layout = self.order or found.order, self.layout or found.layout
         self.notes += found.notes
 
     def following(self, columns: Columns) -> Columns:
         return replace(columns, trained=self.layout)
 
-    def divided(self, split: str | None) -> tuple[list[Passage], list[Passage]]:
-        """The training samples, and those of the part to report on, if there is one."""
-        if "train" not in self.parts:
+    def train_and_test(self, split: str | None) -> tuple[list[Passage], list[Passage]]:
+        """The training samples, and those of the split to report on, if there is one."""
+        if "train" not in self.splits:
             raise ToughenError(
                 f"{self.source} has no training samples. Mark some as train or, to evaluate on "
                 "all of them, remove the marks and set data.split=all."
             )
-        parts = {name: self._labelled(name) for name in self.parts}
-        if not parts["train"]:
+        splits = {name: self._labelled(name) for name in self.splits}
+        if not splits["train"]:
             raise ToughenError(
                 f"{self.source} has no labels, as with GLUE's test split. Use its dev split, or "
                 "name the column of labels with data.label."
             )
-        usable = [name for name in parts if parts[name] and name != "train"]
+        usable = [name for name in splits if splits[name] and name != "train"]
         if split is None:
             name: str | None = next((n for n in ("test", "validation") if n in usable), None)
             self._explain(name, usable)
-            return parts["train"], parts[name] if name else []
-        name = "train" if split == "all" and not usable else part_of(split) or split
-        if not name or not parts.get(name):
+            return splits["train"], splits[name] if name else []
+        name = "train" if split == "all" and not usable else split_of(split) or split
+        if not name or not splits.get(name):
             fault = (
                 f"The {split} split of {self.source} has no labels"
-                if name in parts
+                if name in splits
                 else (f"{self.source} has no {split} split")
             )
             choices = " or ".join(f"data.split={SPLITS.get(n, n)}" for n in usable or ["all"])
             raise ToughenError(f"{fault}; set {choices}.")
-        return parts["train"], parts[name]
+        return splits["train"], splits[name]
 
     def _labelled(self, name: str) -> list[Passage]:
         """GLUE marks a hidden label as −1, but that is a class if training has it among others."""
-        rows, trained = self.parts[name], {row.label for row in self.parts["train"]}
+        rows, trained = self.splits[name], {row.label for row in self.splits["train"]}
         if {row.label for row in rows} == {"-1"} and ("-1" not in trained or len(trained) == 1):
             return []
         kept = [row for row in rows if row.label is not None]
@@ -80,10 +81,10 @@ class Corpus:
         return kept
 
     def _explain(self, reported: str | None, usable: list[str]) -> None:
-        if "test" in self.parts and reported != "test":
+        if "test" in self.splits and reported != "test":
             self.notes.append("The test split has no labels, so it wasn't used.")
         if reported == "validation":
-            self.notes.append("The dev split serves as the test part.")
+            self.notes.append("The dev split serves as the test split.")
         self.notes += [
             f"The {SPLITS.get(name, name)} split wasn't used; data.split={SPLITS.get(name, name)} "
             "reports on it."
@@ -94,7 +95,7 @@ class Corpus:
 
 def from_path(path: Path, columns: Columns, encoding: str) -> Corpus:
     if not path.exists():
-        raise ToughenError(f"There is no file or folder {path.absolute()}; mend data.path.")
+        raise ToughenError(f"There is no file or folder {path.absolute()}; fix data.path.")
     if (path / "dataset_dict.json").exists() or (path / "dataset_info.json").exists():
         import datasets
 
@@ -105,13 +106,13 @@ def from_path(path: Path, columns: Columns, encoding: str) -> Corpus:
                 f"{path} isn't a whole saved data set: {first_line(error)} Save it again with "
                 "save_to_disk."
             ) from error
-        return _from_datasets(saved, str(path), columns)
+        return _from_datasets(saved, str(path), columns, encoding)
     corpus = Corpus(str(path))
     inside = children(path) if path.is_dir() else [path]
-    tables = [file for file in inside if file.is_file() and file.suffix.lower() in SUFFIXES]
+    tables = unpacked_first([f for f in inside if f.is_file() and suffix_of(f) in SUFFIXES])
     folders = [f for f in inside if f.is_dir() and any(files_under(f, [".txt"]))]
-    lone = [path] if path.is_file() else [t for t in tables if t.suffix.lower() != ".txt"]
-    if "train" in (named := by_part(tables)):
+    lone = [path] if path.is_file() else [t for t in tables if suffix_of(t) != ".txt"]
+    if "train" in (named := by_split(tables)):
         _add_tables(corpus, named, columns, encoding)
         used = {file for files in named.values() for file in files}
         corpus.notes += [
@@ -119,12 +120,12 @@ def from_path(path: Path, columns: Columns, encoding: str) -> Corpus:
             for file in lone
             if file not in used
         ]
-    elif "train" in (named := by_part(folders)):
-        _add_folders(corpus, named, encoding)
+    elif "train" in (named := by_split(folders)):
+        _add_folders(corpus, named, columns, encoding)
     elif len(lone) == 1 and len(folders) < 2:
         _add_tables(corpus, {"train": lone}, columns, encoding)
     elif len(folders) > 1:
-        _add_folders(corpus, {"train": [path]}, encoding)
+        _add_folders(corpus, {"train": [path]}, columns, encoding)
     else:
         raise ToughenError(
             f"{path} has neither a table named train nor class folders of .txt files; set "
@@ -133,7 +134,7 @@ def from_path(path: Path, columns: Columns, encoding: str) -> Corpus:
     return corpus
 
 
-def from_hub(name: str, config: str | None, columns: Columns) -> Corpus:
+def from_hub(name: str, config: str | None, columns: Columns, encoding: str) -> Corpus:
     import datasets
 
     try:
@@ -143,31 +144,37 @@ def from_hub(name: str, config: str | None, columns: Columns) -> Corpus:
             f"Can't load the data set {name}: {first_line(error)} Check data.name "
             "and data.config or, without a network, set data.path to a copy."
         ) from error
-    return _from_datasets(loaded, name, columns)
+    return _from_datasets(loaded, name, columns, encoding)
 
 
-def _from_datasets(loaded: object, source: str, columns: Columns) -> Corpus:
-    corpus = Corpus(source)
-    parts = loaded if isinstance(loaded, dict) else {"train": loaded}
-    for name, dataset in sorted(parts.items(), key=lambda item: part_of(item[0]) != "train"):
-        corpus.add(part_of(name) or name, from_dataset(dataset, f"{source} ({name})"), columns)
+def _from_datasets(loaded: object, source: str, columns: Columns, encoding: str) -> Corpus:
+    notes = ignored_keys("the datasets library decodes the texts", encoding=encoding != "utf-8")
+    corpus = Corpus(source, notes=notes)
+    splits = loaded if isinstance(loaded, dict) else {"train": loaded}
+    for name, dataset in sorted(splits.items(), key=lambda item: split_of(item[0]) != "train"):
+        table = from_columns(dataset.with_format(None)[:], f"{source} ({name})")
+        corpus.add(split_of(name) or name, with_class_names(table, dataset.features), columns)
     return corpus
 
 
 def _add_tables(
     corpus: Corpus, files: dict[str, list[Path]], columns: Columns, encoding: str
 ) -> None:
-    for part in sorted(files, key=lambda name: name != "train"):
-        if len({file.suffix for file in files[part]}) > 1:
-            names = " and ".join(file.name for file in files[part])
+    for split in sorted(files, key=lambda name: name != "train"):
+        if len({suffix_of(file) for file in files[split]}) > 1:
+            names = " and ".join(file.name for file in files[split])
             raise ToughenError(f"{corpus.source} holds both {names}; move one of them away.")
-        for file in files[part]:
-            corpus.add(part, read_table(file, encoding, corpus.following(columns).names), columns)
+        for file in files[split]:
+            corpus.add(split, corpus.following(columns).load(file, encoding), columns)
 
 
-def _add_folders(corpus: Corpus, roots: dict[str, list[Path]], encoding: str) -> None:
+def _add_folders(
+    corpus: Corpus, roots: dict[str, list[Path]], columns: Columns, encoding: str
+) -> None:
     """A file for each text, as in aclImdb. Files beside the class folders are no samples."""
-    for part, root in ((part, root) for part, folders in roots.items() for root in folders):
+    chosen = {"text": columns.text, "pair": columns.pair, "label": columns.label}
+    corpus.notes += ignored_keys("class folders have no columns", **chosen)
+    for split, root in ((split, root) for split, folders in roots.items() for root in folders):
         for folder in (child for child in children(root) if child.is_dir()):
             if folder.name == "unsup":
                 corpus.notes.append("The unlabelled texts in unsup weren't used.")
@@ -182,4 +189,4 @@ def _add_folders(corpus: Corpus, roots: dict[str, list[Path]], encoding: str) ->
             for file, text in texts.items():
                 require_length(text, str(file))
             label = class_name(folder.name)
-            corpus.parts.setdefault(part, []).extend(Passage((t,), label) for t in texts.values())
+            corpus.splits.setdefault(split, []).extend(Passage((t,), label) for t in texts.values())

@@ -71,5 +71,6 @@ class Texts(Samples):
         return Batch(ids, self.labels[rows], mask, rows, "T", extras, fixed=fixed)
 
     def truncation(self, part: str, limit: int) -> list[str]:
-        note = f"{self.truncated:,} of the {len(self):,} {part} were cut to {limit} tokens."
-        return [note] * bool(self.truncated)
+        if not self.truncated:
+            return []
+        return [f"{self.truncated:,} of the {len(self):,} {part} were cut to {limit} tokens."]

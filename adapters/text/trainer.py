@@ -1,5 +1,6 @@
 """Robust training inside a transformers Trainer."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
@@ -31,7 +32,7 @@ class RobustTrainerMixin:
     state: Any
 
     def __init__(self, *args: Any, method: Method, eps_warmup: float = 0.0, **kwargs: Any) -> None:
-        if not isinstance(method, Method) or method.state_dict() or _remodels(method):
+        if not isinstance(method, Method) or method.state_dict() or _changes_architecture(method):
             raise ToughenError(
                 "A Trainer neither trains nor saves a method's own state or layers, so method= "
                 "must be one that has none, such as PGDAT(LInf(0.05)). For any other, use fit."
@@ -95,12 +96,21 @@ class RobustTrainerMixin:
         mask = inputs.get("attention_mask", inputs["input_ids"] != self._encoder.pad).bool()
         order = (~mask).int().argsort(dim=1, stable=True)
         ids, mask = inputs["input_ids"].gather(1, order), mask.gather(1, order)
-        extras = {key: inputs[key].gather(1, order) for key in ("token_type_ids",) if key in inputs}
+        extras = {}
+        for key in sorted(inputs.keys() - {"input_ids", "attention_mask", "labels"}):
+            if isinstance(value := inputs[key], Tensor) and value.shape == order.shape:
+                extras[key] = value.gather(1, order)
+            else:
+                warnings.warn(
+                    f"{key} doesn't have a value for each token, so robust training doesn't pass "
+                    "it to the model.",
+                    stacklevel=2,
+                )
         fixed = torch.isin(ids, ids.new_tensor(self._encoder.special)) & mask
         return Batch(ids, inputs["labels"], mask, axes="T", extras=extras, fixed=fixed)
 
 
-def _remodels(method: Method) -> bool:
+def _changes_architecture(method: Method) -> bool:
     inner = [module for module in method.modules() if isinstance(module, Method)][-1]
     return type(inner).design is not Method.design
 

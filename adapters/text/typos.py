@@ -1,4 +1,4 @@
-"""Slips of the finger in a share of a text's words."""
+"""Keyboard typos in a share of a text's words."""
 
 import random
 import re
@@ -32,21 +32,21 @@ class Typos:
 
 
 def mistyped(text: str, share: float, seed: float) -> str:
-    """Each word has a slip with the chance `share`. A higher share keeps a lower one's slips."""
+    """Each word gets a typo with probability `share`. A higher share keeps a lower one's typos."""
     draws = random.Random(seed)
 
     def retyped(match: re.Match[str]) -> str:
-        slipped = _slip(match[0], draws)
-        return slipped if draws.random() < share else match[0]
+        changed = _typo(match[0], draws)
+        return changed if draws.random() < share else match[0]
 
     return WORD.sub(retyped, text)
 
 
-def _slip(word: str, draws: random.Random) -> str:
+def _typo(word: str, draws: random.Random) -> str:
     """A letter is dropped, doubled, swapped with the next or replaced by the key beside it."""
     at = draws.randrange(len(word) - 1)
     before, letter, following, after = word[:at], word[at], word[at + 1], word[at + 2 :]
     keys = [row[max(0, n - 1) : n + 2] for row in KEYBOARD if (n := row.find(letter)) >= 0]
-    slips = [following, 2 * letter + following, following + letter]
-    slips += [draws.choice(near.replace(letter, "")) + following for near in keys]
-    return before + draws.choice([slip for slip in slips if slip != letter + following]) + after
+    typos = [following, 2 * letter + following, following + letter]
+    typos += [draws.choice(near.replace(letter, "")) + following for near in keys]
+    return before + draws.choice([typo for typo in typos if typo != letter + following]) + after

@@ -11,7 +11,7 @@ from toughen.core import Lexicon
 
 from .encoder import Encoder
 
-# A word gives way only to one of its kind. Some tokenizers have one token for a word after a space
+# A word is swapped only within its kind. Some tokenizers have one token for a word after a space
 # and another for it at the start, and the second also continues longer words.
 NO_WORD, SPACED, BARE, IDEOGRAPH, FRAGMENT = range(5)
 

@@ -17,22 +17,22 @@ from toughen.core import (
     Unlabelled,
 )
 
-from ..shared.classes import check_spellings, class_name, class_numbers, ordered_classes
+from ..shared.classes import check_spellings, class_numbers, missing_labels, ordered_classes
 from ..shared.corruptions.signals import CORRUPTIONS
+from ..shared.keys import ignored_keys
 from ..shared.limits import require_series
 from ..shared.networks.resnet1d import ResNet
 from ..shared.schedule import suggested_training
-from .archives import Axes, read_arff, read_npz, read_ts
-from .cells import MISSING, Decimal, label_gaps
+from ..shared.tables.formats import suffix_of
+from ..shared.tables.numbers import Decimal
+from .archives import ARCHIVES, Axes, read_archive
 from .cutting import Cutter
 from .files import fetch, find_files
 from .lstm import LSTM
 from .recordings import Recordings
-from .roles import Chosen
+from .roles import TableKeys
 from .series import Panel, facts_of, statistics_of
-from .tables import Layout, Table
-
-TOTALS = ("total", "totals", "grand total", "sum")
+from .wide import WideTable
 
 
 class TimeSeries(Adapter):
@@ -50,8 +50,8 @@ class TimeSeries(Adapter):
         stride: How far apart the windows start; by default a whole window.
         channels: Its columns of values; by default all that have no other role.
         group: Its column of machines or subjects, each of which stays on one side of a split.
-        time: Its column of times, or those of the date and the time.
-        date_format: Their form, for strptime, where it is in doubt.
+        time: Its column of timestamps, or those of the date and the time.
+        date_format: Their format, for strptime, where it is ambiguous.
         same_groups: Whether its training and test files may hold the same groups.
     """
 
@@ -76,7 +76,8 @@ class TimeSeries(Adapter):
         same_groups: bool = False,
     ) -> None:
         self.path, self.name, self.axes = path and Path(expanduser(path)), name, axes
-        self.layout = Layout(label, ignore, decimal, encoding)
+        self.keys = TableKeys(label, group, time, channels, ignore, decimal, encoding)
+        self.same_groups = same_groups
         self.recordings: Recordings | None = None
         if window is None and (stride is not None or channels or group or time or date_format):
             raise ToughenError(
@@ -91,32 +92,24 @@ class TimeSeries(Adapter):
                 )
             require_series(max(window, stride), "A window")
             self.recordings = Recordings(
-                Cutter(window, stride, date_format),
-                Chosen(label, group, time, channels, ignore),
-                self.layout,
-                same_groups,
+                Cutter(window, stride, date_format), self.keys, same_groups
             )
 
-    def read_for(self, model: str, facts: Mapping[str, Any] | None) -> Splits:
-        if self.recordings and facts:
-            return self.recordings.read(self._path(), facts.get("columns"))
-        return self.read()
-
     def read(self) -> Splits:
+        return self.read_for("", None)
+
+    def read_for(self, model: str, facts: Mapping[str, Any] | None) -> Splits:
+        path = self.path or (fetch(self.name) if self.name else None)
+        if path is None:
+            raise ToughenError("data.path has no value; set it to a folder or a file of series.")
+        notes = ignored_keys("data.path is read instead", name=self.path and self.name)
         if self.recordings:
-            return self.recordings.read(self._path(), None)
-        panels = self._panels()
-        train = panels[0]
-        classes = ordered_classes(_labels(train))
-        samples = [p.samples(class_numbers(_labels(p), classes, p.source)) for p in panels]
-        facts = facts_of(samples[0]) | {
-            "label_column": train.label_column,
-            "names": train.names,
-        }
-        notes = check_spellings(_labels(train), train.source)
-        for panel, part in zip(panels, samples, strict=True):
-            notes += panel.notes + _compared(panel, part.whole, facts)
-        return Splits(samples[0], samples[1] if samples[1:] else None, classes, facts, notes)
+            splits = self.recordings.read(path, (facts or {}).get("columns"))
+            notes += ignored_keys("recordings are tables, not .npz arrays", axes=self.axes)
+        else:
+            splits = self._series(path)
+            notes += ignored_keys("data.window isn't set", same_groups=self.same_groups)
+        return replace(splits, notes=[*splits.notes, *notes])
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         return suggestions(len(splits.train), splits.facts)
@@ -132,60 +125,47 @@ class TimeSeries(Adapter):
             raise ToughenError(f"There is no file {path}; give files of series to predict on.")
         if self.recordings:
             return self.recordings.read_new(path, facts)
-        if (parts := self._read_archive(path)) is None:
-            table = Table(path, self.layout)
-            if not table.names and table.width == facts["channels"] * facts["steps"]:
-                table = Table(path, replace(self.layout, ignore=()))  # It holds the values alone.
-            panel = table.panel(_label_column_if_any(table, classes, facts))
+        if suffix_of(path) in ARCHIVES:
+            panel = _one_of(read_archive(path, self.keys.encoding, self.axes), "test")
         else:
-            panel = _one_of(parts, "test")
+            panel = WideTable(path, self.keys).unlabelled(classes, facts)
         samples = panel.samples([0] * len(panel.series))
         return Unlabelled(samples, panel.notes + _compared(panel, samples.whole, facts))
 
-    def _path(self) -> Path:
-        path = self.path or (fetch(self.name) if self.name else None)
-        if path is None:
-            raise ToughenError("data.path has no value; set it to a folder or a file of series.")
-        return path
-
-    def _panels(self) -> Sequence[Panel]:
-        """The training series, and then the test series if there are any."""
-        train_file, test_file, unread = find_files(self._path())
-        train = self._read(train_file, None)
-        first = _one_of(train, "train")
-        if unread:
-            read = " and ".join(file.name for file in (train_file, test_file) if file)
-            first.notes.append(f"Read {read}, and not {', '.join(f.name for f in unread[:6])}.")
-        if test_file is not None:
-            return [first, _one_of(self._read(test_file, first), "test")]
-        return [first, train["test"]] if "test" in train and len(train) > 1 else [first]
+    def _series(self, path: Path) -> Splits:
+        files, notes = find_files(path)
+        parts = self._read(files[0], None)
+        panels = [train := _one_of(parts, "train")]
+        if files[1:]:
+            panels.append(_one_of(self._read(files[1], train), "test"))
+        elif "test" in parts and len(parts) > 1:
+            panels.append(parts["test"])
+        classes = ordered_classes(_labels(train))
+        samples = [p.samples(class_numbers(_labels(p), classes, p.source)) for p in panels]
+        facts = facts_of(samples[0]) | {"label_column": train.label_column, "names": train.names}
+        notes += check_spellings(_labels(train), train.source)
+        for panel, part in zip(panels, samples, strict=True):
+            notes += panel.notes + _compared(panel, part.whole, facts)
+        notes += self._ignored_keys({suffix_of(file) for file in files})
+        return Splits(samples[0], samples[1] if samples[1:] else None, classes, facts, notes)
 
     def _read(self, path: Path, train: Panel | None) -> dict[str, Panel]:
-        if (parts := self._read_archive(path)) is not None:
-            return parts
-        table = Table(path, self.layout, training=train is None)
-        return {"": table.panel(table.label_column(train.label_column if train else None))}
+        if suffix_of(path) in ARCHIVES:
+            return read_archive(path, self.keys.encoding, self.axes)
+        table = WideTable(path, self.keys, training=train is None)
+        return {"": table.labelled(train.label_column if train else None)}
 
-    def _read_archive(self, path: Path) -> dict[str, Panel] | None:
-        match path.suffix.lower():
-            case ".npz":
-                return read_npz(path, self.axes)
-            case ".ts":
-                return {"": read_ts(path, self.layout.encoding)}
-            case ".arff":
-                return {"": read_arff(path, self.layout.encoding)}
-            case ".parquet":
-                raise ToughenError(
-                    f"{path} is read with a time step in each row; set data.window to the steps "
-                    "of a sample. Save a table with a series in each row as .csv."
-                )
-            case ".xlsx" | ".xls" | ".npy" | ".zip" | ".gz":
-                raise ToughenError(f"{path} can't be read; save it as .csv, .ts, .arff or .npz.")
-        return None
+    def _ignored_keys(self, suffixes: set[str]) -> list[str]:
+        keys = self.keys
+        unused: dict[str, object] = {"axes": ".npz" not in suffixes and self.axes}
+        unused["encoding"] = suffixes <= {".npz", ".parquet"} and keys.encoding != "utf-8"
+        if suffixes <= ARCHIVES:
+            unused |= {"label": keys.label, "ignore": keys.ignore, "decimal": keys.decimal}
+        return ignored_keys(f"the data is in {' and '.join(sorted(suffixes))} format", **unused)
 
 
 def suggestions(n: int, facts: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
-    """A tenth of each channel's spread as the budget, and training scaled to the data."""
+    """ε is a tenth of each channel's standard deviation, and training is scaled to the data."""
     eps, steps = [float(f"{0.1 * std:.4g}") for std in facts["std"]], facts["steps"]
     return {
         "threat": {"eps": eps[0] if len(eps) == 1 else eps},
@@ -203,16 +183,12 @@ def _labels(panel: Panel) -> Sequence[str]:
         raise ToughenError(
             f"{panel.source} has no labels; add them, or use it with `toughen predict`."
         )
-    gaps = label_gaps(panel.labels)
+    gaps = missing_labels(panel.labels)
     for number, label in enumerate(panel.labels, start=1):
         if label.lower() in gaps:
             raise ToughenError(
                 f"{panel.source}: series {number} has no label; add one, or remove it."
             )
-    if panel.labels[-1].lower() in TOTALS and panel.labels.count(panel.labels[-1]) == 1:
-        raise ToughenError(
-            f"{panel.source} ends with a row {panel.labels[-1]}, which isn't a series; remove it."
-        )
     return panel.labels
 
 
@@ -236,19 +212,3 @@ def _compared(panel: Panel, whole: Batch, facts: Mapping[str, Any]) -> list[str]
             f"{facts['steps']}."
         ]
     return []
-
-
-def _label_column_if_any(
-    table: Table, classes: Sequence[str], facts: Mapping[str, Any]
-) -> int | None:
-    """A table to predict on may have labels, which must not be taken for a time step."""
-    if (named := table.named_label_column()) is not None:
-        return named
-    spare = len(table.value_columns(None)) - facts["channels"] * facts["steps"]
-    fixed_length = facts["shortest"] == facts["steps"]
-    if (fixed_length and spare == 0) or (table.names and table.layout.label and spare != 1):
-        return None
-    column = table.label_column(facts["label_column"] or 0)
-    cells = {class_name(row.cells[column]) for row in table.rows}
-    labelled = all(cell in classes or cell.lower() in MISSING for cell in cells)
-    return column if labelled or (fixed_length and spare == 1) else None

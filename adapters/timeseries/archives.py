@@ -6,6 +6,7 @@ import tempfile
 import warnings
 import zipfile
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import Any, Literal
@@ -15,13 +16,22 @@ import numpy as np
 from toughen.core import ToughenError
 
 from ..shared.limits import require_series, require_values
-from ..shared.tables.delimited import read_text
+from ..shared.splits import VALIDATION_AS_TEST, cut_split
+from ..shared.tables.formats import read_text, suffix_of
 from .series import Panel, stacked
 
 Axes = Literal["CT", "TC"]
+ARCHIVES = {".ts", ".arff", ".npz"}
 
 
-def read_ts(path: Path, encoding: str) -> Panel:
+def read_archive(path: Path, encoding: str, axes: Axes | None) -> dict[str, Panel]:
+    """The series by split. That of a file which names no splits is empty."""
+    if suffix_of(path) == ".npz":
+        return _read_npz(path, axes)
+    return {"": (_read_ts if suffix_of(path) == ".ts" else _read_arff)(path, encoding)}
+
+
+def _read_ts(path: Path, encoding: str) -> Panel:
     from sktime.datasets import load_from_tsfile_to_dataframe
 
     header, rows = _sections(path, encoding, comments="#%")
@@ -33,35 +43,25 @@ def read_ts(path: Path, encoding: str) -> Panel:
     if tags.get("@classlabel") != ["false"]:
         rows, labels = _cut_labels(rows, ":", path)
     timestamps = "true" if tags.get("@timestamps") == ["true"] else "false"
-    tagged = [
-        "@problemName x",
-        f"@timeStamps {timestamps}",
-        "@univariate false",
-        "@classLabel false",
-    ]
-    return Panel(
-        path, _parsed(load_from_tsfile_to_dataframe, [*tagged, "@data", *rows], path), labels
-    )
+    tagged = ["@problemName x", f"@timeStamps {timestamps}", "@univariate false"]
+    lines = [*tagged, "@classLabel false", "@data", *rows]
+    return Panel(path, _parsed(load_from_tsfile_to_dataframe, lines, path), labels)
 
 
-def read_arff(path: Path, encoding: str) -> Panel:
+def _read_arff(path: Path, encoding: str) -> Panel:
     from sktime.datasets import load_from_arff_to_dataframe
 
     header, rows = _sections(path, encoding, comments="%")
     attributes = [line.lower() for line in header if line.lower().startswith("@attribute")]
-    relational = any(
-        line.endswith(" relational") for line in map(" ".join, map(str.split, attributes))
-    )
-    if attributes and re.match(
-        r"@attribute\s+\W?(id|index|class|label|target)\W?\s", attributes[0]
-    ):
+    relational = any(line.split()[-1] == "relational" for line in attributes)
+    first, last = (attributes[0], attributes[-1]) if attributes else ("", " numeric")
+    if re.match(r"@attribute\s+\W?(id|index|class|label|target)\W?\s", first):
         raise ToughenError(
             f"{path}: its first attribute isn't a time step. Remove any id, and put the class last."
         )
     labels = None
-    if (attributes and not re.search(r"\s(numeric|real)$", attributes[-1])) or _names_class(
-        attributes
-    ):
+    names_class = re.match(r"@attribute\s+\W?(class|target|label)", last)
+    if names_class or not re.search(r"\s(numeric|real)$", last):
         rows, labels = _cut_labels(rows, ",", path)
     rows = [row.strip("'\"") for row in rows]
     declared = len(attributes) - (labels is not None)
@@ -69,17 +69,11 @@ def read_arff(path: Path, encoding: str) -> Panel:
         if row.count(",") + 1 != declared:
             raise ToughenError(
                 f"{path} is ragged: series {number} has {row.count(',') + 1} values, but "
-                f"{declared} are declared. Mend it, or pad a shorter series with ?."
+                f"{declared} are declared. Fix it, or pad a shorter series with ?."
             )
-    lines = ["@attribute x relational"] * relational + ["@data", *rows]
-    series = _parsed(
-        lambda file: load_from_arff_to_dataframe(file, has_class_labels=False), lines, path
-    )
-    return Panel(path, series, labels)
-
-
-def _names_class(attributes: Sequence[str]) -> bool:
-    return bool(attributes and re.match(r"@attribute\s+\W?(class|target|label)", attributes[-1]))
+    lines = ["@attribute x relational", "@data", *rows] if relational else ["@data", *rows]
+    load = partial(load_from_arff_to_dataframe, has_class_labels=False)
+    return Panel(path, _parsed(load, lines, path), labels)
 
 
 def _sections(path: Path, encoding: str, comments: str) -> tuple[list[str], list[str]]:
@@ -112,7 +106,7 @@ def _cut_labels(rows: Sequence[str], mark: str, path: Path) -> tuple[list[str], 
 def _parsed(load: Callable[[str], Any], lines: Sequence[str], path: Path) -> list[np.ndarray]:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # pandas warns of the way that sktime builds wide frames.
-        clean = Path(folder) / f"series{path.suffix.lower()}"
+        clean = Path(folder) / f"series{suffix_of(path)}"
         clean.write_text("\n".join(lines), encoding="utf-8")
         try:
             frame = load(str(clean))
@@ -122,19 +116,18 @@ def _parsed(load: Callable[[str], Any], lines: Sequence[str], path: Path) -> lis
             ]
         except (OSError, ValueError, IndexError) as error:
             raise ToughenError(
-                f"{path} isn't a valid {path.suffix} file: {error}. Give every series the same "
+                f"{path} isn't a valid {suffix_of(path)} file: {error}. Give every series the same "
                 "channels, of numbers with a decimal point."
             ) from error
 
 
-def read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
-    """The parts of an archive: "train" and "test", or "" where its arrays are just x and y."""
+def _read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
     try:
         with np.load(path, allow_pickle=False) as archive:
             for member in archive.zip.namelist():
                 _require_size(archive.zip, member, path)
-            arrays = {_array_key(name): archive[name] for name in archive.files}
-            found = ", ".join(archive.files)
+            names = {_array_key(name): name for name in archive.files}
+            arrays = {key: archive[name] for key, name in names.items()}
     except ToughenError:
         raise
     except Exception as error:  # zipfile, zlib and NumPy's parser of headers raise many kinds.
@@ -142,17 +135,24 @@ def read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
             f"{path} is damaged or holds Python objects, which could run code. Save plain arrays "
             "with numpy.savez, and pad shorter series with NaN."
         ) from error
-    parts = {part: x for (kind, part), x in arrays.items() if kind == "x"}
-    if not parts:
+    splits = {split: split for kind, split in arrays if kind == "x"}
+    validation = splits.pop("validation", None)
+    if not splits:
         raise ToughenError(
-            f"{path} holds the arrays {found}; name them x and y, or x_train, y_train, x_test and "
-            "y_test."
+            f"{path} holds the arrays {', '.join(names.values())}; name them x and y, or x_train, "
+            "y_train, x_test and y_test."
         )
+    notes = []
+    if validation and set(splits) == {"train"} and ("y", validation) in arrays:
+        splits["test"], notes = validation, [VALIDATION_AS_TEST]
     panels = {
-        part: _from_arrays(path, x, arrays.get(("y", part)), axes) for part, x in parts.items()
+        role: _from_arrays(path, arrays["x", split], arrays.get(("y", split)), axes)
+        for role, split in splits.items()
     }
-    if unread := [f"{kind}_{part}".strip("_") for kind, part in arrays if kind not in ("x", "y")]:
-        next(iter(panels.values())).notes.append(f"{path.name}: {', '.join(unread)} went unread.")
+    read = {(kind, split) for kind in "xy" for split in splits.values()}
+    if unread := [name for key, name in names.items() if key not in read]:
+        notes.append(f"{path.name}: {', '.join(unread)} went unread.")
+    next(iter(panels.values())).notes += notes
     return panels
 
 
@@ -167,9 +167,8 @@ def _require_size(archive: zipfile.ZipFile, member: str, path: Path) -> None:
 
 
 def _array_key(name: str) -> tuple[str, str]:
-    part = next((part for part in ("train", "test") if part in name.lower()), "")
-    kind = name.lower().replace(part, "").strip("_- ")
-    return {"data": "x", "labels": "y", "label": "y"}.get(kind, kind), part
+    split, kind = cut_split(name)
+    return {"data": "x", "labels": "y", "label": "y"}.get(kind, kind), split or ""
 
 
 def _from_arrays(path: Path, x: np.ndarray, y: np.ndarray | None, axes: Axes | None) -> Panel:
@@ -183,13 +182,10 @@ def _from_arrays(path: Path, x: np.ndarray, y: np.ndarray | None, axes: Axes | N
             f"{path}: x is shaped {x.shape}, so its channels may come before or after its steps; "
             "set data.axes=CT or data.axes=TC."
         )
-    x = (
-        x[:, None]
-        if x.ndim == 2
-        else x.swapaxes(1, 2)
-        if axes == "TC" or (not axes and x.shape[2] == 1)
-        else x
-    )
+    if x.ndim == 2:
+        x = x[:, None]
+    elif axes == "TC" or (not axes and x.shape[2] == 1):
+        x = x.swapaxes(1, 2)
     if y is not None and (y.ndim == 0 or len(y) != len(x) or y.size != len(x)):
         raise ToughenError(
             f"{path}: y is shaped {y.shape}, for {len(x)} series; give one label each "

@@ -1,4 +1,4 @@
-"""Cuts one sheet into windows."""
+"""Cuts one table into windows."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -8,20 +8,19 @@ import numpy as np
 
 from toughen.core import ToughenError
 
-from ..shared.classes import class_name
-from .cells import label_gaps
+from ..shared.classes import class_name, missing_labels
+from ..shared.tables.table import Table
 from .roles import Roles
+from .segments import segments
 from .series import fill, require_resolution
-from .sheets import Sheet
-from .stretches import stretches
 
-REMARKS = {
-    "short": "{:,} rows in stretches shorter than a window were left out.",
+NOTES = {
+    "short": "{:,} rows in segments shorter than a window were left out.",
     "blank": "{:,} windows in which a channel has no value were left out.",
     "unlabelled": "{:,} windows without a label were left out.",
     "mixed": "{:,} windows hold several labels, and got the commonest.",
     "filled": "{:,} missing values were filled by linear interpolation.",
-    "breaks": "Time pauses or goes back at {:,} places, which no window crosses.",
+    "breaks": "The timestamps have a gap or go back at {:,} places, which no window crosses.",
 }
 
 
@@ -32,15 +31,15 @@ class Window(NamedTuple):
     label: str
     group: str | None
     file: int
-    stretch: int
+    segment: int
     first: int
     last: int
     time: str
 
 
 @dataclass
-class Part:
-    """The windows of one or more files. `names` are those of the columns, by role."""
+class Windowed:
+    """The windows of the files of one split. `names` are those of the columns, by role."""
 
     names: dict[str, list[str]]
     pieces: list[np.ndarray] = field(default_factory=list)
@@ -55,36 +54,32 @@ class Cutter:
     stride: int
     date_format: str | None
 
-    def cut(self, sheet: Sheet, found: Roles, file: int, part: Part) -> None:
-        sheet.settle_decimal([*found.channels, *found.time])
-        values = np.stack([_channel(sheet, column) for column in found.channels])
-        (labels, classes), (groups, sources) = (
-            _names(sheet, found.label),
-            _names(sheet, found.group),
-        )
+    def cut(self, table: Table, found: Roles, file: int, part: Windowed) -> None:
+        values = np.stack([_channel(table, column) for column in found.channels])
+        labels, classes = _names(table, found.label)
+        groups, sources = _names(table, found.group)
         if found.group is not None and "" in sources:
             raise ToughenError(
-                f"{sheet.where((groups == sources.index('')).argmax())} has no group; add it."
+                f"{table.where((groups == sources.index('')).argmax())} has no group; add it."
             )
-        parts = stretches(sheet, groups, found.time, self.date_format)
+        parts = segments(table, groups, found.time, self.date_format)
         whole = [rows for rows in parts if len(rows) >= self.size]
-        counts = Counter(short=sheet.rows - sum(map(len, whole)))
-        if 2 * counts["short"] > sheet.rows:
+        counts = Counter(short=table.rows - sum(map(len, whole)))
+        if 2 * counts["short"] > table.rows:
+            sort = ", sort the rows by time, or name the time in data.ignore" if found.time else ""
             raise ToughenError(
-                f"{sheet.path}: most rows lie in stretches shorter than the window of {self.size} "
-                f"steps; the longest has {max(map(len, parts)):,}. Lower data.window"
-                + ", or sort the rows by time, or name the time in data.ignore" * bool(found.time)
-                + "."
+                f"{table.source}: most rows lie in segments shorter than the window of {self.size} "
+                f"steps; the longest has {max(map(len, parts)):,}. Lower data.window{sort}."
             )
         for column, channel in zip(found.channels, values, strict=True) if found.guessed else ():
             if (np.concatenate([np.diff(channel[rows]) for rows in whole]) > 0).mean() > 0.95:
                 raise ToughenError(
-                    f"{sheet.path}: the column {sheet.names[column]} rises from row to row, as "
+                    f"{table.source}: the column {table.names[column]} rises from row to row, as "
                     "time does. Name it in data.time or data.ignore or, if the model should see "
                     "it, in data.channels."
                 )
-        require_resolution([values[:, rows] for rows in whole], sheet.path)
-        times, before = [sheet.texts(column) for column in found.time], len(part.windows)
+        require_resolution([values[:, rows] for rows in whole], table.source)
+        times, before = [table.categories(column) for column in found.time], len(part.windows)
         for rows in whole:
             piece = values[:, rows].astype(np.float32)
             named = None if found.label is None else (labels[rows], classes)
@@ -100,17 +95,19 @@ class Cutter:
             part.pieces.append(piece)
             part.steps += len(rows)
         counts["breaks"] = len(parts) - len(sources)
-        remarks = [REMARKS[kind].format(n) for kind, n in counts.items() if n]
+        notes = [NOTES[kind].format(n) for kind, n in counts.items() if n]
         if len(part.windows) == before:
-            raise ToughenError(f"{sheet.path} gives no window. {' '.join(remarks)}")
+            raise ToughenError(f"{table.source} gives no window. {' '.join(notes)}")
         if lost := set(classes) - {window.label for window in part.windows[before:]} - {""}:
-            remarks.append(f"No window is mostly of {', '.join(sorted(lost)[:12])}.")
-        part.notes += sheet.notes + [f"{sheet.path.name}: {remark}" for remark in remarks]
+            notes.append(f"No window is mostly of {', '.join(sorted(lost)[:12])}.")
+        for note in notes:
+            table.note(note)
+        part.notes += table.notes
 
     def _windows(
         self, piece: np.ndarray, named: tuple[np.ndarray, list[str]] | None, counts: Counter[str]
     ) -> list[tuple[int, str]]:
-        """The start and the label of each window of a stretch that can be used."""
+        """The start and the label of each window of a segment that can be used."""
         starts = np.arange(0, piece.shape[1] - self.size + 1, self.stride)
         known = np.insert((~np.isnan(piece)).cumsum(1), 0, 0, 1)
         measured = (known[:, starts + self.size] > known[:, starts]).all(0)
@@ -126,28 +123,28 @@ class Cutter:
         return kept
 
 
-def _channel(sheet: Sheet, column: int) -> np.ndarray:
-    values = sheet.numbers(column)
+def _channel(table: Table, column: int) -> np.ndarray:
+    values = table.numbers([column])[0]
     if (enormous := np.abs(values) > np.finfo(np.float32).max).any():
         raise ToughenError(
-            f"{sheet.where(enormous.argmax())}: {sheet.names[column]} is infinite or enormous; "
+            f"{table.where(enormous.argmax())}: {table.names[column]} is infinite or enormous; "
             "leave the cell empty."
         )
     if np.isnan(values).all():
         raise ToughenError(
-            f"{sheet.path}: the column {sheet.names[column]} has no value; fill it, or name it in "
-            "data.ignore."
+            f"{table.source}: the column {table.names[column]} has no value; fill it, or name it "
+            "in data.ignore."
         )
     return values
 
 
-def _names(sheet: Sheet, column: int | None) -> tuple[np.ndarray, list[str]]:
+def _names(table: Table, column: int | None) -> tuple[np.ndarray, list[str]]:
     """A number for each row, and the name of each number. That of a missing value is empty."""
     if column is None:
-        return np.zeros(sheet.rows, int), [""]
-    cells = sheet.texts(column)
+        return np.zeros(table.rows, int), [""]
+    cells = table.categories(column)
     names = [class_name(cell) for cell in cells.categories]
-    gaps = label_gaps(names)
+    gaps = missing_labels(names)
     names = ["" if name.lower() in gaps else name for name in names]
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
     return np.array([numbers[name] for name in names])[cells.codes], list(numbers)

@@ -9,37 +9,47 @@ from pathlib import Path
 from toughen.core import ToughenError
 
 from ..shared.files.cache import cache_folder
+from ..shared.splits import VALIDATION_AS_TEST, VALIDATION_JOINED, by_split, split_among_words
+from ..shared.tables.formats import suffix_of, unpacked_first
 
 # Where one data set comes in several formats, the first of these is read.
 SUFFIXES = (".ts", ".tsv", ".arff", ".npz", ".csv", ".txt", ".parquet")
 
 
-def find_recordings(path: Path) -> tuple[list[Path], list[Path]]:
-    """The tables to train on, and those named as tests."""
+def find_recordings(path: Path) -> tuple[list[Path], list[Path], list[str]]:
+    """The tables to train on, those to test on, and notes on that choice."""
     if path.is_file():
-        return [path], []
-    files, _, test = _by_part(path, (".parquet", ".csv", ".tsv", ".txt"))
+        return [path], [], []
+    files, _, test, notes = _by_split(path, (".parquet", ".csv", ".tsv", ".txt"))
     stems = Counter(file.stem for file in files)
     if twice := [file.name for file in files if stems[file.stem] > 1]:
         raise ToughenError(f"{path} holds {twice[0]} and {twice[1]}; move one of them away.")
     if len(test) == len(files):
         raise ToughenError(f"{path} has {test[0].name} but no training file; add one.")
-    return [file for file in files if file not in test], test
+    train = [file for file in files if file not in test]
+    if {"train", "validation"} <= set(by_split(train, among_words=True)):
+        notes.append(VALIDATION_JOINED)
+    return train, test, notes
 
 
-def find_files(path: Path) -> tuple[Path, Path | None, list[Path]]:
-    """The training file, the test file if there is one, and the data files left unread."""
+def find_files(path: Path) -> tuple[list[Path], list[str]]:
+    """The training file and any test file, and notes on that choice."""
     if path.is_file():
-        return path, None, []
-    files, train, test = _by_part(path, SUFFIXES)
+        return [path], []
+    files, train, test, notes = _by_split(path, SUFFIXES)
     if not train and test:
         raise ToughenError(f"{path} has {test[0].name} but no training file; name one *_TRAIN.")
-    chosen = _only(train or files, path), _only(test, path) if test else None
-    return *chosen, [file for file in files if file not in chosen]
+    chosen = [_only(found, path) for found in (train or files, test) if found]
+    if unread := [file.name for file in files if file not in chosen]:
+        read = " and ".join(file.name for file in chosen)
+        notes.append(f"Read {read}, and not {', '.join(unread[:6])}.")
+    return chosen, notes
 
 
-def _by_part(path: Path, suffixes: Sequence[str]) -> tuple[list[Path], list[Path], list[Path]]:
-    """A folder's data files, those of them named train, and those named test."""
+def _by_split(
+    path: Path, suffixes: Sequence[str]
+) -> tuple[list[Path], list[Path], list[Path], list[str]]:
+    """A folder's data files, those of them named train, those to test on, and notes."""
     if not path.is_dir():
         raise ToughenError(
             f"There is no file or folder {path.absolute()}; set data.path to one that holds series."
@@ -48,23 +58,21 @@ def _by_part(path: Path, suffixes: Sequence[str]) -> tuple[list[Path], list[Path
         file
         for file in sorted(path.iterdir())
         if file.is_file()
-        and file.suffix.lower() in suffixes
+        and suffix_of(file) in suffixes
         and not re.match(r"\.|~\$|readme|licen[cs]e", file.name, re.IGNORECASE)
     ]
-    files.sort(key=lambda file: suffixes.index(file.suffix.lower()))
-    train, test = ([file for file in files if _part(file) == part] for part in ("train", "test"))
+    files = sorted(unpacked_first(files), key=lambda file: suffixes.index(suffix_of(file)))
     if not files:
         raise ToughenError(
             f"{path} holds no {', '.join(suffixes)} file; set data.path to the folder of one data "
             "set, with files such as Name_TRAIN.tsv and Name_TEST.tsv."
         )
-    return files, train, test
-
-
-def _part(file: Path) -> str | None:
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", file.stem)
-    parts = [word.lower().removesuffix("ing") for word in words]
-    return next((part for part in reversed(parts) if part in ("train", "test")), None)
+    named = by_split(files, among_words=True)
+    if "train" not in named:
+        return files, [], [file for file in files if split_among_words(file.stem) == "test"], []
+    if "test" not in named and len({file.stem for file in named.get("validation", ())}) == 1:
+        return files, named["train"], named["validation"], [VALIDATION_AS_TEST]
+    return files, named["train"], named.get("test", []), []
 
 
 def _only(files: list[Path], folder: Path) -> Path:

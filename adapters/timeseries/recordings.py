@@ -13,14 +13,13 @@ import torch
 from toughen.core import Splits, ToughenError, Unlabelled
 
 from ..shared.classes import check_spellings, class_numbers, ordered_classes
+from ..shared.keys import ignored_keys
 from ..shared.limits import require_series
 from . import roles
-from .cutting import Cutter, Part
+from .cutting import Cutter, Windowed
 from .files import find_recordings
-from .roles import Chosen
+from .roles import TableKeys
 from .series import statistics_of
-from .sheets import Sheet
-from .tables import Layout
 from .windows import Windows
 
 # With fewer recordings than this and no groups, the split is by blocks of time.
@@ -32,15 +31,14 @@ Names = Mapping[str, list[str]]
 @dataclass(frozen=True)
 class Recordings:
     cutter: Cutter
-    chosen: Chosen
-    layout: Layout
+    keys: TableKeys
     same_groups: bool
 
     def read(self, path: Path, names: Names | None) -> Splits:
         """`names` are those of the columns that a model was trained on."""
-        train_files, test_files = find_recordings(path)
-        train = self._part(train_files, names, labelled=True)
-        test = self._part(test_files, train.names, labelled=True) if test_files else None
+        train_files, test_files, notes = find_recordings(path)
+        train = self._windowed(train_files, names, labelled=True)
+        test = self._windowed(test_files, train.names, labelled=True) if test_files else None
         trained = {window.group for window in train.windows} - {None}
         both = [
             window.group for window in (test.windows if test else ()) if window.group in trained
@@ -48,12 +46,12 @@ class Recordings:
         if both and not self.same_groups:
             raise ToughenError(
                 f"The group {both[0]} is in the training and in the test "
-                "files, which would flatter the model. Keep each group on one side or, to "
+                "files, which would inflate the accuracy. Keep each group on one side or, to "
                 "test on later times of the same ones, set data.same_groups=true."
             )
         groups = self._groups(train)
         labels = [window.label for window in train.windows]
-        classes, notes = ordered_classes(labels), check_spellings(labels, path)
+        classes, notes = ordered_classes(labels), notes + check_spellings(labels, path)
         samples = self._samples(train, class_numbers(labels, classes, path), groups)
         facts = {
             "channels": len(channels := train.names["channels"]),
@@ -63,28 +61,29 @@ class Recordings:
             **statistics_of(samples),
         }
         notes += [f"The channels are {', '.join(channels[:20])}.", *train.notes]
-        notes += [f"{len(both):,} test windows share a group with training windows."] * bool(both)
+        if both:
+            notes.append(f"{len(both):,} test windows share a group with training windows.")
         if test is None:
             return Splits(samples, None, classes, facts, notes)
         numbers = class_numbers([window.label for window in test.windows], classes, test_files[0])
         return Splits(samples, self._samples(test, numbers), classes, facts, notes + test.notes)
 
     def read_new(self, path: Path, facts: Mapping[str, Any]) -> Unlabelled:
-        part = self._part([path], facts["columns"], labelled=False)
+        part = self._windowed([path], facts["columns"], labelled=False)
         columns = {"group": "group", "time": "time", "first_row": "first", "last_row": "last"}
         places = {name: [getattr(w, key) for w in part.windows] for name, key in columns.items()}
         places = {name: cells for name, cells in places.items() if any(cells)}
         return Unlabelled(self._samples(part, [0] * len(part.windows)), part.notes, places)
 
-    def _samples(self, part: Part, y: list[int], groups: list[int] | None = None) -> Windows:
+    def _samples(self, part: Windowed, y: list[int], groups: list[int] | None = None) -> Windows:
         signal = torch.from_numpy(np.concatenate(part.pieces, 1))
         starts = torch.tensor([window.start for window in part.windows])
         numbers = None if groups is None else torch.tensor(groups)
         return Windows(signal, starts, self.cutter.size, torch.tensor(y), numbers)
 
-    def _groups(self, part: Part) -> list[int]:
-        """The named groups; or else files, stretches or blocks of time, whichever are enough."""
-        for kind in ("group", "file", "stretch"):
+    def _groups(self, part: Windowed) -> list[int]:
+        """The named groups; or else files, segments or blocks of time, whichever are enough."""
+        for kind in ("group", "file", "segment"):
             keys = [getattr(window, kind) for window in part.windows]
             held = Counter(
                 label for label, _ in {(w.label, getattr(w, kind)) for w in part.windows}
@@ -96,24 +95,29 @@ class Recordings:
         overlap = math.ceil(self.cutter.size / self.cutter.stride) - 1
         length = max(2 * overlap + 1, math.ceil(len(part.windows) / BLOCKS))
         kept = [n for n in range(len(part.windows)) if n % length < length - overlap]
-        lost = f" {len(part.windows) - len(kept):,} windows across their borders were left out."
+        lost = len(part.windows) - len(kept)
+        left_out = f" {lost:,} windows across their borders were left out." if lost else ""
         part.notes.append(
             "There are too few recordings to keep whole, so they were divided into blocks of time "
-            f"that share no step.{lost * (len(kept) < len(part.windows))} Figures from a split of "
+            f"that share no step.{left_out} Figures from a split of "
             "these say little about another machine or subject; for that, set data.group."
         )
         part.windows = [part.windows[n] for n in kept]
         return [n // length for n in kept]
 
-    def _part(self, files: Sequence[Path], names: Names | None, labelled: bool) -> Part:
-        part = Part(dict(names or {}))
+    def _windowed(self, files: Sequence[Path], names: Names | None, labelled: bool) -> Windowed:
+        part = Windowed(dict(names or {}))
         for number, file in enumerate(files):
-            sheet = Sheet(file, self.layout, {*self.chosen.known, *part.names.get("channels", ())})
+            table = roles.read_recording(file, self.keys, part.names.get("channels", ()))
             if part.names:
-                found = roles.like_training(sheet, self.chosen, part.names, labelled)
+                found = roles.like_training(table, self.keys, part.names, labelled)
             else:
-                found = roles.for_training(sheet, self.chosen)
-                part.names = found.names(sheet)
+                found = roles.for_training(table, self.keys)
+                part.names = found.names(table)
             require_series(len(found.channels) * self.cutter.size, "A window")
-            self.cutter.cut(sheet, found, number, part)
+            if not found.time:
+                reason = f"{file.name} has no column of timestamps"
+                table.notes += ignored_keys(reason, date_format=self.cutter.date_format)
+            table.settle_decimal([*found.channels, *found.time], self.keys.decimal)
+            self.cutter.cut(table, found, number, part)
         return part

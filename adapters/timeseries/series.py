@@ -82,7 +82,7 @@ def stacked(channels: Sequence[np.ndarray]) -> np.ndarray:
     return values
 
 
-def require_resolution(series: Sequence[np.ndarray], source: Path) -> None:
+def require_resolution(series: Sequence[np.ndarray], source: Path | str) -> None:
     if sum(map(_rounds_away, series)) > len(series) / 2:
         raise ToughenError(
             f"{source}: its series vary too little beside their size for float32, which models "

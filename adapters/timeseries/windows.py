@@ -18,7 +18,7 @@ class Windows(Samples):
     """Batches shaped (N, channels, size). Overlapping windows share their memory.
 
     Args:
-        signal: All stretches end to end, shaped (channels, steps).
+        signal: All segments end to end, shaped (channels, steps).
         starts: Each window's first step in it.
     """
 

@@ -39,8 +39,8 @@ def encoded(codec: Codec, clip: np.ndarray, crf: int = 0, bit_rate: int = 0) -> 
     encoder.time_base, encoder.framerate, encoder.thread_count = Fraction(1, RATE), RATE, 1
     encoder.options, encoder.bit_rate = codec.options | ({"crf": str(crf)} if crf else {}), bit_rate
     packets = []
-    for number, picture in enumerate(clip):
-        frame = av.VideoFrame.from_ndarray(picture, "rgb24").reformat(format="yuv420p")
+    for number, pixels in enumerate(clip):
+        frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(format="yuv420p")
         frame.pts = number
         packets += encoder.encode(frame)
     return [bytes(packet) for packet in (*packets, *encoder.encode(None))]
@@ -50,7 +50,7 @@ def decoded(codec: Codec, packets: list[bytes], like: np.ndarray) -> np.ndarray:
     """As a player shows it: where a frame is missing or unreadable, the one before stays up."""
     decoder: Any = av.CodecContext.create(codec.decoder, "r")
     decoder.thread_count = 1
-    pictures: dict[int, np.ndarray] = {}
+    images: dict[int, np.ndarray] = {}
     for number, content in enumerate([*packets, None]):
         packet = av.Packet(content) if content else None
         if packet is not None:
@@ -58,8 +58,8 @@ def decoded(codec: Codec, packets: list[bytes], like: np.ndarray) -> np.ndarray:
         elif content is not None:
             continue
         with suppress(av.FFmpegError):
-            pictures |= {f.pts: f.to_ndarray(format="rgb24") for f in decoder.decode(packet)}
+            images |= {f.pts: f.to_ndarray(format="rgb24") for f in decoder.decode(packet)}
     shown, (_, height, width, _) = np.full_like(like, 128), like.shape
-    for number, picture in sorted(pictures.items()):
-        shown[number:] = picture[:height, :width]
+    for number, image in sorted(images.items()):
+        shown[number:] = image[:height, :width]
     return shown

@@ -25,18 +25,18 @@ def decode(path: Path, frames: int, side: int) -> np.ndarray:
     """
     try:
         expected = _count_packets(path)
-        pictures, found = _sample(path, expected, frames, side)
+        images, found = _sample(path, expected, frames, side)
         if found and found != expected:
-            pictures, _ = _sample(path, found, frames, side)
+            images, _ = _sample(path, found, frames, side)
     except av.FFmpegError as error:
         if error.errno == errno.EINVAL:  # All that a decoder says of a frame past `max_pixels`.
             raise Undecodable(
                 f"damaged, or its frames are past the limit of {MOST_FRAME_PIXELS:,} pixels"
             ) from error
         raise Undecodable(error.strerror or "can't be decoded") from error
-    if len(pictures) != frames:
+    if len(images) != frames:
         raise Undecodable("holds no frames")
-    return np.stack(pictures)
+    return np.stack(images)
 
 
 def _opened(path: Path) -> InputContainer:
@@ -76,14 +76,14 @@ def _count_packets(path: Path) -> int:
 def _sample(path: Path, total: int, frames: int, side: int) -> tuple[list[np.ndarray], int]:
     """The frames that a clip of `total` frames would give, and how many it really has."""
     wanted = [(2 * number + 1) * total // (2 * frames) for number in range(frames)]
-    pictures: list[np.ndarray] = []
+    images: list[np.ndarray] = []
     count = 0
     with _opened(path) as container:
         stream = _stream(container)
         for count, frame in enumerate(container.decode(stream), start=1):
             if repeats := wanted.count(count - 1):
-                pictures += [_square(frame, float(stream.sample_aspect_ratio or 1), side)] * repeats
-    return pictures, count
+                images += [_square(frame, float(stream.sample_aspect_ratio or 1), side)] * repeats
+    return images, count
 
 
 def _square(frame: av.VideoFrame, pixel_aspect: float, side: int) -> np.ndarray:
@@ -91,17 +91,17 @@ def _square(frame: av.VideoFrame, pixel_aspect: float, side: int) -> np.ndarray:
     if not 1 / MOST_ASPECT <= shown <= MOST_ASPECT:
         raise Undecodable(f"one side is over {MOST_ASPECT} times the other, which is the limit")
     width, height = round(side * max(1, shown)), round(side * max(1, 1 / shown))
-    picture = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
+    image = frame.to_ndarray(width=width, height=height, format="rgb24", interpolation="AREA")
     top, left = (height - side) // 2, (width - side) // 2
-    return _upright(picture[top : top + side, left : left + side], frame)
+    return _upright(image[top : top + side, left : left + side], frame)
 
 
-def _upright(picture: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
+def _upright(image: np.ndarray, frame: av.VideoFrame) -> np.ndarray:
     """A stored (x, y) is shown at (ax + cy, bx + dy). `frame.rotation` would miss a mirror."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
-        return picture
+        return image
     a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()
     if abs(b) > abs(a):
-        picture, a, d = picture.swapaxes(0, 1), c, b
-    return picture[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]
+        image, a, d = image.swapaxes(0, 1), c, b
+    return image[:: -1 if d < 0 else 1, :: -1 if a < 0 else 1]

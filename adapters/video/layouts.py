@@ -7,7 +7,7 @@ from pathlib import Path
 from toughen.core import ToughenError
 
 from ..shared.files.listings import Entry, Listing, files_under
-from ..shared.tables.delimited import read_text
+from ..shared.tables.formats import read_text
 from .decoding import SUFFIXES
 
 USUAL_ROOTS = ("ucf-101", "ucf101", "hmdb51_org")
@@ -33,7 +33,7 @@ def find_lists(path: Path, lists: str | None) -> Path | None:
 def official(path: Path, lists: Path, fold: int, encoding: str) -> Listing:
     if (lists / f"trainlist{fold:02}.txt").is_file():
         names = [
-            _ucf101(lists / f"{part}list{fold:02}.txt", encoding) for part in ("train", "test")
+            _ucf101(lists / f"{split}list{fold:02}.txt", encoding) for split in ("train", "test")
         ]
     elif files := sorted(lists.glob(f"[!.]*_test_split{fold}.txt")):
         names = _hmdb51(files, encoding)
@@ -48,15 +48,15 @@ def official(path: Path, lists: Path, fold: int, encoding: str) -> Listing:
     clips = {
         file: (file.parent.name.lower(), file.name.lower()) for file in files_under(path, SUFFIXES)
     }
-    listed = {(label.lower(), name.lower()) for part in names for label, name in part}
+    listed = {(label.lower(), name.lower()) for split in names for label, name in split}
     root = _root(sorted({f.parent.parent for f, key in clips.items() if key in listed}), path)
     present = {key: file for file, key in clips.items() if file.parent.parent == root}
     train, test = (
         [
             Entry(present.get((label.lower(), name.lower()), root / label / name), label)
-            for label, name in part
+            for label, name in split
         ]
-        for part in names
+        for split in names
     )
     return Listing(train, test)
 
@@ -89,11 +89,11 @@ def _ucf101(file: Path, encoding: str) -> list[tuple[str, str]]:
 
 
 def _hmdb51(files: list[Path], encoding: str) -> list[list[tuple[str, str]]]:
-    parts: dict[str, list[tuple[str, str]]] = {"0": [], "1": [], "2": []}  # Unused, train, test.
+    splits: dict[str, list[tuple[str, str]]] = {"0": [], "1": [], "2": []}  # Unused, train, test.
     for file in files:
         for name, code in _lines(file, encoding, r"(.+?)\s+([012])", "clip.avi 1"):
-            parts[code].append((file.name.rpartition("_test_split")[0], name))
-    return [parts["1"], parts["2"]]
+            splits[code].append((file.name.rpartition("_test_split")[0], name))
+    return [splits["1"], splits["2"]]
 
 
 def _lines(file: Path, encoding: str, pattern: str, example: str) -> list[tuple[str, ...]]:
@@ -104,5 +104,5 @@ def _lines(file: Path, encoding: str, pattern: str, example: str) -> list[tuple[
         if match := re.fullmatch(pattern, line.strip()):
             rows.append(match.groups())
         elif line.strip():
-            raise ToughenError(f"{file}, line {number} isn't like {example!r}; mend or remove it.")
+            raise ToughenError(f"{file}, line {number} isn't like {example!r}; fix or remove it.")
     return rows

@@ -1,4 +1,4 @@
-"""Faults of a lens, or of the hand that holds it."""
+"""Defocus, glass, motion and zoom blur."""
 
 import math
 
@@ -21,7 +21,7 @@ def defocus(frames: Tensor, radius: float, _: Noise) -> Tensor:
 
 
 def glass(frames: Tensor, constants: tuple[float, float, int], noise: Noise) -> Tensor:
-    """Between two blurs, each pixel gives way to a random neighbour, several times over."""
+    """Between two blurs, each pixel is replaced by a random neighbour, several times over."""
     sigma, reach, rounds = constants
     sigma, reach = sigma * scale(frames), reach * scale(frames) + 0.5
     frames = blurred(frames, sigma)

@@ -1,4 +1,4 @@
-"""What processing and storage do to a picture."""
+"""Digital corruptions: brightness, contrast, elastic transform, pixelation and JPEG."""
 
 import io
 
@@ -11,7 +11,7 @@ from toughen.core import Noise
 
 from .optics import blurred, offsets, resized, sampled, scale
 
-# The authors give the elastic constants as shares of this many pixels, for a picture of 224.
+# The authors give the elastic constants as shares of this many pixels, for an image of 224.
 ELASTIC_UNIT = 244
 
 
@@ -45,7 +45,7 @@ def pixelate(frames: Tensor, share: float, _: Noise) -> Tensor:
 
 
 def jpeg(frames: Tensor, quality: float, _: Noise) -> Tensor:
-    """Colour pictures are saved whole, and any others channel by channel."""
+    """Colour images are saved whole, and any others channel by channel."""
     layout = frames.movedim(1, -1) if frames.shape[1] == 3 else frames[..., None]
     decoded = []
     for pixels in (255 * layout).round().byte().flatten(0, -4).squeeze(-1).cpu().numpy():

@@ -1,7 +1,7 @@
-"""The fifteen common corruptions (Hendrycks & Dietterich, 2019), for pictures and clips.
+"""The fifteen common corruptions (Hendrycks & Dietterich, 2019), for images and clips.
 
 Each takes frames shaped (N, C, T, H, W) from 0 to 1, its constants and a source of draws. The
-constants are for 224 pixels, and lengths among them scale with the picture. Where the authors give
+constants are for 224 pixels, and lengths among them scale with the image. Where the authors give
 constants for 32 pixels too, other sizes get a blend of the two.
 """
 

@@ -1,4 +1,4 @@
-"""Noise of a sensor, drawn anew for each frame."""
+"""Gaussian, shot and impulse noise, drawn anew for each frame."""
 
 import torch
 from torch import Tensor

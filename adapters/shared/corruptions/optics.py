@@ -7,7 +7,7 @@ LARGE = 224
 
 
 def scale(frames: Tensor) -> float:
-    """What a length in pixels of a large picture is multiplied by."""
+    """What a length in pixels of a large image is multiplied by."""
     return min(frames.shape[-2:]) / LARGE
 
 

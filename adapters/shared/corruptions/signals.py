@@ -1,4 +1,4 @@
-"""Damage to series and sounds, measured in each channel's spread and each sample's length."""
+"""Corruptions of series and audio, scaled by each channel's deviation and each sample's length."""
 
 from collections.abc import Callable, Sequence
 from functools import partial

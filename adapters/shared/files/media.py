@@ -1,4 +1,4 @@
-"""What adapters share whose samples are files to decode: pictures, clips and sounds."""
+"""What adapters share whose samples are files to decode: images, video and audio."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -19,12 +19,12 @@ Facts = Mapping[str, Any]
 
 Item = TypeVar("Item")
 
-MOST_SURVEYED = 64
+MOST_INSPECTED = 64
 
 
-def surveyed(items: Sequence[Item]) -> Sequence[Item]:
+def spread_out(items: Sequence[Item]) -> Sequence[Item]:
     """A few of the items, evenly spread."""
-    return items[:: 1 + len(items) // MOST_SURVEYED]
+    return items[:: 1 + len(items) // MOST_INSPECTED]
 
 
 class Media(Adapter):
@@ -42,11 +42,8 @@ class Media(Adapter):
     def __init__(
         self, path: Path | None, skip_bad: bool, cache: Path | None, encoding: str
     ) -> None:
-        self.path, self.skip_bad, self.encoding = (
-            path and Path(expanduser(path)),
-            skip_bad,
-            encoding,
-        )
+        self.path = path and Path(expanduser(path))
+        self.skip_bad, self.encoding = skip_bad, encoding
         self.folder = Path(expanduser(cache)) if cache else cache_folder(self.kind)
 
     @abstractmethod
@@ -78,14 +75,14 @@ class Media(Adapter):
         source = self.existing_path()
         listing = self.listing(source)
         if facts is None:
-            facts = self.survey([entry.path for entry in surveyed(listing.train)])
+            facts = self.survey([entry.path for entry in spread_out(listing.train)])
         cache = self.cache(facts)
         decoded, faults = cache.fill([e.path for e in listing.train + listing.test], self.progress)
         train, test = (
             [e for e in part if e.path in decoded] for part in (listing.train, listing.test)
         )
         if faults and not (self.skip_bad and train and (test or not listing.test)):
-            remedy = "Mend or remove them and any list that names them, or set data.skip_bad=true."
+            remedy = "Fix or remove them and any list that names them, or set data.skip_bad=true."
             raise cache.complaint(faults, "Too few are left." if self.skip_bad else remedy)
         notes = listing.notes + self._losses(listing, train, test) + self._shared(train, test)
         notes += check_spellings((entry.label for entry in train), source)
@@ -113,22 +110,20 @@ class Media(Adapter):
                 f"data.path has no value; set it to a folder of {self.noun} or a table of them."
             )
         if not self.path.exists():
-            raise ToughenError(
-                f"There is no file or folder {self.path.absolute()}; mend data.path."
-            )
+            raise ToughenError(f"There is no file or folder {self.path.absolute()}; fix data.path.")
         return self.path
 
     def _part(
         self, entries: list[Entry], labels: list[int], decoded: dict[Path, Decoded], facts: Facts
     ) -> Samples:
-        # Samples of one source look alike, as do copies, so no split made here may part them.
+        # Samples of one source look alike, as do copies, so no split made here may separate them.
         arrays = [decoded[entry.path] for entry in entries]
         groups = linked([self.group(entry) for entry in entries], [a.sha256 for a in arrays])
         return self.samples(arrays, labels, groups, facts)
 
     def _losses(self, listing: Listing, train: list[Entry], test: list[Entry]) -> list[str]:
         skipped = len(listing.train) + len(listing.test) - len(train) - len(test)
-        notes = [f"{skipped:,} missing or unreadable files were skipped."] * bool(skipped)
+        notes = [f"{skipped:,} missing or unreadable files were skipped."] if skipped else []
         if lost := len(listing.test) - len(test):
             notes.append(f"That leaves {len(test):,} of the {len(test) + lost:,} test {self.noun}.")
         if gone := sorted({e.label for e in listing.train} - {e.label for e in train}):
@@ -139,8 +134,5 @@ class Media(Adapter):
     def _shared(self, train: list[Entry], test: list[Entry]) -> list[str]:
         seen = {self.group(entry) for entry in train} - {None}
         shared = sum(self.group(entry) in seen for entry in test)
-        note = (
-            f"{shared:,} test {self.noun} share a source or group with training {self.noun}, which "
-            "flatters them."
-        )
-        return [note] * bool(shared)
+        note = f"{shared:,} test {self.noun} share a source or group with training {self.noun}"
+        return [f"{note}, which inflates the test accuracy."] if shared else []

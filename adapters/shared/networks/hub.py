@@ -31,7 +31,7 @@ def fetching(source: str, remedy: str) -> Iterator[None]:
 
 @contextmanager
 def quiet() -> Iterator[None]:
-    """What transformers would say of new heads and progress is said here in other words."""
+    """Silences transformers' warnings on new heads, and its progress bars; toughen has its own."""
     log = transformers.logging
     verbosity, bars = log.get_verbosity(), log.is_progress_bar_enabled()
     log.set_verbosity_error()

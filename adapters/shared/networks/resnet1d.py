@@ -41,7 +41,7 @@ class ResNet(nn.Module):
         self.head = nn.Linear(widths[-1], classes)
 
     def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        # As pictures of height one, series get the channels-last kernels, which are the fastest.
+        # As images of height one, series get the channels-last kernels, which are the fastest.
         features = self.standardise(x).unsqueeze(2).contiguous(memory_format=torch.channels_last)
         valid = None if mask is None else mask.bool().reshape(x.shape[0], 1, 1, -1)
         features = blank(features, valid)

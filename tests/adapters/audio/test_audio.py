@@ -39,10 +39,10 @@ def test_bad_files_are_named_together(tmp_path):
     folder = media.write_sounds(tmp_path / "data") / "low"
     (folder / "0.wav").write_bytes((folder / "0.wav").read_bytes()[:300])
     (folder / "1.wav").write_bytes(b"")
-    (folder / "2.wav").write_bytes(b"no sound at all")
+    (folder / "2.wav").write_bytes(b"no audio at all")
     soundfile.write(folder / "3.wav", [0, np.nan], 8000, "FLOAT")
     soundfile.write(folder / "4.wav", [], 8000)
-    with pytest.raises(ToughenError, match=r"(?s)5 unreadable.*cut short.*empty.*NaN.*no sound"):
+    with pytest.raises(ToughenError, match=r"(?s)5 unreadable.*cut short.*empty.*NaN.*no audio"):
         Audio(folder.parent).read()
 
 

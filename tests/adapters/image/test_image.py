@@ -68,14 +68,16 @@ def test_litter_is_ignored_and_bad_files_are_named_together(tmp_path):
     (folder / "1.png").write_bytes((folder / "1.png").read_bytes()[:200])
     (folder / "2.png").write_bytes(b"")
     (folder / "3.png").write_bytes(b"%!PS-Adobe-3.0")
-    with pytest.raises(ToughenError, match=r"1\.png: .*truncated.*\n.*2\.png: empty\n.*no picture"):
+    with pytest.raises(
+        ToughenError, match=r"1\.png: .*truncated.*\n.*2\.png: empty\n.*not an image"
+    ):
         Image(folder.parent).read()
     assert "3 missing or unreadable" in Image(folder.parent, skip_bad=True).read().notes[0]
 
 
 @pytest.mark.parametrize("held", [0, 2**20])
 def test_training_shifts_by_whole_pixels_and_flips(tmp_path, monkeypatch, held):
-    monkeypatch.setattr("toughen.adapters.image.pictures.MOST_HELD_BYTES", held)
+    monkeypatch.setattr("toughen.adapters.image.samples.MOST_HELD_BYTES", held)
     samples = Image(media.write_pictures(tmp_path / "data")).read().train
     padded = torch.nn.functional.pad(samples.batch(torch.tensor([0])).x[0], [2] * 4)
     crops = [padded[:, top : top + 16, left : left + 16] for top in range(5) for left in range(5)]
@@ -210,7 +212,7 @@ def test_a_mistyped_tag_beside_the_orientation_is_harmless(tmp_path):
 def test_nearly_blank_pictures_are_noted(tmp_path):
     folder = media.write_pictures(tmp_path / "data")
     Picture.fromarray(GREY.astype(np.uint16) * 16).save(folder / "blue" / "0.png")
-    assert Image(folder).read().notes[0].startswith("1 of 16 pictures looked at are nearly blank")
+    assert Image(folder).read().notes[0].startswith("1 of 16 images looked at are nearly blank")
 
 
 @pytest.mark.parametrize(
@@ -242,10 +244,10 @@ def test_of_two_columns_of_files_the_header_picks_one(tmp_path):
         Image(folder / "t.csv").read()
 
 
-def test_parts_with_a_prefix_do_not_become_classes(tmp_path):
+def test_splits_with_a_prefix_do_not_become_classes(tmp_path):
     for name in ("seg_train", "seg_test"):
         media.write_pictures(tmp_path / name, n=1)
-    with pytest.raises(ToughenError, match="seg_train and seg_test look like parts"):
+    with pytest.raises(ToughenError, match="seg_train and seg_test look like splits"):
         Image(tmp_path).read()
 
 

@@ -131,7 +131,7 @@ def test_glue_s_test_split_is_refused_for_its_dev_split(tmp_path, hidden):
         Text(tmp_path / "test.tsv").read()
     splits = Text(tmp_path).read()
     assert rows_of(splits.test, splits.classes) == rows
-    assert "The dev split serves as the test part." in splits.notes
+    assert "The dev split serves as the test split." in splits.notes
 
 
 def test_the_layout_of_imdb(tmp_path):
@@ -171,7 +171,7 @@ def test_reading_leaves_the_data_folder_alone_and_sees_a_change(tmp_path):
     assert read(folder) == reviews(8, 5)
 
 
-def test_the_word_list_comes_from_the_training_part_alone(tmp_path):
+def test_the_word_list_comes_from_the_training_split_alone(tmp_path):
     folder = write_reviews(tmp_path)
     write_table(folder / "test.csv", [("unheard unheard unheard", "pos")] * 2)
     assert "unheard" not in Text(folder).read().facts["tokenizer"]["definition"]

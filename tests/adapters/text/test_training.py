@@ -110,6 +110,26 @@ def test_the_mixin_trains_on_the_method_s_loss_and_evaluates_on_the_clean_one(tm
     assert trainer.train().training_loss > clean + 0.003
 
 
+def test_the_mixin_passes_on_further_inputs_or_names_them(tmp_path):
+    model, tokenizer = untrained(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
+    trainer = trainer_of(RobustTrainer, model.train(), tokenizer, tmp_path, method=Standard())
+    texts, labels = numbered(4)
+    inputs = dict(tokenizer(texts, padding=True, return_tensors="pt"), labels=torch.tensor(labels))
+    usual = model(**inputs).loss
+    inputs["position_ids"] = 9 + torch.zeros_like(inputs["input_ids"])
+    torch.testing.assert_close(trainer.compute_loss(model, inputs), model(**inputs).loss)
+    assert not torch.isclose(model(**inputs).loss, usual)
+    with pytest.warns(UserWarning, match="weight doesn't have a value for each token"):
+        trainer.compute_loss(model, inputs | {"weight": torch.ones(4)})
+
+
+def test_a_column_that_the_model_would_take_is_named():
+    (model, tokenizer), (texts, labels) = untrained(), numbered(4)
+    data = {**tokenizer(texts), "label": labels, "source": labels}
+    with pytest.warns(UserWarning, match="takes position_ids, but only"):
+        Text.adopt(model, data | {"position_ids": data["token_type_ids"]}, tokenizer)
+
+
 def test_the_mixin_refuses_a_method_with_state(tmp_path):
     method = FDCR(LInf(0.1), weighting="learned")
     with pytest.raises(ToughenError, match="state"):

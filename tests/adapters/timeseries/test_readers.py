@@ -77,8 +77,8 @@ def test_every_way_of_saving_gives_the_same_data(tmp_path, name):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.csv", ROWS + "1,2,3\n", "ragged: line 5 has 3 cells, but most lines have 4.*pad"),
-        ("a.csv", ROWS.replace("-1.25", "-1,25"), "ragged: line 1"),
+        ("a.csv", ROWS + "1,2,3\n", "line 5 has 3 cells where 4 are expected.*NaN"),
+        ("a.csv", ROWS.replace("-1.25", "-1,25"), "line 1 has 5 cells"),
         ("a.csv", ROWS.replace("1500.5", "oops"), "line 2, column 2: 'oops' isn't a number"),
         ("a.csv", ROWS.replace("1500.5", "inf"), "series 2 holds an infinite"),
         ("a.csv", "label,a,b,c\n" + ROWS + ",1,2,3\n", "series 5 has no label"),
@@ -97,7 +97,8 @@ def test_every_way_of_saving_gives_the_same_data(tmp_path, name):
         ("a.arff", ARFF.replace("@attribute a ", "@attribute id ") + LAST, "first attribute"),
         ("a.csv", "walk,1,2.5\n" * 3 + "Walk.,1,2.5\n", "3 samples of 'walk' and 1 of 'Walk.'"),
         ("a.csv", ROWS + "Total,4,5,6.5\n", "ends with a row Total"),
-        ("a.csv", "", "no row of numbers"),
+        ("a.csv", "", "no rows"),
+        ("a.csv", "heat,label\n20.5,ok\n21,ok\n", "set data.window"),
         ("a.ts", TS, "no series"),
         ("a.ts", TS + TS_ROWS + "1,2,3\n", "series 5 has no label"),
         ("a.ts", TS + TS_ROWS + "1,x:1\n", "isn't a valid .ts file"),
@@ -188,7 +189,7 @@ def test_a_column_to_ignore_must_exist(tmp_path):
 @pytest.mark.parametrize(
     ("train", "test"), [("acc0,acc1,gyro0,gyro1", "imu0,imu1,gyro0,gyro1"), ("a,b,c,d", "d,c,b,a")]
 )
-def test_columns_must_be_named_alike_in_both_parts(tmp_path, train, test):
+def test_columns_must_be_named_alike_in_both_splits(tmp_path, train, test):
     for part, names in (("train", train), ("test", test)):
         (tmp_path / f"{part}.csv").write_text(f"label,{names}\na,1,2,3,4\n")
     with pytest.raises(ToughenError, match="same names, in the same order"):

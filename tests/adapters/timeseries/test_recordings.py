@@ -96,7 +96,7 @@ ACROSS_MIDNIGHT = FRAME.assign(time=FRAME.time - pandas.Timedelta("11 days 9h 5m
 @pytest.mark.parametrize(
     ("content", "keys", "message"),
     [
-        (with_cell(7, "heat", "hot"), {}, "line 9: 'hot' in the column heat"),
+        (with_cell(7, "heat", "hot"), {}, "line 9, column heat: 'hot' isn't a number"),
         ("Title\n\n" + with_cell(7, "flow", "inf").to_csv(), {}, "line 11: flow is infinite"),
         (with_cell(3, "machine", ""), {}, "line 5 has no group"),
         (with_cell(3, "time", ""), {}, "line 5 has no time"),
@@ -104,7 +104,7 @@ ACROSS_MIDNIGHT = FRAME.assign(time=FRAME.time - pandas.Timedelta("11 days 9h 5m
         (CSV + "m5,2024-03-14", {}, "line 362 has 2 cells where 5 are expected"),
         (BODY, {}, "needs a header"),
         (CSV, {"group": None}, "set data.group=machine"),
-        (CSV, {"group": "machnie"}, "no column machnie, which data.group names"),
+        (CSV, {"group": "machnie"}, "no column machnie. Set data.group to one of machine"),
         (
             FRAME.assign(machine=FRAME.index // 60).rename(columns={"machine": "pump"}),
             {"group": None},
@@ -156,7 +156,7 @@ def test_no_window_crosses_a_pause_and_gaps_are_filled_and_counted(tmp_path):
     )
     splits, batch = read(tmp_path, paused)
     assert torch.equal(batch.x, windows_of(FRAME, [0, 5, 10, 22, 27, 32, 37, 42, 47]))
-    assert "goes back at 6 places" in " ".join(splits.notes)
+    assert "go back at 6 places" in " ".join(splits.notes)
 
     holed = with_cell([3, *range(80, 90)], "heat", "NA")
     splits, batch = read(tmp_path, holed)
@@ -181,7 +181,7 @@ def test_no_machine_and_no_step_is_on_both_sides(tmp_path):
     assert test and not train & test and "blocks of time" in " ".join(splits.notes)
 
 
-def test_a_folder_has_a_recording_in_each_file_and_parts_share_no_group(tmp_path):
+def test_a_folder_has_a_recording_in_each_file_and_splits_share_no_group(tmp_path):
     for name, rows in FRAME.groupby("machine"):
         columns = ["heat", "flow", "label"] if name == "m0" else ["label", "flow", "heat"]
         rows[columns].to_csv(tmp_path / f"{name}.csv", index=False)
@@ -214,7 +214,7 @@ def test_sources_with_offset_clocks_are_not_sorted_into_each_other(tmp_path):
     assert torch.equal(batch.x, windows_of(FRAME))
 
 
-def test_the_test_part_sets_no_statistic_and_its_windows_do_not_overlap(tmp_path):
+def test_the_test_split_sets_no_statistic_and_its_windows_do_not_overlap(tmp_path):
     def planned(frame):
         frame.to_csv(tmp_path / "log.csv", index=False)
         keys = [f"data.path={tmp_path}", "data.window=10", "data.stride=1", "data.group=machine"]

@@ -107,10 +107,10 @@ def test_a_table_may_give_splits_and_groups(class_folders):
     [
         ("a.avi,x,y\n", "which column holds the labels"),
         ("path,label\na.avi,x\nb.avi,\n", "line 3 lacks a path or a label"),
-        ("path,label\na.avi,x\nb, c.avi,x\n", "line 3 has more cells"),
+        ("path,label\na.avi,x\nb, c.avi,x\n", "line 3 has 3 cells"),
         ("path,label,split\na.avi,x,later\n", "line 2: the split is 'later'"),
         ("path,split\na.avi,train\n", "which column holds the labels"),
-        ("path,label\n", "no row with a file's path"),
+        ("path,label\na.doc,x\n", "no row with a file's path"),
     ],
 )
 def test_faulty_tables_are_explained(tmp_path, text, message):
@@ -236,7 +236,7 @@ def test_a_download_that_broke_off_is_no_shorter_clip(tmp_path, write_clip, suff
         decode(path, 4, 16)
 
 
-def test_parts_under_any_usual_name(class_folders, tmp_path):
+def test_splits_under_any_usual_name(class_folders, tmp_path):
     for name in ("train_set", "val", "Eval", "Test Set"):
         shutil.copytree(class_folders, tmp_path / "set" / name)
     splits = read(tmp_path / "set")
@@ -255,7 +255,7 @@ def test_a_class_may_be_called_train_and_other_files_are_counted(class_folders):
 
 
 @pytest.mark.parametrize("column", ["", ",{part}"])
-def test_tables_of_parts_beside_class_folders_decide_the_split(class_folders, column):
+def test_tables_of_splits_beside_class_folders_decide_the_split(class_folders, column):
     for part, takes in (("train", (0, 1, 2)), ("test", (4,))):
         end = column.format(part=part)
         rows = [f"{c}/take {n}.avi,{c}{end}" for c in ("dark", "light é") for n in takes]

@@ -1,73 +1,39 @@
-"""Tells a table's title and header from its rows, and reads what the header says."""
+"""Reads the time steps and the channels from the header of a wide table."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from itertools import pairwise
 from pathlib import Path
 
 from toughen.core import ToughenError
 
-from ..shared.tables.delimited import Row, column_key
-from .cells import MISSING, is_number
+from ..shared.tables.numbers import is_number
+from ..shared.tables.rows import Rows
 
 STEP_NUMBERS = (r"([^\W\d].*?|)(\d+)(\D*)", r"([^\W\d]\D*)(\d+)(\D.*)")
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\W_]*\d"
 TIME_NAMES = {"t", "time", "timestamp", "date", "datetime", "step"}
 
 
-def first_series(rows: Sequence[Row], label_names: Collection[str]) -> int | None:
-    """Which row is the first that holds a series."""
-    first = next((at for at, row in enumerate(rows) if _holds_values(row)), None)
-    if first is None:
-        return None
-    if _numbers_the_steps(rows[first], rows[first + 1 :], label_names):
-        return first + 1
-    # A series that is very short, or has faulty cells, must not pass for a header.
-    while first and _belongs_with(rows[first - 1], rows[first:]):
-        first -= 1
-    return first
-
-
-def _holds_values(row: Row) -> bool:
-    filled = [cell for cell in row.cells if cell.lower() not in MISSING]
-    numeric = sum(map(is_number, filled))
-    return numeric >= 2 and 2 * numeric >= len(filled)
-
-
-def _belongs_with(row: Row, rows: Sequence[Row]) -> bool:
-    if len(row.cells) != len(rows[0].cells):
-        return False
-    numeric = all(is_number(cell) or cell.lower() in MISSING for cell in row.cells)
-    return numeric or any(row.cells[end] and _recurs(row, end, rows) for end in (0, -1))
-
-
-def _recurs(row: Row, column: int, rows: Sequence[Row]) -> bool:
-    return any(
-        len(o.cells) == len(row.cells) and o.cells[column] == row.cells[column] for o in rows
-    )
-
-
-def _rising(row: Row) -> list[float]:
-    """The row's plain numbers, if each is greater than the last."""
-    plain = [cell for cell in row.cells if re.fullmatch(r"-?\d+([.,]\d+)?", cell)]
-    steps = [float(cell.replace(",", ".")) for cell in plain]
-    return steps if all(a < b for a, b in pairwise(steps)) else []
-
-
-def _numbers_the_steps(row: Row, below: Sequence[Row], label_names: Collection[str]) -> bool:
+def numbers_the_steps(rows: Rows, row: int, label_names: Collection[str]) -> bool:
     """Whether a row is a header such as `label,0,1,2` or `species,400,410,420,430`."""
-    steps = _rising(row)
-    words = [at for at, cell in enumerate(row.cells) if cell and not is_number(cell)]
-    if not below or len(steps) < 2 or any(_recurs(row, at, below) for at in words):
+    cells, below = rows[row], range(row + 1, len(rows))
+    steps, words = _rising(cells), [at for at, c in enumerate(cells) if c and not is_number(c)]
+    if not below or len(steps) < 2 or any(rows.recurs(row, at) for at in words):
         return False
     counted = [[str(start + n) for n in range(len(steps))] for start in (0, 1)]
-    if [cell for cell in row.cells if is_number(cell)] in counted:
-        return True
-    if any(column_key(row.cells[at]) in label_names for at in words):
+    if list(filter(is_number, cells)) in counted or rows.count_names(row, label_names):
         return True
     even = len({round(b - a, 6) for a, b in pairwise(steps)}) == 1
-    return len(steps) >= 4 and (even or bool(words)) and not all(map(_rising, below[:5]))
+    unlike = not all(_rising(rows[other]) for other in below[:5])
+    return len(steps) >= 4 and (even or bool(words)) and unlike
+
+
+def _rising(cells: list[str]) -> list[float]:
+    """The plain numbers, if each is greater than the last."""
+    steps = [float(c.replace(",", ".")) for c in cells if re.fullmatch(r"-?\d+([.,]\d+)?", c)]
+    return steps if all(a < b for a, b in pairwise(steps)) else []
 
 
 def channels_of(names: dict[int, str], path: Path) -> dict[str, list[int]]:

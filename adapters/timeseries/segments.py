@@ -1,4 +1,4 @@
-"""Finds the unbroken stretches of a recording. Time does no more than order and part its rows."""
+"""Finds the contiguous segments of a recording. Timestamps sort the rows and split them at gaps."""
 
 import re
 import warnings
@@ -12,39 +12,37 @@ from pandas.tseries.api import guess_datetime_format
 
 from toughen.core import ToughenError
 
-from .cells import MISSING, is_number
-from .sheets import Sheet
+from ..shared.tables.numbers import MISSING, is_number
+from ..shared.tables.table import Table
 
-# A pause of more than so many usual steps parts two stretches.
-LONGEST_PAUSE = 5
+# A gap of more than so many median time steps ends a segment.
+LONGEST_GAP = 5
 
 
-def stretches(
-    sheet: Sheet, groups: np.ndarray, columns: Sequence[int], date_format: str | None
+def segments(
+    table: Table, groups: np.ndarray, columns: Sequence[int], date_format: str | None
 ) -> list[np.ndarray]:
-    """The rows of each stretch, in the order of time. `columns` together give the time."""
+    """The rows of each segment, in the order of time. `columns` together give the time."""
     order = groups.argsort(kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     if not columns:
         return members
-    readings, dated = _times(sheet, columns, date_format)
+    readings, dated = _times(table, columns, date_format)
     # Of two readings of 01/02/2024, one that runs forwards in every group is the likelier.
     forwards = [t for t in readings if all(_direction(t[rows]) for rows in members)]
     first, *others = (
-        [part for rows in members for part in _parted(rows, times[rows], dated)]
+        [part for rows in members for part in _split_at_gaps(rows, times[rows], dated)]
         for times in forwards or readings
     )
-    if (
-        np.mean([(np.diff(readings[0][rows]) == 0).mean() for rows in first if len(rows) > 1] or 0)
-        > 0.4
-    ):
-        sheet.notes.append(
-            f"{sheet.path.name}: many rows share their time. If they come from several sources in "
-            "turn, name that column as data.group."
+    repeats = [(np.diff(readings[0][rows]) == 0).mean() for rows in first if len(rows) > 1]
+    if np.mean(repeats or 0) > 0.4:
+        table.note(
+            "many rows share a timestamp. If they come from several sources in turn, name that "
+            "column as data.group."
         )
     if any(len(o) != len(first) or not all(map(np.array_equal, first, o)) for o in others):
         raise ToughenError(
-            f"{sheet.path}: in dates such as {sheet.texts(columns[0])[0]}, the day or the month "
+            f"{table.source}: in dates such as {table.texts(columns[0])[0]}, the day or the month "
             "may come first. Say which, as in data.date_format='%d/%m/%Y %H:%M:%S'."
         )
     return first
@@ -55,7 +53,7 @@ def _direction(times: np.ndarray) -> int:
     return 1 if (steps >= 0).all() else -1 if (steps <= 0).all() else 0
 
 
-def _parted(rows: np.ndarray, times: np.ndarray, dated: bool) -> list[np.ndarray]:
+def _split_at_gaps(rows: np.ndarray, times: np.ndarray, dated: bool) -> list[np.ndarray]:
     """Only shuffled dates are sorted. Long runs, or a count that starts anew, may be sources."""
     if len(rows) < 2:
         return [rows]
@@ -65,35 +63,35 @@ def _parted(rows: np.ndarray, times: np.ndarray, dated: bool) -> list[np.ndarray
         rows, times = rows[times.argsort()], np.sort(times)
     steps = np.diff(times)
     usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0
-    return np.split(rows, np.flatnonzero((steps < 0) | (steps > LONGEST_PAUSE * usual)) + 1)
+    return np.split(rows, np.flatnonzero((steps < 0) | (steps > LONGEST_GAP * usual)) + 1)
 
 
 def _times(
-    sheet: Sheet, columns: Sequence[int], date_format: str | None
+    table: Table, columns: Sequence[int], date_format: str | None
 ) -> tuple[list[np.ndarray], bool]:
     """Each way to read all times as numbers, and whether they are dates."""
-    stored = sheet.columns[columns[0]]
+    stored = table.columns[columns[0]]
     if len(columns) == 1 and pyarrow.types.is_temporal(stored.type) and not stored.null_count:
         return [stored.cast(f"int{stored.type.bit_width}").to_numpy()], True
-    texts = [pandas.Series(sheet.texts(column)) for column in columns]
+    texts = [pandas.Series(table.categories(column)) for column in columns]
     for text in texts:
         missing = text.isin([cell for cell in text.cat.categories if cell.lower() in MISSING])
         if missing.any():
-            raise ToughenError(f"{sheet.where(missing.argmax())} has no time; add it.")
+            raise ToughenError(f"{table.where(missing.argmax())} has no timestamp; add it.")
     counted = [is_number(text[0]) and text[0].count(".") < 2 for text in texts]
     if all(counted) and not date_format:
         if dates := _compact(texts):
             return dates, True
-        return [sheet.numbers(columns[-1])], False
+        return [table.numbers(columns[-1:])[0]], False
     joined = [
         t.astype(str) for t, plain in zip(texts, counted, strict=True) if date_format or not plain
     ]
     stamps = joined[0].str.cat(joined[1:], sep=" ") if joined[1:] else joined[0]
     if not (readings := _dates(stamps, date_format)):
         raise ToughenError(
-            f"{sheet.path}: the times, which begin with {stamps[0][:40]!r}, can't all be read. "
-            "Give their form, as in data.date_format='%d/%m/%Y %H:%M:%S', or name their column "
-            "in data.ignore to take the rows as they stand."
+            f"{table.source}: the timestamps, which begin with {stamps[0][:40]!r}, can't all be "
+            "read. Give their format, as in data.date_format='%d/%m/%Y %H:%M:%S', or name their "
+            "column in data.ignore to take the rows as they stand."
         )
     return readings, True
 
@@ -107,7 +105,7 @@ def _compact(texts: list[pandas.Series]) -> list[np.ndarray]:
 
 
 def _dates(stamps: pandas.Series, date_format: str | None) -> list[np.ndarray]:
-    """By the first kind of form that fits. Reading each date alone is slow, so it comes last."""
+    """By the first kind of format that fits. Reading each date alone is slow, so it comes last."""
 
     def read(form: str, day_first: bool = False) -> list[np.ndarray]:
         with suppress(ValueError, OverflowError, re.error):

@@ -1,4 +1,4 @@
-"""Decoded pictures as samples, augmented on the device."""
+"""Decoded images as samples, augmented on the device."""
 
 import copy
 import hashlib
@@ -17,13 +17,13 @@ from ..shared.networks.layers import cropped
 MOST_HELD_BYTES = 2**28
 
 
-class Pictures(Samples):
+class Images(Samples):
     """Batches shaped (N, 3, side, side), from 0 to 1.
 
     Args:
-        source: Bytes shaped (N, side, side, 3), or a cached array for each picture. Those are held
+        source: Bytes shaped (N, side, side, 3), or a cached array for each image. Those are held
             on the device too, if they take little room.
-        shift: The most that training moves a picture, as a share of its side.
+        shift: The most that training moves an image, as a share of its side.
     """
 
     def __init__(
@@ -40,7 +40,7 @@ class Pictures(Samples):
         self.held: Tensor | None = None
         if isinstance(source, np.ndarray):
             self.held = torch.from_numpy(source)
-            self.hashes = [hashlib.sha256(picture.tobytes()).hexdigest() for picture in source]
+            self.hashes = [hashlib.sha256(image.tobytes()).hexdigest() for image in source]
         else:
             self.files, self.hashes = source, [decoded.sha256 for decoded in source]
             if len(source) * source[0].array().nbytes <= MOST_HELD_BYTES:
@@ -52,7 +52,7 @@ class Pictures(Samples):
         return Batch(x, self.labels[rows], index=rows, axes="CHW").to(self.device)
 
     def training_batch(self, rows: Tensor) -> Batch:
-        """Each picture moves by whole pixels, with black coming in, and may be mirrored."""
+        """Each image moves by whole pixels, with black coming in, and may be mirrored."""
         batch, n = self.batch(rows), len(rows)
         side = batch.x.shape[-1]
         most = round(self.shift * side)
@@ -70,7 +70,7 @@ class Pictures(Samples):
         return fingerprints(self.hashes)
 
     def origins(self) -> Tensor:
-        return fingerprints([picture.origin for picture in self.files] or self.hashes)
+        return fingerprints([image.origin for image in self.files] or self.hashes)
 
     def _stacked(self, rows: Tensor) -> Tensor:
         # Each is copied at once, since a map holds its file open.

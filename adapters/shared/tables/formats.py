@@ -1,0 +1,117 @@
+"""Reads a file of any supported format as a table."""
+
+import gzip
+import io
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import pyarrow
+import pyarrow.parquet
+
+from toughen.core import ToughenError
+
+from ..limits import MOST_BYTES, require_values, require_within
+from .delimited import parse_delimited
+from .header import Schema
+from .table import Table, column_key, from_records
+
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".txt")
+
+
+def suffix_of(path: Path) -> str:
+    """That of the format, so .csv for both a.CSV and a.csv.gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def unpacked_first(files: list[Path]) -> list[Path]:
+    """Gzipped files count only in a folder that has no others, since they are often copies."""
+    return [file for file in files if file.suffix.lower() != ".gz"] or files
+
+
+def read_table(path: Path, encoding: str, schema: Schema, any_suffix: bool = False) -> Table:
+    """With `any_suffix`, a file such as log.dat is taken for delimited text."""
+    suffix = suffix_of(path)
+    if suffix in (".xlsx", ".xls", ".npy", ".zip") or not (any_suffix or suffix in SUFFIXES):
+        raise ToughenError(f"{path} isn't a table; save it as {', '.join(SUFFIXES)}.")
+    match suffix:
+        case ".parquet":
+            table = _parquet(path)
+        case ".json" | ".jsonl":
+            table = _json(read_text(path, encoding), path)
+        case _:
+            table = parse_delimited(read_text(path, encoding), path, suffix, schema)
+    if not table.rows:
+        raise ToughenError(f"{path} has no rows; check that it was saved whole.")
+    return table
+
+
+def read_text(path: Path, encoding: str) -> str:
+    remedy = "set data.encoding, such as to cp1252 or utf-16, or save it as UTF-8"
+    require_within(path.stat().st_size, MOST_BYTES, str(path), "bytes", "use a part of it")
+    content = _gunzip(path) if path.suffix.lower() == ".gz" else path.read_bytes()
+    try:
+        text = io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
+    except UnicodeError as error:
+        raise ToughenError(f"{path} isn't {encoding} text; {remedy}.") from error
+    except (LookupError, ValueError) as error:
+        raise ToughenError(f"There is no encoding {encoding}; {remedy}.") from error
+    if "\0" in text:
+        raise ToughenError(f"{path} holds a NUL byte, so it isn't {encoding} text; {remedy}.")
+    return text
+
+
+def _gunzip(path: Path) -> bytes:
+    try:
+        with gzip.open(path) as file:
+            content = file.read(MOST_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ToughenError(f"{path} isn't a whole gzip file ({error}); get it again.") from error
+    require_within(len(content), MOST_BYTES, f"Unpacked, {path}", "bytes", "use a part of it")
+    return content
+
+
+def _parquet(path: Path) -> Table:
+    try:
+        with pyarrow.parquet.ParquetFile(path) as file:
+            stated = file.metadata
+            size = sum(stated.row_group(n).total_byte_size for n in range(stated.num_row_groups))
+            require_values(stated.num_rows * stated.num_columns, str(path))
+            require_within(size, 4 * MOST_BYTES, f"Unpacked, {path}", "bytes", "use a part of it")
+            stored = file.read()
+            stored.validate(full=True)
+        # The datasets library keeps the names of its class labels here.
+        described = json.loads((stored.schema.metadata or {}).get(b"huggingface", "{}"))
+        features = described.get("info", {}).get("features", {})
+        classes = [features.get(name, {}) for name in stored.column_names]
+    except (pyarrow.ArrowException, OSError, ValueError, AttributeError) as error:
+        raise ToughenError(
+            f"{path} isn't a whole Parquet file ({str(error).strip()}); save it again."
+        ) from error
+    names = {at: c["names"] for at, c in enumerate(classes) if isinstance(c, dict) and "names" in c}
+    return Table(str(path), list(map(column_key, stored.column_names)), stored.columns, (), names)
+
+
+def _json(text: str, path: Path) -> Table:
+    """A list of objects, or an object on each line."""
+    whole = text.lstrip().startswith("[") or text.lstrip().partition("\n")[0].strip() == "{"
+    parts = {n: p for n, p in enumerate([text] if whole else text.split("\n"), 1) if p.strip()}
+    records: list[Any] = []
+    for number, part in parts.items():
+        try:
+            value = json.loads(part)
+        except (RecursionError, ValueError) as error:
+            line, cause = number + getattr(error, "lineno", 1) - 1, getattr(error, "msg", error)
+            raise ToughenError(f"{path}, line {line} isn't JSON ({cause}); fix it.") from error
+        records += value if whole and isinstance(value, list) else [value]
+    if not all(isinstance(record, dict) for record in records) or (
+        len(records) == 1 and not any(isinstance(value, str) for value in records[0].values())
+    ):
+        raise ToughenError(
+            f"{path} must hold an object for each row, in one list or one on each line. In pandas, "
+            "save it with orient='records'."
+        )
+    table = from_records(records, str(path))
+    table.lines = () if whole else list(parts)
+    return table

@@ -1,0 +1,195 @@
+"""A table of any format as columns, and how they are found and converted."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas
+import pyarrow
+import pyarrow.compute as pc
+
+from toughen.core import ToughenError
+
+from ..splits import split_of
+from .numbers import BOOLEANS, MISSING, Decimal, decimal_mark, parse_numbers
+
+LABEL_NAMES = {"label", "labels", "class", "classes", "target", "category", "y", "class_label"}
+SPLIT_NAMES = ("split", "set", "subset", "partition")
+INDEX_NAMES = {"", "id", "index", "unnamed:_0", "__index_level_0__"}
+TEXT = pyarrow.large_string()
+
+
+def column_key(name: str) -> str:
+    """A column's name, whatever its case and spacing."""
+    return re.sub(r"\s+", "_", name.lstrip("# ").strip().casefold())
+
+
+def is_position(name: str) -> bool:
+    return bool(re.fullmatch(r"-?\d{1,9}", name))
+
+
+def column_keys(*chosen: str | None) -> set[str]:
+    """Of the columns that a recipe gives by name, and not by position."""
+    return {column_key(name) for name in chosen if name and not is_position(name)}
+
+
+@dataclass
+class Table:
+    """Arrow columns of equal length. Rows and columns count from 0.
+
+    Attributes:
+        source: Where the table is from, for messages.
+        names: The header, as column keys. It is empty if there is none.
+        lines: Each row's line, if the table is a text file.
+        class_names: By column, the names that its class numbers stand for.
+    """
+
+    source: str
+    names: list[str]
+    columns: list[Any]
+    lines: Sequence[int] = ()
+    class_names: dict[int, list[str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    separator: str = ""
+    decimal: Decimal = "."
+
+    @property
+    def rows(self) -> int:
+        return len(self.columns[0]) if self.columns else 0
+
+    def where(self, row: int) -> str:
+        place = f"line {self.lines[row]}" if len(self.lines) else f"row {row + 1}"
+        return f"{self.source}, {place}"
+
+    def note(self, note: str) -> None:
+        self.notes.append(f"{Path(self.source).name}: {note}")
+
+    def title(self, column: int) -> str:
+        return (self.names[column] if self.names else "") or str(column + 1)
+
+    def named(self, names: Collection[str]) -> list[int]:
+        return [column for column, name in enumerate(self.names) if name in names]
+
+    def without(self, names: Collection[str]) -> list[int]:
+        return sorted(set(range(len(self.columns))) - set(self.named(names)))
+
+    def lookup(self, name: str) -> int | None:
+        """A column by its name, or by its position from 1; -1 is the last."""
+        if not is_position(name):
+            return next(iter(self.named({column_key(name)})), None)
+        position, width = int(name), len(self.columns)
+        return (position - (position > 0)) % width if 0 < abs(position) <= width else None
+
+    def find(self, name: str, key: str) -> int:
+        """As `lookup`, for a column that the recipe's `key` names and the table must have."""
+        if (column := self.lookup(name)) is None:
+            raise ToughenError(f"{self.source} has no column {name}. {self.choices(key)}")
+        return column
+
+    def choices(self, key: str) -> str:
+        names = f"one of {', '.join(filter(None, self.names[:12]))}, or " if self.names else ""
+        return f"Set {key} to {names}a column number from 1 to {len(self.columns)}."
+
+    def is_plain(self, column: int) -> bool:
+        kind = self.columns[column].type
+        return not (kind.num_fields or "binary" in str(kind) or "extension" in str(kind))
+
+    def holds_words(self, column: int) -> bool:
+        """Whether it has text and no digit, as a column of comments does."""
+        if self.columns[column].type != TEXT or re.search(r"\d", str(self.columns[column][0])):
+            return False
+        words = {cell.lower() for cell in self._strings([column]).unique().tolist()}
+        return bool(words - {*MISSING, *BOOLEANS}) and not re.search(r"\d", "".join(words))
+
+    def texts(self, column: int) -> list[str]:
+        """A missing value is empty."""
+        return self._strings([column]).tolist()
+
+    def categories(self, column: int) -> pandas.Categorical:
+        """`texts` in little memory. The categories are in their order of appearance."""
+        coded = self._strings([column]).dictionary_encode()
+        return pandas.Categorical.from_codes(coded.indices.to_numpy(), coded.dictionary.tolist())
+
+    def splits(self, column: int) -> list[str]:
+        """Each row's split: train, validation or test."""
+        cells = self.texts(column)
+        splits = {cell: split_of(cell) or "" for cell in dict.fromkeys(cells)}
+        for cell in (cell for cell, split in splits.items() if not split):
+            where = self.where(cells.index(cell))
+            raise ToughenError(f"{where}: the split is {cell!r}; write train, validation or test.")
+        return [splits[cell] for cell in cells]
+
+    def settle_decimal(self, columns: Sequence[int], given: Decimal | None) -> None:
+        """One mark holds for all numbers, so any cell of these columns may show which it is."""
+        written = [column for column in columns if self.columns[column].type == TEXT]
+        self.decimal = given or decimal_mark(self._strings(written), self.source, self.separator)
+
+    def numbers(self, columns: Sequence[int]) -> np.ndarray:
+        """Shaped (columns, rows), with NaN for missing values."""
+        values, written = np.empty((len(columns), self.rows)), []
+        for at, cells in enumerate(self.columns[column] for column in columns):
+            if pyarrow.types.is_floating(cells.type) or pyarrow.types.is_integer(cells.type):
+                values[at] = cells.cast("float64", safe=False).to_numpy()
+            else:
+                written.append(at)
+        cells = self._strings([columns[at] for at in written])
+        parsed, faults = parse_numbers(cells, self.decimal)
+        for fault in faults[:1]:
+            at, row = divmod(fault, self.rows)
+            raise ToughenError(
+                f"{self.where(row)}, column {self.title(columns[written[at]])}: "
+                f"{cells[fault].as_py()[:40]!r} isn't a number with the decimal mark "
+                f"{self.decimal!r}. Fix the cell, or leave its column out with data.ignore."
+            )
+        values[written] = parsed.reshape(len(written), self.rows)
+        return values
+
+    def _strings(self, columns: Sequence[int]) -> pyarrow.Array:
+        """The columns end to end."""
+        return pyarrow.concat_arrays([pyarrow.array([], TEXT), *map(self._as_text, columns)])
+
+    def _as_text(self, column: int) -> pyarrow.Array:
+        cells = self.columns[column]
+        if isinstance(cells, pyarrow.LargeStringArray):
+            return cells
+        try:
+            text = pc.if_else(cells.is_null(nan_is_null=True), "", cells.cast(TEXT))
+        except pyarrow.ArrowException as error:
+            raise ToughenError(
+                f"{self.source}: the column {self.title(column)} holds lists or objects; give it "
+                "one plain value in each row, or choose other columns."
+            ) from error
+        if cells.type == pyarrow.bool_():
+            text = pc.utf8_capitalize(text)  # As pandas writes them in a CSV file.
+        return pc.utf8_trim_whitespace(text).combine_chunks()
+
+
+def from_columns(columns: Mapping[Any, Sequence[Any]], source: str) -> Table:
+    if len(set(map(len, columns.values()))) != 1 or not all(map(len, columns.values())):
+        sizes = ", ".join(f"{len(values):,} of {name}" for name, values in columns.items())
+        raise ToughenError(
+            f"{source} needs one value in each column for each row, but has {sizes or 'none'}."
+        )
+    names = [column_key(str(name)) for name in columns]
+    return Table(source, names, [_to_arrow(values) for values in columns.values()])
+
+
+def from_records(records: Sequence[Mapping[str, Any]], source: str) -> Table:
+    return from_columns(transposed(records), source)
+
+
+def transposed(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
+    names = dict.fromkeys(name for record in records for name in record)
+    return {name: [record.get(name) for record in records] for name in names}
+
+
+def _to_arrow(values: Sequence[Any]) -> Any:
+    """Python's values as text, since one column may mix their types."""
+    if any(isinstance(value, list | dict | bytes | np.ndarray) for value in values):
+        return pyarrow.chunked_array([pyarrow.nulls(len(values), pyarrow.list_(TEXT))])
+    cells = ("" if pandas.isna(value) is True else str(value).strip() for value in values)
+    # JSON can hold half of an emoji, which isn't valid UTF-8.
+    return pyarrow.array([cell.encode(errors="replace") for cell in cells], TEXT)

@@ -1,0 +1,140 @@
+"""Wide tables, with a series in each row: UCR's .tsv and .txt files, CSV and Parquet."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from toughen.core import ToughenError
+
+from ..shared.classes import class_name
+from ..shared.tables.formats import read_table, suffix_of
+from ..shared.tables.header import Schema
+from ..shared.tables.numbers import MISSING, is_number
+from ..shared.tables.table import LABEL_NAMES, column_keys
+from .channels import TIME_NAMES, channels_of, numbers_the_steps
+from .roles import ID_NAMES, TableKeys
+from .series import Panel
+
+
+@dataclass
+class WideTable:
+    """`training` says that this is the training table, which must have every ignored column."""
+
+    path: Path
+    keys: TableKeys
+    training: bool = False
+
+    def __post_init__(self) -> None:
+        keys = self.keys
+        self.label_names = names = LABEL_NAMES if keys.label is None else column_keys(keys.label)
+        is_header = partial(numbers_the_steps, label_names=names)
+        schema = Schema(names, is_number, is_header=is_header, wide=True)
+        self.table = table = read_table(self.path, keys.encoding, schema, any_suffix=True)
+        while len(table.columns) > 1 and table.is_plain(-1) and not any(table.texts(-1)):
+            table.columns, table.names = table.columns[:-1], table.names[:-1]
+        find = partial(table.find, key="data.ignore") if self.training else table.lookup
+        self.ignored = set(map(find, keys.ignore))
+        # Where no name marks the labels, a column of words may be theirs.
+        for column in table.without({*names, *ID_NAMES, *TIME_NAMES}) if table.named(names) else ():
+            if column not in self.ignored and table.holds_words(column):
+                self.ignored.add(column)
+                table.note(f"the column {table.title(column)} has no numbers, and was left out.")
+        if len(self._values(None)) < 2:
+            raise self._too_narrow()
+
+    def labelled(self, like: int | None) -> Panel:
+        """`like` is the end, 0 or -1, at which the training table has its labels."""
+        label = self._label_column(like)
+        if len(self._values(label)) < 2 and not all(map(is_number, self._labels(label))):
+            raise self._too_narrow()
+        return self._panel(label)
+
+    def unlabelled(self, classes: Sequence[str], facts: Mapping[str, Any]) -> Panel:
+        """A table to predict on may have labels, which must not be taken for a time step."""
+        size, table = facts["channels"] * facts["steps"], self.table
+        if not table.names and len(table.columns) == size:
+            self.ignored = set()  # It holds the values alone.
+        if (named := self._named_label_column()) is not None:
+            return self._panel(named)
+        spare, fixed_length = len(self._values(None)) - size, facts["shortest"] == facts["steps"]
+        if (fixed_length and spare == 0) or (table.names and self.keys.label and spare != 1):
+            return self._panel(None)
+        column = self._label_column(facts["label_column"] or 0)
+        labelled = all(cell in classes or cell.lower() in MISSING for cell in self._labels(column))
+        return self._panel(column if labelled or (fixed_length and spare == 1) else None)
+
+    def _label_column(self, like: int | None) -> int:
+        """Where the labels are: as set, by the header, as in the training table, or at an end."""
+        if (named := self._named_label_column()) is not None:
+            return named
+        if self.keys.label is not None:
+            return self.table.find(self.keys.label, "data.label")
+        columns = self._values(None)
+        if like is not None:
+            return columns[like]
+        ends = {column: self._labels(column) for column in (columns[0], columns[-1])}
+        whole = [c for c, labels in ends.items() if not any(map(_is_fraction, labels))]
+        filled = [c for c in whole if not any(label.lower() in MISSING for label in ends[c])]
+        repeating = [c for c in filled if len(ends[c]) < self.table.rows]
+        likely = [c for c in repeating if not any(map(is_number, ends[c]))] or repeating
+        # UCR's own files have their labels first. Other tables follow no rule.
+        if len(likely) > 1 and suffix_of(self.path) not in (".tsv", ".txt"):
+            raise ToughenError(
+                f"{self.path}: the first column and the last could both hold the labels; set "
+                "data.label=1 or data.label=-1."
+            )
+        if not whole:
+            raise ToughenError(
+                f"{self.path}: neither the first column nor the last holds class labels; set "
+                "data.label to the name or number of the column that does."
+            )
+        if column := (likely or whole)[0]:
+            self.table.note(f"the labels were taken from column {column + 1}.")
+        return column
+
+    def _named_label_column(self) -> int | None:
+        found = [c for c in self.table.named(self.label_names) if c not in self.ignored]
+        if len(found) > 1:
+            raise ToughenError(
+                f"{self.path}: columns {found[0] + 1} and {found[1] + 1} could both hold the "
+                "labels; choose one with data.label, and leave the other out with data.ignore."
+            )
+        return found[0] if found else None
+
+    def _panel(self, label: int | None) -> Panel:
+        table, columns = self.table, self._values(label)
+        for column in sorted(set(table.named(ID_NAMES)) - {label, *self.ignored}):
+            self.table.note(f"column {column + 1} is an index, and was left out.")
+        channels = {"": columns}
+        if table.names:
+            channels = channels_of({column: table.names[column] for column in columns}, self.path)
+        ordered = [column for channel in channels.values() for column in channel]
+        table.settle_decimal(ordered, self.keys.decimal)
+        series = list(table.numbers(ordered).T.reshape(table.rows, len(channels), -1))
+        panel = Panel(self.path, series, None if label is None else table.texts(label), table.notes)
+        if label is not None:
+            panel.label_column = 0 if label < columns[0] else -1
+        if len(channels) > 1:
+            panel.names = list(channels)
+            self.table.note(f"the channels are {', '.join(channels)}.")
+        elif table.names and "" in channels:
+            panel.names = [table.names[column] for column in ordered]
+        return panel
+
+    def _too_narrow(self) -> ToughenError:
+        return ToughenError(
+            f"{self.path} has too few columns for a label and a series in each row; check "
+            "data.ignore. If each row is a time step, set data.window."
+        )
+
+    def _values(self, label: int | None) -> list[int]:
+        return [c for c in self.table.without(ID_NAMES) if c != label and c not in self.ignored]
+
+    def _labels(self, column: int) -> set[str]:
+        return set(map(class_name, self.table.texts(column)))
+
+
+def _is_fraction(label: str) -> bool:
+    return is_number(label) and not label.lstrip("-+").isdecimal()
