@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from toughen.core import ToughenError
 
@@ -147,7 +148,7 @@ def from_hub(name: str, config: str | None, columns: Columns, encoding: str) -> 
     return _from_datasets(loaded, name, columns, encoding)
 
 
-def _from_datasets(loaded: object, source: str, columns: Columns, encoding: str) -> Corpus:
+def _from_datasets(loaded: Any, source: str, columns: Columns, encoding: str) -> Corpus:
     notes = ignored_keys("the datasets library decodes the texts", encoding=encoding != "utf-8")
     corpus = Corpus(source, notes=notes)
     splits = loaded if isinstance(loaded, dict) else {"train": loaded}
