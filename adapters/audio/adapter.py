@@ -19,7 +19,7 @@ from ..shared.schedule import suggested_training
 from ..shared.splits import children
 from .decoding import SUFFIXES, decode, rate_of
 from .models import MelResNet
-from .sounds import Sounds
+from .waveforms import Waveforms
 
 # The Free Spoken Digit Dataset tests on each speaker's first five takes of each digit.
 SPOKEN_DIGIT, TEST_TAKES = re.compile(r"(\d)_.+_(\d+)"), 5
@@ -90,8 +90,8 @@ class Audio(Media):
 
     def samples(
         self, arrays: list[Decoded], labels: list[int], groups: Tensor, facts: Facts
-    ) -> Sounds:
-        return Sounds(arrays, labels, groups, self._most(facts))
+    ) -> Waveforms:
+        return Waveforms(arrays, labels, groups, self._most(facts))
 
     def remarks(self, arrays: list[Decoded], facts: Facts) -> list[str]:
         cut = sum(len(sound.array()) > self._most(facts) for sound in arrays)

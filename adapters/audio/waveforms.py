@@ -1,4 +1,4 @@
-"""Decoded sounds as samples."""
+"""Decoded recordings as samples."""
 
 from collections.abc import Sequence
 
@@ -14,31 +14,31 @@ from ..shared.files.cache import Decoded, fingerprints
 PADDED_TO = 512
 
 
-class Sounds(Samples):
+class Waveforms(Samples):
     """Batches shaped (N, steps), with a mask. Only a batch is ever in memory.
 
     Args:
-        most: The steps to keep of each sound.
+        most: The steps to keep of each recording.
     """
 
     lengths: Tensor
 
     def __init__(
-        self, sounds: Sequence[Decoded], labels: Sequence[int], groups: Tensor | None, most: int
+        self, files: Sequence[Decoded], labels: Sequence[int], groups: Tensor | None, most: int
     ) -> None:
-        self.sounds, self.labels, self.groups = sounds, torch.tensor(labels), groups
-        self.lengths = torch.tensor([len(sound.array()) for sound in sounds]).clamp_max(most)
+        self.files, self.labels, self.groups = files, torch.tensor(labels), groups
+        self.lengths = torch.tensor([len(file.array()) for file in files]).clamp_max(most)
 
     def batch(self, rows: Tensor) -> Batch:
         lengths = self.lengths[rows]
         x = np.zeros((len(rows), -(-int(lengths.max()) // PADDED_TO) * PADDED_TO), np.float32)
         for wave, row, length in zip(x, rows.tolist(), lengths.tolist(), strict=True):
-            wave[:length] = self.sounds[row].array()[:length]
+            wave[:length] = self.files[row].array()[:length]
         mask = torch.arange(x.shape[1]) < lengths[:, None]
         return Batch(torch.from_numpy(x), self.labels[rows], mask, rows, "T")
 
     def fingerprints(self) -> Tensor:
-        return fingerprints(sound.sha256 for sound in self.sounds)
+        return fingerprints(file.sha256 for file in self.files)
 
     def origins(self) -> Tensor:
-        return fingerprints(sound.origin for sound in self.sounds)
+        return fingerprints(file.origin for file in self.files)
