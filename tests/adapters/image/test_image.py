@@ -129,9 +129,8 @@ def test_a_batch_file_can_run_no_code(tmp_path):
 
 def test_a_run_learns_predicts_and_shows_its_pictures(toughen, tmp_path):
     data, run = media.write_pictures(tmp_path / "data", n=15), tmp_path / "run"
-    toughen(
-        "run", "image/folder", f"data.path={data}", "model.width=4", "train.epochs=20", "--out", run
-    )
+    keys = [f"data.path={data}", "model.width=4", "model.blocks=[1, 1]", "train.epochs=20"]
+    toughen("run", "image/folder", *keys, "eval.eps=[]", "--out", run)
     assert json.loads((run / "results.json").read_text("utf-8"))["robust"]["accuracy"] == 1
     page = (run / "report.html").read_text("utf-8")
     assert page.count("data:image/webp") == 4 * 3 + 3  # Four examples, and the saliency.

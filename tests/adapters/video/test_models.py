@@ -29,8 +29,12 @@ def test_input_gradients_match_finite_differences(network):
 
 @pytest.mark.parametrize("network", [ResNet3D, PreActResNet3D, SwinT])
 def test_a_paper_scale_network_trains_a_step_and_is_attacked(network):
-    model = network(101)
-    batch = Batch(torch.rand(1, 3, 16, 112, 112), torch.tensor([7]), axes="CTHW")
+    model = network(101).eval()
+    with torch.no_grad():
+        assert model(torch.rand(1, 3, 16, 112, 112)).shape == (1, 101)
+    model.train()
+    # Frames of this size still fill several of Swin's windows, and pad them in later stages.
+    batch = Batch(torch.rand(1, 3, 16, 40, 40), torch.tensor([7]), axes="CTHW")
     VFATWS(THREAT)(model, batch).loss.backward()
     assert all(
         weight.grad.isfinite().all() and weight.grad.any()

@@ -86,7 +86,14 @@ def test_a_corrupt_clip_stops_the_run_before_it_starts(toughen, class_folders, t
 def test_a_video_model_is_exported(toughen, class_folders, tmp_path):
     out = tmp_path / "run"
     toughen(
-        "run", "video/folder", f"data.path={class_folders}", *TINY, "train.epochs=1", "--out", out
+        "run",
+        "video/folder",
+        f"data.path={class_folders}",
+        *TINY,
+        "train.epochs=1",
+        "threat.eps=0",
+        "--out",
+        out,
     )
     toughen("export", out, "--format", "onnx")
     clips = torch.rand(3, 3, 4, 16, 16)
