@@ -26,6 +26,11 @@ SAVEFIG = Figure.savefig
 gc.set_threshold(100_000)
 
 
+def pytest_collection_modifyitems(items):
+    """An idle worker takes tests from the end of another's queue, so the longest go in front."""
+    items.sort(key=lambda item: not any(m.kwargs.get("first") for m in item.iter_markers("slow")))
+
+
 def pytest_collection_finish():
     gc.freeze()
 

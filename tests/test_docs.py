@@ -37,6 +37,7 @@ def names_after_running(page, **scope):
     return scope
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("brief_square")
 def test_the_readmes_commands_run_in_their_order(toughen, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -75,6 +76,7 @@ def test_the_recipe_and_the_study_that_are_shown_resolve(tmp_path, monkeypatch):
     assert len([Recipe.resolve(cell) for cell in Grid.read("study.yaml").cells.values()]) == 24
 
 
+@pytest.mark.slow
 def test_the_examples_of_text_run(tmp_path):
     (model, tokenizer), (texts, labels) = untrained(), numbered(8)
     before = model.classifier.weight.clone()
@@ -89,6 +91,7 @@ def test_the_examples_of_text_run(tmp_path):
     assert len(names["swapped"].sentences) == 8 and not model.classifier.weight.equal(before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", ["README.md", "docs/python.md", "docs/threats.md", "docs/timeseries.md"]
 )

@@ -21,6 +21,7 @@ def test_the_point_clouds_are_a_small_package_of_their_own():
     check_adapter(PointClouds(points=16))
 
 
+@pytest.mark.slow
 def test_the_point_clouds_train_and_get_a_report(toughen, tmp_path):
     run = tmp_path / "run"
     toughen("run", EXAMPLES / "pointclouds" / "shapes.yaml", "eval.eps=[]", "--out", run)

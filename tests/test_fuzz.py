@@ -24,6 +24,7 @@ from toughen.core import ToughenError
 from toughen.core.config import catalogue, document, yaml_text
 from toughen.core.runs.recipe import Recipe
 
+pytestmark = pytest.mark.slow
 PIECES = [
     *(bytes([byte]) for byte in b",;\t|\n\r \"'\\:.-#@?[]{}&*!%/0e\0\xff"),
     *(b"", b"nan", b"inf", b"1e999", b"9" * 30, b"9" * 5000, b"null", b"label", b"train", b"\n\n"),

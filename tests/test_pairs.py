@@ -11,6 +11,7 @@ from toughen.core import Progress, ToughenError, check_adapter, check_method
 from toughen.core.config.components import METHODS
 from toughen.core.runs.workflow import checked_trainer, read_plan
 
+pytestmark = pytest.mark.slow
 PAGE = (Path(__file__).parents[1] / "docs" / "methods.md").read_text("utf-8")
 
 

@@ -19,6 +19,7 @@ def results_of(folder):
     return json.loads((folder / "results.json").read_text("utf-8"))
 
 
+@pytest.mark.slow(first=True)
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork and SIGKILL")
 def test_twenty_kills_change_no_bit_of_a_stateful_method(toughen, tiny, tmp_path):
     keys = [*tiny, "method=atas", "train.epochs=45", "train.batch_size=6", "train.average=0.9"]
@@ -61,6 +62,7 @@ def test_sigterm_and_a_full_disk_leave_the_last_checkpoint(toughen, tiny, tmp_pa
     assert "Resuming after epoch 1" in toughen("run", *tiny, "--out", out).stderr
 
 
+@pytest.mark.slow
 def test_an_evaluation_cut_short_goes_on_and_the_gate_sees_all_of_it(toughen, run, monkeypatch):
     add = results_file.add
 
@@ -80,6 +82,7 @@ def test_an_evaluation_cut_short_goes_on_and_the_gate_sees_all_of_it(toughen, ru
     assert titles == ["fast", "pgd", "noise", "drift", "gaps", "clipping", "time-warp"]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_takes_no_other_requests_parts_for_its_own(
     toughen, tiny, tmp_path, monkeypatch
 ):

@@ -26,6 +26,7 @@ def test_evaluations_add_up_and_other_threats_stay_out_of_the_headline(toughen, 
     assert "can't change" in toughen("eval", run, "train.epochs=1", code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_headline_is_each_samples_worst_case(toughen, tiny, tmp_path, monkeypatch):
     out = tmp_path / "run"
     monkeypatch.setattr(standard, "PGD", lambda *_, **__: PGD(1, 1e-3, random_start=False))
@@ -158,6 +159,7 @@ def test_changed_data_or_an_edited_model_is_refused(toughen, run, tmp_path):
     assert "data has changed" in toughen("eval", run, code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_gate_judges_the_samples_just_evaluated(toughen, tiny, tmp_path):
     toughen("run", *tiny, "train.epochs=20", "eval.limit=2", "--out", tmp_path / "run")
     toughen("eval", tmp_path / "run", "--require", "clean=0.6", code=1)
@@ -170,6 +172,7 @@ def test_a_damaged_file_is_named(toughen, run, file):
     assert file in toughen("eval", run, code=2).stderr
 
 
+@pytest.mark.slow
 def test_no_other_suite_passes_a_model_that_falls_to_its_own_threat(toughen, tiny, tmp_path):
     out, keys = tmp_path / "run", ["method=standard", "threat.eps=2", "train.epochs=20"]
     toughen("run", *tiny, *keys, "eval.limit=8", "--out", out)

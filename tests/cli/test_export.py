@@ -14,6 +14,7 @@ from helpers import waves, write_ucr
 from toughen.core import load
 from toughen.core.runs import export
 
+pytestmark = pytest.mark.slow
 UNATTACKED = ["train.epochs=1", "method=standard", "threat.eps=0"]
 
 

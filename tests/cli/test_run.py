@@ -38,6 +38,7 @@ def test_a_run_leaves_files_that_agree_with_each_other(toughen, tiny, tmp_path):
     assert same_weights(load(again), model)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_resumes_to_the_same_weights(toughen, tiny, tmp_path, monkeypatch):
     def interrupt(self, metrics):
         if metrics["epoch"] == 3:
@@ -72,6 +73,7 @@ def test_nothing_overwrites_a_run(toughen, tiny, tmp_path):
     assert contents(out) == before
 
 
+@pytest.mark.slow
 def test_default_folders_differ_by_recipe(toughen, tiny, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for method in ("standard", "fast-at", "standard"):
@@ -183,16 +185,17 @@ def test_ls_cp_and_check(toughen, tiny, tmp_path):
     assert "1 × 24 (axes CT)" in shown and "ε = 0.07" in shown and "epochs: 250" in shown
 
 
+@pytest.mark.slow(first=True)
 def test_the_demo_shows_a_standard_model_falling_and_a_defended_one_holding(toughen, tmp_path):
     for method in ("standard", "fast-at"):
-        toughen(
-            "run", "timeseries/demo", f"method={method}", "eval.eps=[]", "--out", tmp_path / method
-        )
+        keys = [f"method={method}", "eval.eps=[]", "eval.limit=50"]
+        toughen("run", "timeseries/demo", *keys, "--out", tmp_path / method)
     standard, defended = results_of(tmp_path / "standard"), results_of(tmp_path / "fast-at")
     assert standard["clean"]["accuracy"] > 0.9 < defended["clean"]["accuracy"]
     assert standard["robust"]["accuracy"] < 0.35 and defended["robust"]["accuracy"] > 0.65
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "epochs"), [("BasicMotions", 15), ("JapaneseVowels", 4)])
 def test_the_folder_recipe_learns_real_sets_of_several_channels(
     toughen, real_data, tmp_path, name, epochs

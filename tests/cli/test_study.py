@@ -47,6 +47,7 @@ def stamps(out):
     return {path: path.stat().st_mtime_ns for path in out.glob("cells/*/*/*/report.html")}
 
 
+@pytest.mark.slow(first=True)
 def test_a_killed_study_resumes_past_failures_and_repeats_no_cell(
     toughen, tmp_path, request, monkeypatch
 ):

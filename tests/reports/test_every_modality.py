@@ -7,6 +7,7 @@ import pytest
 from browser import text_of
 from modalities import SETTINGS, command
 
+pytestmark = pytest.mark.slow
 UNSEEN = {
     "timeseries": {"burst", "spikes"},
     "audio": {"burst", "spikes"},

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.usefixtures("drawn")
 NAMES = ("<script>alert(1)</script>", "$\\frac{$ [bold]\x1b[31m")
 
 
+@pytest.mark.slow
 def test_the_page_is_whole_offline_and_keeps_names_as_text(toughen, tiny, tmp_path):
     data, out = write_ucr(tmp_path / "odd", NAMES), tmp_path / "run"
     toughen("run", *tiny, f"data.path={data}", "train.epochs=20", "eval.eps=null", "--out", out)

@@ -76,6 +76,7 @@ def test_the_budget_follows_each_level_and_leaves_padding_alone(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_run_learns_predicts_and_plays_its_sounds(toughen, tmp_path):
     data, run = media.write_sounds(tmp_path / "data", n=10), tmp_path / "run"
     keys = [f"data.path={data}", "model.widths=[8]", "train.lr=0.03", "train.epochs=20"]
@@ -95,6 +96,7 @@ def test_a_run_learns_predicts_and_plays_its_sounds(toughen, tmp_path):
         assert "Wrote" in toughen("export", run, "--format", form).stdout
 
 
+@pytest.mark.slow
 def test_the_spoken_digits_have_their_official_split(real_data):
     splits = Audio(real_data / "fsdd").read()
     assert (len(splits.train), len(splits.test), splits.facts["rate"]) == (1200, 300, 8000)
@@ -128,6 +130,7 @@ def test_the_floor_divides_the_mel_power():
     torch.testing.assert_close(low.expm1(), 100 * usual.expm1(), rtol=1e-4, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("key", ["method.substitute", "eval.transfer"])
 def test_a_run_at_another_rate_is_refused_before_training(toughen, tmp_path, key):
     keys = [

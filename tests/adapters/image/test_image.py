@@ -127,6 +127,7 @@ def test_a_batch_file_can_run_no_code(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
+@pytest.mark.slow
 def test_a_run_learns_predicts_and_shows_its_pictures(toughen, tmp_path):
     data, run = media.write_pictures(tmp_path / "data", n=15), tmp_path / "run"
     keys = [f"data.path={data}", "model.width=4", "model.blocks=[1, 1]", "train.epochs=20"]
@@ -140,6 +141,7 @@ def test_a_run_learns_predicts_and_shows_its_pictures(toughen, tmp_path):
     assert "a rectangle of 27%" in " ".join(toughen("eval", run, "threat=rectangle").stdout.split())
 
 
+@pytest.mark.slow
 def test_a_pretrained_network_is_fine_tuned_and_opens_offline(toughen, tmp_path, monkeypatch):
     keys = [f"data.path={media.write_pictures(tmp_path / 'data')}", "threat.eps=0"]
     keys += ["model=timm/resnet18.a1_in1k", "model.size=32"]
@@ -187,6 +189,7 @@ def test_only_a_registered_name_is_built(name):
         Published(stored)
 
 
+@pytest.mark.slow
 def test_the_real_pictures(real_data):
     splits = Image(real_data / "cifar10").read()
     assert (len(splits.train), len(splits.test), splits.facts["side"]) == (5000, 1000, 32)

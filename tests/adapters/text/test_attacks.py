@@ -84,6 +84,7 @@ def test_any_architecture_is_attacked_and_left_as_it_was(family):
     assert all(weight.requires_grad and weight.grad is None for weight in model.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("threat", [LInf(0.03), L2(0.03)], ids=["linf", "l2"])
 def test_scaling_the_tables_changes_no_verdict(threat):
     model, tokenizer = untrained()
@@ -97,6 +98,7 @@ def test_scaling_the_tables_changes_no_verdict(threat):
     assert large.robust.correct > plain.robust.correct
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_extra_padding_changes_no_verdict(family):
     model, tokenizer = untrained(family)

@@ -196,6 +196,7 @@ def test_a_bad_table_is_refused_with_its_cause(tmp_path, name, content, message)
         read(tmp_path / name)
 
 
+@pytest.mark.slow
 def test_the_real_sets_have_their_known_sizes(real_data):
     for path, split, sizes in (
         ("sst2/sentences", None, (6920, 1821)),

@@ -16,6 +16,7 @@ from corpora import (
 from helpers import table
 from toughen.core import load
 
+pytestmark = pytest.mark.slow
 QUICK = ["train.epochs=12", "train.lr=0.01", "train.batch_size=16", "method.steps=1"]
 
 

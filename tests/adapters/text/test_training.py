@@ -76,6 +76,7 @@ def test_freelb_averages_the_gradients_of_its_iterates():
     torch.testing.assert_close(gradients(model, ours), gradients(model, expected))
 
 
+@pytest.mark.slow
 def test_fit_trains_a_transformers_model_in_place():
     model, tokenizer = untrained()
     keys = {"method": "fast-at", "threat": LInf(0.05), "epochs": 15, "batch_size": 16, "lr": 0.01}
@@ -83,6 +84,7 @@ def test_fit_trains_a_transformers_model_in_place():
     assert evaluate(model, numbered(40, 1), LInf(0.05), tokenizer=tokenizer).robust.accuracy > 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("accumulate", [1, 2])
 def test_the_mixin_with_no_attack_trains_as_the_trainer_does(tmp_path, accumulate):
     plain, tokenizer = untrained(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
@@ -149,6 +151,7 @@ def test_the_guide_s_examples_run(tmp_path):
     assert len(scope["swapped"].sentences) == 8 and not same_weights(model, start)
 
 
+@pytest.mark.slow(first=True)
 def test_the_mixin_shares_its_gradients_between_processes(tmp_path):
     torch.multiprocessing.spawn(train_one_rank, (tmp_path,), nprocs=2)
     first, second = (load_file(tmp_path / str(rank)) for rank in range(2))

@@ -7,6 +7,8 @@ from helpers import waves
 from toughen.adapters.timeseries import RobustClassifier
 from toughen.core import ToughenError
 
+pytestmark = pytest.mark.slow(first=True)
+
 
 @pytest.mark.filterwarnings("ignore:By the last epoch")
 def test_it_passes_sktimes_estimator_checks():

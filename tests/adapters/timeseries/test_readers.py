@@ -292,6 +292,7 @@ def test_the_archives_formats_agree(real_data, name, formats):
         torch.testing.assert_close(first.train.whole.x, other.train.whole.x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "shape", "test", "classes"),
     [

@@ -228,6 +228,7 @@ def test_the_test_split_sets_no_statistic_and_its_windows_do_not_overlap(tmp_pat
     assert planned(scaled).facts == plan.facts
 
 
+@pytest.mark.slow
 def test_training_rows_are_known_in_other_windows(toughen, tmp_path):
     long, run = recordings(4, 300), tmp_path / "run"
     long.to_csv(tmp_path / "log.csv", index=False)
@@ -249,6 +250,7 @@ def test_training_rows_are_known_in_other_windows(toughen, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_run_learns_from_a_recording_and_predicts_each_window(toughen, tmp_path):
     FRAME.to_csv(tmp_path / "log.csv", index=False)
     keys = [f"data.path={tmp_path / 'log.csv'}", "data.window=10", "data.group=machine"]

@@ -27,6 +27,7 @@ def test_input_gradients_match_finite_differences(network):
     assert torch.autograd.gradcheck(model, x, eps=1e-7, fast_mode=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [ResNet3D, PreActResNet3D, SwinT])
 def test_a_paper_scale_network_trains_a_step_and_is_attacked(network):
     model = network(101).eval()

@@ -193,6 +193,7 @@ def test_ucf101_lists(tmp_path, write_clip):
         read(tmp_path, fold=2)
 
 
+@pytest.mark.slow
 def test_real_ucf101_folds(real_data):
     tests = []
     for fold in (1, 2, 3):

@@ -14,6 +14,7 @@ from toughen.core import load
 TINY = ["data.frames=4", "data.size=16", "model.width=4", "model.blocks=[1,1]", "eval.eps=[]"]
 
 
+@pytest.mark.slow
 def test_from_a_folder_of_clips_to_a_report_and_predictions(
     toughen, class_folders, write_clip, tmp_path
 ):
@@ -59,6 +60,7 @@ def test_from_a_folder_of_clips_to_a_report_and_predictions(
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fdcr", "trades"])
 def test_methods_of_other_papers_run_on_video(toughen, class_folders, tmp_path, method):
     command = ["run", "video/folder", f"data.path={class_folders}", *TINY, f"method={method}"]
@@ -83,6 +85,7 @@ def test_a_corrupt_clip_stops_the_run_before_it_starts(toughen, class_folders, t
     assert "broken.mp4" in errors and not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_video_model_is_exported(toughen, class_folders, tmp_path):
     out = tmp_path / "run"
     toughen(

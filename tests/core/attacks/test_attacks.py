@@ -12,6 +12,7 @@ from toughen.core.attacks.oracle import Oracle
 from toughen.core.attacks.problem import BestSoFar
 from toughen.core.attacks.windows import Grid
 
+pytestmark = pytest.mark.slow
 ALL = [FGSM(), PGD(5, restarts=2), APGD(10), APGD(10, targets=2), FAB(5), Square(30), Cascade()]
 
 

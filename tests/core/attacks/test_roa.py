@@ -5,6 +5,8 @@ from helpers import Linear, codes, labelled_by
 from toughen.core import PGD, ROA, Batch, LInf, Rectangle, ToughenError, evaluate
 from toughen.core.attacks.roa import TargetedROA
 
+pytestmark = pytest.mark.slow
+
 
 def exactly_robust(model, x, y, side, moving):
     """For a linear model, each rival class's worst window holds the most gain."""

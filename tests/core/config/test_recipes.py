@@ -29,6 +29,7 @@ def with_method(name, method):
     return resolved(f"method={method}", "threat.eps=0.1", recipe=name, facts=FACTS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", catalogue.shipped())
 def test_every_shipped_recipe_takes_every_method_and_survives_being_stored(tmp_path, name):
     assert len(catalogue.description(catalogue.locate(name))) > 20
@@ -129,6 +130,7 @@ def test_faulty_files(tmp_path, text, message):
         resolved(recipe=tmp_path / "mine.yaml")
 
 
+@pytest.mark.slow
 def test_the_reference_lists_every_key():
     reference = "".join(
         page.read_text("utf-8") for page in Path(__file__).parents[3].glob("docs/*.md")

@@ -7,6 +7,8 @@ from helpers import Linear, labelled_by, small_cnn, waves
 from toughen.core import L2, Certify, Smoothing, evaluate, fit
 from toughen.core.evaluation.suites.smoothed import certified_radius
 
+pytestmark = pytest.mark.slow
+
 
 def test_unanimous_votes_certify_the_published_radius():
     assert certified_radius(100_000, 100_000, 0.001) == pytest.approx(3.811, abs=1e-3)

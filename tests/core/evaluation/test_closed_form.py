@@ -6,6 +6,7 @@ import torch
 from helpers import NORMS, Linear, labelled_by, splitting_threat, worst_margin
 from toughen.core import LInf, evaluate
 
+pytestmark = pytest.mark.slow
 SHAPES = [(12,), (2, 9), (2, 3, 5), (2, 3, 2, 4)]
 
 

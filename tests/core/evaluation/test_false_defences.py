@@ -9,6 +9,7 @@ from toughen.adapters.timeseries import LSTM, ResNet
 from toughen.core import APGD, L2, PGD, LInf, Square, evaluate, fit
 from toughen.core.evaluation.suites import standard
 
+pytestmark = pytest.mark.slow
 THREAT, TEST = LInf(0.3), waves(100, seed=1)
 
 

@@ -21,6 +21,7 @@ from toughen.core.evaluation.results import wilson
 from toughen.core.evaluation.suites import standard
 from toughen.core.runtime.precision import has_bf16
 
+pytestmark = pytest.mark.slow
 THREAT = LInf(0.1)
 
 

@@ -58,6 +58,7 @@ def test_oudefends_depth_follows_the_stage_whichever_are_named():
     assert OUDefend(layers=["early.1"]).design(target, batch)["depths"] == [2]
 
 
+@pytest.mark.slow
 def test_what_a_run_builds_on_counts_as_seen(toughen, tmp_path):
     data, first = media.write_pictures(tmp_path / "data", n=10), tmp_path / "first"
     keys = ["image/folder", f"data.path={data}", "model.width=2", "threat.eps=0"]
@@ -115,6 +116,7 @@ def test_a_limited_attacker_gets_no_help_from_the_model():
     assert limited.robust.accuracy > full.robust.accuracy + 0.3
 
 
+@pytest.mark.slow
 def test_a_run_has_both_attackers_and_opens_without_its_substitute(toughen, tiny, run, tmp_path):
     first = run.rename(tmp_path / "first")
     command = ["run", *tiny, "method=abnn", f"method.substitute={first}", "--out", run]
@@ -136,6 +138,7 @@ def test_a_run_has_both_attackers_and_opens_without_its_substitute(toughen, tiny
     toughen("export", run, "--format", "pt2")
 
 
+@pytest.mark.slow
 def test_a_picture_network_serves_each_frame_of_a_clip(toughen, tmp_path, monkeypatch):
     keys = ["data.frames=2", "data.size=16", "model.width=2", "train.epochs=1", "threat.eps=0"]
     data = media.write_clips(tmp_path / "clips")

@@ -108,6 +108,7 @@ def test_smoothness_attacks_keep_their_strength_in_bf16(kind):
     assert terms[1] > 0.7 * terms[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("network", [ResNet, LSTM])
 @pytest.mark.parametrize(

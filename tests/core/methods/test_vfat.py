@@ -91,6 +91,7 @@ def sides(inside):
     return lengths
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("mix", "gamma", "largest", "smallest"),
     [("temporal-cutmix", 0.6, [8, 20, 20], [4, 20, 20]), ("3d-cutmix", 0.875, [10] * 3, [5] * 3)],
@@ -240,6 +241,7 @@ def test_more_padding_changes_no_view(mix):
     torch.testing.assert_close(*views)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["vfat-w", "vfat-s", "vfat-ws"])
 def test_the_methods_learn_series(method):
     model = ResNet(2, 3, widths=[8])

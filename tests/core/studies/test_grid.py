@@ -90,6 +90,7 @@ def test_faults_are_named(read, text, overrides, message):
         read(*overrides, text=text)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", catalogue.studies())
 def test_every_cell_of_a_shipped_study_is_a_sound_recipe(name):
     for document in Grid.read(name, ["seeds=0"]).cells.values():

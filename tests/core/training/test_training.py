@@ -35,6 +35,7 @@ def samples(n=48):
     return as_samples(waves(n), axes="CT")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "pgd-at", "fast-at", "trades", "vat"])
 def test_a_defence_gives_up_features_that_the_adversary_controls(method):
     def data(n):
