@@ -40,6 +40,7 @@ def test_a_method_of_ones_own(toughen, tiny, tmp_path):
     assert '"gap"' in (tmp_path / "run" / "metrics.jsonl").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_a_suite_and_an_attack_of_ones_own_run_from_a_recipe(toughen, tiny, tmp_path):
     suite, attack = EXAMPLES / "my_suite.py:ReleaseCheck", EXAMPLES / "my_attack.py:Momentum"
     items = f"eval.suite=[{{name: {suite}, queries: 20}}, {{name: {attack}, decay: 0.9}}]"

@@ -18,9 +18,12 @@ def stored(path):
     return json.loads(path.read_text("utf-8"))
 
 
-@pytest.mark.parametrize(
-    "source", FOLDERS, ids=lambda folder: f"{folder.parent.name}-{folder.name}"
-)
+def case(folder):
+    marks = [pytest.mark.slow] if folder.name == "video" else []
+    return pytest.param(folder, id=f"{folder.parent.name}-{folder.name}", marks=marks)
+
+
+@pytest.mark.parametrize("source", [case(folder) for folder in FOLDERS])
 def test_a_stored_run_answers_as_it_did_and_takes_further_evaluations(toughen, tmp_path, source):
     folder = shutil.copytree(source, tmp_path / "copy")
     run, expected = folder / "run", stored(folder / "expected.json")

@@ -12,6 +12,7 @@ from toughen.core import ToughenError, load
 from toughen.core.runtime.files import read_tensors, write_tensors
 from toughen.reports import write_report
 
+pytestmark = pytest.mark.slow
 NAMES = ("<script>alert(1)</script>", "=1+1")
 
 

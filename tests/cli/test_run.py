@@ -114,6 +114,7 @@ def test_a_mendable_fault_gives_one_message_and_no_folder(
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_one_file_is_split_and_the_report_says_so(toughen, tiny, tmp_path):
     out = tmp_path / "run"
     toughen("run", *tiny, f"data.path={tmp_path}/data/Waves_TRAIN.tsv", "--out", out)
@@ -123,6 +124,7 @@ def test_one_file_is_split_and_the_report_says_so(toughen, tiny, tmp_path):
     assert results_of(out)["evaluations"][1]["headline"]
 
 
+@pytest.mark.slow
 def test_predict_gives_the_labels_of_samples_csv_with_or_without_a_label_column(
     toughen, tiny, tmp_path
 ):

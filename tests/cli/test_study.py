@@ -116,6 +116,7 @@ def test_no_line_break_lets_a_formula_out_of_its_cell():
     assert as_csv([["a\r=1+1", "b\n=2", 3]]) == '"a\r=1+1","b\n=2",3\n'
 
 
+@pytest.mark.slow
 def test_a_tracker_gets_every_epoch_and_the_headline(toughen, tiny, tmp_path):
     assert "is unknown" in toughen("run", *tiny, "--log", "board", code=2).stderr
     toughen("run", *tiny, "--log", "tensorboard", "--out", tmp_path / "run")

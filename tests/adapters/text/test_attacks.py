@@ -48,6 +48,7 @@ def own_answers(model, tokenizer):
     return TEXTS, plain_logits(model, tokenizer, TEXTS).argmax(1).tolist()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suite", ["pgd", "fast", "auto"])
 @pytest.mark.parametrize(
     "threat",
@@ -73,6 +74,7 @@ def test_each_token_has_its_own_budget_and_special_ones_have_none(bag, suite, th
     assert result.survived.tolist() == expected and 3 < sum(expected) < 21
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_any_architecture_is_attacked_and_left_as_it_was(family):
     model, tokenizer = untrained(family)
@@ -116,6 +118,7 @@ def test_extra_padding_changes_no_verdict(family):
         assert result.survived.equal(expected.survived)
 
 
+@pytest.mark.slow
 def test_data_in_every_usual_form_gives_one_result():
     model, tokenizer = untrained(id2label={0: "neg", 1: "pos"})
     texts, labels = own_answers(model, tokenizer)
@@ -160,6 +163,7 @@ def test_word_swaps_find_a_linear_model_s_worst_case(bag):
     assert result.breaking_eps.tolist() == fewest and len(set(fewest)) > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_swapped_sentences_are_real_and_fool_plain_transformers(family):
     model, tokenizer = untrained(family)

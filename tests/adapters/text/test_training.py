@@ -97,6 +97,7 @@ def test_the_mixin_with_no_attack_trains_as_the_trainer_does(tmp_path, accumulat
     assert not same_weights(ours, start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [PGDAT, FDCR, FreeLB])
 def test_the_mixin_trains_on_the_method_s_loss_and_evaluates_on_the_clean_one(tmp_path, method):
     model, tokenizer = untrained(hidden_dropout_prob=0.0, attention_probs_dropout_prob=0.0)
@@ -138,6 +139,7 @@ def test_the_mixin_refuses_a_method_with_state(tmp_path):
         trainer_of(RobustTrainer, *untrained(), tmp_path, method=method)
 
 
+@pytest.mark.slow
 def test_the_guide_s_examples_run(tmp_path):
     model, tokenizer = untrained()
     trainer, start = (

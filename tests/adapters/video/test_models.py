@@ -47,6 +47,7 @@ def test_a_paper_scale_network_trains_a_step_and_is_attacked(network):
     assert after < before and delta.abs().max().item() == pytest.approx(8 / 255)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [lambda: ResNet3D(2, width=4), lambda: SwinT(2)])
 def test_fdcr_transforms_the_hidden_maps_along_time(build):
     model, batch = build().eval(), Batch(torch.rand(2, 3, 16, 16, 16), torch.arange(2), axes="CTHW")

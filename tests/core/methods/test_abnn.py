@@ -105,6 +105,7 @@ def test_more_padding_changes_no_logit(method, training):
     torch.testing.assert_close(logits(model, short), logits(model, long), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_limited_attacker_gets_no_help_from_the_model():
     model, (x, y) = (
         fit(small_cnn(), waves(), method="standard", epochs=30, validation=0),
