@@ -190,7 +190,7 @@ def test_ls_cp_and_check(toughen, tiny, tmp_path):
 @pytest.mark.slow(first=True)
 def test_the_demo_shows_a_standard_model_falling_and_a_defended_one_holding(toughen, tmp_path):
     for method in ("standard", "fast-at"):
-        keys = [f"method={method}", "eval.eps=[]", "eval.limit=50"]
+        keys = [f"method={method}", "eval.eps=[]"]
         toughen("run", "timeseries/demo", *keys, "--out", tmp_path / method)
     standard, defended = results_of(tmp_path / "standard"), results_of(tmp_path / "fast-at")
     assert standard["clean"]["accuracy"] > 0.9 < defended["clean"]["accuracy"]

@@ -38,7 +38,7 @@ def test_all_suites_add_to_a_run_and_its_report_opens(toughen, tmp_path, request
     assert len(titles["unseen"] | results["skipped"]["unseen"].keys()) == 16
     assert len(titles["corruptions"]) == CORRUPTIONS[adapter]
     assert titles["certify"] == (set() if adapter == "text" else {"smoothing"})
-    assert ("Text isn't continuous" in said) == (adapter == "text")
+    assert ("around them can be certified" in said) == (adapter == "text")
 
     text = text_of(out / "report.html")
     assert all(title in text for title in titles["unseen"] | titles["corruptions"])
