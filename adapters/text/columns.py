@@ -238,6 +238,8 @@ def _texts(table: Table, column: int) -> list[str]:
 
 
 def _labels(table: Table, column: int, splits: Sequence[str | None]) -> list[str | None]:
+    if table.columns[column].type == "float32":  # Stored runs name such classes by all 17 digits.
+        table.columns[column] = table.columns[column].cast("float64")
     labels = [class_name(cell) or None for cell in table.texts(column)]
     if names := table.class_names.get(column):
         by_number: dict[str | None, str] = {str(n): name for n, name in enumerate(names)}

@@ -23,11 +23,12 @@ from ..shared.keys import ignored_keys
 from ..shared.limits import require_series
 from ..shared.networks.resnet1d import ResNet
 from ..shared.schedule import suggested_training
+from ..shared.splits import VALIDATION_AS_TEST
 from ..shared.tables.formats import suffix_of
 from ..shared.tables.numbers import Decimal
 from .archives import ARCHIVES, Axes, read_archive
 from .cutting import Cutter
-from .files import fetch, find_files
+from .files import ALIASED, fetch, find_files
 from .lstm import LSTM
 from .recordings import Recordings
 from .roles import TableKeys
@@ -103,11 +104,12 @@ class TimeSeries(Adapter):
         if path is None:
             raise ToughenError("data.path has no value; set it to a folder or a file of series.")
         notes = ignored_keys("data.path is read instead", name=self.path and self.name)
+        aliases = facts is None or ALIASED in facts
         if self.recordings:
-            splits = self.recordings.read(path, (facts or {}).get("columns"))
+            splits = self.recordings.read(path, (facts or {}).get("columns"), aliases)
             notes += ignored_keys("recordings are tables, not .npz arrays", axes=self.axes)
         else:
-            splits = self._series(path)
+            splits = self._series(path, aliases)
             notes += ignored_keys("data.window isn't set", same_groups=self.same_groups)
         return replace(splits, notes=[*splits.notes, *notes])
 
@@ -126,32 +128,37 @@ class TimeSeries(Adapter):
         if self.recordings:
             return self.recordings.read_new(path, facts)
         if suffix_of(path) in ARCHIVES:
-            panel = _one_of(read_archive(path, self.keys.encoding, self.axes), "test")
+            panel = _one_of(self._read(path, None, ALIASED in facts), "test", "validation")
         else:
             panel = WideTable(path, self.keys).unlabelled(classes, facts)
         samples = panel.samples([0] * len(panel.series))
         return Unlabelled(samples, panel.notes + _compared(panel, samples.whole, facts))
 
-    def _series(self, path: Path) -> Splits:
-        files, notes = find_files(path)
-        parts = self._read(files[0], None)
+    def _series(self, path: Path, aliases: bool) -> Splits:
+        files = find_files(path, aliases)
+        parts, notes = self._read(files.train[0], None, aliases and not files.test), files.notes
         panels = [train := _one_of(parts, "train")]
-        if files[1:]:
-            panels.append(_one_of(self._read(files[1], train), "test"))
+        if files.test:
+            panels.append(_one_of(self._read(files.test[0], train, aliases=False), "test"))
+        elif "validation" in parts:
+            panels.append(parts["validation"])
+            notes.append(VALIDATION_AS_TEST)
         elif "test" in parts and len(parts) > 1:
             panels.append(parts["test"])
         classes = ordered_classes(_labels(train))
         samples = [p.samples(class_numbers(_labels(p), classes, p.source)) for p in panels]
         facts = facts_of(samples[0]) | {"label_column": train.label_column, "names": train.names}
+        if files.aliased or "validation" in parts:
+            facts[ALIASED] = True
         notes += check_spellings(_labels(train), train.source)
         for panel, part in zip(panels, samples, strict=True):
             notes += panel.notes + _compared(panel, part.whole, facts)
-        notes += self._ignored_keys({suffix_of(file) for file in files})
+        notes += self._ignored_keys({suffix_of(file) for file in files.train + files.test})
         return Splits(samples[0], samples[1] if samples[1:] else None, classes, facts, notes)
 
-    def _read(self, path: Path, train: Panel | None) -> dict[str, Panel]:
+    def _read(self, path: Path, train: Panel | None, aliases: bool) -> dict[str, Panel]:
         if suffix_of(path) in ARCHIVES:
-            return read_archive(path, self.keys.encoding, self.axes)
+            return read_archive(path, self.keys.encoding, self.axes, aliases)
         table = WideTable(path, self.keys, training=train is None)
         return {"": table.labelled(train.label_column if train else None)}
 
@@ -174,8 +181,8 @@ def suggestions(n: int, facts: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     }
 
 
-def _one_of(parts: dict[str, Panel], wanted: str) -> Panel:
-    return parts.get(wanted) or parts.get("") or next(iter(parts.values()))
+def _one_of(parts: dict[str, Panel], *wanted: str) -> Panel:
+    return next(parts[split] for split in (*wanted, "", *parts) if split in parts)
 
 
 def _labels(panel: Panel) -> Sequence[str]:

@@ -16,7 +16,7 @@ import numpy as np
 from toughen.core import ToughenError
 
 from ..shared.limits import require_series, require_values
-from ..shared.splits import VALIDATION_AS_TEST, cut_split
+from ..shared.splits import cut_split
 from ..shared.tables.formats import read_text, suffix_of
 from .series import Panel, stacked
 
@@ -24,10 +24,10 @@ Axes = Literal["CT", "TC"]
 ARCHIVES = {".ts", ".arff", ".npz"}
 
 
-def read_archive(path: Path, encoding: str, axes: Axes | None) -> dict[str, Panel]:
-    """The series by split. That of a file which names no splits is empty."""
+def read_archive(path: Path, encoding: str, axes: Axes | None, aliases: bool) -> dict[str, Panel]:
+    """The series by split, or under "". With `aliases`, validation may stand in for a test."""
     if suffix_of(path) == ".npz":
-        return _read_npz(path, axes)
+        return _read_npz(path, axes, aliases)
     return {"": (_read_ts if suffix_of(path) == ".ts" else _read_arff)(path, encoding)}
 
 
@@ -121,7 +121,7 @@ def _parsed(load: Callable[[str], Any], lines: Sequence[str], path: Path) -> lis
             ) from error
 
 
-def _read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
+def _read_npz(path: Path, axes: Axes | None, aliases: bool) -> dict[str, Panel]:
     try:
         with np.load(path, allow_pickle=False) as archive:
             for member in archive.zip.namelist():
@@ -135,24 +135,18 @@ def _read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
             f"{path} is damaged or holds Python objects, which could run code. Save plain arrays "
             "with numpy.savez, and pad shorter series with NaN."
         ) from error
-    splits = {split: split for kind, split in arrays if kind == "x"}
-    validation = splits.pop("validation", None)
+    splits = [split for kind, split in arrays if kind == "x" and split != "validation"]
     if not splits:
         raise ToughenError(
             f"{path} holds the arrays {', '.join(names.values())}; name them x and y, or x_train, "
             "y_train, x_test and y_test."
         )
-    notes = []
-    if validation and set(splits) == {"train"} and ("y", validation) in arrays:
-        splits["test"], notes = validation, [VALIDATION_AS_TEST]
-    panels = {
-        role: _from_arrays(path, arrays["x", split], arrays.get(("y", split)), axes)
-        for role, split in splits.items()
-    }
-    read = {(kind, split) for kind in "xy" for split in splits.values()}
+    if aliases and splits == ["train"] and all((kind, "validation") in arrays for kind in "xy"):
+        splits.append("validation")
+    panels = {s: _from_arrays(path, arrays["x", s], arrays.get(("y", s)), axes) for s in splits}
+    read = {(kind, split) for kind in "xy" for split in splits}
     if unread := [name for key, name in names.items() if key not in read]:
-        notes.append(f"{path.name}: {', '.join(unread)} went unread.")
-    next(iter(panels.values())).notes += notes
+        panels[splits[0]].notes.append(f"{path.name}: {', '.join(unread)} went unread.")
     return panels
 
 

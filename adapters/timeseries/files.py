@@ -4,6 +4,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from toughen.core import ToughenError
@@ -14,42 +15,66 @@ from ..shared.tables.formats import suffix_of, unpacked_first
 
 # Where one data set comes in several formats, the first of these is read.
 SUFFIXES = (".ts", ".tsv", ".arff", ".npz", ".csv", ".txt", ".parquet")
+# The fact that a run's splits were found by aliases. A run without it goes by the words train and
+# test alone, so that its data reads as it did when it was trained.
+ALIASED = "split_aliases"
 
 
-def find_recordings(path: Path) -> tuple[list[Path], list[Path], list[str]]:
-    """The tables to train on, those to test on, and notes on that choice."""
+@dataclass
+class Files:
+    """The files of each split.
+
+    Attributes:
+        aliased: Whether a name besides the words train and test decided, such as val or testset.
+    """
+
+    train: list[Path]
+    test: list[Path] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    aliased: bool = False
+
+
+def find_recordings(path: Path, aliases: bool) -> Files:
+    """All tables that aren't for testing are for training."""
     if path.is_file():
-        return [path], [], []
-    files, _, test, notes = _by_split(path, (".parquet", ".csv", ".tsv", ".txt"))
-    stems = Counter(file.stem for file in files)
+        return Files([path])
+    files = _data_files(path, (".parquet", ".csv", ".tsv", ".txt"))
+    found, stems = _by_split(files, aliases), Counter(file.stem for file in files)
     if twice := [file.name for file in files if stems[file.stem] > 1]:
         raise ToughenError(f"{path} holds {twice[0]} and {twice[1]}; move one of them away.")
-    if len(test) == len(files):
-        raise ToughenError(f"{path} has {test[0].name} but no training file; add one.")
-    train = [file for file in files if file not in test]
+    if not (train := [file for file in files if file not in found.test]):
+        raise ToughenError(f"{path} has {files[0].name} but no training file; add one.")
     if {"train", "validation"} <= set(by_split(train, among_words=True)):
-        notes.append(VALIDATION_JOINED)
-    return train, test, notes
+        found.notes.append(VALIDATION_JOINED)
+    return replace(found, train=train)
 
 
-def find_files(path: Path) -> tuple[list[Path], list[str]]:
-    """The training file and any test file, and notes on that choice."""
+def find_files(path: Path, aliases: bool) -> Files:
+    """One training file, and at most one test file."""
     if path.is_file():
-        return [path], []
-    files, train, test, notes = _by_split(path, SUFFIXES)
-    if not train and test:
+        return Files([path])
+    found = _by_split(files := _data_files(path, SUFFIXES), aliases)
+    if not found.train and (test := found.test):
         raise ToughenError(f"{path} has {test[0].name} but no training file; name one *_TRAIN.")
-    chosen = [_only(found, path) for found in (train or files, test) if found]
+    chosen = [_only(split, path) for split in (found.train or files, found.test) if split]
     if unread := [file.name for file in files if file not in chosen]:
         read = " and ".join(file.name for file in chosen)
-        notes.append(f"Read {read}, and not {', '.join(unread[:6])}.")
-    return chosen, notes
+        found.notes.append(f"Read {read}, and not {', '.join(unread[:6])}.")
+    return replace(found, train=chosen[:1], test=chosen[1:])
 
 
-def _by_split(
-    path: Path, suffixes: Sequence[str]
-) -> tuple[list[Path], list[Path], list[Path], list[str]]:
-    """A folder's data files, those of them named train, those to test on, and notes."""
+def _by_split(files: list[Path], aliases: bool) -> Files:
+    plain = [[f for f in files if split_among_words(f.stem) == name] for name in ("train", "test")]
+    named = by_split(files, among_words=True)
+    if not aliases or "train" not in named:
+        return Files(plain[0], plain[1])
+    train, test, notes = named["train"], named.get("test", []), []
+    if not test and len({file.stem for file in named.get("validation", ())}) == 1:
+        test, notes = named["validation"], [VALIDATION_AS_TEST]
+    return Files(train, test, notes, aliased=[train, test] != plain)
+
+
+def _data_files(path: Path, suffixes: Sequence[str]) -> list[Path]:
     if not path.is_dir():
         raise ToughenError(
             f"There is no file or folder {path.absolute()}; set data.path to one that holds series."
@@ -61,18 +86,12 @@ def _by_split(
         and suffix_of(file) in suffixes
         and not re.match(r"\.|~\$|readme|licen[cs]e", file.name, re.IGNORECASE)
     ]
-    files = sorted(unpacked_first(files), key=lambda file: suffixes.index(suffix_of(file)))
     if not files:
         raise ToughenError(
             f"{path} holds no {', '.join(suffixes)} file; set data.path to the folder of one data "
             "set, with files such as Name_TRAIN.tsv and Name_TEST.tsv."
         )
-    named = by_split(files, among_words=True)
-    if "train" not in named:
-        return files, [], [file for file in files if split_among_words(file.stem) == "test"], []
-    if "test" not in named and len({file.stem for file in named.get("validation", ())}) == 1:
-        return files, named["train"], named["validation"], [VALIDATION_AS_TEST]
-    return files, named["train"], named.get("test", []), []
+    return sorted(unpacked_first(files), key=lambda file: suffixes.index(suffix_of(file)))
 
 
 def _only(files: list[Path], folder: Path) -> Path:

@@ -17,7 +17,7 @@ from ..shared.keys import ignored_keys
 from ..shared.limits import require_series
 from . import roles
 from .cutting import Cutter, Windowed
-from .files import find_recordings
+from .files import ALIASED, find_recordings
 from .roles import TableKeys
 from .series import statistics_of
 from .windows import Windows
@@ -34,15 +34,13 @@ class Recordings:
     keys: TableKeys
     same_groups: bool
 
-    def read(self, path: Path, names: Names | None) -> Splits:
+    def read(self, path: Path, names: Names | None, aliases: bool) -> Splits:
         """`names` are those of the columns that a model was trained on."""
-        train_files, test_files, notes = find_recordings(path)
-        train = self._windowed(train_files, names, labelled=True)
-        test = self._windowed(test_files, train.names, labelled=True) if test_files else None
+        files = find_recordings(path, aliases)
+        train = self._windowed(files.train, names, labelled=True)
+        test = self._windowed(files.test, train.names, labelled=True)
         trained = {window.group for window in train.windows} - {None}
-        both = [
-            window.group for window in (test.windows if test else ()) if window.group in trained
-        ]
+        both = [window.group for window in test.windows if window.group in trained]
         if both and not self.same_groups:
             raise ToughenError(
                 f"The group {both[0]} is in the training and in the test "
@@ -51,7 +49,7 @@ class Recordings:
             )
         groups = self._groups(train)
         labels = [window.label for window in train.windows]
-        classes, notes = ordered_classes(labels), notes + check_spellings(labels, path)
+        classes, notes = ordered_classes(labels), files.notes + check_spellings(labels, path)
         samples = self._samples(train, class_numbers(labels, classes, path), groups)
         facts = {
             "channels": len(channels := train.names["channels"]),
@@ -59,13 +57,14 @@ class Recordings:
             "names": channels,
             "columns": train.names,
             **statistics_of(samples),
+            **({ALIASED: True} if files.aliased else {}),
         }
         notes += [f"The channels are {', '.join(channels[:20])}.", *train.notes]
         if both:
             notes.append(f"{len(both):,} test windows share a group with training windows.")
-        if test is None:
+        if not files.test:
             return Splits(samples, None, classes, facts, notes)
-        numbers = class_numbers([window.label for window in test.windows], classes, test_files[0])
+        numbers = class_numbers([window.label for window in test.windows], classes, files.test[0])
         return Splits(samples, self._samples(test, numbers), classes, facts, notes + test.notes)
 
     def read_new(self, path: Path, facts: Mapping[str, Any]) -> Unlabelled:
