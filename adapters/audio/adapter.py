@@ -84,9 +84,8 @@ class Audio(Media):
         return super().listing(path)
 
     def survey(self, files: Sequence[Path]) -> Facts:
-        return {
-            "rate": self.rate or statistics.mode([r for r in map(rate_of, files) if r] or [16000])
-        }
+        rate = self.rate or statistics.mode([r for r in map(rate_of, files) if r] or [16000])
+        return {"rate": rate}
 
     def cache(self, facts: Facts) -> Cache:
         if self.rate not in (None, facts["rate"]):
@@ -120,14 +119,10 @@ def _spoken_digits(path: Path) -> Listing | None:
         matches = {file: SPOKEN_DIGIT.fullmatch(file.stem) for file in files}
         if 2 * sum(map(bool, matches.values())) <= len(files):
             continue
-        listing = Listing([])
+        train, test = list[Entry](), list[Entry]()
         for file, match in matches.items():
             if match is None:
-                raise ToughenError(
-                    f"{file} isn't named like 7_anna_12.wav; rename it, or move it away."
-                )
-            (listing.test if int(match[2]) < TEST_TAKES else listing.train).append(
-                Entry(file, match[1])
-            )
-        return listing if listing.train else Listing(listing.test)
+                raise ToughenError(f"{file} isn't named like 7_anna_12.wav; rename or remove it.")
+            (test if int(match[2]) < TEST_TAKES else train).append(Entry(file, match[1]))
+        return Listing(train, test) if train else Listing(test)
     return None

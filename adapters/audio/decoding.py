@@ -28,9 +28,7 @@ def decode(path: Path, rate: int, most: int) -> np.ndarray:
         with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
             own, log = file.samplerate, file.extra_info
             if own > MOST_RATE:
-                raise Undecodable(
-                    f"its sample rate, {own:,} Hz, is past the limit of {MOST_RATE:,}"
-                )
+                raise Undecodable(f"sampled at {own:,} Hz, past the limit of {MOST_RATE:,}")
             wave = file.read(math.ceil(most * own / rate), "float32", always_2d=True).mean(1)
     except soundfile.LibsndfileError as error:
         raise Undecodable(error.error_string.removeprefix("Error : ").rstrip(".")) from error

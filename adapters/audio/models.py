@@ -48,10 +48,8 @@ class MelFeatures(nn.Module):
             x, lengths = blank(x, mask), mask.sum(1, keepdim=True)
             x = x * (x.square().sum(1, keepdim=True) / lengths.clamp_min(1) + 1e-16).rsqrt()
             if self.rate != self.inner_rate:
-                x, lengths = (
-                    self.resample(x),
-                    (lengths * self.inner_rate + self.rate - 1) // self.rate,
-                )
+                x = self.resample(x)
+                lengths = (lengths * self.inner_rate + self.rate - 1) // self.rate
                 x = blank(x, torch.arange(x.shape[1], device=x.device) < lengths)
             features = (self.mel(x) / self.floor).log1p()
         return features, torch.arange(features.shape[2], device=x.device) <= lengths // self.hop

@@ -77,12 +77,10 @@ class Image(Media):
         return replace(splits, facts={**splits.facts, "network": network})
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
-        training: dict[str, Any] = suggested_training(len(splits.train), steps=2000, most_epochs=60)
+        training = suggested_training(len(splits.train), steps=2000, most_epochs=60)
         if "network" in splits.facts:
-            training = {
-                **suggested_training(len(splits.train), steps=500, most_epochs=20),
-                "lr": 3e-4,
-            }
+            training = suggested_training(len(splits.train), steps=500, most_epochs=20)
+            training["lr"] = 3e-4
         return {
             "threat": {"eps": 8 / 255, "bounds": [0, 1]},
             "train": training,
@@ -120,8 +118,6 @@ class Image(Media):
                 f"CIFAR-10's own files give images of side 32, not {side}; set data.size=32. A "
                 "pretrained network scales them itself."
             )
-        train, test = (
-            Images(*part, None, self.shift, self.flip) for part in cifar.read_batches(folder)
-        )
+        train, test = (Images(*s, None, self.shift, self.flip) for s in cifar.read_batches(folder))
         notes = ignored_keys("CIFAR-10's own files need no decoding", **self._file_keys)
         return Splits(train, test, cifar.CLASSES, {"channels": 3, "side": cifar.SIDE}, notes)

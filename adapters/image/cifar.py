@@ -1,6 +1,7 @@
 """CIFAR-10's own files (Krizhevsky, 2009), in their binary and their Python version."""
 
 import pickle
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,6 @@ SIDE, PIXELS = 32, 3 * 32 * 32
 SPLITS = ([f"data_batch_{number}" for number in range(1, 6)], ["test_batch"])
 SOURCE = "https://www.cs.toronto.edu/~kriz/cifar.html"
 
-Split = tuple[np.ndarray, list[int]]
-
 
 def find_batches(path: Path) -> Path | None:
     """The folder of batch files, if `path` is it or holds it."""
@@ -22,27 +21,22 @@ def find_batches(path: Path) -> Path | None:
     return next((f for f in folders if any(_file(f, name) for name in SPLITS[0] + SPLITS[1])), None)
 
 
-def read_batches(folder: Path) -> tuple[Split, Split]:
+def read_batches(folder: Path) -> Iterator[tuple[np.ndarray, list[int]]]:
     """The training and the test images, as bytes shaped (N, 32, 32, 3), with their labels."""
     if missing := [name for split in SPLITS for name in split if not _file(folder, name)]:
         raise ToughenError(f"{folder} lacks {', '.join(missing)}; get CIFAR-10 from {SOURCE}.")
-    train, test = (np.concatenate([_rows(folder, name) for name in split]) for split in SPLITS)
-    return _split(train), _split(test)
-
-
-def _split(rows: np.ndarray) -> Split:
-    images = rows[:, 1:].reshape(-1, 3, SIDE, SIDE).transpose(0, 2, 3, 1)
-    return np.ascontiguousarray(images), rows[:, 0].tolist()
+    for split in SPLITS:
+        rows = np.concatenate([_rows(file) for name in split if (file := _file(folder, name))])
+        images = rows[:, 1:].reshape(-1, 3, SIDE, SIDE).transpose(0, 2, 3, 1)
+        yield np.ascontiguousarray(images), rows[:, 0].tolist()
 
 
 def _file(folder: Path, name: str) -> Path | None:
     return next((f for f in (folder / f"{name}.bin", folder / name) if f.is_file()), None)
 
 
-def _rows(folder: Path, name: str) -> np.ndarray:
+def _rows(file: Path) -> np.ndarray:
     """A row for each image: its label, and then its three planes."""
-    file = _file(folder, name)
-    assert file is not None
     try:
         if file.suffix == ".bin":
             rows = np.fromfile(file, np.uint8).reshape(-1, 1 + PIXELS)

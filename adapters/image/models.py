@@ -5,28 +5,32 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from toughen.core import HiddenSequence, ToughenError
+from toughen.core import ToughenError
 
 from ..shared.networks.layers import Standardise
-from ..shared.networks.resnet import Block, convolution, stages
+from ..shared.networks.resnet import Block, StagedNetwork, activation, convolution, stages
 
 # The statistics of CIFAR-10, which are close to those of most photographs.
 MEAN, STD = (0.4914, 0.4822, 0.4465), (0.2471, 0.2435, 0.2616)
 LARGEST_SMALL_SIDE = 64
 
 
-class _Network(nn.Module):
+class _Network(StagedNetwork):
     """The hidden sequence is the rows of the second stage's output."""
 
-    def __init__(self, stem: nn.Module, built: list[nn.Module], width: int, classes: int) -> None:
-        super().__init__()
-        self.standardise, self.stem = Standardise(MEAN, STD), stem
-        self.early, self.late = nn.Sequential(*built[:2]), nn.Sequential(*built[2:])
-        self.hidden, self.head = HiddenSequence("CTW"), nn.Linear(width, classes)
+    _preactivation = True
 
-    def forward(self, x: Tensor) -> Tensor:
-        features = self.late(self.hidden(self.early(self.stem(self.standardise(x)))))
-        return self.head(features.mean((2, 3)))
+    def __init__(self, classes: int, side: int, first: int, width: int, blocks: list[int]) -> None:
+        if not blocks or min(width, *blocks) < 1:
+            raise ToughenError(f"width and blocks must be 1 or more, not {width} and {blocks}.")
+        last = width * 2 ** (len(blocks) - 1)
+        if self._preactivation:
+            built = stages(PreActBlock, first, width, blocks)
+            built.append(nn.Sequential(*activation(2, last)))
+        else:
+            built = stages(partial(Block, 2, preactivation=False), first, width, blocks)
+        stem = _stem(side, first, activated=not self._preactivation)
+        super().__init__(Standardise(MEAN, STD), stem, built, "CTW", nn.Linear(last, classes))
 
 
 class ResNet(_Network):
@@ -37,23 +41,18 @@ class ResNet(_Network):
         blocks: The blocks in each stage.
     """
 
+    _preactivation = False
+
     def __init__(
         self, classes: int, side: int = 32, *, width: int = 64, blocks: Sequence[int] = (2, 2, 2, 2)
     ) -> None:
-        _require_size(width, blocks)
-        built = stages(partial(Block, 2, preactivation=False), width, width, blocks)
-        stem = _stem(side, width, activated=True)
-        super().__init__(stem, built, width * 2 ** (len(blocks) - 1), classes)
+        super().__init__(classes, side, width, width, list(blocks))
 
 
-class PreActResNet(_Network):
+class PreActResNet(ResNet):
     """Its pre-activation form, which ends in a BatchNorm and a ReLU."""
 
-    def __init__(
-        self, classes: int, side: int = 32, *, width: int = 64, blocks: Sequence[int] = (2, 2, 2, 2)
-    ) -> None:
-        _require_size(width, blocks)
-        super().__init__(*_preactivated(side, width, width, blocks), classes)
+    _preactivation = True
 
 
 class WideResNet(_Network):
@@ -64,7 +63,7 @@ class WideResNet(_Network):
             raise ToughenError(
                 f"depth must be 10, 16, 22, 28, … and widen 1 or more, not {depth} and {widen}."
             )
-        super().__init__(*_preactivated(side, 16, 16 * widen, [depth // 6] * 3), classes)
+        super().__init__(classes, side, 16, 16 * widen, [depth // 6] * 3)
 
 
 class PreActBlock(nn.Module):
@@ -72,12 +71,9 @@ class PreActBlock(nn.Module):
 
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
-        self.activation = nn.Sequential(*_activation(inputs))
-        first, second = (
-            convolution(inputs, width, (3, 3), stride),
-            convolution(width, width, (3, 3)),
-        )
-        self.path = nn.Sequential(first, *_activation(width), second)
+        self.activation = nn.Sequential(*activation(2, inputs))
+        first = convolution(inputs, width, (3, 3), stride)
+        self.path = nn.Sequential(first, *activation(2, width), convolution(width, width, (3, 3)))
         resizes = stride > 1 or inputs != width
         self.shortcut = convolution(inputs, width, (1, 1), stride) if resizes else None
 
@@ -86,26 +82,8 @@ class PreActBlock(nn.Module):
         return self.path(activated) + (x if self.shortcut is None else self.shortcut(activated))
 
 
-def _preactivated(
-    side: int, inputs: int, width: int, blocks: Sequence[int]
-) -> tuple[nn.Module, list[nn.Module], int]:
-    last = width * 2 ** (len(blocks) - 1)
-    built = [*stages(PreActBlock, inputs, width, blocks), nn.Sequential(*_activation(last))]
-    return _stem(side, inputs, activated=False), built, last
-
-
 def _stem(side: int, width: int, activated: bool) -> nn.Module:
+    after = activation(2, width)
     if side > LARGEST_SMALL_SIDE:
-        return nn.Sequential(
-            convolution(3, width, (7, 7), 2), *_activation(width), nn.MaxPool2d(3, 2, 1)
-        )
-    return nn.Sequential(convolution(3, width, (3, 3)), *_activation(width) * activated)
-
-
-def _activation(width: int) -> list[nn.Module]:
-    return [nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
-
-
-def _require_size(width: int, blocks: Sequence[int]) -> None:
-    if not blocks or min(width, *blocks) < 1:
-        raise ToughenError(f"width and blocks must be 1 or more, not {width} and {list(blocks)}.")
+        return nn.Sequential(convolution(3, width, (7, 7), 2), *after, nn.MaxPool2d(3, 2, 1))
+    return nn.Sequential(convolution(3, width, (3, 3)), *(after if activated else ()))

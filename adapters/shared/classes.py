@@ -20,6 +20,10 @@ def class_name(label: object) -> str:
     return text
 
 
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join(names if len(names) <= 12 else [*names[:12], "…"])
+
+
 def missing_labels(labels: Iterable[str]) -> set[str]:
     """The spellings of no label. Among numbers NA is one, but among words it may be a place."""
     numeric = all(is_number(label) or label.lower() in MISSING for label in labels)
@@ -38,9 +42,8 @@ def check_spellings(labels: Iterable[str], source: Path) -> list[str]:
     """Refuse a rare label that is a common one mistyped, and note any others that look alike."""
     spellings: dict[str, list[tuple[str, int]]] = defaultdict(list)
     for label, count in Counter(labels).most_common():
-        spellings[unicodedata.normalize("NFKC", label).casefold().rstrip(". ")].append(
-            (label, count)
-        )
+        folded = unicodedata.normalize("NFKC", label).casefold().rstrip(". ")
+        spellings[folded].append((label, count))
     notes = []
     for alike in (found for found in spellings.values() if len(found) > 1):
         (usual, many), (other, few) = alike[0], alike[-1]
@@ -57,7 +60,7 @@ def class_numbers(labels: Sequence[str], classes: Sequence[str], source: Path) -
     numbers = {name: number for number, name in enumerate(classes)}
     if unseen := Counter(label for label in labels if label not in numbers):
         found = ", ".join(f"{label!r} ({n} samples)" for label, n in unseen.most_common(5))
-        known = ", ".join(classes[:12]) + ", …" * (len(classes) > 12)
+        known = first_few(classes)
         raise ToughenError(
             f"{source} has labels that the training data lacks: {found}. The classes are {known}. "
             "Fix the spelling, remove those samples, or add training samples of that class."

@@ -1,9 +1,10 @@
 """A length of training that suits the size of a data set."""
 
 import math
+from typing import Any
 
 
-def suggested_training(samples: int, steps: int, most_epochs: int) -> dict[str, int]:
+def suggested_training(samples: int, steps: int, most_epochs: int) -> dict[str, Any]:
     """A small set needs as many optimiser `steps` as a large one, and so more epochs."""
     batch_size = min(64, max(16, 2 ** round(math.log2(samples / 16))))
     epochs = min(most_epochs, max(10, steps * batch_size // samples))

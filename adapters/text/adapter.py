@@ -10,7 +10,7 @@ from torch import nn
 
 from toughen.core import Adapter, Corruption, Lexicon, Samples, Splits, ToughenError, Unlabelled
 
-from ..shared.classes import check_spellings, class_numbers, ordered_classes
+from ..shared.classes import check_spellings, class_numbers, first_few, ordered_classes
 from ..shared.keys import ignored_keys
 from ..shared.schedule import suggested_training
 from ..shared.tables.formats import read_text, suffix_of
@@ -63,6 +63,7 @@ class Text(Adapter):
         self.path, self.name, self.config = path and Path(expanduser(path)), name, config
         self.split, self.columns = split, Columns(text, pair, label)
         self.max_length, self.tokenizer, self.encoding = max_length, tokenizer, encoding
+        self._encoder_keys = {"max_length": max_length, "tokenizer": tokenizer}
 
     def read(self) -> Splits:
         return self.read_for("lstm", None)
@@ -73,15 +74,18 @@ class Text(Adapter):
         source, given = Path(corpus.source), [row.label or "" for row in train]
         notes = corpus.notes + check_spellings(given, source)
         labels = corpus.order or ordered_classes(given)
-        layout = corpus.layout and asdict(corpus.layout)
+        layout = corpus.columns.trained and asdict(corpus.columns.trained)
         facts = dict(facts or self._facts(model, train, labels) | {"layout": layout})
-        self._require_encoding_keys(facts)
+        for key, stored in facts["keys"].items():
+            if self._encoder_keys[key] != stored:
+                raise ToughenError(
+                    f"The run's tokenizer was made with data.{key}={stored}, and is part of its "
+                    "model. Leave that key out, or start a new run with it."
+                )
         names = facts.get("label_names")
         matched = (names and match(labels, names)) or Matched.as_given(labels)
         if matched.classes != labels:
-            pairs = ", ".join(
-                f"{name} as {matched.classes[n]}" for name, n in matched.numbers.items()
-            )
+            pairs = ", ".join(f"{k} as {matched.classes[n]}" for k, n in matched.numbers.items())
             notes.append(f"The labels are read as the model's classes: {pairs}.")
         elif facts.get("unnamed_head") and labels != list(map(str, range(len(labels)))):
             pairs = ", ".join(f"{name} as {n}" for n, name in enumerate(labels))
@@ -91,35 +95,25 @@ class Text(Adapter):
                 "id2label."
             )
         encoder, samples = Encoder(**facts["tokenizer"]), []
-        for part, rows in (
-            (("training texts", train), ("test texts", test)) if test else [("texts", train)]
-        ):
+        parts = {"training texts": train, "test texts": test} if test else {"texts": train}
+        for part, rows in parts.items():
             _require_form(rows, facts, source)
             found = class_numbers([row.label or "" for row in rows], labels, source)
             numbers = [matched.numbers[labels[number]] for number in found]
-            samples.append(
-                Texts.of(encoder, [r.texts for r in rows], numbers, [r.group for r in rows])
-            )
+            texts, groups = [row.texts for row in rows], [row.group for row in rows]
+            samples.append(Texts.of(encoder, texts, numbers, groups))
             notes += samples[-1].truncation(part, encoder.limit)
         return Splits(samples[0], samples[1] if test else None, matched.classes, facts, notes)
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
-        training: dict[str, Any] = suggested_training(len(splits.train), steps=600, most_epochs=20)
+        training = suggested_training(len(splits.train), steps=600, most_epochs=20)
         if network := splits.facts.get("network"):
             # The wider a pretrained model, the lower the learning rate that it tolerates.
-            width = network["width"]
-            steps = len(splits.train) / 32
-            epochs = min(20, max(3, round(300 / steps)))
-            training = {
-                "batch_size": 32,
-                "epochs": epochs,
-                "lr": float(f"{3e-5 * (768 / width) ** 1.3:.1g}"),
-            }
-        return {
-            "threat": {"eps": 0.05, "relative": True},
-            "train": training,
-            "eval": {"batch_size": 64},
-        }
+            lr = float(f"{3e-5 * (768 / network['width']) ** 1.3:.1g}")
+            epochs = min(20, max(3, round(300 / (len(splits.train) / 32))))
+            training = {"batch_size": 32, "epochs": epochs, "lr": lr}
+        threat = {"eps": 0.05, "relative": True}
+        return {"threat": threat, "train": training, "eval": {"batch_size": 64}}
 
     def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
         return {"typos": Typos(lexicon)} if isinstance(lexicon, Words) else {}
@@ -159,18 +153,6 @@ class Text(Adapter):
             )
         return from_hub(self.name, self.config, self.columns, self.encoding)
 
-    @property
-    def _encoding_keys(self) -> dict[str, Any]:
-        return {"max_length": self.max_length, "tokenizer": self.tokenizer}
-
-    def _require_encoding_keys(self, facts: Mapping[str, Any]) -> None:
-        for key, stored in facts["keys"].items():
-            if self._encoding_keys[key] != stored:
-                raise ToughenError(
-                    f"The run's tokenizer was made with data.{key}={stored}, and is part of its "
-                    "model. Leave that key out, or start a new run with it."
-                )
-
     def _published_encoder(self, model: str, limit: int) -> Encoder:
         if self.tokenizer is None:
             return pretrained.fetch_encoder(model, limit)
@@ -179,20 +161,19 @@ class Text(Adapter):
 
     def _facts(self, model: str, train: list[Passage], labels: list[str]) -> dict[str, Any]:
         """All that is needed to build the model and its tokenizer again without a download."""
-        facts: dict[str, Any] = {"pairs": len(train[0].texts) > 1, "keys": self._encoding_keys}
-        if model in self.models or ":" in model:
-            texts = (text for row in train for text in row.texts)
-            encoder = (
-                self._published_encoder(model, self.max_length)
-                if self.tokenizer
-                else Encoder.of_words(texts, self.max_length)
-            )
+        facts: dict[str, Any] = {"pairs": len(train[0].texts) > 1, "keys": self._encoder_keys}
+        own = model in self.models or ":" in model
+        if own and self.tokenizer:
+            encoder = self._published_encoder(model, self.max_length)
+        elif own:
+            encoder = Encoder.of_words((t for row in train for t in row.texts), self.max_length)
         else:
             config, most = pretrained.fetch_config(model)
             encoder = self._published_encoder(model, min(most, self.max_length))
             names = label_names(config)
             matched = match(labels, names) if names else Matched.as_given(labels)
-            theirs, ours = ", ".join((names or [])[:12]), ", ".join(labels[:12])
+            classes = matched.classes if matched else labels
+            theirs, ours = first_few(names or []), first_few(labels)
             misfit = f"{model} tells {theirs} apart, but the data's labels are {ours}."
             facts["label_names"] = names if matched else None
             kinds = getattr(config, "architectures", None) or ()
@@ -201,9 +182,7 @@ class Text(Adapter):
                 "source": model,
                 "misfit": None if matched else misfit,
                 "width": getattr(config, "hidden_size", 768),
-                "config": pretrained.described(
-                    config, matched.classes if matched else labels, encoder
-                ),
+                "config": pretrained.described(config, classes, encoder),
             }
         return facts | {"tokenizer": asdict(encoder), "vocabulary": encoder.size}
 

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 from toughen.core import ToughenError
 
 from ..shared.tables.table import Table, column_key, from_columns, transposed
-from .columns import LABELS, Columns, with_class_names
+from .columns import LABELS, Columns, from_features
 from .encoder import Encoder
 from .labels import label_names, match
 from .pretrained import NO_LIMIT, Transformer, most_tokens
@@ -30,16 +30,12 @@ def adopt(model: Any, data: Any, tokenizer: Any) -> tuple[nn.Module, Texts]:
             "With tokenizer=, the model must be one of transformers, or have a method embed(ids) "
             "and a forward that takes those embeddings."
         )
-    encoder = (
-        tokenizer
-        if isinstance(tokenizer, Encoder)
-        else Encoder.of(tokenizer, NO_LIMIT if own else most_tokens(model))
-    )
+    encoder = tokenizer
+    if not isinstance(encoder, Encoder):
+        encoder = Encoder.of(tokenizer, NO_LIMIT if own else most_tokens(model))
     names = getattr(model, "class_names", None) if own else label_names(model.config)
     columns = _columns(data)
-    table = with_class_names(
-        from_columns(columns, SOURCE), data.features if _is_dataset(data) else {}
-    )
+    table = from_features(columns, data.features if _is_dataset(data) else {}, SOURCE)
     named = {column_key(str(name)): values for name, values in columns.items()}
     samples = _samples(table, named, encoder, names)
     notes = samples.truncation("texts", encoder.limit)
@@ -71,11 +67,8 @@ def _columns(data: Any) -> dict[Any, list[Any]]:
         data = zip(*both.values(), strict=True)
     items = list(data)
     if isinstance(data, DataLoader) and all(isinstance(batch, Mapping) for batch in items):
-        items = [
-            dict(zip(batch, row, strict=True))
-            for batch in items
-            for row in zip(*batch.values(), strict=True)
-        ]
+        rows = ((batch, row) for batch in items for row in zip(*batch.values(), strict=True))
+        items = [dict(zip(batch, row, strict=True)) for batch, row in rows]
     return transposed([_record(item) for item in items])
 
 
@@ -84,11 +77,8 @@ def _record(item: Any) -> dict[str, Any]:
         return {key: v.tolist() if isinstance(v, Tensor) else v for key, v in item.items()}
     if isinstance(item, Sequence) and not isinstance(item, str) and len(item) == 2:
         texts = [item[0]] if isinstance(item[0], str) else item[0]
-        if (
-            isinstance(texts, Sequence)
-            and len(texts) <= 2
-            and all(isinstance(t, str) for t in texts)
-        ):
+        fits = isinstance(texts, Sequence) and len(texts) <= 2
+        if fits and all(isinstance(text, str) for text in texts):
             return _record(dict(zip(("text", "text_pair"), texts, strict=False), label=item[1]))
     raise ToughenError(
         "With tokenizer=, pass (texts, labels), or rows with a label and a text or input_ids."
@@ -103,22 +93,17 @@ def _samples(
     labels = _numbers(*columns.labels(table), names)
     if "input_ids" not in named:
         return Texts.of(encoder, [row.texts for row in columns.read(table).rows], labels)
-    tokens = []
+    tokens, masks = [], named.get("attention_mask")
     for row, ids in enumerate(named["input_ids"]):
-        mask = (
-            named["attention_mask"][row]
-            if "attention_mask" in named
-            else [n != encoder.pad for n in ids]
-        )
+        mask = masks[row] if masks else [token != encoder.pad for token in ids]
         types = named["token_type_ids"][row] if "token_type_ids" in named else [0] * len(ids)
         tokens.append((list(compress(ids, mask)), list(compress(types, mask))))
         _require_readable(tokens[-1][0], encoder, table.where(row))
     given = Texts(encoder, tokens, labels)
     if table.named(columns.names - LABELS):
         limit = max(int(given.lengths.max()), encoder.tokenizer.num_special_tokens_to_add(True) + 2)
-        again = Texts.of(
-            replace(encoder, limit=limit), [row.texts for row in columns.read(table).rows], labels
-        )
+        texts = [row.texts for row in columns.read(table).rows]
+        again = Texts.of(replace(encoder, limit=limit), texts, labels)
         if again.tokens[0].equal(given.tokens[0]):
             given.lexicon = again.lexicon
     return given

@@ -10,16 +10,8 @@ from toughen.core import ToughenError
 from ..shared.classes import class_name
 from ..shared.limits import require_length
 from ..shared.tables.formats import read_table
-from ..shared.tables.header import Schema
-from ..shared.tables.table import (
-    INDEX_NAMES,
-    LABEL_NAMES,
-    SPLIT_NAMES,
-    Table,
-    column_key,
-    column_keys,
-    is_position,
-)
+from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES, SPLIT_NAMES, Schema
+from ..shared.tables.table import Table, column_key, column_keys, from_columns, is_position
 
 TEXTS = {"text", "sentence", "review", "comment", "message", "content", "tweet", "body", "document"}
 PAIRS = (
@@ -164,8 +156,9 @@ class Columns:
         return [*found, *second]
 
 
-def with_class_names(table: Table, features: Mapping[str, Any]) -> Table:
+def from_features(columns: Mapping[Any, Any], features: Mapping[str, Any], source: str) -> Table:
     """The table of a `datasets.Dataset`, with the names that its features give to class labels."""
+    table = from_columns(columns, source)
     for name, feature in features.items():
         if names := getattr(feature, "names", None):
             table.class_names[table.names.index(column_key(name))] = list(names)

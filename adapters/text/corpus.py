@@ -13,8 +13,8 @@ from ..shared.keys import ignored_keys
 from ..shared.limits import require_length
 from ..shared.splits import by_split, children, split_of
 from ..shared.tables.formats import SUFFIXES, read_text, suffix_of, unpacked_first
-from ..shared.tables.table import Table, from_columns
-from .columns import Columns, Layout, Passage, with_class_names
+from ..shared.tables.table import Table
+from .columns import Columns, Passage, from_features
 
 SPLITS = {"validation": "dev"}
 
@@ -24,21 +24,20 @@ class Corpus:
     """Samples by split. `order` is that of the classes, if the data itself numbers them."""
 
     source: str
+    columns: Columns
+    encoding: str
     splits: dict[str, list[Passage]] = field(default_factory=dict)
     order: list[str] | None = None
     notes: list[str] = field(default_factory=list)
-    layout: Layout | None = None
 
-    def add(self, split: str, table: Table, columns: Columns) -> None:
-        classes = {row.label or "" for row in self.splits.get("train", [])}
-        found = self.following(columns).read(table, classes)
+    def add(self, split: str, table: Table) -> None:
+        """The first table sets the layout that later ones follow."""
+        found = self.columns.read(table, {row.label or "" for row in self.splits.get("train", [])})
         for row in found.rows:
             self.splits.setdefault(row.split or split, []).append(row)
-        self.order, self.layout = self.order or found.order, self.layout or found.layout
+        self.columns = replace(self.columns, trained=self.columns.trained or found.layout)
+        self.order = self.order or found.order
         self.notes += found.notes
-
-    def following(self, columns: Columns) -> Columns:
-        return replace(columns, trained=self.layout)
 
     def train_and_test(self, split: str | None) -> tuple[list[Passage], list[Passage]]:
         """The training samples, and those of the split to report on, if there is one."""
@@ -60,11 +59,9 @@ class Corpus:
             return splits["train"], splits[name] if name else []
         name = "train" if split == "all" and not usable else split_of(split) or split
         if not name or not splits.get(name):
-            fault = (
-                f"The {split} split of {self.source} has no labels"
-                if name in splits
-                else (f"{self.source} has no {split} split")
-            )
+            fault = f"{self.source} has no {split} split"
+            if name in splits:
+                fault = f"The {split} split of {self.source} has no labels"
             choices = " or ".join(f"data.split={SPLITS.get(n, n)}" for n in usable or ["all"])
             raise ToughenError(f"{fault}; set {choices}.")
         return splits["train"], splits[name]
@@ -75,10 +72,8 @@ class Corpus:
         if {row.label for row in rows} == {"-1"} and ("-1" not in trained or len(trained) == 1):
             return []
         kept = [row for row in rows if row.label is not None]
-        if kept and len(kept) < len(rows):
-            self.notes.append(
-                f"{len(rows) - len(kept):,} {name} samples have no label, and were left out."
-            )
+        if kept and (lost := len(rows) - len(kept)):
+            self.notes.append(f"{lost:,} {name} samples have no label, and were left out.")
         return kept
 
     def _explain(self, reported: str | None, usable: list[str]) -> None:
@@ -86,17 +81,14 @@ class Corpus:
             self.notes.append("The test split has no labels, so it wasn't used.")
         if reported == "validation":
             self.notes.append("The dev split serves as the test split.")
-        self.notes += [
-            f"The {SPLITS.get(name, name)} split wasn't used; data.split={SPLITS.get(name, name)} "
-            "reports on it."
-            for name in usable
-            if name != reported
-        ]
+        for name in (SPLITS.get(name, name) for name in usable if name != reported):
+            self.notes.append(f"The {name} split wasn't used; data.split={name} reports on it.")
 
 
 def from_path(path: Path, columns: Columns, encoding: str) -> Corpus:
     if not path.exists():
         raise ToughenError(f"There is no file or folder {path.absolute()}; fix data.path.")
+    corpus = Corpus(str(path), columns, encoding)
     if (path / "dataset_dict.json").exists() or (path / "dataset_info.json").exists():
         import datasets
 
@@ -107,26 +99,21 @@ def from_path(path: Path, columns: Columns, encoding: str) -> Corpus:
                 f"{path} isn't a whole saved data set: {first_line(error)} Save it again with "
                 "save_to_disk."
             ) from error
-        return _from_datasets(saved, str(path), columns, encoding)
-    corpus = Corpus(str(path))
+        return _add_datasets(corpus, saved)
     inside = children(path) if path.is_dir() else [path]
     tables = unpacked_first([f for f in inside if f.is_file() and suffix_of(f) in SUFFIXES])
     folders = [f for f in inside if f.is_dir() and any(files_under(f, [".txt"]))]
     lone = [path] if path.is_file() else [t for t in tables if suffix_of(t) != ".txt"]
     if "train" in (named := by_split(tables)):
-        _add_tables(corpus, named, columns, encoding)
-        used = {file for files in named.values() for file in files}
-        corpus.notes += [
-            f"{file.name} isn't named train, dev or test, so it wasn't read."
-            for file in lone
-            if file not in used
-        ]
+        _add_tables(corpus, named)
+        for file in (file for file in lone if not by_split([file])):
+            corpus.notes.append(f"{file.name} isn't named train, dev or test, so it wasn't read.")
     elif "train" in (named := by_split(folders)):
-        _add_folders(corpus, named, columns, encoding)
+        _add_folders(corpus, named)
     elif len(lone) == 1 and len(folders) < 2:
-        _add_tables(corpus, {"train": lone}, columns, encoding)
+        _add_tables(corpus, {"train": lone})
     elif len(folders) > 1:
-        _add_folders(corpus, {"train": [path]}, columns, encoding)
+        _add_folders(corpus, {"train": [path]})
     else:
         raise ToughenError(
             f"{path} has neither a table named train nor class folders of .txt files; set "
@@ -145,48 +132,41 @@ def from_hub(name: str, config: str | None, columns: Columns, encoding: str) -> 
             f"Can't load the data set {name}: {first_line(error)} Check data.name "
             "and data.config or, without a network, set data.path to a copy."
         ) from error
-    return _from_datasets(loaded, name, columns, encoding)
+    return _add_datasets(Corpus(name, columns, encoding), loaded)
 
 
-def _from_datasets(loaded: Any, source: str, columns: Columns, encoding: str) -> Corpus:
-    notes = ignored_keys("the datasets library decodes the texts", encoding=encoding != "utf-8")
-    corpus = Corpus(source, notes=notes)
+def _add_datasets(corpus: Corpus, loaded: Any) -> Corpus:
+    recoded = corpus.encoding != "utf-8"
+    corpus.notes += ignored_keys("the datasets library decodes the texts", encoding=recoded)
     splits = loaded if isinstance(loaded, dict) else {"train": loaded}
-    for name, dataset in sorted(splits.items(), key=lambda item: split_of(item[0]) != "train"):
-        table = from_columns(dataset.with_format(None)[:], f"{source} ({name})")
-        corpus.add(split_of(name) or name, with_class_names(table, dataset.features), columns)
+    for name, data in sorted(splits.items(), key=lambda item: split_of(item[0]) != "train"):
+        table = from_features(data.with_format(None)[:], data.features, f"{corpus.source} ({name})")
+        corpus.add(split_of(name) or name, table)
     return corpus
 
 
-def _add_tables(
-    corpus: Corpus, files: dict[str, list[Path]], columns: Columns, encoding: str
-) -> None:
+def _add_tables(corpus: Corpus, files: dict[str, list[Path]]) -> None:
     for split in sorted(files, key=lambda name: name != "train"):
         if len({suffix_of(file) for file in files[split]}) > 1:
             names = " and ".join(file.name for file in files[split])
             raise ToughenError(f"{corpus.source} holds both {names}; move one of them away.")
         for file in files[split]:
-            corpus.add(split, corpus.following(columns).load(file, encoding), columns)
+            corpus.add(split, corpus.columns.load(file, corpus.encoding))
 
 
-def _add_folders(
-    corpus: Corpus, roots: dict[str, list[Path]], columns: Columns, encoding: str
-) -> None:
+def _add_folders(corpus: Corpus, roots: dict[str, list[Path]]) -> None:
     """A file for each text, as in aclImdb. Files beside the class folders are no samples."""
-    chosen = {"text": columns.text, "pair": columns.pair, "label": columns.label}
+    chosen = {key: getattr(corpus.columns, key) for key in ("text", "pair", "label")}
     corpus.notes += ignored_keys("class folders have no columns", **chosen)
     for split, root in ((split, root) for split, folders in roots.items() for root in folders):
         for folder in (child for child in children(root) if child.is_dir()):
             if folder.name == "unsup":
                 corpus.notes.append("The unlabelled texts in unsup weren't used.")
                 continue
-            texts = {
-                file: read_text(file, encoding).strip() for file in files_under(folder, [".txt"])
-            }
-            if empty := [str(file) for file, text in texts.items() if not text]:
-                raise ToughenError(
-                    f"These files hold no text; remove them: {', '.join(empty[:20])}."
-                )
+            files = files_under(folder, [".txt"])
+            texts = {file: read_text(file, corpus.encoding).strip() for file in files}
+            if empty := ", ".join([str(file) for file, text in texts.items() if not text][:20]):
+                raise ToughenError(f"These files hold no text; remove them: {empty}.")
             for file, text in texts.items():
                 require_length(text, str(file))
             label = class_name(folder.name)

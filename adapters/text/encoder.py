@@ -6,15 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
-from tokenizers import (
-    Encoding,
-    Tokenizer,
-    models,
-    normalizers,
-    pre_tokenizers,
-    processors,
-    trainers,
-)
+from tokenizers import Encoding, Tokenizer, normalizers, pre_tokenizers, processors, trainers
+from tokenizers.models import WordLevel
 
 from toughen.core import ToughenError
 
@@ -50,9 +43,7 @@ class Encoder:
                 "tokenizer that has a tokenizer.json, as AutoTokenizer gives for most models."
             )
         definition = json.loads(tokenizer.backend_tokenizer.to_str())
-        roles = {
-            key: name for key, name in tokenizer.special_tokens_map.items() if isinstance(name, str)
-        }
+        roles = {key: v for key, v in tokenizer.special_tokens_map.items() if isinstance(v, str)}
         return cls(
             json.dumps(definition | {"padding": None, "truncation": None}, ensure_ascii=False),
             roles,
@@ -65,7 +56,7 @@ class Encoder:
     def of_words(cls, texts: Iterable[str], limit: int) -> Self:
         """A token for each word that the texts repeat, in lower case. Rarer words train [UNK]."""
         roles = {"pad_token": "[PAD]", "unk_token": "[UNK]", "sep_token": "[SEP]"}
-        tokenizer = Tokenizer(models.WordLevel(unk_token="[UNK]"))
+        tokenizer = Tokenizer(WordLevel(unk_token="[UNK]"))
         steps = [normalizers.NFKC(), normalizers.BertNormalizer(strip_accents=False)]
         tokenizer.normalizer = normalizers.Sequence(steps)
         tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
@@ -85,9 +76,7 @@ class Encoder:
     def tokenizer(self) -> Tokenizer:
         tokenizer = Tokenizer.from_str(self.definition)
         if self.limit <= tokenizer.num_special_tokens_to_add(True) + 1:
-            raise ToughenError(
-                f"{self.limit} tokens leave no room for text; raise data.max_length."
-            )
+            raise ToughenError(f"{self.limit} tokens leave no room; raise data.max_length.")
         tokenizer.enable_truncation(self.limit, direction=self.side)
         return tokenizer
 
@@ -107,11 +96,7 @@ class Encoder:
         added = self.tokenizer.get_added_tokens_decoder()
         unknown = self.roles.get("unk_token")
         shared = list(self.roles.values()).count(unknown or "") > 1
-        return [
-            n
-            for n, token in added.items()
-            if token.special and (shared or token.content != unknown)
-        ]
+        return [n for n, t in added.items() if t.special and (shared or t.content != unknown)]
 
     def encode(self, samples: Sequence[tuple[str, ...]]) -> list[Encoding]:
         """Each sample is one text or a pair."""

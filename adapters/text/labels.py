@@ -40,9 +40,6 @@ def _named(label: str, names: Sequence[str]) -> int | None:
     keys, key = [name.casefold() for name in names], label.casefold()
     if key in keys:
         return keys.index(key)
-    alike = [
-        number
-        for number, name in enumerate(keys)
-        if min(len(key), len(name)) >= 3 and (name.startswith(key) or key.startswith(name))
-    ]
+    long = {n: name for n, name in enumerate(keys) if min(len(key), len(name)) >= 3}
+    alike = [n for n, name in long.items() if name.startswith(key) or key.startswith(name)]
     return alike[0] if len(alike) == 1 else None

@@ -33,17 +33,13 @@ class TextModel(nn.Module, ABC):
         self, x: Tensor | Sequence[Any], mask: Tensor | None = None, **extras: Tensor
     ) -> Tensor:
         if not isinstance(x, Tensor):
-            samples = [
-                (t,) if isinstance(t, str) else tuple(t) for t in ([x] if isinstance(x, str) else x)
-            ]
-            batch = Texts.of(self.encoder, samples, [0] * len(samples)).batch(
-                torch.arange(len(samples))
-            )
-            batch = batch.to(next(self.parameters()).device)
+            given = [x] if isinstance(x, str) else x
+            samples = [(text,) if isinstance(text, str) else tuple(text) for text in given]
+            texts = Texts.of(self.encoder, samples, [0] * len(samples))
+            batch = texts.batch(torch.arange(len(texts))).to(next(self.parameters()).device)
             x, mask, extras = batch.x, batch.mask, dict(batch.extras)
-        return self.score(
-            x, x.new_ones(x.shape[:2]).bool() if mask is None else mask.bool(), extras
-        )
+        mask = x.new_ones(x.shape[:2]) if mask is None else mask
+        return self.score(x, mask.bool(), extras)
 
     def export_files(self) -> dict[str, str]:
         return {"tokenizer.json": self.encoder.for_export()}

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from toughen.core import ToughenError
 
-from ..shared.networks.hub import fetching, plain, quiet
+from ..shared.networks.hub import BUILDING, fetching, from_settings, load_pretrained, plain, quiet
 from .encoder import Encoder
 from .models import TextModel
 
+CLASSIFIER = transformers.AutoModelForSequenceClassification
 NO_LIMIT = 100_000
 OTHER_MODEL = (
     "Set model.name to lstm, to a text classifier's name on the Hugging Face hub, or to a folder "
@@ -107,40 +108,25 @@ class Pretrained(Transformer):
                 raise ToughenError(f"dropout must be from 0 to below 1, not {dropout}.")
             rates = [k for k, v in settings.items() if "drop" in k and isinstance(v, float)]
             settings |= dict.fromkeys((key for key in rates if "layerdrop" not in key), dropout)
-        super().__init__(
-            _built(transformers.AutoConfig.for_model(**settings)), Encoder(**tokenizer)
-        )
+        super().__init__(from_settings(CLASSIFIER, settings), Encoder(**tokenizer))
         self.source, self.untrained = network["source"], network["misfit"]
 
     def initialise(self) -> None:
-        with fetching(self.source, OTHER_MODEL):
-            loaded, found = transformers.AutoModelForSequenceClassification.from_pretrained(
-                self.source,
-                config=self.network.config,
-                dtype=torch.float32,
-                ignore_mismatched_sizes=True,
-                output_loading_info=True,
-                trust_remote_code=False,
-            )
-        self.network.load_state_dict(loaded.state_dict())
-        if found["missing_keys"] or found["mismatched_keys"]:
-            self.untrained = (
-                self.untrained or f"{self.source} has no trained head for these classes."
-            )
+        if not load_pretrained(self.network, self.source, OTHER_MODEL) and not self.untrained:
+            self.untrained = f"{self.source} has no trained head for these classes."
         self.checked()
 
     def save_hf(self, folder: Path) -> nn.Module:
         """Write a folder for `from_pretrained`, and return the model that it gives back."""
-        encoder = self.encoder
-        inputs = ["input_ids", *["token_type_ids"] * encoder.typed, "attention_mask"]
+        encoder, types = self.encoder, ["token_type_ids"] if self.encoder.typed else []
         with quiet():
             self.network.save_pretrained(folder)
-            loaded = transformers.AutoModelForSequenceClassification.from_pretrained(folder)
+            loaded = CLASSIFIER.from_pretrained(folder)
         (folder / "tokenizer.json").write_text(encoder.definition, "utf-8")
         settings = {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "model_max_length": encoder.limit,
-            "model_input_names": inputs,
+            "model_input_names": ["input_ids", *types, "attention_mask"],
             "truncation_side": encoder.side,
             "pad_token": encoder.tokenizer.id_to_token(encoder.pad),
             **encoder.roles,
@@ -163,7 +149,7 @@ def fetch_config(source: str) -> tuple[Any, int]:
     """A model's configuration, and the most tokens that it can take."""
     with fetching(source, OTHER_MODEL), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-        return config, most_tokens(_built(config))
+        return config, most_tokens(CLASSIFIER.from_config(config, **BUILDING))
 
 
 def described(config: Any, classes: Sequence[str], encoder: Encoder) -> dict[str, Any]:
@@ -192,8 +178,3 @@ def most_tokens(network: Any) -> int:
 def _in_place_of(x: Tensor, _: nn.Module, __: Any, rows: Tensor) -> Tensor:
     """`x` for the embeddings, but for any padding that the model has added, as Longformer does."""
     return torch.cat([x.to(rows.dtype), rows[:, x.shape[1] :]], 1)
-
-
-def _built(config: Any) -> Any:
-    factory = transformers.AutoModelForSequenceClassification
-    return factory.from_config(config, dtype=torch.float32, trust_remote_code=False)

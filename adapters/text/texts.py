@@ -17,11 +17,7 @@ ENCODED_TOGETHER = 1024
 
 
 class Texts(Samples):
-    """Batches hold ids shaped (N, T), with zeros as padding.
-
-    Attributes:
-        truncated: How many of the texts were cut.
-    """
+    """Batches hold ids shaped (N, T), with zeros as padding. `truncated` counts the cut texts."""
 
     lengths: Tensor
 

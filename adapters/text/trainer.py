@@ -69,10 +69,8 @@ class RobustTrainerMixin:
             model.module = inner
 
     def _loss(self, network: nn.Module, batch: Batch) -> Tensor:
-        threat, done = (
-            self.method.threat,
-            (self.state.global_step + 1) / max(1, self.state.max_steps),
-        )
+        threat = self.method.threat
+        done = (self.state.global_step + 1) / max(1, self.state.max_steps)
         if threat is not None and done < self.eps_warmup:
             self.method.threat = threat.at(threat.level * done / self.eps_warmup)
         try:
@@ -90,9 +88,7 @@ class RobustTrainerMixin:
     def _batch(self, inputs: Mapping[str, Tensor]) -> Batch:
         """The inputs with their padding last, whichever side the collator put it on."""
         if "labels" not in inputs or inputs["labels"].is_floating_point():
-            raise ToughenError(
-                "Each training sample needs a class number, in a column named label."
-            )
+            raise ToughenError("Each training sample needs a class number in the column label.")
         mask = inputs.get("attention_mask", inputs["input_ids"] != self._encoder.pad).bool()
         order = (~mask).int().argsort(dim=1, stable=True)
         ids, mask = inputs["input_ids"].gather(1, order), mask.gather(1, order)

@@ -6,16 +6,7 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Any, ClassVar
 
-from toughen.core import (
-    Adapter,
-    Batch,
-    Corruption,
-    Lexicon,
-    Samples,
-    Splits,
-    ToughenError,
-    Unlabelled,
-)
+from toughen.core import Adapter, Corruption, Lexicon, Samples, Splits, ToughenError, Unlabelled
 
 from ..shared.classes import check_spellings, class_numbers, missing_labels, ordered_classes
 from ..shared.corruptions.signals import CORRUPTIONS
@@ -92,9 +83,8 @@ class TimeSeries(Adapter):
                     f"window must be 2 or more and stride 1 or more, not {window} and {stride}."
                 )
             require_series(max(window, stride), "A window")
-            self.recordings = Recordings(
-                Cutter(window, stride, date_format), self.keys, same_groups
-            )
+            cutter = Cutter(window, stride, date_format)
+            self.recordings = Recordings(cutter, self.keys, same_groups)
 
     def read(self) -> Splits:
         return self.read_for("", None)
@@ -132,7 +122,7 @@ class TimeSeries(Adapter):
         else:
             panel = WideTable(path, self.keys).unlabelled(classes, facts)
         samples = panel.samples([0] * len(panel.series))
-        return Unlabelled(samples, panel.notes + _compared(panel, samples.whole, facts))
+        return Unlabelled(samples, panel.notes + _compared(panel, samples.whole.x.shape, facts))
 
     def _series(self, path: Path, aliases: bool) -> Splits:
         files = find_files(path, aliases)
@@ -152,7 +142,7 @@ class TimeSeries(Adapter):
             facts[ALIASED] = True
         notes += check_spellings(_labels(train), train.source)
         for panel, part in zip(panels, samples, strict=True):
-            notes += panel.notes + _compared(panel, part.whole, facts)
+            notes += panel.notes + _compared(panel, part.whole.x.shape, facts)
         notes += self._ignored_keys({suffix_of(file) for file in files.train + files.test})
         return Splits(samples[0], samples[1] if samples[1:] else None, classes, facts, notes)
 
@@ -187,21 +177,17 @@ def _one_of(parts: dict[str, Panel], *wanted: str) -> Panel:
 
 def _labels(panel: Panel) -> Sequence[str]:
     if panel.labels is None:
-        raise ToughenError(
-            f"{panel.source} has no labels; add them, or use it with `toughen predict`."
-        )
+        raise ToughenError(f"{panel.source} has no labels; add them, or use `toughen predict`.")
     gaps = missing_labels(panel.labels)
     for number, label in enumerate(panel.labels, start=1):
         if label.lower() in gaps:
-            raise ToughenError(
-                f"{panel.source}: series {number} has no label; add one, or remove it."
-            )
+            raise ToughenError(f"{panel.source}: series {number} has no label; fix or remove it.")
     return panel.labels
 
 
-def _compared(panel: Panel, whole: Batch, facts: Mapping[str, Any]) -> list[str]:
+def _compared(panel: Panel, shape: Sequence[int], facts: Mapping[str, Any]) -> list[str]:
     """Refuse other channels or columns than in training, and note another length."""
-    _, channels, steps = whole.x.shape
+    _, channels, steps = shape
     if channels != facts["channels"]:
         raise ToughenError(
             f"{panel.source} has {channels} channels, but the training data has "
@@ -213,9 +199,5 @@ def _compared(panel: Panel, whole: Batch, facts: Mapping[str, Any]) -> list[str]
             f"{panel.source} has the columns {', '.join(ours[:8])}, but the training data has "
             f"{', '.join(theirs[:8])}; give them the same names, in the same order."
         )
-    if facts["shortest"] == facts["steps"] != steps:
-        return [
-            f"{panel.source.name}: its series have {steps} steps, and those in training "
-            f"{facts['steps']}."
-        ]
-    return []
+    note = f"its series have {steps} steps, and those in training {facts['steps']}."
+    return [f"{panel.source.name}: {note}"] if facts["shortest"] == facts["steps"] != steps else []

@@ -82,9 +82,7 @@ def _sections(path: Path, encoding: str, comments: str) -> tuple[list[str], list
     lines = [line for line in lines if line and line[0] not in comments]
     start = next((at for at, line in enumerate(lines) if line.lower() == "@data"), None)
     if start is None or start == len(lines) - 1:
-        raise ToughenError(
-            f"{path} has no series after a line @data; check that it was saved whole."
-        )
+        raise ToughenError(f"{path} has no series after @data; check that it was saved whole.")
     longest = max(map(str.count, lines[start:], repeat(","))) + 1
     require_series(longest, f"A series of {path}")
     require_values(longest * (len(lines) - start - 1), f"Padded to its longest series, {path}")
@@ -109,11 +107,8 @@ def _parsed(load: Callable[[str], Any], lines: Sequence[str], path: Path) -> lis
         clean = Path(folder) / f"series{suffix_of(path)}"
         clean.write_text("\n".join(lines), encoding="utf-8")
         try:
-            frame = load(str(clean))
-            return [
-                stacked([cell.sort_index().to_numpy(float) for cell in row])
-                for row in frame.to_numpy()
-            ]
+            rows = load(str(clean)).to_numpy()
+            return [stacked([cell.sort_index().to_numpy(float) for cell in row]) for row in rows]
         except (OSError, ValueError, IndexError) as error:
             raise ToughenError(
                 f"{path} isn't a valid {suffix_of(path)} file: {error}. Give every series the same "

@@ -92,9 +92,7 @@ class RobustClassifier(BaseClassifier):
         """`toughen.core.evaluate` on a panel, by default under the threat of training."""
         self.check_is_fitted()
         if self.n_classes_ < 2:
-            raise ToughenError(
-                "The training labels held one class, so there is no model to attack."
-            )
+            raise ToughenError("Training saw only one class, so there is no model to attack.")
         labels = np.asarray(y).ravel().tolist()
         if unseen := [label for label in labels if label not in self._class_dictionary]:
             raise ToughenError(f"y holds {unseen[0]!r}, which the training labels lack.")
@@ -109,31 +107,23 @@ class RobustClassifier(BaseClassifier):
         facts = facts_of(samples)
         usual = suggestions(len(samples), facts)
         sizes = {"epochs": self.epochs, "batch_size": self.batch_size}
-        training: dict[str, Any] = {
-            **usual["train"],
-            "eps_warmup": 0.3,
-            **(self.train_params or {}),
-        }
+        training: dict[str, Any] = {**usual["train"], "eps_warmup": 0.3}
+        training |= self.train_params or {}
         training |= {key: value for key, value in sizes.items() if value is not None}
-        arguments = (usual["model"] if self.model == "resnet" else {}) | dict(
-            self.model_params or {}
-        )
-        keys = inspect.signature(TimeSeries.models[self.model]).parameters.values()
+        kind, arguments = TimeSeries.models[self.model], dict(self.model_params or {})
+        arguments = usual["model"] | arguments if self.model == "resnet" else arguments
+        keys = inspect.signature(kind).parameters.values()
         known = [key.name for key in keys if key.kind is key.KEYWORD_ONLY]
         if unknown := arguments.keys() - set(known):
             raise ToughenError(f"model_params has {min(unknown)}; choose from {', '.join(known)}.")
         seed = int(check_random_state(copy.deepcopy(self.random_state)).randint(2**31))
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(seed)
-            network = TimeSeries.models[self.model](
-                facts["channels"], self.n_classes_, facts["mean"], facts["std"], **arguments
-            )
+            net = kind(facts["channels"], self.n_classes_, facts["mean"], facts["std"], **arguments)
         self.channels_ = list(X[0].columns)
         self.threat_ = LInf(usual["threat"]["eps"] if self.eps is None else self.eps)
         method = copy.deepcopy(self.method)
-        self.model_ = fit(
-            network, samples, method=method, threat=self.threat_, seed=seed, **training
-        )
+        self.model_ = fit(net, samples, method=method, threat=self.threat_, seed=seed, **training)
         return self
 
     def _predict_proba(self, X: Any) -> np.ndarray:

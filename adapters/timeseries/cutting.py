@@ -59,9 +59,8 @@ class Cutter:
         labels, classes = _names(table, found.label)
         groups, sources = _names(table, found.group)
         if found.group is not None and "" in sources:
-            raise ToughenError(
-                f"{table.where((groups == sources.index('')).argmax())} has no group; add it."
-            )
+            row = (groups == sources.index("")).argmax()
+            raise ToughenError(f"{table.where(row)} has no group; add it.")
         parts = segments(table, groups, found.time, self.date_format)
         whole = [rows for rows in parts if len(rows) >= self.size]
         counts = Counter(short=table.rows - sum(map(len, whole)))
@@ -119,7 +118,8 @@ class Cutter:
             found, votes = np.unique(labels[start : start + self.size], return_counts=True)
             if label := classes[found[votes.argmax()]]:
                 kept.append((start, label))
-            counts["mixed" if label else "unlabelled"] += len(found) > 1 or not label
+            if len(found) > 1 or not label:
+                counts["mixed" if label else "unlabelled"] += 1
         return kept
 
 

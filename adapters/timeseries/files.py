@@ -22,11 +22,7 @@ ALIASED = "split_aliases"
 
 @dataclass
 class Files:
-    """The files of each split.
-
-    Attributes:
-        aliased: Whether a name besides the words train and test decided, such as val or testset.
-    """
+    """`aliased` is whether a name such as val or testset decided, and not train or test."""
 
     train: list[Path]
     test: list[Path] = field(default_factory=list)

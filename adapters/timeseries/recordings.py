@@ -82,11 +82,10 @@ class Recordings:
 
     def _groups(self, part: Windowed) -> list[int]:
         """The named groups; or else files, segments or blocks of time, whichever are enough."""
+        labels = [window.label for window in part.windows]
         for kind in ("group", "file", "segment"):
             keys = [getattr(window, kind) for window in part.windows]
-            held = Counter(
-                label for label, _ in {(w.label, getattr(w, kind)) for w in part.windows}
-            )
+            held = Counter(label for label, _ in set(zip(labels, keys, strict=True)))
             enough = len(set(keys)) >= FEWEST_RECORDINGS and min(held.values()) > 1
             if enough or (kind == "group" and len(set(keys)) > 1):
                 numbers = {key: number for number, key in enumerate(dict.fromkeys(keys))}

@@ -10,9 +10,9 @@ import numpy as np
 from toughen.core import ToughenError
 
 from ..shared.tables.formats import read_table
-from ..shared.tables.header import Schema
+from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES, Schema
 from ..shared.tables.numbers import Decimal, is_number
-from ..shared.tables.table import INDEX_NAMES, LABEL_NAMES, Table, column_key, column_keys
+from ..shared.tables.table import Table, column_key, column_keys
 from .channels import TIME_NAMES
 
 ID_NAMES = {*INDEX_NAMES, "row", "name", "sample", "sample_id", "series_id"}

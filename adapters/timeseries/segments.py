@@ -83,9 +83,7 @@ def _times(
         if dates := _compact(texts):
             return dates, True
         return [table.numbers(columns[-1:])[0]], False
-    joined = [
-        t.astype(str) for t, plain in zip(texts, counted, strict=True) if date_format or not plain
-    ]
+    joined = [text.astype(str) for at, text in enumerate(texts) if date_format or not counted[at]]
     stamps = joined[0].str.cat(joined[1:], sep=" ") if joined[1:] else joined[0]
     if not (readings := _dates(stamps, date_format)):
         raise ToughenError(

@@ -10,9 +10,9 @@ from toughen.core import ToughenError
 
 from ..shared.classes import class_name
 from ..shared.tables.formats import read_table, suffix_of
-from ..shared.tables.header import Schema
+from ..shared.tables.header import LABEL_NAMES, Schema
 from ..shared.tables.numbers import MISSING, is_number
-from ..shared.tables.table import LABEL_NAMES, column_keys
+from ..shared.tables.table import column_keys
 from .channels import TIME_NAMES, channels_of, numbers_the_steps
 from .roles import ID_NAMES, TableKeys
 from .series import Panel
@@ -106,7 +106,7 @@ class WideTable:
     def _panel(self, label: int | None) -> Panel:
         table, columns = self.table, self._values(label)
         for column in sorted(set(table.named(ID_NAMES)) - {label, *self.ignored}):
-            self.table.note(f"column {column + 1} is an index, and was left out.")
+            table.note(f"column {column + 1} is an index, and was left out.")
         channels = {"": columns}
         if table.names:
             channels = channels_of({column: table.names[column] for column in columns}, self.path)

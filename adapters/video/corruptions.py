@@ -46,7 +46,7 @@ def bit_rate(clip: np.ndarray, divisor: int, _: Draws) -> np.ndarray:
     return decoded(H265, encoded(H265, clip, bit_rate=max(1000, round(whole / divisor))), clip)
 
 
-def bit_error(clip: np.ndarray, every: int, draws: Draws) -> np.ndarray:
+def bit_error(clip: np.ndarray, every: float, draws: Draws) -> np.ndarray:
     """One byte in so many is wrong. A smaller frame gets as many errors as a large one."""
     chance, packets = PIXELS / clip[0, ..., 0].size / every, []
     for packet in encoded(H264, clip, crf=23):
@@ -73,10 +73,7 @@ def _clip_by_clip(
         return torch.stack([_clip_by_clip(change, grey, level, noise).mean(1) for grey in greys], 1)
     seeds = (noise.uniform(clips, ()) * 2**23).long().tolist()
     pixels = (255 * clips).round().byte().movedim(1, -1).cpu().numpy()
-    changed = [
-        change(clip, level, np.random.default_rng(seed))
-        for clip, seed in zip(pixels, seeds, strict=True)
-    ]
+    changed = [change(pixels[at], level, np.random.default_rng(s)) for at, s in enumerate(seeds)]
     return torch.from_numpy(np.stack(changed)).to(clips).movedim(-1, 1) / 255
 
 
@@ -85,8 +82,6 @@ CORRUPTIONS: dict[str, Corruption] = images.CORRUPTIONS | {
     "frame-rate": OnFrames(frame_rate, (20, 16, 12, 9, 6)),
     "rate-factor": OnFrames(partial(_clip_by_clip, rate_factor), (27, 33, 39, 45, 51)),
     "bit-rate": OnFrames(partial(_clip_by_clip, bit_rate), (2, 4, 8, 16, 32)),
-    "bit-error": OnFrames(
-        partial(_clip_by_clip, bit_error), (100_000, 50_000, 30_000, 20_000, 10_000)
-    ),
+    "bit-error": OnFrames(partial(_clip_by_clip, bit_error), (1e5, 5e4, 3e4, 2e4, 1e4)),
     "packet-loss": OnFrames(partial(_clip_by_clip, packet_loss), (0.05, 0.1, 0.2, 0.3, 0.45)),
 }

@@ -67,7 +67,8 @@ def _count_packets(path: Path) -> int:
             if last.pts is not None and last.time_base:
                 end = max(end, float((last.pts + (last.duration or 0)) * last.time_base))
         # Matroska drops a half-read packet unmarked, but its stated duration can be believed.
-        stated = (container.duration or 0) / av.time_base * ("matroska" in container.format.name)
+        matroska = "matroska" in container.format.name
+        stated = (container.duration or 0) / av.time_base if matroska else 0
     if (last is not None and last.is_corrupt) or end < 0.9 * stated - 0.25:
         raise Undecodable("cut short")
     return count

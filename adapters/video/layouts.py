@@ -12,6 +12,8 @@ from .decoding import SUFFIXES
 
 USUAL_ROOTS = ("ucf-101", "ucf101", "hmdb51_org")
 USUAL_LISTS = ("ucfTrainTestlist", "testTrainMulti_7030_splits")
+# Each clip's folder is its class. The ids in the training list add nothing, and have gaps.
+UCF101_LINE = r"(?:.*[/\\])?([^/\\]+)[/\\]([^/\\]+\.\w+)(?:\s+\d+)?"
 
 
 def find_lists(path: Path, lists: str | None) -> Path | None:
@@ -32,9 +34,8 @@ def find_lists(path: Path, lists: str | None) -> Path | None:
 
 def official(path: Path, lists: Path, fold: int, encoding: str) -> Listing:
     if (lists / f"trainlist{fold:02}.txt").is_file():
-        names = [
-            _ucf101(lists / f"{split}list{fold:02}.txt", encoding) for split in ("train", "test")
-        ]
+        files = [lists / f"{split}list{fold:02}.txt" for split in ("train", "test")]
+        names = [_lines(file, encoding, UCF101_LINE, "Class/clip.avi") for file in files]
     elif files := sorted(lists.glob(f"[!.]*_test_split{fold}.txt")):
         names = _hmdb51(files, encoding)
     else:
@@ -45,20 +46,15 @@ def official(path: Path, lists: Path, fold: int, encoding: str) -> Listing:
     if not all(names):
         raise ToughenError(f"The lists in {lists} name no training or no test clip; restore them.")
     # Copies of UCF-101 differ in the case of a folder, and in how deep the class folders lie.
-    clips = {
-        file: (file.parent.name.lower(), file.name.lower()) for file in files_under(path, SUFFIXES)
-    }
+    clips = {f: (f.parent.name.lower(), f.name.lower()) for f in files_under(path, SUFFIXES)}
     listed = {(label.lower(), name.lower()) for split in names for label, name in split}
     root = _root(sorted({f.parent.parent for f, key in clips.items() if key in listed}), path)
     present = {key: file for file, key in clips.items() if file.parent.parent == root}
-    train, test = (
-        [
-            Entry(present.get((label.lower(), name.lower()), root / label / name), label)
-            for label, name in split
-        ]
-        for split in names
-    )
-    return Listing(train, test)
+
+    def entry(label: str, name: str) -> Entry:
+        return Entry(present.get((label.lower(), name.lower()), root / label / name), label)
+
+    return Listing([entry(*row) for row in names[0]], [entry(*row) for row in names[1]])
 
 
 def _root(candidates: list[Path], path: Path) -> Path:
@@ -80,16 +76,8 @@ def source_video(entry: Entry) -> str | None:
     return match[1] if match else None
 
 
-def _ucf101(file: Path, encoding: str) -> list[tuple[str, str]]:
-    """Each clip's folder is its class. The ids in the training list add nothing, and have gaps."""
-    rows = _lines(
-        file, encoding, r"(?:.*[/\\])?([^/\\]+)[/\\]([^/\\]+\.\w+)(?:\s+\d+)?", "Class/clip.avi"
-    )
-    return [(label, name) for label, name in rows]
-
-
-def _hmdb51(files: list[Path], encoding: str) -> list[list[tuple[str, str]]]:
-    splits: dict[str, list[tuple[str, str]]] = {"0": [], "1": [], "2": []}  # Unused, train, test.
+def _hmdb51(files: list[Path], encoding: str) -> list[list[tuple[str, ...]]]:
+    splits: dict[str, list[tuple[str, ...]]] = {"0": [], "1": [], "2": []}  # Unused, train, test.
     for file in files:
         for name, code in _lines(file, encoding, r"(.+?)\s+([012])", "clip.avi 1"):
             splits[code].append((file.name.rpartition("_test_split")[0], name))

@@ -9,14 +9,14 @@ from toughen.core import HiddenSequence, ToughenError
 
 from ..shared.extras import needing
 from ..shared.networks.layers import Standardise
-from ..shared.networks.published import load_torchvision
-from ..shared.networks.resnet import Block, Bottleneck, convolution, stages
+from ..shared.networks.published import load_torchvision, torchvision_weights
+from ..shared.networks.resnet import Block, Bottleneck, StagedNetwork, convolution, stages
 
 # The statistics of Kinetics-400, which video networks customarily use on any footage.
 MEAN, STD = (0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989)
 
 
-class ResNet3D(nn.Module):
+class ResNet3D(StagedNetwork):
     """The 3D ResNet-18 of Hara et al. (2018), with convolutions for shortcuts.
 
     The hidden sequence is the output of the second stage. Later ones have next to no time left.
@@ -37,29 +37,18 @@ class ResNet3D(nn.Module):
         blocks: Sequence[int] = (2, 2, 2, 2),
         stem: tuple[int, int, int] = (7, 7, 7),
     ) -> None:
-        super().__init__()
         if not blocks or min(width, *blocks, *stem) < 1:
             raise ToughenError(
                 f"width, blocks and stem must be 1 or more: {width}, {blocks}, {stem}."
             )
-        self.standardise = Standardise(MEAN, STD)
-        self.stem = nn.Sequential(
-            convolution(3, width, stem, (1, 2, 2)),
-            nn.BatchNorm3d(width),
-            nn.ReLU(inplace=True),
-            nn.MaxPool3d(3, 2, 1),
-        )
+        first, pool = convolution(3, width, stem, (1, 2, 2)), nn.MaxPool3d(3, 2, 1)
+        opening = nn.Sequential(first, nn.BatchNorm3d(width), nn.ReLU(inplace=True), pool)
         built = stages(self.block, width, width * self.expansion, blocks)
-        self.early, self.late = nn.Sequential(*built[:2]), nn.Sequential(*built[2:])
-        self.hidden = HiddenSequence("CTHW")
-        self.head = nn.Linear(width * self.expansion * 2 ** (len(blocks) - 1), classes)
+        head = nn.Linear(width * self.expansion * 2 ** (len(blocks) - 1), classes)
+        super().__init__(Standardise(MEAN, STD), opening, built, "CTHW", head)
 
     def block(self, inputs: int, width: int, stride: int) -> nn.Module:
         return Block(3, inputs, width, stride, self.preactivation)
-
-    def forward(self, x: Tensor) -> Tensor:
-        features = self.late(self.hidden(self.early(self.stem(self.standardise(x)))))
-        return self.head(features.mean((2, 3, 4)))
 
 
 class PreActResNet3D(ResNet3D):
@@ -88,9 +77,7 @@ class ResNeXt3D(ResNet3D):
         groups: int = 32,
     ) -> None:
         if groups < 1 or 2 * width % groups:
-            raise ToughenError(
-                f"groups must divide twice the width, {2 * width}; {groups} doesn't."
-            )
+            raise ToughenError(f"groups must divide twice the width, {2 * width}, not {groups}.")
         self.groups = groups
         super().__init__(classes, width=width, blocks=blocks, stem=stem)
 
@@ -111,11 +98,7 @@ class TorchVision(nn.Module):
         with needing("video"):
             from torchvision import models
 
-        if network not in (known := models.list_models(models.video)):
-            raise ToughenError(
-                f"torchvision has no network {network}; choose from {', '.join(known)}."
-            )
-        self.published: Any = models.get_model_weights(network)["DEFAULT"]
+        self.published = torchvision_weights(network, video=True)
         self.pretrained, preprocessing = pretrained, self.published.transforms()
         self.standardise = Standardise(preprocessing.mean, preprocessing.std)
         self.network: Any = models.get_model(network, weights=None, num_classes=classes)

@@ -1,18 +1,20 @@
 """Decodes each file once, into an array on disk that is memory-mapped when it is needed."""
 
+import copy
 import hashlib
 import os
 import uuid
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from toughen.core import Progress, ToughenError
+from toughen.core import Progress, Samples, ToughenError
 
 MOST_NAMED = 30
 
@@ -37,23 +39,47 @@ class Decoded(NamedTuple):
         return np.load(self.file, mmap_mode="r")
 
 
-def fingerprints(hashes: Iterable[str]) -> Tensor:
+class CachedSamples(Samples):
+    """Samples that each have an array in the cache."""
+
+    def __init__(self, files: Sequence[Decoded], labels: list[int], groups: Tensor | None) -> None:
+        self.files, self.labels, self.groups = files, torch.tensor(labels), groups
+        self.hashes, self.device = [file.sha256 for file in files], torch.device("cpu")
+
+    def to(self, device: torch.device) -> Self:
+        moved = copy.copy(self)
+        moved.device = device
+        return moved
+
+    def fingerprints(self) -> Tensor:
+        return _shortened(self.hashes)
+
+    def origins(self) -> Tensor:
+        return _shortened([file.origin for file in self.files] or self.hashes)
+
+    def stacked(self, rows: Tensor) -> Tensor:
+        # Each is copied at once, since a memory map holds its file open.
+        arrays = [np.array(self.files[row].array()) for row in rows.tolist()]
+        return torch.from_numpy(np.stack(arrays))
+
+
+def _shortened(hashes: Iterable[str]) -> Tensor:
     """64 bits of each SHA-256."""
     return torch.tensor([int(sha256[:16], 16) - 2**63 for sha256 in hashes])
 
 
+@dataclass
 class Cache:
     """An array for each file, so that folds and subsets share what is decoded.
 
-    Args:
+    Attributes:
         decode: Gives a file's array, or raises Undecodable.
         settings: Whatever else the array depends on. A change to them or to the file decodes anew.
     """
 
-    def __init__(
-        self, folder: Path, decode: Callable[[Path], np.ndarray], settings: object
-    ) -> None:
-        self.folder, self.decode, self.settings = folder, decode, settings
+    folder: Path
+    decode: Callable[[Path], np.ndarray]
+    settings: object
 
     def fill(
         self, paths: Iterable[Path], progress: Progress
@@ -83,29 +109,21 @@ class Cache:
             pool.shutdown(cancel_futures=True)
         return decoded, faults
 
-    def complaint(self, faults: dict[Path, str], remedy: str) -> ToughenError:
+    def error(self, faults: dict[Path, str], remedy: str) -> ToughenError:
         """One error that names all bad files, or else a file that does."""
         ordered = sorted(faults.items(), key=lambda fault: fault[1] == "missing")
         lines = [f"- {path}: {reason}" for path, reason in ordered]
         missing = sum(reason == "missing" for reason in faults.values())
         if len(lines) > MOST_NAMED:
-            everything = self.folder / "bad-files.txt"
-            everything.write_text(
-                "\n".join(lines) + "\n", encoding="utf-8", errors="backslashreplace"
-            )
-            lines[MOST_NAMED:] = [f"- and {len(lines) - MOST_NAMED:,} more; {everything} names all"]
+            full = self.folder / "bad-files.txt"
+            full.write_text("\n".join(lines) + "\n", encoding="utf-8", errors="backslashreplace")
+            lines[MOST_NAMED:] = [f"- and {len(lines) - MOST_NAMED:,} more; {full} names all"]
         counts = f"{missing:,} missing, {len(faults) - missing:,} unreadable"
         return ToughenError("\n".join([f"Some files can't be used ({counts}):", *lines, remedy]))
 
     def _file(self, path: Path) -> Path:
-        status = path.stat()
-        key = (
-            path.resolve(),
-            status.st_size,
-            status.st_mtime_ns,
-            status.st_ctime_ns,
-            self.settings,
-        )
+        stat = path.stat()
+        key = path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, self.settings
         return self.folder / f"{hashlib.sha256(ascii(key).encode()).hexdigest()[:32]}.npy"
 
     def _stored(self, path: Path) -> Decoded | None:

@@ -14,8 +14,7 @@ from ..classes import class_name
 from ..keys import ignored_keys
 from ..splits import VALIDATION_AS_TEST, VALIDATION_JOINED, by_split, children, cut_split, split_of
 from ..tables.formats import read_table, suffix_of, unpacked_first
-from ..tables.header import Schema
-from ..tables.table import LABEL_NAMES, SPLIT_NAMES, Table
+from ..tables.header import LABEL_NAMES, SPLIT_NAMES, Schema
 
 KNOWN_NAMES = {*LABEL_NAMES, *SPLIT_NAMES, "group"}
 PATH_NAMES = ("path", "filepath", "file", "filename", "image", "audio", "video")
@@ -73,10 +72,8 @@ def uncontested(
     listing: Listing, folder: Path, suffixes: Collection[str], encoding: str
 ) -> Listing:
     """A listing made from names, unless a table in the folder says otherwise of its files."""
-    entries_of = {"train": listing.train, "test": listing.test}
-    named = {
-        entry.path: (split, entry) for split, entries in entries_of.items() for entry in entries
-    }
+    named = {entry.path: ("train", entry) for entry in listing.train}
+    named |= {entry.path: ("test", entry) for entry in listing.test}
     if not (tables := _tables_in(folder)):
         listing.notes += ignored_keys("there is no table to decode", encoding=encoding != "utf-8")
     for table in tables:
@@ -128,16 +125,13 @@ def _from_folders(roots: dict[str, list[Path]], suffixes: Collection[str], sourc
             if file.suffix.lower() not in suffixes:
                 ignored[file.suffix.lower() or "no suffix"] += file.parent != root
             elif file.parent == root:
-                raise ToughenError(
-                    f"{file} lies outside the class folders; move it into one, or away."
-                )
+                raise ToughenError(f"{file} lies outside the class folders; move or remove it.")
             else:
                 label = unicodedata.normalize("NFC", file.relative_to(root).parts[0])
                 entries_of[split].append(Entry(file, label))
-    listing = _from_splits(entries_of, source)
-    if kinds := ", ".join(f"{n:,} with {suffix}" for suffix, n in (+ignored).most_common(5)):
-        listing.notes.append(f"Files of other kinds in the class folders were ignored: {kinds}.")
-    return listing
+    kinds = ", ".join(f"{n:,} with {suffix}" for suffix, n in (+ignored).most_common(5))
+    notes = [f"Files of other kinds in the class folders were ignored: {kinds}."] if kinds else []
+    return _from_splits(entries_of, source, notes)
 
 
 def _from_tables(
@@ -150,20 +144,16 @@ def _from_tables(
         notes += skipped
         for split, entries in listed.items():
             entries_of.setdefault(split, []).extend(entries)
-    listing = _from_splits(entries_of, source)
-    listing.notes += notes
-    return listing
+    return _from_splits(entries_of, source, notes)
 
 
-def _from_splits(entries_of: BySplit, source: Path) -> Listing:
-    train, validation, test = (
-        entries_of.get(split, []) for split in ("train", "validation", "test")
-    )
+def _from_splits(entries_of: BySplit, source: Path, notes: list[str]) -> Listing:
+    train, validation, test = (entries_of.get(s, []) for s in ("train", "validation", "test"))
     if not train:
         raise ToughenError(f"{source} has no training samples; mark some as train.")
     if validation and test:
-        return Listing(train + validation, test, [VALIDATION_JOINED])
-    return Listing(train, test or validation, [VALIDATION_AS_TEST] if validation else [])
+        return Listing(train + validation, test, [VALIDATION_JOINED, *notes])
+    return Listing(train, test or validation, [VALIDATION_AS_TEST, *notes] if validation else notes)
 
 
 def _table(
@@ -183,9 +173,7 @@ def _table(
     if first is None:
         raise ToughenError(f"{path} has no row with a file's path and a label; add such rows.")
     files_at = [at for at, cell in zip(cells, first, strict=True) if is_file(cell)]
-    free = [
-        at for at in table.without(KNOWN_NAMES) if at not in files_at and any(cells.get(at, ()))
-    ]
+    free = [c for c in table.without(KNOWN_NAMES) if c not in files_at and any(cells.get(c, ()))]
     splits_at = table.named(SPLIT_NAMES) or [at for at in free if all(map(split_of, cells[at]))]
     labels_at = table.named(LABEL_NAMES) or [at for at in free if at not in splits_at]
     if len(labels_at) != 1:
@@ -193,7 +181,11 @@ def _table(
             f"{path}: which column holds the labels? Give the table a header that names one "
             "column label, and put quotes around paths that hold the separator."
         )
-    names, labels = cells[_path_column(table, files_at)], table.texts(labels_at[0])
+    # Of several columns of files, such as images and their masks, the header must pick one.
+    paths_at = [at for name in PATH_NAMES for at in table.named({name}) if at in files_at]
+    if len(files_at) > 1 and not paths_at:
+        raise ToughenError(f"{path} has several columns of files; name the one to use path.")
+    names, labels = cells[(paths_at or files_at)[0]], table.texts(labels_at[0])
     splits = table.splits(splits_at[0]) if splits_at else [split] * table.rows
     groups = next(map(table.texts, table.named({"group"})), [""] * table.rows)
     entries_of: BySplit = {}
@@ -205,13 +197,3 @@ def _table(
         entry = Entry(file, class_name(label), groups[row] or None)
         entries_of.setdefault(splits[row], []).append(entry)
     return entries_of, table.notes
-
-
-def _path_column(table: Table, found: list[int]) -> int:
-    """Of several columns of files, such as images and their masks, the header must pick one."""
-    named = [at for name in PATH_NAMES for at in table.named({name}) if at in found]
-    if len(found) > 1 and not named:
-        raise ToughenError(
-            f"{table.source} has several columns of files; name the one to use path."
-        )
-    return (named or found)[0]

@@ -10,13 +10,12 @@ from torch import Tensor
 
 from toughen.core import Adapter, Samples, Splits, ToughenError, Unlabelled
 
-from ..classes import check_spellings, class_numbers, ordered_classes
+from ..classes import check_spellings, class_numbers, first_few, ordered_classes
 from ..groups import linked
 from .cache import Cache, Decoded, cache_folder
 from .listings import Entry, Listing, list_files
 
 Facts = Mapping[str, Any]
-
 Item = TypeVar("Item")
 
 MOST_INSPECTED = 64
@@ -28,15 +27,10 @@ def spread_out(items: Sequence[Item]) -> Sequence[Item]:
 
 
 class Media(Adapter):
-    """Lists the files, decodes each once, and names all bad ones together.
+    """Lists the files, decodes each once, and names all bad ones together."""
 
-    Attributes:
-        kind: The adapter's name.
-        noun: What its samples are called in messages.
-    """
-
-    kind: ClassVar[str]
-    noun: ClassVar[str]
+    kind: ClassVar[str]  # The adapter's name.
+    noun: ClassVar[str]  # What its samples are called in messages.
     suffixes: ClassVar[Collection[str]]
 
     def __init__(
@@ -78,23 +72,19 @@ class Media(Adapter):
             facts = self.survey([entry.path for entry in spread_out(listing.train)])
         cache = self.cache(facts)
         decoded, faults = cache.fill([e.path for e in listing.train + listing.test], self.progress)
-        train, test = (
-            [e for e in part if e.path in decoded] for part in (listing.train, listing.test)
-        )
+        train = [entry for entry in listing.train if entry.path in decoded]
+        test = [entry for entry in listing.test if entry.path in decoded]
         if faults and not (self.skip_bad and train and (test or not listing.test)):
             remedy = "Fix or remove them and any list that names them, or set data.skip_bad=true."
-            raise cache.complaint(faults, "Too few are left." if self.skip_bad else remedy)
+            raise cache.error(faults, "Too few are left." if self.skip_bad else remedy)
         notes = listing.notes + self._losses(listing, train, test) + self._shared(train, test)
         notes += check_spellings((entry.label for entry in train), source)
         notes += self.remarks(list(decoded.values()), facts)
         classes = ordered_classes(entry.label for entry in train)
-        parts = [
-            self._part(
-                part, class_numbers([e.label for e in part], classes, source), decoded, facts
-            )
-            for part in (train, test)
-            if part
-        ]
+        parts = []
+        for entries in filter(None, (train, test)):
+            labels = class_numbers([entry.label for entry in entries], classes, source)
+            parts.append(self._part(entries, labels, decoded, facts))
         return Splits(parts[0], parts[1] if test else None, classes, facts, notes)
 
     def read_new(self, path: Path, classes: Sequence[str], facts: Facts) -> Unlabelled:
@@ -127,8 +117,7 @@ class Media(Adapter):
         if lost := len(listing.test) - len(test):
             notes.append(f"That leaves {len(test):,} of the {len(test) + lost:,} test {self.noun}.")
         if gone := sorted({e.label for e in listing.train} - {e.label for e in train}):
-            names = ", ".join(gone[:12]) + ", …" * (len(gone) > 12)
-            notes.append(f"These classes have no training {self.noun} left: {names}.")
+            notes.append(f"These classes have no training {self.noun} left: {first_few(gone)}.")
         return notes
 
     def _shared(self, train: list[Entry], test: list[Entry]) -> list[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 import transformers
 
 from toughen.core import ToughenError
@@ -11,13 +12,8 @@ from toughen.core import ToughenError
 from ..extras import first_line
 
 # A stored configuration is data. These keys would make transformers fetch or run code.
-UNSAFE = (
-    "attn_implementation",
-    "experts_implementation",
-    "auto_map",
-    "quantization_config",
-    "dtype",
-)
+UNSAFE = ("attn_implementation", "experts_implementation", "auto_map", "quantization_config")
+BUILDING = {"dtype": torch.float32, "trust_remote_code": False}
 
 
 @contextmanager
@@ -45,8 +41,23 @@ def quiet() -> Iterator[None]:
 
 
 def plain(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Without unsafe keys, and without the dtype, since every model is built in float32."""
     return {
         key: plain(value) if isinstance(value, dict) and key != "label2id" else value
         for key, value in settings.items()
-        if not key.startswith("_") and key not in UNSAFE
+        if not key.startswith("_") and key not in (*UNSAFE, "dtype")
     }
+
+
+def from_settings(factory: Any, settings: Mapping[str, Any]) -> Any:
+    """An untrained model of an Auto class."""
+    return factory.from_config(transformers.AutoConfig.for_model(**settings), **BUILDING)
+
+
+def load_pretrained(network: Any, source: str, remedy: str) -> bool:
+    """Copy the published weights that fit. Returns whether there were some for every layer."""
+    options = {"ignore_mismatched_sizes": True, "output_loading_info": True, **BUILDING}
+    with fetching(source, remedy):
+        loaded, found = type(network).from_pretrained(source, config=network.config, **options)
+    network.load_state_dict(loaded.state_dict())
+    return not (found["missing_keys"] or found["mismatched_keys"])

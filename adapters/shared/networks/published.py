@@ -1,8 +1,11 @@
-"""Pretrained classifiers of images, from torchvision, timm or transformers."""
+"""Pretrained classifiers of images, from torchvision, timm or transformers.
+
+Each library can `describe` a network (its `labels`, and the `mean`, `std` and `size` of its
+inputs), `build` one from that, and `load` its weights.
+"""
 
 import json
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -71,21 +74,9 @@ class Published(nn.Module):
         return scores[:, columns] if columns else scores
 
 
-class Library(ABC):
-    @abstractmethod
+class TorchVision:
     def describe(self, source: str) -> dict[str, Any]:
-        """At least the `mean`, `std` and `size` of its inputs, and its `labels`."""
-
-    @abstractmethod
-    def build(self, network: Description) -> nn.Module: ...
-
-    @abstractmethod
-    def load(self, built: nn.Module, network: Description) -> None: ...
-
-
-class TorchVision(Library):
-    def describe(self, source: str) -> dict[str, Any]:
-        weights = self._weights(source)
+        weights = torchvision_weights(source)
         steps, labels = weights.transforms(), list(weights.meta["categories"])
         return {"mean": steps.mean, "std": steps.std, "size": steps.crop_size[0], "labels": labels}
 
@@ -93,25 +84,16 @@ class TorchVision(Library):
         from torchvision import models
 
         name, options = network["source"].partition("/")[2], {}
-        self._weights(network["source"])
+        torchvision_weights(name)  # Refuses an unknown name.
         if name in ("googlenet", "inception_v3"):
             options = {"transform_input": True, "aux_logits": False, "init_weights": False}
         return models.get_model(name, weights=None, num_classes=network["outputs"], **options)
 
     def load(self, built: nn.Module, network: Description) -> None:
-        load_torchvision(built, self._weights(network["source"]), "or name another network")
-
-    def _weights(self, source: str) -> Any:
-        from torchvision import models
-
-        if (name := source.partition("/")[2]) not in (known := models.list_models(models)):
-            raise ToughenError(
-                f"torchvision has no network {name}; choose from {', '.join(known)}."
-            )
-        return models.get_model_weights(name)["DEFAULT"]
+        load_torchvision(built, torchvision_weights(network["source"]), "or name another network")
 
 
-class Timm(Library):
+class Timm:
     def describe(self, source: str) -> dict[str, Any]:
         settings = self._settings(source)
         found = {"mean": list(settings.mean), "std": list(settings.std)}
@@ -141,7 +123,7 @@ class Timm(Library):
         return timm.get_pretrained_cfg(name)
 
 
-class Transformers(Library):
+class Transformers:
     def describe(self, source: str) -> dict[str, Any]:
         from transformers import AutoConfig, AutoImageProcessor, AutoModelForImageClassification
 
@@ -163,28 +145,26 @@ class Transformers(Library):
         }
 
     def build(self, network: Description) -> nn.Module:
-        from transformers import AutoConfig, AutoModelForImageClassification
+        from transformers import AutoModelForImageClassification
 
-        from .hub import plain
+        from .hub import from_settings, plain
 
-        config = AutoConfig.for_model(
-            **plain(network["config"]) | {"num_labels": network["outputs"]}
-        )
-        return AutoModelForImageClassification.from_config(
-            config, dtype=torch.float32, trust_remote_code=False
-        )
+        settings = plain(network["config"]) | {"num_labels": network["outputs"]}
+        return from_settings(AutoModelForImageClassification, settings)
 
     def load(self, built: Any, network: Description) -> None:
-        from .hub import fetching
+        from .hub import load_pretrained
 
-        with fetching(network["source"], NAMING):
-            loaded = type(built).from_pretrained(
-                network["source"],
-                config=built.config,
-                dtype=torch.float32,
-                ignore_mismatched_sizes=True,
-            )
-        built.load_state_dict(loaded.state_dict())
+        load_pretrained(built, network["source"], NAMING)
+
+
+def torchvision_weights(source: str, video: bool = False) -> Any:
+    from torchvision import models
+
+    name = source.removeprefix("torchvision/")
+    if name not in (known := models.list_models(models.video if video else models)):
+        raise ToughenError(f"torchvision has no network {name}; choose from {', '.join(known)}.")
+    return models.get_model_weights(name)["DEFAULT"]
 
 
 def load_torchvision(network: nn.Module, weights: Any, otherwise: str) -> None:
@@ -196,17 +176,12 @@ def load_torchvision(network: nn.Module, weights: Any, otherwise: str) -> None:
             f"~/.cache/torch/hub/checkpoints, {otherwise}."
         ) from error
     # DenseNet's files spell their layers as norm.1, where the network has norm1.
-    state = {
-        re.sub(r"(denselayer\d+\.[a-z]+)\.", r"\1", key): value for key, value in state.items()
-    }
+    state = {re.sub(r"(denselayer\d+\.[a-z]+)\.", r"\1", key): v for key, v in state.items()}
     # Only the last layer differs in shape, and it keeps its fresh weights.
-    network.load_state_dict(
-        {
-            key: state[key] if key in state and state[key].shape == own.shape else own
-            for key, own in network.state_dict().items()
-        }
-    )
+    own = network.state_dict()
+    fitting = {key: v for key, v in state.items() if key in own and v.shape == own[key].shape}
+    network.load_state_dict(own | fitting)
 
 
-def _library(source: str) -> Library:
+def _library(source: str) -> Any:
     return {"torchvision": TorchVision, "timm": Timm}.get(source.partition("/")[0], Transformers)()

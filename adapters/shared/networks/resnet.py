@@ -5,6 +5,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from toughen.core import HiddenSequence
+
 CONVOLUTION: dict[int, Any] = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
 NORM: dict[int, Any] = {1: nn.BatchNorm1d, 2: nn.BatchNorm2d, 3: nn.BatchNorm3d}
 
@@ -13,12 +15,30 @@ def convolution(
     inputs: int, outputs: int, size: Sequence[int], stride: Any = 1, groups: int = 1
 ) -> nn.Module:
     """A convolution without a bias, centred, with He's initialisation."""
-    padding = [side // 2 for side in size]
-    layer = CONVOLUTION[len(size)](
-        inputs, outputs, tuple(size), stride, padding, groups=groups, bias=False
-    )
+    kind, padding = CONVOLUTION[len(size)], [side // 2 for side in size]
+    layer = kind(inputs, outputs, tuple(size), stride, padding, groups=groups, bias=False)
     nn.init.kaiming_normal_(layer.weight, mode="fan_out", nonlinearity="relu")
     return layer
+
+
+def activation(axes: int, width: int) -> list[nn.Module]:
+    return [NORM[axes](width), nn.ReLU(inplace=True)]
+
+
+class StagedNetwork(nn.Module):
+    """A stem, stages and a linear head. The hidden sequence, with `axes`, follows stage two."""
+
+    def __init__(
+        self, inputs: nn.Module, stem: nn.Module, built: list[nn.Module], axes: str, head: nn.Module
+    ) -> None:
+        super().__init__()
+        self.standardise, self.stem = inputs, stem
+        self.early, self.late = nn.Sequential(*built[:2]), nn.Sequential(*built[2:])
+        self.hidden, self.head = HiddenSequence(axes), head
+
+    def forward(self, x: Tensor) -> Tensor:
+        features = self.late(self.hidden(self.early(self.stem(self.standardise(x)))))
+        return self.head(features.mean(tuple(range(2, x.ndim))))
 
 
 class Block(nn.Module):
@@ -28,14 +48,10 @@ class Block(nn.Module):
         self, axes: int, inputs: int, width: int, stride: int, preactivation: bool
     ) -> None:
         super().__init__()
-        norm, size = NORM[axes], [3] * axes
-        first, second = convolution(inputs, width, size, stride), convolution(width, width, size)
-        middle = [first, norm(width), nn.ReLU(inplace=True), second]
-        if preactivation:
-            self.path = nn.Sequential(norm(inputs), nn.ReLU(inplace=True), *middle)
-        else:
-            self.path = nn.Sequential(*middle, norm(width))
-        self.shortcut = _shortcut(axes, inputs, width, stride)
+        first = convolution(inputs, width, [3] * axes, stride)
+        middle = [first, *activation(axes, width), convolution(width, width, [3] * axes)]
+        path = activation(axes, inputs) + middle if preactivation else [*middle, NORM[axes](width)]
+        self.path, self.shortcut = nn.Sequential(*path), _shortcut(axes, inputs, width, stride)
         self.after = nn.Identity() if preactivation else nn.ReLU(inplace=True)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -47,16 +63,11 @@ class Bottleneck(nn.Module):
 
     def __init__(self, axes: int, inputs: int, width: int, stride: int, groups: int) -> None:
         super().__init__()
-        norm, inner = NORM[axes], width // 2
-        self.path = nn.Sequential(
-            *(convolution(inputs, inner, [1] * axes), norm(inner), nn.ReLU(inplace=True)),
-            *(
-                convolution(inner, inner, [3] * axes, stride, groups),
-                norm(inner),
-                nn.ReLU(inplace=True),
-            ),
-            *(convolution(inner, width, [1] * axes), norm(width)),
-        )
+        inner = width // 2
+        narrow = [convolution(inputs, inner, [1] * axes), *activation(axes, inner)]
+        grouped = [convolution(inner, inner, [3] * axes, stride, groups), *activation(axes, inner)]
+        widen = [convolution(inner, width, [1] * axes), NORM[axes](width)]
+        self.path = nn.Sequential(*narrow, *grouped, *widen)
         self.shortcut = _shortcut(axes, inputs, width, stride)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -48,9 +48,8 @@ class ResNet(nn.Module):
         for block in self.blocks:
             features, valid = block(features, valid)
         steps = None if valid is None else valid.flatten(1)
-        return self.head(
-            mean_over_steps(self.hidden(features.squeeze(2), steps).transpose(1, 2), steps)
-        )
+        hidden = self.hidden(features.squeeze(2), steps)
+        return self.head(mean_over_steps(hidden.transpose(1, 2), steps))
 
 
 class Block(nn.Module):
@@ -74,16 +73,14 @@ class Convolution(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, size: int, stride: int = 1) -> None:
         super().__init__()
-        self.uneven = size % 2 == 0
-        self.convolution = nn.Conv2d(
-            inputs, outputs, (1, size), (1, stride), (0, (size - 1) // 2), bias=False
-        )
+        self.even, padding = size % 2 == 0, (0, (size - 1) // 2)
+        self.convolution = nn.Conv2d(inputs, outputs, (1, size), (1, stride), padding, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor, valid: Tensor | None) -> Tensor:
         # An even kernel needs one more zero on the right, unless the stride steps over it. An
         # export always gets it, since it has to serve every length.
         stride = self.convolution.stride[1]
-        if self.uneven and (torch.compiler.is_exporting() or (x.shape[-1] - 1) % stride == 0):
+        if self.even and (torch.compiler.is_exporting() or (x.shape[-1] - 1) % stride == 0):
             x = nn.functional.pad(x, (0, 1))
         return masked_norm(self.norm, self.convolution(x), valid)

@@ -15,7 +15,7 @@ from toughen.core import ToughenError
 from ..limits import MOST_BYTES, require_values, require_within
 from .delimited import parse_delimited
 from .header import Schema
-from .table import Table, column_key, from_records
+from .table import Table, column_key, from_columns, transposed
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".txt")
 
@@ -112,6 +112,6 @@ def _json(text: str, path: Path) -> Table:
             f"{path} must hold an object for each row, in one list or one on each line. In pandas, "
             "save it with orient='records'."
         )
-    table = from_records(records, str(path))
+    table = from_columns(transposed(records), str(path))
     table.lines = () if whole else list(parts)
     return table

@@ -8,6 +8,9 @@ import numpy as np
 from .numbers import MISSING, is_number
 from .rows import Rows
 
+LABEL_NAMES = {"label", "labels", "class", "classes", "target", "category", "y", "class_label"}
+SPLIT_NAMES = ("split", "set", "subset", "partition")
+INDEX_NAMES = {"", "id", "index", "unnamed:_0", "__index_level_0__"}
 MOST_TITLE_ROWS, MOST_ABOVE_PROSE = 100, 10
 
 
@@ -45,9 +48,7 @@ def commonest(counts: np.ndarray) -> int:
 
 def find_header(rows: Rows, schema: Schema) -> tuple[int | None, int]:
     """The header's row, if there is one, and the first row of data."""
-    if not len(rows):
-        return None, 0
-    return _Finder(rows, schema).find()
+    return _Finder(rows, schema).find() if len(rows) else (None, 0)
 
 
 class _Finder:

@@ -85,6 +85,4 @@ def _with_marks(cells: pyarrow.Array) -> Iterator[str]:
     for start in range(0, len(cells), CHUNK):
         chunk = cells[start : start + CHUNK]
         marked = chunk.filter(pc.match_substring_regex(chunk, "[.,]")).unique().tolist()
-        yield from (
-            cell for cell in map(_normalised, marked) if NUMERIC.fullmatch(cell.replace(" ", ""))
-        )
+        yield from (c for c in map(_normalised, marked) if NUMERIC.fullmatch(c.replace(" ", "")))

@@ -16,9 +16,6 @@ from toughen.core import ToughenError
 from ..splits import split_of
 from .numbers import BOOLEANS, MISSING, Decimal, decimal_mark, parse_numbers
 
-LABEL_NAMES = {"label", "labels", "class", "classes", "target", "category", "y", "class_label"}
-SPLIT_NAMES = ("split", "set", "subset", "partition")
-INDEX_NAMES = {"", "id", "index", "unnamed:_0", "__index_level_0__"}
 TEXT = pyarrow.large_string()
 
 
@@ -175,10 +172,6 @@ def from_columns(columns: Mapping[Any, Sequence[Any]], source: str) -> Table:
         )
     names = [column_key(str(name)) for name in columns]
     return Table(source, names, [_to_arrow(values) for values in columns.values()])
-
-
-def from_records(records: Sequence[Mapping[str, Any]], source: str) -> Table:
-    return from_columns(transposed(records), source)
 
 
 def transposed(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

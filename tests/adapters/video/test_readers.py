@@ -144,9 +144,9 @@ def test_only_what_changed_is_decoded_again_and_the_data_folder_stays_as_it_was(
     files = sorted(class_folders.rglob("*"))
     first = read(class_folders).train
     assert read(class_folders).train.digest() == first.digest() and len(decoded) == 10
-    assert isinstance(first.clips[0].array(), np.memmap)
+    assert isinstance(first.files[0].array(), np.memmap)
     write_clip(class_folders / "dark/take 3.avi", level=90)
-    first.clips[0].file.write_bytes(b"cut short")
+    first.files[0].file.write_bytes(b"cut short")
     assert read(class_folders).train.digest() != first.digest()
     assert sorted(decoded[10:]) == ["take 0.avi", "take 3.avi"]
     assert sorted(class_folders.rglob("*")) == files
@@ -200,7 +200,7 @@ def test_real_ucf101_folds(real_data):
             real_data / "ucf101", lists="ucfTrainTestlist_subset", fold=fold, frames=2, size=8
         ).read()
         assert (len(splits.train), splits.test.labels.bincount().tolist()) == (252, [14] * 7)
-        tests += [clip.file for clip in splits.test.clips]
+        tests += [clip.file for clip in splits.test.files]
     assert len(set(tests)) == 3 * 98
     rest, part = split(splits.train, 0.1, 0)
     assert len(part) == 28 and not set(rest.groups.tolist()) & set(part.groups.tolist())
