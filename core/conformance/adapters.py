@@ -1,7 +1,6 @@
 """The contract of an adapter, as checks."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from ..models.calling import logits, takes
 from ..models.embedding import embedded
 from ..models.modes import evaluating
 from ..runtime.seeding import seeded
-from .checklist import Checklist, close
+from .checklist import INFLATED, UNREPEATABLE, Checklist, Problems, close
 from .threats import examine_threat
 
 CPU = torch.device("cpu")
@@ -33,120 +32,86 @@ def check_adapter(adapter: Adapter, model: str | None = None, **settings: Any) -
     checks, name = Checklist(adapter), model or next(iter(adapter.models), "")
     with seeded(CPU, "conformance"), checks.trying("Reading the data and running the model"):
         splits = adapter.read_for(name, None)
-        _examine_splits(checks, splits, adapter.read_for(name, None))
+        with checks.trying("Storing `facts` as JSON"):
+            json.dumps(dict(splits.facts), allow_nan=False)
+        checks.add(_split_problems(splits, adapter.read_for(name, None)))
         facts, suggested = {**splits.facts, "classes": len(splits.classes)}, adapter.suggest(splits)
         factory = find(name, adapter.models, "model")
         wanted = {key: value for key, value in facts.items() if key in parameters(factory)}
         given = wanted | suggested.get("model", {}) | settings
-        batch = _examine_model(checks, lambda: factory(**given), splits)
+        network, reopened = factory(**given), factory(**given)
+        with evaluating(network), evaluating(reopened):
+            with torch.no_grad():
+                batch = embedded(network, splits.train.batch(_some(splits.train)))
+            checks.add(_model_problems(network, reopened, batch, splits))
         threat = dict(suggested.get("threat", {}))
-        checks.expect(
-            "eps" in threat, "`suggest` gives no threat", "no recipe has a default budget"
-        )
+        if "eps" not in threat:
+            checks.add(["`suggest` gives no threat, so no recipe has a default budget"])
         kind = find(threat.pop("name", "linf"), THREATS, "threat")
         examine_threat(checks, kind(**{"eps": 0.1} | threat), batch)
     checks.report()
 
 
-def _examine_splits(checks: Checklist, splits: Splits, again: Splits) -> None:
+def _split_problems(splits: Splits, again: Splits) -> Problems:
     classes = list(splits.classes)
-    checks.expect(
-        all(isinstance(name, str) for name in classes) and len(set(classes)) == len(classes) > 1,
-        "`classes` aren't two or more distinct strings",
-        "predictions can't be named",
-    )
-    with checks.trying("Storing `facts` as JSON"):
-        json.dumps(dict(splits.facts), allow_nan=False)
+    if not (all(isinstance(c, str) for c in classes) and len(set(classes)) == len(classes) > 1):
+        yield "`classes` aren't two or more distinct strings, so predictions can't be named"
     for samples, repeat in ((splits.train, again.train), (splits.test, again.test)):
         if samples is not None and repeat is not None:
-            _examine_samples(checks, samples, len(classes))
-            checks.expect(
-                samples.digest() == repeat.digest() and classes == list(again.classes),
-                "two reads give other samples, or another order",
-                "no run could be resumed or evaluated again",
-            )
+            yield from _sample_problems(samples, len(classes))
+            if samples.digest() != repeat.digest() or classes != list(again.classes):
+                harm = "no run could be resumed or evaluated again"
+                yield f"two reads give other samples, or another order, so {harm}"
 
 
-def _examine_samples(checks: Checklist, samples: Samples, classes: int) -> None:
+def _sample_problems(samples: Samples, classes: int) -> Problems:
     labels, rows = samples.labels, _some(samples)
-    checks.expect(
-        labels.dtype == torch.long and bool(labels.min() >= 0 and labels.max() < classes),
-        "labels aren't int64 positions in `classes`",
-        "the loss can't be computed",
-    )
+    if labels.dtype != torch.long or labels.min() < 0 or labels.max() >= classes:
+        yield "labels aren't int64 positions in `classes`, so the loss can't be computed"
     for kind in (samples.batch, samples.training_batch):
         batch, name = kind(rows), f"`{kind.__name__}`"
-        checks.expect(
-            torch.equal(batch.y, labels[rows]),
-            f"{name} gives other labels than `labels` has for those rows",
-            "splits and scores would be wrong",
-        )
-        checks.expect(
-            batch.index is not None and torch.equal(batch.index, samples.positions()[rows]),
-            f"{name} doesn't set `index` to the samples' positions",
-            "random draws and the state of ATAS would go to the wrong samples",
-        )
-        checks.expect(batch.axes is not None, f"{name} names no `axes`", "VFAT and FDCR can't run")
-        checks.expect(batch.x.isfinite(), f"{name} gives NaN or infinity", "the loss would be NaN")
-    checks.expect(
-        torch.equal(samples.batch(rows).x, samples.batch(rows).x),
-        "`batch` is random",
-        "an evaluation would attack one input and recheck another; augment in `training_batch`",
-    )
+        if not torch.equal(batch.y, labels[rows]):
+            yield f"{name} gives other labels than `labels`, so splits and scores would be wrong"
+        if batch.index is None or not torch.equal(batch.index, samples.positions()[rows]):
+            harm = "random draws and the state of ATAS would go to the wrong samples"
+            yield f"{name} doesn't set `index` to the samples' positions, so {harm}"
+        if batch.axes is None:
+            yield f"{name} names no `axes`, so VFAT and FDCR can't run"
+        if not batch.x.isfinite().all():
+            yield f"{name} gives NaN or infinity, so the loss would be NaN"
+    if not torch.equal(samples.batch(rows).x, samples.batch(rows).x):
+        harm = "an evaluation would attack one input and recheck another"
+        yield f"`batch` is random, so {harm}; augment in `training_batch`"
     draws = []
     for _ in range(2):
         with seeded(CPU, "augmentation"):
             draws.append(samples.training_batch(rows).x)
-    checks.expect(
-        torch.equal(*draws),
-        "`training_batch` doesn't follow torch's seed",
-        "a resumed run would differ from an uninterrupted one",
-    )
+    if not torch.equal(*draws):
+        yield f"`training_batch` doesn't follow torch's seed, so {UNREPEATABLE}"
 
 
-def _examine_model(checks: Checklist, build: Callable[[], nn.Module], splits: Splits) -> Batch:
-    """Returns the batch that it used, with any tokens embedded."""
-    model, rows = build(), _some(splits.train)
-    with evaluating(model):
-        with torch.no_grad():
-            batch = embedded(model, splits.train.batch(rows))
-        x = batch.x.clone().requires_grad_()
-        scores = logits(model, batch.with_inputs(x))
-        checks.expect(
-            scores.shape[1] == len(splits.classes) and bool(scores.isfinite().all()),
-            "the model doesn't give one finite logit for each class",
-            "its answers can't be scored",
-        )
-        gradient = None
-        if scores.requires_grad:
-            (gradient,) = torch.autograd.grad(scores[:, 0].sum(), x, allow_unused=True)
-        checks.expect(
-            gradient is not None and bool(gradient.isfinite().all() and gradient.any()),
-            "no finite gradient reaches the model's input",
-            "attacks would fail, and the model would seem more robust than it is",
-        )
-        alone = torch.cat([logits(model, splits.train.batch(row)) for row in rows.split(1)])
-        checks.expect(
-            close(scores, alone),
-            "a sample's logits depend on its batch, on its padding or on chance",
-            "verdicts would change with the batch size",
-        )
-        if batch.valid is not None:
-            scribbled = batch.with_inputs(torch.where(batch.valid, batch.x, 1 + batch.x.max()))
-            checks.expect(
-                takes(model, "mask") and close(scores, logits(model, scribbled)),
-                "the model doesn't leave out what its `mask` marks as padding",
-                "it would learn lengths from values that no attack may change",
-            )
-    reopened = build()
-    reopened.load_state_dict(model.state_dict())
-    with evaluating(reopened):
-        checks.expect(
-            close(scores, logits(reopened, batch)),
-            "the model depends on something besides its arguments and its state dict",
-            "a stored run would open as another model",
-        )
-    return batch
+def _model_problems(model: nn.Module, fresh: nn.Module, batch: Batch, splits: Splits) -> Problems:
+    x = batch.x.clone().requires_grad_()
+    scores, gradient = logits(model, batch.with_inputs(x)), None
+    if scores.shape[1] != len(splits.classes) or not scores.isfinite().all():
+        yield "the model doesn't give one finite logit for each class, so it can't be scored"
+    if scores.requires_grad:
+        (gradient,) = torch.autograd.grad(scores[:, 0].sum(), x, allow_unused=True)
+    if gradient is None or not (gradient.isfinite().all() and gradient.any()):
+        yield f"no finite gradient reaches the model's input, so attacks would fail, and {INFLATED}"
+    alone = [logits(model, splits.train.batch(row)) for row in _some(splits.train).split(1)]
+    if not close(scores, torch.cat(alone)):
+        harm = "verdicts would change with the batch size"
+        yield f"a sample's logits depend on its batch, on its padding or on chance, so {harm}"
+    if batch.valid is not None:
+        repadded = batch.with_inputs(torch.where(batch.valid, batch.x, 1 + batch.x.max()))
+        if not (takes(model, "mask") and close(scores, logits(model, repadded))):
+            harm = "it would learn lengths from values that no attack may change"
+            yield f"the model doesn't leave out what its `mask` marks as padding, so {harm}"
+    fresh.load_state_dict(model.state_dict())
+    if not close(scores, logits(fresh, batch)):
+        harm = "a stored run would open as another model"
+        yield f"the model depends on more than its arguments and its state dict, so {harm}"
 
 
 def _some(samples: Samples) -> Tensor:

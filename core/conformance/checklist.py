@@ -1,12 +1,17 @@
 """Gathers what a component gets wrong, so that its author hears of all of it at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-import torch
 from torch import Tensor
 
 from ..errors import ToughenError
+
+# Each says what is wrong, and then what harm that does.
+Problems = Iterator[str]
+
+INFLATED = "the model would seem more robust than it is"
+UNREPEATABLE = "a resumed run would differ from an uninterrupted one"
 
 
 class Checklist:
@@ -14,9 +19,9 @@ class Checklist:
         self.name, self.errors = type(component).__name__, list[str]()
         self.cause: Exception | None = None
 
-    def expect(self, holds: Tensor | bool, problem: str, harm: str) -> None:
-        if not torch.as_tensor(holds).all():
-            self.errors.append(f"{problem}, so {harm}.")
+    def add(self, problems: Iterable[str]) -> None:
+        for problem in problems:
+            self.errors.append(f"{problem}.")
 
     @contextmanager
     def trying(self, action: str) -> Iterator[None]:

@@ -12,7 +12,7 @@ from ..models.hidden import HiddenSequence
 from ..models.modes import evaluating
 from ..runtime.seeding import seeded
 from ..threats.norms import LInf
-from .checklist import Checklist, close
+from .checklist import UNREPEATABLE, Checklist, Problems, close
 
 
 def check_method(
@@ -33,77 +33,50 @@ def check_method(
         with torch.no_grad(), evaluating(model):
             method.check(model, batch)
         fresh = copy.deepcopy(method)
-        _examine_step(checks, method, model, batch)
-        _examine_resuming(checks, method, fresh, model, batch)
+        checks.add(_step_problems(method, model, batch))
+        checks.add(_resuming_problems(method, fresh, model, batch))
     checks.report()
 
 
-def _examine_step(checks: Checklist, method: Method, model: nn.Module, batch: Batch) -> None:
+def _step_problems(method: Method, model: nn.Module, batch: Batch) -> Problems:
     weights = [weight for weight in model.parameters() if weight.requires_grad]
     values, inputs, flags = [w.detach().clone() for w in weights], batch.x.clone(), _flags(model)
     result = method(model, batch)
     if not isinstance(result, Loss):
         raise TypeError(f"it must be a Loss(loss, metrics), but is a {type(result).__name__}.")
-    checks.expect(
-        all(weight.grad is None for weight in weights),
-        "it calls `backward` itself",
-        "those gradients would miss accumulation and other processes; use `torch.autograd.grad`",
-    )
-    checks.expect(
-        all(map(torch.equal, weights, values)),
-        "it changes the model's weights",
-        "the optimiser would step from the wrong place",
-    )
-    checks.expect(
-        _flags(model) == flags,
-        "it leaves the model in another mode, or with other weights frozen",
-        "the next steps would train something else",
-    )
-    checks.expect(
-        torch.equal(inputs, batch.x),
-        "it changes the batch in place",
-        "data that stays on the device would drift from epoch to epoch",
-    )
-    checks.expect(
-        all(torch.as_tensor(value).ndim == 0 for value in (result.loss, *result.metrics.values())),
-        "the loss or a metric isn't one number",
-        "it can't be minimised or logged",
-    )
-    slopes: Any = ()
+    if any(weight.grad is not None for weight in weights):
+        harm = "those gradients would miss accumulation and other processes"
+        yield f"it calls `backward` itself, so {harm}; use `torch.autograd.grad`"
+    if not all(map(torch.equal, weights, values)):
+        yield "it changes the model's weights, so the optimiser would step from the wrong place"
+    if _flags(model) != flags:
+        harm = "the next steps would train something else"
+        yield f"it leaves the model in another mode, or with other weights frozen, so {harm}"
+    if not torch.equal(inputs, batch.x):
+        yield "it changes the batch in place, so data on the device would drift between epochs"
+    if any(torch.as_tensor(value).ndim for value in (result.loss, *result.metrics.values())):
+        yield "the loss or a metric isn't one number, so it can't be minimised or logged"
+    gradients: Any = ()
     if result.loss.requires_grad:
-        slopes = torch.autograd.grad(result.loss.sum(), weights, allow_unused=True)
-    found: list[Tensor] = [slope for slope in slopes if slope is not None]
-    checks.expect(
-        all(tensor.isfinite().all() for tensor in (result.loss, *found)),
-        "the loss or its gradient isn't finite",
-        "every step would be skipped",
-    )
-    checks.expect(
-        any(slope.any() for slope in found),
-        "no gradient reaches the model's weights",
-        "it would learn nothing",
-    )
+        gradients = torch.autograd.grad(result.loss.sum(), weights, allow_unused=True)
+    found: list[Tensor] = [gradient for gradient in gradients if gradient is not None]
+    if not all(tensor.isfinite().all() for tensor in (result.loss, *found)):
+        yield "the loss or its gradient isn't finite, so every step would be skipped"
+    if not any(gradient.any() for gradient in found):
+        yield "no gradient reaches the model's weights, so it would learn nothing"
 
 
-def _examine_resuming(
-    checks: Checklist, used: Method, fresh: Method, model: nn.Module, batch: Batch
-) -> None:
+def _resuming_problems(used: Method, fresh: Method, model: nn.Module, batch: Batch) -> Problems:
     state = copy.deepcopy(used.state_dict())
-    checks.expect(
-        all(isinstance(value, Tensor) for value in state.values()),
-        "its state holds more than tensors",
-        "a checkpoint can't store it",
-    )
+    if not all(isinstance(value, Tensor) for value in state.values()):
+        yield "its state holds more than tensors, so a checkpoint can't store it"
     fresh.load_state_dict(state)
     losses = []
     for method in (used, fresh):
         with seeded(batch.x.device, "resuming"):
             losses.append(method(copy.deepcopy(model), batch).loss.detach().nan_to_num())
-    checks.expect(
-        close(*losses),
-        "its loss depends on something besides its buffers and torch's seed",
-        "a resumed run would differ from an uninterrupted one",
-    )
+    if not close(*losses):
+        yield f"its loss depends on more than its buffers and torch's seed, so {UNREPEATABLE}"
 
 
 def _flags(model: nn.Module) -> list[bool]:

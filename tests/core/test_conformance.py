@@ -57,7 +57,7 @@ def test_additions_and_a_given_substitute_pass(method):
     [
         ({"project": lambda self, d: d}, "`project` gives perturbations outside"),
         ({"project": lambda self, d: d.clamp(-self.eps, self.eps) / 2}, "`project` moves"),
-        ({"direction": lambda self, g: -g.sign() * self.eps}, "doesn't climb"),
+        ({"direction": lambda self, g: -g.sign() * self.eps}, "doesn't ascend"),
         ({"direction": lambda self, g: g.sign()}, "one whole budget"),
         ({"start": lambda self, _: torch.full_like(self.x, 0.01)}, "changes padding.*\n.*of zero"),
         ({"contains": lambda self, x: torch.ones(len(x), dtype=bool)}, "accepts any input"),
@@ -138,7 +138,7 @@ def test_a_sound_adapter_passes():
         ({"read": lambda b: replace(b, index=None)}, "doesn't set `index`"),
         ({"read": lambda b: replace(b, axes=None)}, "names no `axes`"),
         ({"classes": "ab"}, "positions in `classes`"),
-        ({"classes": "aab"}, "distinct texts"),
+        ({"classes": "aab"}, "distinct strings"),
         ({"facts": {"mean": torch.zeros(2)}}, "as JSON"),
         ({"first": layer(torch.round)}, "no finite gradient"),
         ({"first": layer(lambda x: x - x.mean(0))}, "depend on its batch"),
