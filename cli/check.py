@@ -4,12 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 import torch
-from rich import box
 from rich.table import Table
 
 from toughen.core.config import document, yaml_text
 from toughen.core.data.samples import Samples
-from toughen.core.runs.data_stats import Copies, Scale, copies_in, scale_of
+from toughen.core.runs.data_stats import Scale, duplicates_in, scale_of
 from toughen.core.runs.dry_run import estimate_cost
 from toughen.core.runs.plan import Plan
 from toughen.core.runs.workflow import checked_trainer
@@ -31,13 +30,14 @@ def show_plan(recipe: str, overrides: Sequence[str], trust: bool) -> None:
     train, test = (scale_of(part, trainer.threat) for part in (plan.train, plan.test))
     if train and test:
         out.print(_channels(plan, train, test))
+    duplicates = [f"{n:,} {what}" for what, n in duplicates_in(plan.train, plan.test).items() if n]
     lines = [
         f"Each sample: {_shape(plan.train)}",
         *(f"Note: {note}" for note in plan.notes),
-        _copies(copies_in(plan.train, plan.test)),
+        f"Duplicates: {'; '.join(duplicates) or 'none'}",
         f"Data hash: {plan.data['sha256'][:16]}",
         f"Threat: {wording.threat(trainer.threat.describe())}",
-        *(_doubts(train, test) if train and test else ()),
+        *(_warnings(train, test) if train and test else ()),
         f"Model: {sum(weight.numel() for weight in trainer.model.parameters()):,} parameters",
     ]
     for line in chain(lines, _costs(plan, trust), ["The recipe is ready to run."]):
@@ -45,14 +45,12 @@ def show_plan(recipe: str, overrides: Sequence[str], trust: bool) -> None:
 
 
 def _classes(plan: Plan) -> Table:
-    table = Table("class", box=box.SIMPLE_HEAD, pad_edge=False, show_footer=True)
-    table.columns[0].footer = "all"
-    counts = []
-    for heading, samples in (("train", plan.train), ("test", plan.test)):
-        table.add_column(heading, f"{len(samples):,}", justify="right")
-        counts.append(samples.labels.bincount(minlength=len(plan.classes)).tolist())
-    for name, *sizes in zip(plan.classes, *counts, strict=True):
-        table.add_row(printable(name), *(f"{size:,}" for size in sizes))
+    table, parts = number_table(["class"], ["train", "test"]), (plan.train, plan.test)
+    table.show_footer = True
+    for column, footer in zip(table.columns, ("all", *(f"{len(p):,}" for p in parts)), strict=True):
+        column.footer = footer
+    for number, name in enumerate(plan.classes):
+        table.add_row(printable(name), *(f"{(p.labels == number).sum():,}" for p in parts))
     return table
 
 
@@ -75,16 +73,7 @@ def _channels(plan: Plan, train: Scale, test: Scale) -> Table:
     return table
 
 
-def _copies(copies: Copies) -> str:
-    found = {
-        "test samples are in the training data too": copies.leaked,
-        "training samples repeat another": copies.repeated,
-        "inputs have more than one label": copies.contradicted,
-    }
-    return "Duplicates: " + ("; ".join(f"{n:,} {what}" for what, n in found.items() if n) or "none")
-
-
-def _doubts(train: Scale, test: Scale) -> Iterator[str]:
+def _warnings(train: Scale, test: Scale) -> Iterator[str]:
     """ε and the test split, each beside the spread of the training data."""
     varied = train.std > 0
     if not varied.all():

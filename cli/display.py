@@ -75,11 +75,8 @@ class Display(Progress):
         task = self.bar.tasks[0]
         self.bar.advance(task.id, amount)
         if not self.live and task.total and time.monotonic() - self.spoke > SECONDS_BETWEEN_LINES:
-            left = (
-                ""
-                if task.time_remaining is None
-                else f"{timedelta(seconds=task.time_remaining)} left"
-            )
+            seconds = task.time_remaining
+            left = "" if seconds is None else f"{timedelta(seconds=seconds)} left"
             parts = (f"{task.description}: {task.percentage:.0f}%", left, task.fields["status"])
             self.say(", ".join(filter(None, parts)))
 
@@ -87,9 +84,8 @@ class Display(Progress):
         status = f"epoch {metrics['epoch']}, loss {metrics.get('loss', float('nan')):.3f}"
         self.bar.update(self.bar.task_ids[0], status=status)
         if check := metrics.get("validation"):
-            self.say(
-                f"{status}, validation {check['clean']:.1%} clean, {check['robust']:.1%} robust"
-            )
+            clean, robust = check["clean"], check["robust"]
+            self.say(f"{status}, validation {clean:.1%} clean, {robust:.1%} robust")
 
     def say(self, text: str) -> None:
         self.spoke = time.monotonic()

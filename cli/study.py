@@ -34,7 +34,7 @@ def run_study(
         raise ToughenError("A study starts its own processes; run it without a launcher.")
     tracking.check(trackers)
     grid, folder = Grid.read(study, overrides), StudyFolder(out or Path("runs") / Path(study).stem)
-    workers = Workers.at_hand(count, write_report, trust=trust, trackers=trackers)
+    workers = Workers.available(count, write_report, trust=trust, trackers=trackers)
     with Display() as display:
         torch.set_num_threads(workers.threads)
         try:
@@ -65,10 +65,10 @@ def _show_costs(pending: Pending, workers: int) -> None:
     groups: dict[tuple[str, str], list[Task]] = {}
     for task in pending.tasks:
         groups.setdefault(task.cell[:2], []).append(task)
-    seconds, doubts = [], []
+    seconds, failing = [], []
     for labels, tasks in groups.items():
         if isinstance(estimate := tasks[0].estimate, str):
-            doubts.append(f"{', '.join(labels)} fails in its first steps: {estimate}")
+            failing.append(f"{', '.join(labels)} fails in its first steps: {estimate}")
             continue
         seconds += [estimate.training_seconds] * len(tasks)
         attack = " to ".join(wording.duration(n * estimate.gradient_seconds) for n in PASSES)
@@ -80,7 +80,7 @@ def _show_costs(pending: Pending, workers: int) -> None:
         console().print(table)
         least = wording.duration(max(sum(seconds) / workers, *seconds))
         summary += f" With {workers} at a time, those in the table take about {least} to train."
-    print(printable("\n".join([summary, *doubts])), flush=True)
+    print(printable("\n".join([summary, *failing])), flush=True)
 
 
 def _show_results(folder: StudyFolder, failed: int) -> None:

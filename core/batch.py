@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -65,19 +65,7 @@ class Batch:
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
         """Batches of one shape, end to end."""
-
-        def joined(name: str) -> Tensor | None:
-            parts = [getattr(batch, name) for batch in batches]
-            return None if parts[0] is None else torch.cat(parts)
-
-        def by_key(name: str) -> dict[str, Tensor]:
-            parts = [getattr(batch, name) for batch in batches]
-            shared = (key for key in parts[0] if all(key in part for part in parts))
-            return {key: torch.cat([part[key] for part in parts]) for key in shared}
-
-        tensors = {name: joined(name) for name in ("x", "y", "mask", "index", "fixed", "tokens")}
-        mappings = {name: by_key(name) for name in ("extras", "augmentation")}
-        return cls(axes=batches[0].axes, **tensors, **mappings)  # type: ignore[arg-type]
+        return cls(axes=batches[0].axes, **_combined(batches, torch.cat))
 
     def __len__(self) -> int:
         return len(self.x)
@@ -160,17 +148,20 @@ class Batch:
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
         """The batch with each of its tensors changed."""
-        return replace(
-            self,
-            x=change(self.x),
-            y=change(self.y),
-            mask=None if self.mask is None else change(self.mask),
-            index=None if self.index is None else change(self.index),
-            extras={key: change(value) for key, value in self.extras.items()},
-            augmentation={key: change(value) for key, value in self.augmentation.items()},
-            fixed=None if self.fixed is None else change(self.fixed),
-            tokens=None if self.tokens is None else change(self.tokens),
-        )
+        return replace(self, **_combined([self], lambda parts: change(parts[0])))
+
+
+def _combined(batches: Sequence[Batch], combine: Callable[[Any], Tensor]) -> dict[str, Any]:
+    """Each field that holds tensors, made from the list of those that the batches have there."""
+    found: dict[str, Any] = {}
+    for name in ("x", "y", "mask", "index", "fixed", "tokens"):
+        parts = [getattr(batch, name) for batch in batches]
+        found[name] = None if parts[0] is None else combine(parts)
+    for name in ("extras", "augmentation"):
+        parts = [getattr(batch, name) for batch in batches]
+        shared = (key for key in parts[0] if all(key in part for part in parts))
+        found[name] = {key: combine([part[key] for part in parts]) for key in shared}
+    return found
 
 
 def per_sample(values: Tensor, like: Tensor) -> Tensor:

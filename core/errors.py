@@ -23,6 +23,12 @@ def listing(items: Iterable[object], most: int = 12) -> str:
     return ", ".join(words[:most]) + rest
 
 
+def require_choice(name: str, value: object, *choices: str) -> None:
+    if value not in choices:
+        known = f"{', '.join(choices[:-1])} or {choices[-1]}"
+        raise ToughenError(f"{name} must be {known}, not {value!r}.")
+
+
 @contextmanager
 def reading(path: Path, remedy: str) -> Iterator[None]:
     """Explain a failure to read or decode a file. `remedy` is for one in the wrong encoding."""

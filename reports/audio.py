@@ -31,15 +31,8 @@ def spectrograms(waveforms: dict[str, np.ndarray], rate: int) -> str:
     panels = figure.subplots(1, len(shown), sharey=True)
     first, last, *_ = transform.extent(len(padded[0]))
     for axes, name, power in zip(panels, shown, powers, strict=True):
-        image = axes.imshow(
-            power - powers[0].max(),
-            cmap="magma",
-            aspect="auto",
-            origin="lower",
-            extent=(first, last, 0, rate / 2000),
-            vmin=-DECIBELS,
-            vmax=0,
-        )
+        image = axes.imshow(power - powers[0].max(), "magma", aspect="auto", origin="lower")
+        image.set(extent=(first, last, 0, rate / 2000), clim=(-DECIBELS, 0))
         axes.set(title=name, xlabel="seconds", xlim=(0, len(padded[0]) / rate))
         axes.grid(False)
     panels[0].set_ylabel("kHz")

@@ -16,14 +16,12 @@ def accuracy_against_eps(results: Json) -> str:
     axes = new_axes()
     low, high = zip(*(point["robust"]["interval"] for point in points), strict=True)
     axes.fill_between(budgets, low, high, color=CLEAN, alpha=0.15, linewidth=0)
-    axes.plot(
-        budgets, [p["robust"]["accuracy"] for p in points], "o-", color=CLEAN, label="accuracy"
-    )
+    accuracies = [point["robust"]["accuracy"] for point in points]
+    axes.plot(budgets, accuracies, "o-", color=CLEAN, label="accuracy")
     if any(abs(p["robust"]["balanced"] - p["robust"]["accuracy"]) > 0.02 for p in points):
         balanced = [point["robust"]["balanced"] for point in points]
         axes.plot(budgets, balanced, "s--", color=OTHER, markersize=4, label="balanced accuracy")
-    threat = results["evaluations"][0]["threat"]
-    budget_axis(axes, threat)
+    budget_axis(axes, results["evaluations"][0]["threat"])
     axes.legend()
     return embedded(axes)
 
@@ -43,19 +41,19 @@ def budget_axis(axes: Axes, threat: Json) -> None:
     as_percent(axes)
 
 
+def epoch_axis(axes: Axes) -> None:
+    axes.set_xlabel("epoch")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+
+
 def training_loss(history: Sequence[Json]) -> str:
     axes = new_axes()
     for key, style, colour in (("loss", "-", CLEAN), ("consistency", "--", OTHER)):
-        if logged := [epoch for epoch in history if key in epoch]:
+        if logged := [(epoch["epoch"], epoch[key]) for epoch in history if key in epoch]:
             marker = "o" if len(logged) < 4 else ""
-            axes.plot(
-                *zip(*((e["epoch"], e[key]) for e in logged), strict=True),
-                marker + style,
-                color=colour,
-                label=key,
-            )
-    axes.set(xlabel="epoch", ylim=(0, None))
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+            axes.plot(*zip(*logged, strict=True), marker + style, color=colour, label=key)
+    axes.set_ylim(bottom=0)
+    epoch_axis(axes)
     axes.legend()
     return embedded(axes)
 
@@ -77,8 +75,7 @@ def training_accuracy(history: Sequence[Json], kept_epoch: int) -> str | None:
         axes.plot(*zip(*values, strict=True), style, color=colour, markersize=4, label=label)
     if kept_epoch != history[-1]["epoch"]:
         axes.axvline(kept_epoch, color="black", linewidth=1, label="kept")
-    axes.set_xlabel("epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    epoch_axis(axes)
     as_percent(axes)
     axes.legend(fontsize=9)
     return embedded(axes)

@@ -41,18 +41,10 @@ def examples(folder: RunFolder, classes: Sequence[str]) -> list[Example]:
         return []
     clean = Batch(stored["clean"], stored["labels"], stored.get("mask"), axes=facts["axes"])
     attacked = clean.with_inputs(stored["adversarial"])
-
-    def names(key: str) -> list[str]:
-        return [class_named(number, classes) for number in stored[key].tolist()]
-
-    rows = zip(
-        stored["index"].tolist(),
-        names("labels"),
-        names("predicted"),
-        names("attacked"),
-        strict=True,
-    )
-    found = [Example(*row) for row in rows]
+    answers = torch.stack([stored[key] for key in ("labels", "predicted", "attacked")], 1).tolist()
+    names = ([class_named(number, classes) for number in row] for row in answers)
+    rows = zip(stored["index"].tolist(), names, strict=True)
+    found = [Example(index, label, before, after) for index, (label, before, after) in rows]
     if clean.axes == "T" and (rate := facts.get("rate")):
         for row, example in enumerate(found):
             waves = audio.waves(clean[row : row + 1], attacked[row : row + 1])

@@ -2,12 +2,14 @@
 
 from typing import Any
 
+from torch import Tensor
+
 from toughen.core.batch import Batch
 from toughen.core.runs.folder import RunFolder
 from toughen.core.runtime.files import read_tensors
 
 from . import saliency, spectra
-from .surface import surface
+from .drawing import embedded, new_axes
 
 
 def explanations(folder: RunFolder) -> dict[str, Any] | None:
@@ -30,12 +32,26 @@ def explanations(folder: RunFolder) -> dict[str, Any] | None:
         elif axes in ("T", "CT", "TC"):
             both = Batch(inputs, inputs.new_zeros(2).long(), stored.get("mask"), axes=axes)
             found["along_time"] = saliency.along_time(both, heat)
-    return (
-        facts
-        | found
-        | {
-            "input": spectra.spectrum(stored, "input", ("clean inputs", "the perturbation")),
-            "hidden": spectra.spectrum(stored, "hidden", ("clean hidden states", "their change")),
-            "surface": surface(stored["steps"], stored["surface"]),
-        }
-    )
+    found["input"] = spectra.spectrum(stored, "input", ("clean inputs", "the perturbation"))
+    found["hidden"] = spectra.spectrum(stored, "hidden", ("clean hidden states", "their change"))
+    found["surface"] = _surface(stored["steps"], stored["surface"])
+    return facts | found
+
+
+def _surface(steps: Tensor, margins: Tensor) -> str | None:
+    """The margin around a sample: rows along a random direction, columns along the attack."""
+    if not margins.isfinite().all() or margins.min() == margins.max():
+        return None
+    axes = new_axes()
+    filled = axes.contourf(steps, steps, margins, 12, cmap="YlOrBr")
+    filled.set_edgecolor("face")
+    if margins.min() < 0 < margins.max():
+        axes.contour(steps, steps, margins, [0], colors="black", linewidths=1.4)
+    for place, marker, label in ((0, "o", "clean"), (1, "X", "attacked")):
+        axes.plot(place, 0, marker, color="white", markeredgecolor="black", markersize=8)
+        box = {"boxstyle": "round,pad=0.15", "color": "white", "alpha": 0.8}
+        axes.text(place, 0.2, label, ha="center", fontsize=9, bbox=box)
+    axes.set(xlabel="along the attack, in its own length", ylabel="along a random direction")
+    axes.grid(False)
+    axes.figure.colorbar(filled, label="margin; wrong above 0")
+    return embedded(axes)

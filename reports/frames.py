@@ -67,8 +67,6 @@ def _encoded(frames: list[Tensor], clip: Tensor) -> str:
     pixels = [(frame.clamp(0, 1) * 255).round().byte().expand(3, -1, -1) for frame in frames]
     first, *rest = (Image.fromarray(frame.permute(1, 2, 0).numpy()) for frame in pixels)
     file, lossless = io.BytesIO(), clip[0, 0].numel() <= MOST_LOSSLESS_PIXELS
-    timing = {"duration": max(80, 2000 // len(frames)), "loop": 0}
-    first.save(
-        file, "WEBP", save_all=True, append_images=rest, lossless=lossless, quality=85, **timing
-    )
+    animated = {"append_images": rest, "duration": max(80, 2000 // len(frames)), "loop": 0}
+    first.save(file, "WEBP", lossless=lossless, quality=85, save_all=True, **animated)
     return data_url("image/webp", file.getvalue())

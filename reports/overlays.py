@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from toughen.core.runtime.files import read_tensors
 from toughen.core.studies.comparison import Row, Run
 
-from .curves import budget_axis
+from .curves import budget_axis, epoch_axis
 from .drawing import as_percent, embedded, new_axes
 from .spectra import by_frequency, mean_power
 
@@ -103,8 +103,7 @@ def _by_epoch(run: Run) -> Points:
 
 
 def _epoch_axis(axes: Axes) -> None:
-    axes.set_xlabel("epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    epoch_axis(axes)
     as_percent(axes)
 
 

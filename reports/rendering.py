@@ -16,15 +16,7 @@ def render(template: str, **values: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for formatter in (
-        wording.percent,
-        wording.interval,
-        wording.eps,
-        wording.suite,
-        wording.threat,
-        wording.duration,
-        curves.certified,
-    ):
-        pages.filters[formatter.__name__] = formatter
-    pages.filters["count"] = "{:,}".format
+    for name in ("percent", "interval", "eps", "suite", "threat", "duration"):
+        pages.filters[name] = getattr(wording, name)
+    pages.filters.update(certified=curves.certified, count="{:,}".format)
     return pages.get_template(template).render(**values)

@@ -22,10 +22,8 @@ def _in_time(clean: Batch, attacked: Batch) -> str:
     axes = new_axes(2.3)
     axes.plot(before[shown], color=CLEAN, linewidth=1.1, label="clean")
     axes.plot(after[shown], "--", color=ATTACKED, linewidth=0.9, label="attacked")
-    several = (
-        f" (channel {shown + 1} of {len(before)}, the most changed)" if len(before) > 1 else ""
-    )
-    axes.set_xlabel(f"time step{several}")
+    which = f"channel {shown + 1} of {len(before)}, the most changed"
+    axes.set_xlabel(f"time step ({which})" if len(before) > 1 else "time step")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
     return embedded(axes)
 

@@ -29,9 +29,7 @@ def spectrum(stored: Mapping[str, Tensor], place: str, labels: tuple[str, str]) 
     lines = zip(("clean", "change"), ("o-", "s--"), (CLEAN, ATTACKED), labels, strict=True)
     for name, style, colour, label in lines:
         powers = mean_power(stored[f"{place}/{name}"])
-        axes.plot(
-            list(powers), list(powers.values()), style, color=colour, markersize=4, label=label
-        )
+        axes.plot([*powers], [*powers.values()], style, color=colour, markersize=4, label=label)
     by_frequency(axes)
     axes.legend()
     return embedded(axes)

@@ -34,12 +34,12 @@ def attack(row: Row) -> str:
 def against(row: Row, measure: str, baseline: str) -> str:
     if measure not in row.against:
         return "baseline" if row.method == baseline else "not compared"
-    size, chance = row.against[measure]
+    size, p_value = row.against[measure]
     points = f"{100 * size:+.1f}".replace("-", "−")
-    if chance >= LEVEL:
+    if p_value >= LEVEL:
         return f"{points}, no clear difference"
-    sureness = "p < 0.001" if chance < 0.001 else f"p = {chance:.2g}"
-    return f"{points}, {'higher' if size > 0 else 'lower'} ({sureness})"
+    shown = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.2g}"
+    return f"{points}, {'higher' if size > 0 else 'lower'} ({shown})"
 
 
 def in_words(comparison: Comparison) -> list[list[str]]:
@@ -76,19 +76,8 @@ def as_latex(comparison: Comparison) -> str:
 def as_numbers(comparison: Comparison) -> str:
     parts = ("", "_deviation", "_difference", "_p")
     measures = [measure + part for measure in MEASURES for part in parts]
-    lines: list[list[object]] = [
-        [
-            "recipe",
-            "method",
-            "seeds",
-            *measures,
-            "rank",
-            "passes",
-            "train_seconds",
-            "warnings",
-            "attack",
-        ]
-    ]
+    rest = "rank", "passes", "train_seconds", "warnings", "attack"
+    lines: list[list[object]] = [["recipe", "method", "seeds", *measures, *rest]]
     for row in comparison.rows:
         figures = [v for m in MEASURES for v in (*row.accuracy(m), *row.against.get(m, ("", "")))]
         cost = row.rank, row.passes, row.seconds, " ".join(row.warnings)
@@ -97,9 +86,8 @@ def as_numbers(comparison: Comparison) -> str:
 
 
 def cells_as_csv(comparison: Comparison) -> str:
-    lines: list[list[object]] = [
-        ["recipe", "method", "seed", "n", *MEASURES, "passes", "train_seconds", "folder"]
-    ]
+    header = ["recipe", "method", "seed", "n", *MEASURES, "passes", "train_seconds", "folder"]
+    lines: list[list[object]] = [[*header]]
     for row in comparison.rows:
         for seed, run in row.runs.items():
             found = run.results

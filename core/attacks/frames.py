@@ -141,9 +141,8 @@ class TemporalTranslation(Attack):
             weights[shift] = weights.get(shift, 0) + tap
         gradients, odds = [], []
         for shift in weights:
-            probe = problem.oracle.probe(
-                batch.with_inputs(shifted(batch.x, shift)), log_odds, batch.y
-            )
+            moved = batch.with_inputs(shifted(batch.x, shift))
+            probe = problem.oracle.probe(moved, log_odds, batch.y)
             gradients.append(shifted(probe.gradient, -shift))
             odds.append(probe.value)
             if not shift:

@@ -5,7 +5,7 @@ from typing import Literal
 
 import torch
 
-from ..errors import ToughenError
+from ..errors import ToughenError, require_choice
 from ..threats.sparse import SparseRegion
 from .base import Attack, require_positive
 from .objectives import log_odds
@@ -25,8 +25,7 @@ class Within(Attack):
 
     def __init__(self, inner: Attack, placement: Placement = "gradient", restarts: int = 1) -> None:
         require_positive(restarts=restarts)
-        if placement not in ("gradient", "random"):
-            raise ToughenError(f"placement must be gradient or random, not {placement!r}.")
+        require_choice("placement", placement, "gradient", "random")
         self.inner, self.placement, self.restarts = inner, placement, restarts
 
     @property

@@ -1,13 +1,14 @@
 """The rectangular occlusion attack (Wu et al., 2019)."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from ..batch import per_sample
-from ..errors import ToughenError
+from ..errors import ToughenError, require_choice
 from ..threats.rectangles import Rectangles
 from .base import Attack, require_positive
 from .objectives import log_odds, margin, rivals, targeted_margin
@@ -37,8 +38,7 @@ class ROA(Attack):
         grid: int = 13,
     ) -> None:
         require_positive(restarts=restarts, candidates=candidates, grid=grid)
-        if placement not in ("gradient", "grid", "random"):
-            raise ToughenError(f"placement must be gradient, grid or random, not {placement!r}.")
+        require_choice("placement", placement, "gradient", "grid", "random")
         self.ascent, self.placement, self.restarts = PGD(steps, step_size), placement, restarts
         self.candidates, self.grid = candidates, grid
 
@@ -49,11 +49,8 @@ class ROA(Attack):
     def search(self, problem: Problem) -> None:
         places = self._places(problem)
         if self.placement != "random":
-            region = _rectangles(problem)
-            harm = [
-                log_odds(problem.logits(region.filled(at)), problem.batch.y)
-                for at in places.unbind(-1)
-            ]
+            tried = map(_rectangles(problem).filled, places.unbind(-1))
+            harm = [log_odds(problem.logits(delta), problem.batch.y) for delta in tried]
             places = _ranked(places, torch.stack(harm, 1))
         self._ascend_from(problem, places)
 
@@ -69,12 +66,8 @@ class ROA(Attack):
         region, noise = _rectangles(problem), problem.noise
         if self.placement == "random":
             return torch.stack([region.anywhere(noise.fork(n)) for n in range(self.restarts)], -1)
-        rows, columns = (
-            torch.linspace(0, count - 1, min(count, self.grid), device=region.x.device)
-            .round()
-            .long()
-            for count in region.corners
-        )
+        spaced = partial(torch.linspace, device=region.x.device)
+        rows, columns = (spaced(0, n - 1, min(n, self.grid)).round().long() for n in region.corners)
         grid = (rows[:, None] * region.corners[1] + columns).flatten()
         if self.placement == "grid":
             return grid.expand(*region.anywhere(noise).shape, -1)

@@ -127,9 +127,8 @@ def _imported(name: str) -> Callable[..., Any]:
     try:
         found: Any = reduce(getattr, attribute.split("."), module)
     except AttributeError as error:
-        raise ToughenError(
-            f"{source} has no {attribute}.{did_you_mean(attribute, dir(module))}"
-        ) from error
+        hint = did_you_mean(attribute, dir(module))
+        raise ToughenError(f"{source} has no {attribute}.{hint}") from error
     if not callable(found):
         raise ToughenError(f"{name} must be a class or a function, but is {type(found).__name__}.")
     return found

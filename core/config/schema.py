@@ -18,6 +18,7 @@ from .yaml_text import Typed
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 FRACTION = re.compile(rf"\s*({NUMBER})\s*/\s*({NUMBER})\s*")
+PYDANTIC = ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
 
 
 class Errors(list[str]):
@@ -85,15 +86,11 @@ def convert(value: Any, annotation: Any, key: str, errors: Errors) -> Any:
     if annotation is Any or annotation is inspect.Parameter.empty:
         return _guess(value)
     try:
-        adapter = TypeAdapter(
-            annotation, config=ConfigDict(arbitrary_types_allowed=True, allow_inf_nan=False)
-        )
+        adapter = TypeAdapter(annotation, config=PYDANTIC)
     except PydanticUserError:
         adapter = TypeAdapter(annotation)
     # A choice between a string and a number would always give the string.
-    either = _mentions(annotation, str) and (
-        _mentions(annotation, int) or _mentions(annotation, float)
-    )
+    either = _mentions(annotation, str) and _mentions(annotation, int, float)
     plain = _guess(value) if either else _untyped(value, _mentions(annotation, float))
     attempts = [plain] if isinstance(plain, list | dict) or plain is None else [plain, [plain]]
     refusals = []
@@ -148,8 +145,8 @@ def _guess(value: Any) -> Any:
     return _untyped(value, fractions=True)
 
 
-def _mentions(annotation: Any, kind: type) -> bool:
-    return annotation is kind or any(_mentions(part, kind) for part in typing.get_args(annotation))
+def _mentions(annotation: Any, *kinds: type) -> bool:
+    return annotation in kinds or any(_mentions(p, *kinds) for p in typing.get_args(annotation))
 
 
 def _python_only(parameter: inspect.Parameter) -> bool:

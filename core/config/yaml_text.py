@@ -91,16 +91,15 @@ def _value(node: yaml.Node, source: str, budget: list[int], level: int) -> Any:
     mapping: dict[str, Any] = {}
     inherited: dict[str, Any] = {}
     for key, item in node.value:
+        where = f"{source}, line {key.start_mark.line + 1}"
         if not isinstance(key, yaml.ScalarNode):
-            raise ToughenError(f"{source}, line {key.start_mark.line + 1}: a key must be a word.")
+            raise ToughenError(f"{where}: a key must be a word.")
         budget[0] -= len(key.value) // 100
         name, value = key.value, _value(item, source, budget, level + 1)
         if name == "<<" and isinstance(value, dict):
             inherited = value
         elif name in mapping:
-            raise ToughenError(
-                f"{source}, line {key.start_mark.line + 1}: {name} is set twice; keep one."
-            )
+            raise ToughenError(f"{where}: {name} is set twice; keep one.")
         else:
             mapping[name] = value
     return inherited | mapping

@@ -1,9 +1,10 @@
 """Turns what callers pass as data (tensors, a Dataset, a DataLoader) into batches."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,7 +36,8 @@ def as_samples(data: Data, mask: Tensor | None = None, axes: str | None = None) 
         samples = InMemory(_as_batch(data, mask, axes, torch.arange(len(_as_batch(data)))))
     elif isinstance(data, DataLoader) and not isinstance(data.dataset, IterableDataset):
         # The loader's sampler may hold a part of the data set back, so only its rows are used.
-        drawn = data.sampler if data.batch_sampler is None else _flatten(data.batch_sampler)
+        batches = data.batch_sampler
+        drawn = data.sampler if batches is None else chain.from_iterable(batches)
         everything = type(data.sampler).__name__ == "WeightedRandomSampler"
         keys = range(len(data.dataset)) if everything else sorted(set(drawn))  # type: ignore[arg-type]
         samples = FromDataset(data.dataset, keys, data.collate_fn, mask, axes)
@@ -75,19 +77,15 @@ def count(data: Data) -> int | None:
     return None if isinstance(data, IterableDataset) else len(as_samples(data))
 
 
+@dataclass(eq=False)
 class FromDataset(Samples):
     """A map-style torch Dataset of (x, y) or (x, y, mask), read as it is needed."""
 
-    def __init__(
-        self,
-        dataset: Any,
-        keys: Sequence[int],
-        collate: Callable[[list[Any]], Any],
-        mask: Tensor | None,
-        axes: str | None,
-    ) -> None:
-        self.dataset, self.keys, self.collate = dataset, keys, collate
-        self.mask, self.axes = mask, axes
+    dataset: Any
+    keys: Sequence[int]
+    collate: Callable[[list[Any]], Any]
+    mask: Tensor | None
+    axes: str | None
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -111,13 +109,6 @@ class _WithAxes(Subset):
 
     def training_batch(self, rows: Tensor) -> Batch:
         return replace(self.source.training_batch(rows), axes=self.axes)
-
-    def to(self, device: torch.device) -> Samples:
-        return _WithAxes(self.source.to(device), self.axes)
-
-
-def _flatten(batches: Iterable[Iterable[int]]) -> Iterator[int]:
-    return (key for batch in batches for key in batch)
 
 
 def _is_whole(data: object) -> bool:
@@ -161,9 +152,8 @@ def _as_batch(
             "A mask, or the third part of an item, must hold true or false for each step or "
             "element of a sample. If that part is something else, such as an id, leave it out."
         )
-    return replace(
-        item, y=_class_numbers(item.y), index=rows.to(item.x.device), axes=axes or item.axes
-    )
+    y, index = _class_numbers(item.y), rows.to(item.x.device)
+    return replace(item, y=y, index=index, axes=axes or item.axes)
 
 
 def _class_numbers(y: Tensor) -> Tensor:

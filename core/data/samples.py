@@ -118,7 +118,9 @@ class Subset(Samples):
         return self.source.training_batch(self.rows[rows])
 
     def to(self, device: torch.device) -> Samples:
-        return Subset(self.source.to(device), self.rows)
+        moved = copy.copy(self)
+        moved.source = self.source.to(device)
+        return moved
 
     def apart(self, rows: Tensor) -> Tensor:
         return self.source.apart(self.rows[rows])

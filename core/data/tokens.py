@@ -33,13 +33,8 @@ class Lexicon(ABC):
 
 def with_steps(batch: Batch, steps: int) -> Batch:
     """A batch of tokens, cut or padded to so many steps."""
-
-    def resized(tensor: Tensor) -> Tensor:
-        if tensor.shape != batch.x.shape:
-            return tensor
-        return nn.functional.pad(tensor, (0, steps - tensor.shape[1]))
-
-    return batch.map(resized)
+    shape, padding = batch.x.shape, (0, steps - batch.x.shape[1])
+    return batch.map(lambda t: nn.functional.pad(t, padding) if t.shape == shape else t)
 
 
 def trimmed(batch: Batch) -> Batch:

@@ -49,10 +49,8 @@ def partner_share(
         kept = kept.maximum(1 - kept).maximum(torch.zeros_like(kept) if subtle else 0.5 / kappa)
 
     if subtle:
-        time = batch.dim("T", user)
-        progress = torch.arange(x.shape[time], device=x.device) / (
-            batch.lengths(user)[:, None] - 1
-        ).clamp_min(1)
+        time, last = batch.dim("T", user), (batch.lengths(user)[:, None] - 1).clamp_min(1)
+        progress = torch.arange(x.shape[time], device=x.device) / last
         swing = (2 * slope - 1) * kept.minimum(1 - kept)
         return along(1 - kept[:, None] - swing[:, None] * (2 * progress.clamp_max(1) - 1), time, x)
     dims = batch.dims(f"T{SPACE}", user) if mix.startswith("3d") else ()

@@ -111,9 +111,8 @@ def band_pass(
     if steps is None:
         frequency = _frequencies(x, dims)
         kept = (frequency >= band[0]) & ((frequency < band[1]) | (band[1] >= 1))
-        return torch.fft.irfftn(
-            torch.fft.rfftn(x, dim=dims) * kept, [x.shape[d] for d in dims], dims
-        )
+        spectrum = torch.fft.rfftn(x, dim=dims) * kept
+        return torch.fft.irfftn(spectrum, [x.shape[d] for d in dims], dims)
     filtered = torch.zeros_like(x)
     for cells, part in _by_length(x, dims[0], steps):
         filtered.movedim(dims[0], 1)[cells] = band_pass(part, band, (1,))
@@ -129,7 +128,8 @@ def band_powers(batch: Batch, bands: int) -> tuple[Tensor, Tensor]:
     for part in parts:
         power = torch.fft.rfftn(part, dim=dims, norm="ortho").abs().square()
         band = (_frequencies(part, dims) * bands).long().clamp_max(bands - 1).expand_as(power)
-        totals.index_add_(1, band.flatten(), torch.stack([power, 1 + 0 * power]).flatten(1))
+        rows = torch.stack([power, torch.ones_like(power)]).flatten(1)
+        totals.index_add_(1, band.flatten(), rows)
     return totals[0], totals[1]
 
 

@@ -6,15 +6,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from ..attacks import objectives
 from ..attacks.base import require_positive
 from ..attacks.pgd import PGD
 from ..batch import Batch
-from ..errors import ToughenError
+from ..errors import ToughenError, require_choice
 from ..models.calling import logits
 from ..models.embedding import embedded
 from ..models.modes import evaluating
 from ..threats.base import Threat
+from .adversarial import on_cross_entropy
 from .base import Loss, Method, Stage, classification
 
 LOWEST = 1 / 12
@@ -48,13 +48,12 @@ class AAT(Method):
     ) -> None:
         super().__init__(threat)
         require_positive(reach=reach, every=every)
-        if scheme not in ("both", "curriculum", "adaptive"):
-            raise ToughenError(f"scheme must be both, curriculum or adaptive, not {scheme!r}.")
+        require_choice("scheme", scheme, "both", "curriculum", "adaptive")
         if budgets < 2:
             raise ToughenError(f"budgets must be 2 or more, not {budgets}.")
         self.scheme, self.reach, self.every = scheme, reach, every
-        self.attack = PGD(steps, step_size, objective=objectives.cross_entropy)
-        self.gauge = PGD(steps, max(0.25, 1 / steps), objective=objectives.cross_entropy)
+        self.attack = on_cross_entropy(steps, step_size)
+        self.gauge = on_cross_entropy(steps, max(0.25, 1 / steps))
         self.shares = [number / (budgets - 1) for number in range(budgets)]
         self.register_buffer("losses", torch.ones(budgets))
         self.ceiling, self.chances = 1.0, torch.ones(budgets)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from ..batch import Batch
-from ..errors import ToughenError
+from ..errors import ToughenError, require_choice
 from ..models.insertion import Change, Grafted, changing, sites
 from ..models.masked_norm import masked_norm
 from ..runtime.precision import at_least_float32
@@ -51,8 +51,7 @@ class ABNN(Method):
         substitute_layers: Sequence[str] | None = None,
     ) -> None:
         super().__init__(threat)
-        if statistics not in ("sample", "batch"):
-            raise ToughenError(f"statistics must be sample or batch, not {statistics!r}.")
+        require_choice("statistics", statistics, "sample", "batch")
         # In a list, so that a module doesn't become part of the method's own state.
         self.given = [substitute] if isinstance(substitute, nn.Module) else []
         self.name = "" if self.given else str(substitute)
@@ -70,9 +69,8 @@ class ABNN(Method):
         source: Design = {"axes": batch.axes}
         if not self.given:
             batch.dims("", "ABNN")
-            source = substitutes.source(self.name).describe(
-                self.name, batch, self.size, self.trusted
-            )
+            loader = substitutes.source(self.name)
+            source = loader.describe(self.name, batch, self.size, self.trusted)
         design = {"substitute": source, "by_frame": (batch.axes, source["axes"]) == ("CTHW", "CHW")}
         substitute = self._substitute(design, fetch=False).to(batch.x)
         named = self.substitute_layers and [f"network.{name}" for name in self.substitute_layers]

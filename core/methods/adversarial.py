@@ -49,9 +49,7 @@ class PGDAT(_CrossEntropy):
         label_smoothing: float = 0.0,
         eval_mode: bool = False,
     ) -> None:
-        super().__init__(
-            threat, PGD(steps, step_size, objective=objectives.cross_entropy), label_smoothing
-        )
+        super().__init__(threat, on_cross_entropy(steps, step_size), label_smoothing)
         self.eval_mode = eval_mode
 
 
@@ -72,6 +70,10 @@ class FastAT(_CrossEntropy):
         label_smoothing: float = 0.0,
     ) -> None:
         super().__init__(threat, one_step(step_size, random_start), label_smoothing)
+
+
+def on_cross_entropy(steps: int, step_size: float | None) -> PGD:
+    return PGD(steps, step_size, objective=objectives.cross_entropy)
 
 
 def one_step(step_size: float, random_start: bool = True) -> FGSM:

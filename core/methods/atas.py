@@ -10,8 +10,7 @@ from ..runtime.rng import Noise
 from ..threats.base import Threat
 from ..threats.regions import Region
 from .base import Loss, Stage, classification, loss_gradient, moved_to, require_share
-from .memory import Memory, recalled
-from .warm_start import WarmStart
+from .memory import Memory, WarmStart, recalled
 
 
 class ATAS(WarmStart):

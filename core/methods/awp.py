@@ -58,10 +58,15 @@ class AWP(Addition):
             return found.pop(0)
 
         with torch.enable_grad():
-            with self._replaying(record), rewound(device), statistics_held(model), self._still():
+            with (
+                self._replaying(record),
+                rewound(device),
+                statistics_held(model),
+                self._unrecorded(),
+            ):
                 loss = self.method(model, batch).loss
-            slopes = torch.autograd.grad(loss, moving, allow_unused=True) if moving else ()
-            with self._replaying(recall), _nudged(moving, slopes, self.gamma):
+            ascent = torch.autograd.grad(loss, moving, allow_unused=True) if moving else ()
+            with self._replaying(recall), _perturbed(moving, ascent, self.gamma):
                 loss, metrics = self.method(model, batch)
                 gradients = torch.autograd.grad(loss, learning, allow_unused=True)
         return Loss(carrying(loss.detach(), zip(learning, gradients, strict=True)), metrics)
@@ -70,21 +75,22 @@ class AWP(Addition):
         methods = (module for module in self.method.modules() if isinstance(module, Method))
         return changed([(method, "replay", replay) for method in methods])
 
-    def _still(self) -> AbstractContextManager[None]:
+    def _unrecorded(self) -> AbstractContextManager[None]:
         """ELLE's history must count each step once."""
         return changed([(m, "recording", False) for m in self.modules() if isinstance(m, Addition)])
 
 
 @contextmanager
-def _nudged(
-    weights: Sequence[Tensor], slopes: Sequence[Tensor | None], gamma: float
+def _perturbed(
+    weights: Sequence[Tensor], gradients: Sequence[Tensor | None], gamma: float
 ) -> Iterator[None]:
     before = [weight.detach().clone() for weight in weights]
     try:
         with torch.no_grad():
-            for weight, slope in zip(weights, slopes, strict=True):
-                if slope is not None:
-                    weight.add_(slope / slope.norm().clamp_min(1e-30) * (gamma * weight.norm()))
+            for weight, gradient in zip(weights, gradients, strict=True):
+                if gradient is not None:
+                    unit = gradient / gradient.norm().clamp_min(1e-30)
+                    weight.add_(unit * (gamma * weight.norm()))
         yield
     finally:
         with torch.no_grad():

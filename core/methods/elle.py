@@ -47,9 +47,8 @@ class ELLE(Addition):
         region = self.region(batch)
         first, second = (region.apply(region.start(Noise())) for _ in range(2))
         t = torch.rand(len(batch), device=first.device, dtype=first.dtype)
-        views = [
-            moved_to(batch, x) for x in (first, second, first.lerp(second, per_sample(t, first)))
-        ]
+        between = first.lerp(second, per_sample(t, first))
+        views = [moved_to(batch, x) for x in (first, second, between)]
         # The term is far smaller than bfloat16's rounding.
         with statistics_held(model), autocast(first.device, bf16=False):
             found = in_step(model, views, lambda view: (logits(model, view),))

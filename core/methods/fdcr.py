@@ -7,14 +7,13 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from ..attacks import objectives
-from ..attacks.pgd import PGD
 from ..batch import Batch
-from ..errors import ToughenError
+from ..errors import ToughenError, require_choice
 from ..frequency.weightings import Band, LearnedWeights
 from ..models.calling import in_step
 from ..models.hidden import Tap
 from ..threats.base import Threat
+from .adversarial import on_cross_entropy
 from .base import Loss, Method, accuracy, require_weight
 from .consistency import spectral
 
@@ -57,9 +56,13 @@ class FDCR(Method):
         super().__init__(threat)
         self.weight, self.reduction = require_weight("weight", weight), reduction
         self.adversarial_ce = require_weight("adversarial_ce", adversarial_ce)
-        self.attack = PGD(steps, step_size, objective=objectives.cross_entropy)
+        self.attack = on_cross_entropy(steps, step_size)
         self.tap = Tap(layer, layer_axes)
-        self.weights = _weights(weighting, cutoff, band)
+        bands = {"low-pass": (0.0, cutoff), "high-pass": (cutoff, 1.0), "band": band}
+        require_choice("weighting", weighting, "uniform", *bands, "learned")
+        self.weights: nn.Module | None = Band(*bands[weighting]) if weighting in bands else None
+        if weighting == "learned":
+            self.weights = LearnedWeights()
 
     def check(self, model: nn.Module, batch: Batch) -> None:
         hidden = self.tap(model, batch)[1]
@@ -80,20 +83,3 @@ class FDCR(Method):
         if self.adversarial_ce:
             loss = loss + self.adversarial_ce * cross_entropy(attacked_scores, batch.y)
         return Loss(loss, {"accuracy": accuracy(scores, batch.y), "consistency": drift.detach()})
-
-
-def _weights(weighting: str, cutoff: float, band: tuple[float, float]) -> nn.Module | None:
-    match weighting:
-        case "uniform":
-            return None
-        case "low-pass":
-            return Band(high=cutoff)
-        case "high-pass":
-            return Band(low=cutoff)
-        case "band":
-            return Band(*band)
-        case "learned":
-            return LearnedWeights()
-    raise ToughenError(
-        f"weighting must be uniform, low-pass, high-pass, band or learned, not {weighting!r}."
-    )

@@ -13,8 +13,7 @@ from ..models.calling import logits
 from ..models.modes import statistics_held
 from ..threats.base import Threat
 from .base import Loss, Stage, accuracy, moved_to, require_share, require_weight
-from .memory import Memory, recalled
-from .warm_start import WarmStart
+from .memory import Memory, WarmStart, recalled
 
 
 class FGSMPGK(WarmStart):
@@ -79,9 +78,8 @@ class FGSMPGK(WarmStart):
         begun = moved_to(batch, region.apply(start).requires_grad_())
         with statistics_held(model), torch.enable_grad():
             before = logits(model, begun)
-            (gradient,) = torch.autograd.grad(
-                self._smoothed(before, batch.y), begun.x, retain_graph=True
-            )
+            loss = self._smoothed(before, batch.y)
+            (gradient,) = torch.autograd.grad(loss, begun.x, retain_graph=True)
         step = region.direction(gradient)
         delta = region.step(start, gradient, self.step_size)
         after = logits(model, moved_to(batch, region.apply(delta)))

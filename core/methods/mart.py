@@ -3,14 +3,13 @@
 from torch import nn
 from torch.nn.functional import cross_entropy
 
-from ..attacks import objectives
-from ..attacks.pgd import PGD
 from ..batch import Batch
 from ..models.calling import logits
 from ..threats.base import Threat
+from .adversarial import on_cross_entropy
 from .base import Loss, Method, accuracy, require_weight
 from .consistency import kl
-from .trades import faint_start
+from .trades import small_start
 
 
 class MART(Method):
@@ -32,10 +31,10 @@ class MART(Method):
     ) -> None:
         super().__init__(threat)
         self.beta = require_weight("beta", beta)
-        self.attack = PGD(steps, step_size, objective=objectives.cross_entropy)
+        self.attack = on_cross_entropy(steps, step_size)
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
-        start, truth = faint_start(self.region(batch)), batch.y[:, None]
+        start, truth = small_start(self.region(batch)), batch.y[:, None]
         attacked = self.perturb(model, batch, self.attack, start=start, eval_mode=True)
         clean, scores = logits(model, batch), logits(model, attacked)
         rival = scores.softmax(1).scatter(1, truth, 0).amax(1)

@@ -3,8 +3,11 @@
 import torch
 from torch import Tensor, distributed, nn
 
+from ..attacks.base import require_positive
 from ..batch import SPACE, Batch, per_sample
 from ..errors import ToughenError
+from ..threats.base import Threat
+from .base import Method, Stage
 
 
 class Memory(nn.Module):
@@ -91,6 +94,20 @@ class Memory(nn.Module):
         if any(gaps):
             self.values = nn.functional.pad(self.values, [n for g in gaps[::-1] for n in (0, g)])
             self.written = nn.functional.pad(self.written, (0, gaps[0]))
+
+
+class WarmStart(Method):
+    """Each sample starts from where its last epoch left it, and afresh every few epochs."""
+
+    single_step = True
+
+    def __init__(self, threat: Threat | None, reset: int, side: int) -> None:
+        super().__init__(threat)
+        require_positive(reset=reset, side=side)
+        self.reset, self.starts = reset, Memory(side)
+
+    def resets(self, stage: Stage) -> bool:
+        return stage.epoch % self.reset == 1 % self.reset
 
 
 def recalled(stored: Tensor, fresh: Tensor) -> Tensor:

@@ -43,20 +43,15 @@ class OUDefend(PGDAT):
         chosen = stages[-2:][:1] if self.layers is None else self.layers
         ordered = sites(model, batch, [*stages, *chosen], "The model")
         # The undercomplete branch pools once for each stage that is still to come, up to three.
-        found = [(at, site) for at, site in enumerate(ordered) if site["layer"] in chosen]
-        depths = [
-            min(
-                3,
-                sum(
-                    later["width"] != site["width"] and later["layer"] in stages
-                    for later in ordered[at:]
-                ),
-            )
-            for at, site in found
-        ]
+        found, depths = [], []
+        for at, site in enumerate(ordered):
+            if site["layer"] in chosen:
+                later = [other["width"] for other in ordered[at:] if other["layer"] in stages]
+                found.append(site)
+                depths.append(min(3, sum(width != site["width"] for width in later)))
         # Space is resampled or, where there is none, time. Either comes last in a feature map.
         resampled = len(batch.dims(SPACE, "OUDefend")) or 1
-        return {"sites": [site for _, site in found], "depths": depths, "resampled": resampled}
+        return {"sites": found, "depths": depths, "resampled": resampled}
 
     def remodel(self, model: nn.Module, design: Design, fetch: bool) -> nn.Module:
         blocks = [
@@ -133,18 +128,13 @@ class Branch(nn.Module):
         scaled: Any = partial(nn.functional.interpolate, scale_factor=self.factors)
         if weight is None:
             return scaled(x, mode=mode), None
-        wider = scaled(weight)
-        return scaled(x * weight, mode=mode) / scaled(weight, mode=mode).clamp_min(
-            0.1
-        ) * wider, wider
+        wider, coverage = scaled(weight), scaled(weight, mode=mode).clamp_min(0.1)
+        return scaled(x * weight, mode=mode) / coverage * wider, wider
 
     def _down(self, x: Tensor, weight: Tensor | None) -> tuple[Tensor, Tensor | None]:
-        pool = getattr(nn.functional, f"max_pool{len(self.factors)}d")
-        if weight is None:
-            return pool(x, self.factors, ceil_mode=True), None
-        return pool(x * weight, self.factors, ceil_mode=True), pool(
-            weight, self.factors, ceil_mode=True
-        )
+        max_pool = getattr(nn.functional, f"max_pool{len(self.factors)}d")
+        pool = partial(max_pool, kernel_size=self.factors, ceil_mode=True)
+        return (pool(x), None) if weight is None else (pool(x * weight), pool(weight))
 
 
 def _layer(axes: int, inputs: int, outputs: int, size: Any = 1) -> nn.Module:

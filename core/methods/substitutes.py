@@ -32,11 +32,7 @@ def source(name: str, design: Design | None = None) -> Source:
 
 
 class Substitute(nn.Module):
-    """Never learns, and never leaves eval mode.
-
-    Args:
-        by_frame: Whether it takes the frames along T one by one.
-    """
+    """Frozen, and always in eval mode. With `by_frame`, it takes the frames along T one by one."""
 
     def __init__(self, network: nn.Module, by_frame: bool) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ from .base import Loss, Method, accuracy, require_weight
 from .consistency import divergence, kl
 
 
-def faint_start(region: Region) -> Tensor:
+def small_start(region: Region) -> Tensor:
     return region.project(0.03 * region.direction(torch.randn_like(region.x)))
 
 
@@ -42,15 +42,13 @@ class TRADES(Method):
         self.attack = PGD(steps, step_size, objective=divergence)
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
-        # In bfloat16 the faint start could round to the reference itself, where the KL has no
+        # In bfloat16 the small start could round to the reference itself, where the KL has no
         # gradient. A reference in full precision always differs.
         with evaluating(model), autocast(batch.x.device, bf16=False):
             reference = Oracle(model).logits(batch)
-        start = faint_start(self.region(batch))
-        attacked = self.perturb(
-            model, batch, self.attack, goal=reference, start=start, eval_mode=True
-        )
+        start = small_start(self.region(batch))
+        moved = self.perturb(model, batch, self.attack, goal=reference, start=start, eval_mode=True)
         clean = logits(model, batch)
-        shift = kl(clean, logits(model, attacked)).mean()
+        shift = kl(clean, logits(model, moved)).mean()
         metrics = {"accuracy": accuracy(clean, batch.y), "consistency": shift.detach()}
         return Loss(cross_entropy(clean, batch.y) + self.beta * shift, metrics)

@@ -50,11 +50,10 @@ class VAT(Method):
     def virtual(self, model: nn.Module, batch: Batch) -> Batch:
         """The batch, moved the way that its predictions are most sensitive to."""
         region = self.region(batch)
-        return moved_to(
-            batch, region.apply(self.once(lambda: self._iterated(model, batch, region)))
-        )
+        delta = self.once(lambda: self._power_iteration(model, batch, region))
+        return moved_to(batch, region.apply(delta))
 
-    def _iterated(self, model: nn.Module, batch: Batch, region: Region) -> Tensor:
+    def _power_iteration(self, model: nn.Module, batch: Batch, region: Region) -> Tensor:
         oracle = Oracle(model)
         direction = region.direction(torch.randn_like(batch.x))
         # Rounding to bfloat16, or another dropout mask, would drown so small a step.
@@ -62,9 +61,8 @@ class VAT(Method):
             with rewound(batch.x.device):
                 reference = oracle.logits(batch)
             for _ in range(self.iterations):
-                nudged = batch.with_inputs(region.x + self.xi * direction)
+                probed = batch.with_inputs(region.x + self.xi * direction)
                 with rewound(batch.x.device):
-                    direction = region.direction(
-                        oracle.probe(nudged, divergence, reference).gradient
-                    )
+                    gradient = oracle.probe(probed, divergence, reference).gradient
+                direction = region.direction(gradient)
         return region.project(direction)

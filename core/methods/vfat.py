@@ -14,7 +14,7 @@ from ..attacks import objectives
 from ..attacks.oracle import Oracle
 from ..attacks.pgd import FGSM
 from ..batch import Batch
-from ..errors import ToughenError, listing
+from ..errors import ToughenError, require_choice
 from ..frequency.augment import View
 from ..frequency.mixes import Mix
 from ..models.calling import logits
@@ -39,9 +39,8 @@ class _OnViews(Method):
         self.viewed(batch)
 
     def viewed(self, batch: Batch) -> list[Batch]:
-        return [
-            view(batch, self.threat.bounds if self.threat else None) for view in self.views.values()
-        ]
+        bounds = self.threat.bounds if self.threat else None
+        return [view(batch, bounds) for view in self.views.values()]
 
 
 class _Consistent(_OnViews):
@@ -60,8 +59,7 @@ class _Consistent(_OnViews):
         super().__init__(threat, views, step_size)
         if not 0 <= weights[0] <= 1:
             raise ToughenError(f"weight is a share of the loss, from 0 to 1, not {weights[0]}.")
-        if consistency not in DISTANCES:
-            raise ToughenError(f"consistency must be {listing(DISTANCES)}, not {consistency!r}.")
+        require_choice("consistency", consistency, *DISTANCES)
         self.weight, self.view_weights = weights[0], (1.0, *weights[1:])
         self.distance, self.anchor = DISTANCES[consistency], anchor
         self.attack_jsd = require_weight("attack_jsd", attack_jsd)
@@ -208,11 +206,7 @@ class VFATWS(_Consistent):
         attack_jsd: float = 0.0,
         step_size: float = 1.25,
     ) -> None:
-        views = {
-            "weak": View(shift, kernel, sigma, random_shift),
-            "strong": View(
-                strong_shift, strong_kernel, strong_sigma, random_shift, mix, gamma, mixed
-            ),
-        }
+        strong = View(strong_shift, strong_kernel, strong_sigma, random_shift, mix, gamma, mixed)
+        views = {"weak": View(shift, kernel, sigma, random_shift), "strong": strong}
         weights = [weight, require_weight("strong_weight", strong_weight)]
         super().__init__(threat, views, step_size, weights, consistency, anchor, attack_jsd)

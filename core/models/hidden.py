@@ -38,11 +38,8 @@ class Tap:
     def __call__(self, model: nn.Module, batch: Batch) -> tuple[Tensor, Batch]:
         """The logits and the hidden sequence, from one pass."""
         module, seen, batch = self.find(model), [], embedded(model, batch)
-        hook = module.register_forward_hook(lambda _, args, output: seen.append((args, output)))
-        try:
+        with module.register_forward_hook(lambda _, args, output: seen.append((args, output))):
             scores = logits(model, batch)
-        finally:
-            hook.remove()
         if not seen:
             raise ToughenError(f"The model never calls its layer {self.layer}; name another.")
         args, output = seen[-1]
@@ -82,10 +79,8 @@ class Tap:
         return Batch(features, batch.y, mask, axes=hidden.axes)
 
     def _axes(self, module: nn.Module, features: Tensor, batch: Batch) -> str:
-        sequence_layers = (
-            nn.RNNBase | nn.Linear | nn.TransformerEncoder | nn.TransformerEncoderLayer
-        )
-        if features.ndim == 3 and isinstance(module, sequence_layers):
+        transformers = nn.TransformerEncoder | nn.TransformerEncoderLayer
+        if features.ndim == 3 and isinstance(module, nn.RNNBase | nn.Linear | transformers):
             return "TC"
         if features.ndim == 3 and isinstance(module, nn.Conv1d):
             return "CT"

@@ -64,11 +64,9 @@ def sites(model: nn.Module, batch: Batch, layers: Sequence[str] | None, whose: s
 class Grafted(nn.Module):
     """A model with a further layer after some of its own. The model itself isn't edited."""
 
-    def __init__(
-        self, target: nn.Module, layers: Sequence[str], grafts: Sequence[nn.Module]
-    ) -> None:
+    def __init__(self, target: nn.Module, layers: list[str], grafts: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.target, self.layers, self.grafts = target, list(layers), nn.ModuleList(grafts)
+        self.target, self.layers, self.grafts = target, layers, nn.ModuleList(grafts)
 
     def changes(self, x: Tensor, mask: Tensor | None) -> Sequence[Change]:
         return list(self.grafts)

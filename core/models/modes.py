@@ -18,10 +18,8 @@ _OWNERS_LOCK = threading.Lock()
 @contextmanager
 def exclusive(model: nn.Module) -> Iterator[None]:
     """Refuse a model that another thread is working on: each would undo the other's changes."""
-    thread, ids = (
-        threading.get_ident(),
-        set(map(id, (model, *model.parameters(), *model.buffers()))),
-    )
+    thread = threading.get_ident()
+    ids = set(map(id, (model, *model.parameters(), *model.buffers())))
     with _OWNERS_LOCK:
         if any(_OWNERS.get(key, thread) != thread for key in ids):
             raise ToughenError(
@@ -75,9 +73,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
             model.eval()
         # cuDNN differentiates a recurrent layer only in train mode; without dropout that is equal.
         recurrent = [m for m in model.modules() if isinstance(m, nn.RNNBase)]
-        with changed(
-            [(m, "training", True) for m in recurrent] + [(m, "dropout", 0.0) for m in recurrent]
-        ):
+        training: Settings = [(layer, "training", True) for layer in recurrent]
+        with changed(training + [(layer, "dropout", 0.0) for layer in recurrent]):
             yield
 
 

@@ -57,28 +57,14 @@ def _by_channel(values: Tensor, dim: int | None) -> Tensor:
     return values.reshape(1, -1) if dim is None else values.movedim(dim, 0).flatten(1)
 
 
-@dataclass(frozen=True)
-class Copies:
-    """Counts of samples whose input another has too.
-
-    Attributes:
-        leaked: Test samples that are in the training data.
-        repeated: Training samples that repeat an earlier one.
-        contradicted: Distinct inputs that have several labels.
-    """
-
-    leaked: int
-    repeated: int
-    contradicted: int
-
-
-def copies_in(train: Samples, test: Samples) -> Copies:
+def duplicates_in(train: Samples, test: Samples) -> dict[str, int]:
+    """Counts of samples whose input another has too, by the words that follow each count."""
     ours, theirs = train.fingerprints(), test.fingerprints()
     labels = torch.cat([train.labels, test.labels])
     pairs = set(zip(torch.cat([ours, theirs]).tolist(), labels.tolist(), strict=True))
     labels_of = Counter(fingerprint for fingerprint, _ in pairs)
-    return Copies(
-        int(torch.isin(theirs, ours).sum()),
-        len(ours) - len(ours.unique()),
-        sum(count > 1 for count in labels_of.values()),
-    )
+    return {
+        "test samples are in the training data too": int(torch.isin(theirs, ours).sum()),
+        "training samples repeat another": len(ours) - len(ours.unique()),
+        "inputs have more than one label": sum(count > 1 for count in labels_of.values()),
+    }

@@ -41,9 +41,8 @@ def estimate_cost(plan: Plan, trust: bool) -> Estimate:
         peak = peak + (peak - small) * (whole - size) / (size - few) if size > few else None
     seen = settings.epochs * len(plan.train) * (1 - settings.validation)
     gradient = _gradient(trainer.model, sample_across_classes(plan.test, size, 0), trainer.device)
-    return Estimate(
-        seconds * seen / size, gradient * len(plan.attacked()), peak, trainer.device.type
-    )
+    training, attack = seconds * seen / size, gradient * len(plan.attacked())
+    return Estimate(training, attack, peak, trainer.device.type)
 
 
 def _step(plan: Plan, size: int, trust: bool) -> tuple[Trainer, float]:

@@ -110,11 +110,9 @@ def _examples(folder: RunFolder, model: nn.Module) -> tuple[Plain, Inputs, dict[
 def _written(plain: Plain, form: Format, inputs: Inputs, time: dict[str, int], out: Path) -> float:
     """Write the files, read them back, and return the largest error of a logit."""
     trials = list(_trials(inputs, time))
-    shapes = tuple(
-        {0: Dim.DYNAMIC} | ({time[key]: Dim.DYNAMIC} if key in time else {}) for key in inputs
-    )
+    shapes = tuple(dict.fromkeys((0, time.get(key, 0)), Dim.DYNAMIC) for key in inputs)
     try:
-        with _hushed():
+        with _quiet():
             reloaded = WRITERS[form](plain, tuple(trials[0].values()), (shapes,), out)
             with torch.no_grad():
                 pairs = [(reloaded(trial), plain(*trial.values())) for trial in trials]
@@ -174,20 +172,12 @@ def _onnx(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> 
             f"ONNX needs {error.name}, which isn't installed. In toughen's checkout, run: "
             'pip install ".[export]"'
         ) from error
-    program = torch.onnx.export(
-        plain,
-        example,
-        input_names=plain.names,
-        output_names=["logits"],
-        dynamic_shapes=shapes,
-        verbose=False,
-    )
+    names: dict[str, Any] = {"input_names": plain.names, "output_names": ["logits"]}
+    program = torch.onnx.export(plain, example, dynamic_shapes=shapes, verbose=False, **names)
     assert program is not None
     program.save(out / "model.onnx")
     session = onnxruntime.InferenceSession(out / "model.onnx", providers=["CPUExecutionProvider"])
-    return lambda inputs: torch.from_numpy(
-        session.run(None, {key: x.numpy() for key, x in inputs.items()})[0]
-    )
+    return lambda xs: torch.from_numpy(session.run(None, {k: x.numpy() for k, x in xs.items()})[0])
 
 
 def _hf(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> Reloaded:
@@ -219,7 +209,7 @@ def _open_ended_recurrence() -> Iterator[None]:
 
 
 @contextmanager
-def _hushed() -> Iterator[None]:
+def _quiet() -> Iterator[None]:
     """The exporters log pages about their own workings."""
     before = logging.root.manager.disable
     logging.disable(logging.ERROR)

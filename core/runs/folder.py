@@ -147,10 +147,8 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = ""
     for key, before in old.items():
         after = new.get(key)
         if isinstance(before, Mapping) and isinstance(after, Mapping):
-            renamed = before.get("name") != after.get("name")
-            compared = (
-                {"name": before.get("name")} if renamed else dict.fromkeys(after) | dict(before)
-            )
+            name, whole = before.get("name"), dict.fromkeys(after) | dict(before)
+            compared = whole if name == after.get("name") else {"name": name}
             found += differences(compared, after, f"{prefix}{key}.")
         elif before != after and f"{prefix}{key}" != "data.path":
             found.append(f"its {prefix}{key} is {before} and not {after}")

@@ -26,10 +26,8 @@ def overlap(folder: RunFolder, samples: Samples) -> list[Caution]:
     if not folder.seen_file.exists():
         return []
     seen = read_tensors(folder.seen_file)[0]["fingerprints"]
-    shared = int(
-        torch.isin(torch.stack([samples.fingerprints(), samples.origins()]), seen).any(0).sum()
-    )
-    if not shared:
+    hashes = torch.stack([samples.fingerprints(), samples.origins()])
+    if not (shared := int(torch.isin(hashes, seen).any(0).sum())):
         return []
     message = (
         f"{shared:,} of the {len(samples):,} samples are in the training data too, the model's own "

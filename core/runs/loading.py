@@ -48,9 +48,8 @@ class Trained:
             built = folder.identity()["recipe"][section]
             # An argument that a later release has added is no edit.
             named = {key: recipe.values[section].get(key) for key in built}
-            if built["name"] == named["name"] and (
-                edits := differences(built, named, f"{section}.")
-            ):
+            edits = differences(built, named, f"{section}.")
+            if edits and built["name"] == named["name"]:
                 raise ToughenError(
                     f"{folder.recipe_file} was edited after training: {listing(edits)}. Undo "
                     "that, and edit a copy."

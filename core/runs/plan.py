@@ -26,6 +26,7 @@ TEST_SHARE = 0.2
 # The ratio of the largest class to the smallest from which a note says so.
 UNBALANCED = 5
 
+Facts = dict[str, Any]
 Held = dict[str, tuple[Adapter, Splits]]
 
 
@@ -35,7 +36,7 @@ class Plan:
     train: Samples
     test: Samples
     classes: list[str]
-    facts: dict[str, Any]
+    facts: Facts
     notes: Sequence[str]
 
     @classmethod
@@ -98,7 +99,7 @@ class Plan:
         return plan.announced(progress)
 
     @classmethod
-    def _divided(cls, recipe: Recipe, splits: Splits, facts: dict[str, Any], seed: int) -> Self:
+    def _divided(cls, recipe: Recipe, splits: Splits, facts: Facts, seed: int) -> Self:
         train, test, notes = splits.train, splits.test, list(splits.notes)
         if test is None:
             train, test = split(train, TEST_SHARE, seed)
@@ -171,9 +172,7 @@ def _apart(test: Samples, notes: list[str]) -> Samples:
     return test.subset(kept.nonzero()[:, 0])
 
 
-def _read(
-    recipe: Recipe, facts: dict[str, Any] | None, progress: Progress
-) -> tuple[Adapter, Splits]:
+def _read(recipe: Recipe, facts: Facts | None, progress: Progress) -> tuple[Adapter, Splits]:
     adapter = recipe.adapter()
     adapter.progress = progress
     progress.start("Reading", None)

@@ -1,5 +1,7 @@
 """Which parts of an input a model's answer rests on."""
 
+from contextlib import ExitStack
+
 import torch
 from torch import Tensor, nn
 
@@ -37,19 +39,15 @@ def _grad_cam(model: nn.Module, batch: Batch) -> Tensor | None:
         if fits and args[0].requires_grad and min(args[0].shape[-2:]) >= COARSEST:
             maps.append(args[0])
 
-    layers = [m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Conv3d)]
-    hooks = [layer.register_forward_pre_hook(keep) for layer in layers]
-    try:
-        with torch.enable_grad():
-            x = batch.x.detach().requires_grad_()
-            score = -log_odds(logits(model, batch.with_inputs(x)), batch.y).sum()
-            if len(maps) < 2 or not score.requires_grad:
-                return None
-            maps[-1].retain_grad()
-            score.backward()
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with ExitStack() as hooks, torch.enable_grad():
+        for layer in (m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Conv3d)):
+            hooks.enter_context(layer.register_forward_pre_hook(keep))
+        x = batch.x.detach().requires_grad_()
+        score = -log_odds(logits(model, batch.with_inputs(x)), batch.y).sum()
+        if len(maps) < 2 or not score.requires_grad:
+            return None
+        maps[-1].retain_grad()
+        score.backward()
     if (gradient := maps[-1].grad) is None:
         return None
     weights = gradient.mean(tuple(range(2, x.ndim)), keepdim=True)

@@ -21,10 +21,5 @@ def _line(row: Iterable[object]) -> str:
 
 def _inert(cell: object) -> object:
     """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
-    if (
-        isinstance(cell, str)
-        and cell.startswith(tuple("=+-@\t\r"))
-        and not re.fullmatch(NUMBER, cell)
-    ):
-        return f"'{cell}"
-    return cell
+    formula = isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r"))
+    return f"'{cell}" if formula and not re.fullmatch(NUMBER, str(cell)) else cell

@@ -18,9 +18,8 @@ def check(names: Sequence[str]) -> None:
     """Accelerate would pass over a tracker that isn't installed, and say nothing."""
     for name in names:
         if name not in LOGGER_TYPE_TO_CLASS:
-            raise ToughenError(
-                f"--log {name} is unknown; choose from {listing(LOGGER_TYPE_TO_CLASS)}."
-            )
+            known = listing(LOGGER_TYPE_TO_CLASS)
+            raise ToughenError(f"--log {name} is unknown; choose from {known}.")
         if name not in map(str, get_available_trackers()):
             raise ToughenError(f"--log {name} needs that package; install it with pip.")
 

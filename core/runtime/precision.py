@@ -7,7 +7,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from ..errors import ToughenError
+from ..errors import require_choice
 from .patching import changed
 
 Precision = Literal["auto", "bf16", "float32"]
@@ -26,8 +26,7 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def uses_bf16(precision: Precision, device: torch.device) -> bool:
-    if precision not in ("auto", "bf16", "float32"):
-        raise ToughenError(f"precision must be auto, bf16 or float32, not {precision!r}.")
+    require_choice("precision", precision, "auto", "bf16", "float32")
     return precision != "float32" and has_bf16(device)
 
 

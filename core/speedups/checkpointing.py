@@ -48,23 +48,13 @@ def blocks(module: nn.Module) -> list[nn.Module]:
 def _recomputed(block: nn.Module, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     if not torch.is_grad_enabled():
         return forward(*args, **kwargs)
-    modes = [
-        (module, name, getattr(module, name))
-        for module in block.modules()
-        for name in ("training", "track_running_stats")
-        if hasattr(module, name)
-    ]
-
     # The second pass has the first one's modes, and copies of the buffers as that found them.
-    before = buffer_copies(block)
+    names = ("training", "track_running_stats")
+    modes = [(m, n, getattr(m, n)) for m in block.modules() for n in names if hasattr(m, n)]
+    contexts = nullcontext(), changed(modes + buffer_copies(block))
 
     def on_copies(*inputs: Any) -> Any:
         """A block that works in place would spoil the inputs that are kept for its second pass."""
         return forward(*(x.clone() if torch.is_tensor(x) else x for x in inputs), **kwargs)
 
-    return checkpoint(
-        on_copies,
-        *args,
-        use_reentrant=False,
-        context_fn=lambda: (nullcontext(), changed(modes + before)),
-    )
+    return checkpoint(on_copies, *args, use_reentrant=False, context_fn=lambda: contexts)

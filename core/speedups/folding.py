@@ -28,10 +28,8 @@ _FOLDABLE: WeakKeyDictionary[nn.Module, Pairs] = WeakKeyDictionary()
 def folding(model: nn.Module, pairs: Pairs) -> Settings:
     """The settings, for `changed`, that fold the pairs as their weights now stand."""
     settings: Settings = []
-    for names in pairs:
-        layer: Any
-        norm: Any
-        layer, norm = map(model.get_submodule, names)
+    modules: Any = (map(model.get_submodule, names) for names in pairs)
+    for layer, norm in modules:
         statistics = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
         weight, bias = fuse_conv_bn_weights(layer.weight, layer.bias, *statistics)
         settings += [(layer, "weight", weight), (layer, "bias", bias)]
@@ -48,7 +46,7 @@ def in_eval_for_attack(model: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def foldable(model: nn.Module, example: Batch) -> Iterator[None]:
-    """Within the block `held_still` folds the model, if that changes none of its answers."""
+    """In the block `in_eval_for_attack` folds the model, if that changes none of its answers."""
     pairs = trace(model, example).pairs
     # A new BatchNorm does next to nothing, so a wrong fold would go unseen.
     norms: list[Any] = [model.get_submodule(name) for _, name in pairs]

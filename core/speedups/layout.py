@@ -19,11 +19,11 @@ LAYOUTS = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 def stand_ins(model: nn.Module, learning: bool) -> Settings:
     """The classes, for `changed`, under which convolutions and their outputs stay channels-last."""
-    upset = {module for module in model.modules() if learning and _upsets_onednn(module)}
+    unsafe = {module for module in model.modules() if learning and _crashes_onednn(module)}
     classes: dict[nn.Module, type] = {
         m: LiftedConv1d
         for m in model.modules()
-        if type(m) is nn.Conv1d and m.padding_mode == "zeros" and m not in upset
+        if type(m) is nn.Conv1d and m.padding_mode == "zeros" and m not in unsafe
     }
     if classes:
         classes |= {m: LiftedBatchNorm1d for m in model.modules() if type(m) is nn.BatchNorm1d}
@@ -76,10 +76,10 @@ def channels_last(model: nn.Module, example: Batch) -> Iterator[bool]:
 def _convolutions(model: nn.Module, learning: bool) -> list[nn.Module]:
     """Over two or three axes a convolution follows its input's layout, so it is all or none."""
     found: list[nn.Module] = [m for m in model.modules() if isinstance(m, nn.Conv2d | nn.Conv3d)]
-    return [] if learning and any(map(_upsets_onednn, found)) else found
+    return [] if learning and any(map(_crashes_onednn, found)) else found
 
 
-def _upsets_onednn(module: nn.Module) -> bool:
+def _crashes_onednn(module: nn.Module) -> bool:
     """oneDNN writes out of bounds for the channels-last weight gradient of such a convolution."""
     if not isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) or not module.weight.is_cpu:
         return False

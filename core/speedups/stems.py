@@ -77,9 +77,8 @@ def _to_input(gradient: Tensor, weight: Tensor, sides: Any, stride: Any, padding
         crops[:0] = [-before, before + side - (whole - 2 * skipped) * step]
     lacking = [t * s - k for t, s, k in zip(taps, stride, weight.shape[2:], strict=True)]
     padded = nn.functional.pad(weight, [n for more in reversed(lacking) for n in (0, more)])
-    split = padded.reshape(
-        -1, channels, *(n for pair in zip(taps, stride, strict=True) for n in pair)
-    )
+    sizes = (n for pair in zip(taps, stride, strict=True) for n in pair)
+    split = padded.reshape(-1, channels, *sizes)
     tap_dims, phase_dims = range(2, 2 + 2 * axes, 2), range(3, 3 + 2 * axes, 2)
     phased = split.flip(list(tap_dims)).permute(1, *phase_dims, 0, *tap_dims).flatten(0, axes)
     found = CONVOLVE[axes](gradient, phased, padding=margins).unflatten(1, (channels, *stride))

@@ -1,6 +1,7 @@
 """What one forward pass shows of anyone's model."""
 
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,7 +17,7 @@ from .layers import CONVOLUTIONS, NORMS
 
 @dataclass
 class Trace:
-    """What one forward pass shows of a model, by submodule name.
+    """Layers go by their names as submodules.
 
     Attributes:
         pairs: Each convolution with the BatchNorm that takes its output.
@@ -47,14 +48,10 @@ def trace(model: nn.Module, batch: Batch) -> Trace:
         plain = type(module) in CONVOLUTIONS and "weight" in module._parameters
         made[:] = [(names[module], output, _edits(output))] if plain else []
 
-    watched = (*CONVOLUTIONS, *NORMS, nn.Linear)
-    hooks = [module.register_forward_hook(watch) for module in names if type(module) in watched]
-    try:
-        with torch.no_grad(), evaluating(model), rewound(batch.x.device):
-            logits(model, batch)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with ExitStack() as hooks, torch.no_grad(), evaluating(model), rewound(batch.x.device):
+        for module in (m for m in names if type(m) in (*CONVOLUTIONS, *NORMS, nn.Linear)):
+            hooks.enter_context(module.register_forward_hook(watch))
+        logits(model, batch)
     found.pairs = [pair for pair in found.pairs if calls[pair[0]] == calls[pair[1]] == 1]
     return found
 

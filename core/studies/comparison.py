@@ -63,9 +63,7 @@ class Run:
     @property
     def passes(self) -> float:
         """Forward and backward together, for each training sample over all epochs."""
-        return float(
-            sum(self.results["training"]["passes"].values()) / self.results["data"]["train"]
-        )
+        return sum(self.results["training"]["passes"].values()) / self.results["data"]["train"]
 
     @property
     def warnings(self) -> set[str]:
@@ -79,7 +77,7 @@ class Row:
 
     Attributes:
         runs: The finished ones, by seed.
-        against: Each measure's difference from the baseline's, with its chance corrected for all
+        against: Each measure's difference from the baseline's, with its p-value corrected for all
             tests of the study. Empty if no seed has both under one threat and the same suites, on
             the same samples.
         rank: By robust accuracy within the recipe, from 1. A constant model comes last, and a
@@ -107,6 +105,11 @@ class Row:
     def warnings(self) -> list[str]:
         return sorted(set().union(*(run.warnings for run in self.runs.values())))
 
+    @property
+    def merit(self) -> float:
+        robust = self.accuracy("robust").mean
+        return robust - 1 if "constant-model" in self.warnings else robust
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -123,9 +126,8 @@ class Comparison:
         for cell in index["cells"]:
             if is_finished(path := folder.path / cell["folder"]):
                 key = cell["recipe"], cell["method"]
-                rows.setdefault(key, Row(*key)).runs[cell["seed"]] = Run(
-                    RunFolder(path), cell["folder"]
-                )
+                row = rows.setdefault(key, Row(*key))
+                row.runs[cell["seed"]] = Run(RunFolder(path), cell["folder"])
             else:
                 missing.append(cell)
         recipes = defaultdict(list)
@@ -134,17 +136,14 @@ class Comparison:
             if row.method != index["baseline"] and (row.recipe, index["baseline"]) in rows:
                 row.against = _against(row, rows[row.recipe, index["baseline"]])
         tests = [(row.against, measure) for row in rows.values() for measure in row.against]
-        for (found, measure), chance in zip(
-            tests, holm([found[measure].chance for found, measure in tests]), strict=True
-        ):
-            found[measure] = found[measure]._replace(chance=chance)
+        corrected = holm([found[measure].p_value for found, measure in tests])
+        for (found, measure), p_value in zip(tests, corrected, strict=True):
+            found[measure] = found[measure]._replace(p_value=p_value)
         for recipe, members in recipes.items():
             reference = rows.get((recipe, index["baseline"]), members[0])
             among = [row for row in members if _pairs(row, reference)]
-            merits = [
-                row.accuracy("robust").mean - ("constant-model" in row.warnings) for row in among
-            ]
-            for row, rank in zip(among, rankdata(-np.round(merits, 9)), strict=True):
+            ranks = rankdata(-np.round([row.merit for row in among], 9))
+            for row, rank in zip(among, ranks, strict=True):
                 row.rank = float(rank)
         return cls(index["title"], index["baseline"], dict(recipes), missing)
 

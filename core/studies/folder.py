@@ -1,8 +1,8 @@
 """The files of a study: an index, and a run folder for each cell."""
 
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from itertools import count
 from os.path import expanduser
 from pathlib import Path
@@ -21,10 +21,8 @@ class StudyFolder:
         self.report_file = self.path / "report.html"
         self._runs: dict[Path, dict[str, Any]] | None = None
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        with exclusively(self.path, self.index_file, "study"):
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        return exclusively(self.path, self.index_file, "study")
 
     def place(self, cell: Cell, recipe: Mapping[str, Any], identity: Mapping[str, Any]) -> Path:
         """The run that has this recipe and data, whatever its labels were, or else a new path.

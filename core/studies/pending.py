@@ -39,11 +39,11 @@ class Pending:
         pending, held = cls(), Held()
         estimates: dict[tuple[str, str], Estimate | str] = {}
         for cell, document in grid.cells.items():
-            with _blamed(cell):
+            with _naming(cell):
                 Recipe.resolve(document)
         progress.start("Checking the cells", len(grid.cells))
         for cell, document in grid.cells.items():
-            with _blamed(cell):
+            with _naming(cell):
                 plan = Plan.of(document, Progress(), held=held)
                 path = folder.place(cell, plan.recipe.values, identity_of(plan, "run"))
             if not is_finished(path) and path not in pending.places.values():
@@ -73,7 +73,7 @@ def _estimated(plan: Plan, trust: bool) -> Estimate | str:
 
 
 @contextmanager
-def _blamed(cell: Cell) -> Iterator[None]:
+def _naming(cell: Cell) -> Iterator[None]:
     try:
         yield
     except Exception as error:

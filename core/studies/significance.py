@@ -10,10 +10,10 @@ LEVEL = 0.05
 
 
 class Difference(NamedTuple):
-    """A difference in accuracy, and the chance of one so large if the methods were equal."""
+    """A difference in accuracy, and its p-value."""
 
     size: float
-    chance: float
+    p_value: float
 
 
 def paired(differences: Sequence[np.ndarray], same_samples: bool) -> Difference:
@@ -42,13 +42,13 @@ def paired(differences: Sequence[np.ndarray], same_samples: bool) -> Difference:
     if not by_sample + by_seed:
         return Difference(size, least)
     freedom = (by_sample + by_seed) ** 2 / (by_sample**2 / max(1, n - 1) + by_seed**2 / (seeds - 1))
-    chance = 2 * stats.t.sf(abs(size) / np.sqrt(by_sample + by_seed), freedom)
-    return Difference(size, max(least, float(chance)))
+    p_value = 2 * stats.t.sf(abs(size) / np.sqrt(by_sample + by_seed), freedom)
+    return Difference(size, max(least, float(p_value)))
 
 
-def holm(chances: Sequence[float]) -> list[float]:
-    """The chances, corrected for there being several (Holm, 1979)."""
-    order, corrected = np.argsort(chances), np.empty(len(chances))
-    scaled = np.array(chances)[order] * np.arange(len(chances), 0, -1)
+def holm(p_values: Sequence[float]) -> list[float]:
+    """The p-values, corrected for multiple tests (Holm, 1979)."""
+    order, corrected = np.argsort(p_values), np.empty(len(p_values))
+    scaled = np.array(p_values)[order] * np.arange(len(p_values), 0, -1)
     corrected[order] = np.maximum.accumulate(scaled).clip(max=1)
     return list(map(float, corrected))

@@ -39,7 +39,7 @@ class Workers:
     trackers: Sequence[str] = ()
 
     @classmethod
-    def at_hand(cls, count: int | None, finish: Callable[[Path], object], **options: Any) -> Self:
+    def available(cls, count: int | None, finish: Callable[[Path], object], **options: Any) -> Self:
         """By default a worker for each GPU or, without any, for each core."""
         visible = os.getenv("CUDA_VISIBLE_DEVICES")
         found = torch.cuda.device_count()
@@ -79,7 +79,7 @@ class Workers:
                 process, task, slot, reasons = busy.pop(wait(list(busy))[0])  # type: ignore[arg-type]
                 process.join()
                 free.append(slot)
-                yield task, _death(process.exitcode) if reasons.empty() else reasons.get()
+                yield task, _exit_reason(process.exitcode) if reasons.empty() else reasons.get()
         finally:
             for process, *_ in busy.values():
                 process.kill()
@@ -109,7 +109,7 @@ def _end_with_parent() -> None:
     os._exit(1)
 
 
-def _death(code: int) -> str | None:
+def _exit_reason(code: int) -> str | None:
     if code == -getattr(signal, "SIGKILL", 9):
         return "Its process was killed, perhaps for want of memory; try fewer --workers."
     return f"Its process ended with the code {code}." if code else None

@@ -3,7 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,25 +29,19 @@ from ..runtime.seeding import seeded
 from ..threats.base import Threat
 from ..warnings import Caution
 from .ema import EMA, snapshot
-from .learner import Learner
 from .optimizers import optimizer_for
 from .passes import PassCounter
 from .sampler import shuffled_batches
 from .settings import TrainConfig
 from .speed import Tuning, tuned
 from .state import State
-from .stepping import Metrics, Stepper
-from .validation import (
-    MOST_SAMPLES,
-    Epoch,
-    best,
-    choose,
-    is_due,
-    overfits_catastrophically,
-    validate,
-)
+from .stepping import Learner, Metrics, Stepper
+from .validation import Epoch, best, choose, is_due, overfits_catastrophically, validate
 
 MOST_SKIPS_IN_A_ROW = 10
+MOST_VALIDATED = 512
+
+OnEpoch = Callable[[Sequence[Epoch]], None]
 
 
 @dataclass(frozen=True)
@@ -84,14 +78,15 @@ class Trainer:
         self.skips_in_a_row = 0
 
     @property
+    def memories(self) -> list[Memory]:
+        return [module for module in self.method.modules() if isinstance(module, Memory)]
+
+    @property
     def bf16(self) -> bool:
         return self.tuning.choice.bf16
 
     def run(
-        self,
-        data: Samples,
-        checkpoint: Path | None = None,
-        on_epoch: Callable[[Sequence[Epoch]], None] | None = None,
+        self, data: Samples, checkpoint: Path | None = None, on_epoch: OnEpoch | None = None
     ) -> Outcome:
         """Train, carrying on from `checkpoint` if it exists and rewriting it after each epoch."""
         threat = changed([(self.method, "threat", self.threat)])
@@ -101,7 +96,7 @@ class Trainer:
             train, validation = data, None
             if self.settings.validation:
                 train, validation = split(data, self.settings.validation, self.seed)
-                validation = sample_across_classes(validation, MOST_SAMPLES, self.seed)
+                validation = sample_across_classes(validation, MOST_VALIDATED, self.seed)
             usual = self._place(train.batch(torch.arange(len(train))[: self.settings.batch_size]))
             self.learner.zero_grad()
             with tuned(self.model, example, usual, self.settings, self.progress) as self.tuning:
@@ -143,7 +138,7 @@ class Trainer:
         train: Samples,
         validation: Samples | None,
         checkpoint: Path | None,
-        on_epoch: Callable[[Sequence[Epoch]], None] | None,
+        on_epoch: OnEpoch | None,
     ) -> State:
         settings = self.settings
         decay = self.method.average if settings.average is None else settings.average
@@ -155,15 +150,7 @@ class Trainer:
                 state.restore(checkpoint)
             self.progress.say(f"Resuming after epoch {len(state.history)} of {settings.epochs}.")
         pieces = state.history[-1].get("pieces", 1) if state.history else 1
-        stepper = Stepper(
-            self.learner,
-            state.optimizer,
-            distributed.state(),
-            self._place,
-            settings.clip,
-            self.bf16,
-            pieces,
-        )
+        stepper = Stepper(self.learner, optimizer, self._place, settings.clip, self.bf16, pieces)
         self.progress.start("Training", settings.epochs, len(state.history))
         for number in range(len(state.history) + 1, settings.epochs + 1):
             began = time.perf_counter()
@@ -186,18 +173,15 @@ class Trainer:
 
     def _begin(self, epoch: int, train: Samples, validation: Samples | None) -> None:
         def held_out() -> Iterator[Batch]:
-            some = validation or sample_across_classes(train, MOST_SAMPLES, self.seed)
+            some = validation or sample_across_classes(train, MOST_VALIDATED, self.seed)
             return map(self._place, by_length(some).batches(self.settings.batch_size))
 
-        for memory in self._memories():
+        for memory in self.memories:
             memory.samples = int(train.positions().max()) + 1
         self.method.threat = self.threat
         with seeded(self.device, self.seed, "begin", epoch), autocast(self.device, self.bf16):
             self.method.begin_epoch(self.model, Stage(epoch, self.settings.epochs, held_out))
         self._broadcast(self.method.buffers())
-
-    def _memories(self) -> list[Memory]:
-        return [module for module in self.method.modules() if isinstance(module, Memory)]
 
     def _epoch(self, stepper: Stepper, state: State, train: Samples, number: int) -> Epoch:
         settings, passes = self.settings, PassCounter()
@@ -217,10 +201,9 @@ class Trainer:
                 for name, value in (metrics or {}).items():
                     totals[name] += value
                 if state.average and metrics is not None:
-                    usual, rescued = state.average.decay, self.learner.rescued
-                    state.average.update(
-                        step, usual if rescued else self.method.decay(metrics, usual)
-                    )
+                    usual = state.average.decay
+                    decay = usual if self.learner.rescued else self.method.decay(metrics, usual)
+                    state.average.update(step, decay)
                 self.progress.advance(1 / len(steps))
         means = {name: float(total) / (len(steps) - skipped) for name, total in totals.items()}
         eps = self.threat.level * settings.budget(done)
@@ -231,23 +214,19 @@ class Trainer:
 
     def _steps(self, train: Samples, epoch: int) -> list[list[Tensor]]:
         """This process's rows for each batch of each step."""
-        rank, among = self.rank, self.processes
+        settings, among = self.settings, self.processes
         with seeded(torch.device("cpu"), self.seed, "order", epoch):
-            shuffled = shuffled_batches(
-                train, self.settings.batch_size, among, self.settings.balance
-            )
-        batches, together = [rows[rank::among] for rows in shuffled], self.settings.accumulate
+            shuffled = shuffled_batches(train, settings.batch_size, among, settings.balance)
+        batches, together = [rows[self.rank :: among] for rows in shuffled], settings.accumulate
         return [batches[first : first + together] for first in range(0, len(batches), together)]
 
     def _step(
         self, stepper: Stepper, epoch: int, batches: list[Batch], passes: PassCounter
     ) -> Metrics | None:
         with self.tuning.step(), passes.on(self.model):
-            pieces, metrics = stepper.pieces, stepper.step(batches)
-        if stepper.pieces > pieces:
-            self.progress.say(
-                f"A batch didn't fit in memory, so each runs in {stepper.pieces} pieces."
-            )
+            before, metrics = stepper.pieces, stepper.step(batches)
+        if (pieces := stepper.pieces) > before:
+            self.progress.say(f"A batch didn't fit in memory, so each runs in {pieces} pieces.")
         self.skips_in_a_row = self.skips_in_a_row + 1 if metrics is None else 0
         if self.skips_in_a_row >= MOST_SKIPS_IN_A_ROW:
             raise _diverged(f"for {self.skips_in_a_row} steps in a row, in epoch {epoch}")
@@ -259,7 +238,7 @@ class Trainer:
 
     def _agree(self, state: State) -> None:
         """Each process keeps its own running statistics, and all must go on with the same model."""
-        for memory in self._memories():
+        for memory in self.memories:
             memory.share()
         averaged = state.average.state.values() if state.average else ()
         self._broadcast([*self.learner.buffers(), *averaged])
@@ -271,16 +250,15 @@ class Trainer:
             tensor.copy_(broadcast(tensor.detach().contiguous()))
 
     def _validate(self, state: State, samples: Samples) -> None:
-        epoch = state.history[-1]
-        with _averaged(state), seeded(self.device, self.seed, "validation"):
+        epoch, averaged = state.history[-1], state.average.applied if state.average else nullcontext
+        with averaged(), seeded(self.device, self.seed, "validation"):
             size = self.settings.batch_size
             batches = map(self._place, by_length(samples).batches(4 * size))
             # Its batches shrink as samples break, and each size would be compiled anew.
             eager = changed([(self.model, "_compiled_call_impl", None)])
             with self.tuning.step(), autocast(self.device, self.bf16), eager:
-                epoch["validation"] = on_first(
-                    lambda: validate(self.model, batches, self.threat, size)
-                )
+                scores = on_first(lambda: validate(self.model, batches, self.threat, size))
+            epoch["validation"] = scores
             if best(state.history, self.method.defends) is epoch:
                 state.best = snapshot(self.model)
 
@@ -315,10 +293,6 @@ class Trainer:
             cautions.append(Caution("batches-split", message))
         self.model.eval()
         return Outcome(history, kept, cautions, "bf16" if self.bf16 else "float32")
-
-
-def _averaged(state: State) -> AbstractContextManager[None]:
-    return state.average.applied() if state.average else nullcontext()
 
 
 def _diverged(when: str) -> ToughenError:

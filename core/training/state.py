@@ -68,8 +68,7 @@ class State:
         for name, value in part("optimizer").items():
             number, key = name.split("/")
             weight = weights[int(number)]
-            # A fused optimiser walks a weight and its moments together, so their layouts must
-            # match.
+            # A fused optimiser needs a weight and its moments in one layout.
             if value.shape == weight.shape:
                 value = torch.empty_like(weight).copy_(value)
             moments.setdefault(int(number), {})[key] = value

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -11,11 +11,25 @@ from torch import Tensor, nn
 
 from ..batch import Batch
 from ..errors import is_out_of_memory
-from ..runtime.distributed import State
+from ..methods.adversarial import PGDAT
+from ..methods.base import Loss, Method
+from ..runtime import distributed
 from ..runtime.precision import autocast
-from .learner import Learner
+from .validation import RESCUE_STEPS
 
 Metrics = dict[str, Tensor]
+
+
+class Learner(nn.Module):
+    """What is trained and checkpointed. Once `rescued` from overfitting, it trains by PGD-AT."""
+
+    def __init__(self, model: nn.Module, method: Method) -> None:
+        super().__init__()
+        self.model, self.method, self.rescued = model, method, False
+
+    def forward(self, batch: Batch) -> Loss:
+        method = PGDAT(self.method.threat, steps=RESCUE_STEPS) if self.rescued else self.method
+        return method(self.model, batch)
 
 
 @dataclass
@@ -33,11 +47,11 @@ class Stepper:
 
     learner: Learner
     optimizer: torch.optim.Optimizer
-    state: State
     place: Callable[[Batch], Batch]
     clip: float | None
     bf16: bool
     pieces: int = 1
+    state: distributed.State = field(default_factory=distributed.state)
 
     def step(self, batches: list[Batch]) -> Metrics | None:
         """Returns the step's metrics, or None if it had to be skipped."""
@@ -95,8 +109,7 @@ class Stepper:
         used = loss.new_tensor([weight.grad is not None for weight in weights])
         parts = [loss.view(1), used, *(gradient.flatten() for gradient in gradients)]
         means = reduce(torch.cat(parts), "mean").split(list(map(len, parts)))
-        for weight, gradient, mean, any_use in zip(
-            weights, gradients, means[2:], means[1].tolist(), strict=True
-        ):
+        rows = zip(weights, gradients, means[2:], means[1].tolist(), strict=True)
+        for weight, gradient, mean, any_use in rows:
             weight.grad = gradient.copy_(mean.view(weight.shape)) if any_use else None
         return means[0][0]

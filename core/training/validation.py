@@ -22,7 +22,6 @@ from ..warnings import Caution
 Epoch = dict[str, Any]
 
 MOST_CHECKS = 12
-MOST_SAMPLES = 512
 RESCUE_STEPS = 3
 ATTACKS = {"single_step": FGSM(), "robust": PGD(7)}
 
@@ -51,16 +50,14 @@ def validate(
                 attack.search(Problem.of(oracle, batch, recheck.region, noise, recheck))
                 right[name].append(~recheck.settled())
     y = torch.cat(labels)
-    scores = {
-        name: Score.of(torch.cat(parts), y, int(y.max()) + 1).balanced
-        for name, parts in right.items()
-    }
+    classes = int(y.max()) + 1
+    scores = {name: Score.of(torch.cat(r), y, classes).balanced for name, r in right.items()}
     return {**scores, "constant": len(answers) == 1 and len(y.unique()) > 1, "n": len(y)}
 
 
 def overfits_catastrophically(check: dict[str, Any]) -> bool:
     """Whether the model withstands a single-step attack far better than a multi-step one."""
-    return bool(check["single_step"] - check["robust"] > max(0.2, 2 * _chance(check["n"])))
+    return bool(check["single_step"] - check["robust"] > max(0.2, 2 * _max_stderr(check["n"])))
 
 
 def merit(check: dict[str, Any], defends: bool) -> float:
@@ -89,12 +86,10 @@ def choose(history: Sequence[Epoch], defends: bool, keep: str) -> tuple[int, lis
         return last["epoch"], []
     final = last["validation"]
     lead = merit(top["validation"], defends) - merit(final, defends)
-    kept = top if keep == "best" and lead > _chance(final["n"]) else last
-    outcome = (
-        f"The weights of epoch {kept['epoch']} were kept instead."
-        if kept is not last
-        else "The last weights were kept."
-    )
+    kept = top if keep == "best" and lead > _max_stderr(final["n"]) else last
+    outcome = "The last weights were kept."
+    if kept is not last:
+        outcome = f"The weights of epoch {kept['epoch']} were kept instead."
     cautions = [_rescue(epoch) for epoch in history if "rescued_from" in epoch]
     if final["constant"]:
         message = (
@@ -123,6 +118,6 @@ def _rescue(epoch: Epoch) -> Caution:
     return Caution("collapse-recovered", message)
 
 
-def _chance(n: int) -> float:
+def _max_stderr(n: int) -> float:
     """The largest standard error of an accuracy on n samples."""
     return 0.5 / math.sqrt(n)

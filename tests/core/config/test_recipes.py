@@ -144,4 +144,4 @@ def test_the_reference_lists_every_key():
 )
 def test_each_video_network_gets_the_papers_rate(name, model, lr):
     training = resolved(f"model={model}", recipe=name).train_config
-    assert (training.rate(0.5), training.batch_size, training.epochs) == (lr, 60, 40)
+    assert (training.learning_rate(0.5), training.batch_size, training.epochs) == (lr, 60, 40)

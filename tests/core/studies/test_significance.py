@@ -16,7 +16,7 @@ def rejected(gap, luck, same_samples, trials=400):
         ease = draws.normal(size=300) + 0.3 * draws.normal(size=(2, 1, 300))
         scores = ease + luck * draws.normal(size=(2, 3, 1)) + 0.3 * draws.normal(size=(2, 3, 300))
         differences = (scores[0] + gap > 0).astype(int) - (scores[1] > 0)
-        count += paired(list(differences), same_samples).chance < 0.05
+        count += paired(list(differences), same_samples).p_value < 0.05
     return count / trials
 
 
