@@ -51,7 +51,7 @@ def test_long_and_silent_sounds_are_counted(tmp_path):
     soundfile.write(folder / "low" / "0.wav", np.zeros(2205), 22050)
     splits = Audio(folder, seconds=0.2).read()
     assert splits.facts == {"rate": 8000} and splits.train.lengths.max() == 1600
-    assert [note[:19] for note in splits.notes] == ["2 sounds were cut t", "1 sounds are silent"]
+    assert [note[:19] for note in splits.notes] == ["2 recordings were c", "1 recordings are si"]
 
 
 @pytest.mark.parametrize("rate", [8000, 44100])
