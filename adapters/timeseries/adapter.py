@@ -6,16 +6,7 @@ from os.path import expanduser
 from pathlib import Path
 from typing import Any, ClassVar
 
-from toughen.core import (
-    Adapter,
-    Batch,
-    Corruption,
-    Lexicon,
-    Samples,
-    Splits,
-    ToughenError,
-    Unlabelled,
-)
+from toughen.core import Adapter, Corruption, Lexicon, Samples, Splits, ToughenError, Unlabelled
 
 from ..shared.classes import check_spellings, class_numbers, missing_labels, ordered_classes
 from ..shared.corruptions.signals import CORRUPTIONS
@@ -23,11 +14,12 @@ from ..shared.keys import ignored_keys
 from ..shared.limits import require_series
 from ..shared.networks.resnet1d import ResNet
 from ..shared.schedule import suggested_training
+from ..shared.splits import VALIDATION_AS_TEST
 from ..shared.tables.formats import suffix_of
 from ..shared.tables.numbers import Decimal
 from .archives import ARCHIVES, Axes, read_archive
 from .cutting import Cutter
-from .files import fetch, find_files
+from .files import ALIASED, fetch, find_files
 from .lstm import LSTM
 from .recordings import Recordings
 from .roles import TableKeys
@@ -91,9 +83,8 @@ class TimeSeries(Adapter):
                     f"window must be 2 or more and stride 1 or more, not {window} and {stride}."
                 )
             require_series(max(window, stride), "A window")
-            self.recordings = Recordings(
-                Cutter(window, stride, date_format), self.keys, same_groups
-            )
+            cutter = Cutter(window, stride, date_format)
+            self.recordings = Recordings(cutter, self.keys, same_groups)
 
     def read(self) -> Splits:
         return self.read_for("", None)
@@ -103,11 +94,12 @@ class TimeSeries(Adapter):
         if path is None:
             raise ToughenError("data.path has no value; set it to a folder or a file of series.")
         notes = ignored_keys("data.path is read instead", name=self.path and self.name)
+        aliases = facts is None or ALIASED in facts
         if self.recordings:
-            splits = self.recordings.read(path, (facts or {}).get("columns"))
+            splits = self.recordings.read(path, (facts or {}).get("columns"), aliases)
             notes += ignored_keys("recordings are tables, not .npz arrays", axes=self.axes)
         else:
-            splits = self._series(path)
+            splits = self._series(path, aliases)
             notes += ignored_keys("data.window isn't set", same_groups=self.same_groups)
         return replace(splits, notes=[*splits.notes, *notes])
 
@@ -126,32 +118,37 @@ class TimeSeries(Adapter):
         if self.recordings:
             return self.recordings.read_new(path, facts)
         if suffix_of(path) in ARCHIVES:
-            panel = _one_of(read_archive(path, self.keys.encoding, self.axes), "test")
+            panel = _one_of(self._read(path, None, ALIASED in facts), "test", "validation")
         else:
             panel = WideTable(path, self.keys).unlabelled(classes, facts)
         samples = panel.samples([0] * len(panel.series))
-        return Unlabelled(samples, panel.notes + _compared(panel, samples.whole, facts))
+        return Unlabelled(samples, panel.notes + _compared(panel, samples.whole.x.shape, facts))
 
-    def _series(self, path: Path) -> Splits:
-        files, notes = find_files(path)
-        parts = self._read(files[0], None)
+    def _series(self, path: Path, aliases: bool) -> Splits:
+        files = find_files(path, aliases)
+        parts, notes = self._read(files.train[0], None, aliases and not files.test), files.notes
         panels = [train := _one_of(parts, "train")]
-        if files[1:]:
-            panels.append(_one_of(self._read(files[1], train), "test"))
+        if files.test:
+            panels.append(_one_of(self._read(files.test[0], train, aliases=False), "test"))
+        elif "validation" in parts:
+            panels.append(parts["validation"])
+            notes.append(VALIDATION_AS_TEST)
         elif "test" in parts and len(parts) > 1:
             panels.append(parts["test"])
         classes = ordered_classes(_labels(train))
         samples = [p.samples(class_numbers(_labels(p), classes, p.source)) for p in panels]
         facts = facts_of(samples[0]) | {"label_column": train.label_column, "names": train.names}
+        if files.aliased or "validation" in parts:
+            facts[ALIASED] = True
         notes += check_spellings(_labels(train), train.source)
         for panel, part in zip(panels, samples, strict=True):
-            notes += panel.notes + _compared(panel, part.whole, facts)
-        notes += self._ignored_keys({suffix_of(file) for file in files})
+            notes += panel.notes + _compared(panel, part.whole.x.shape, facts)
+        notes += self._ignored_keys({suffix_of(file) for file in files.train + files.test})
         return Splits(samples[0], samples[1] if samples[1:] else None, classes, facts, notes)
 
-    def _read(self, path: Path, train: Panel | None) -> dict[str, Panel]:
+    def _read(self, path: Path, train: Panel | None, aliases: bool) -> dict[str, Panel]:
         if suffix_of(path) in ARCHIVES:
-            return read_archive(path, self.keys.encoding, self.axes)
+            return read_archive(path, self.keys.encoding, self.axes, aliases)
         table = WideTable(path, self.keys, training=train is None)
         return {"": table.labelled(train.label_column if train else None)}
 
@@ -174,27 +171,23 @@ def suggestions(n: int, facts: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
     }
 
 
-def _one_of(parts: dict[str, Panel], wanted: str) -> Panel:
-    return parts.get(wanted) or parts.get("") or next(iter(parts.values()))
+def _one_of(parts: dict[str, Panel], *wanted: str) -> Panel:
+    return next(parts[split] for split in (*wanted, "", *parts) if split in parts)
 
 
 def _labels(panel: Panel) -> Sequence[str]:
     if panel.labels is None:
-        raise ToughenError(
-            f"{panel.source} has no labels; add them, or use it with `toughen predict`."
-        )
+        raise ToughenError(f"{panel.source} has no labels; add them, or use `toughen predict`.")
     gaps = missing_labels(panel.labels)
     for number, label in enumerate(panel.labels, start=1):
         if label.lower() in gaps:
-            raise ToughenError(
-                f"{panel.source}: series {number} has no label; add one, or remove it."
-            )
+            raise ToughenError(f"{panel.source}: series {number} has no label; fix or remove it.")
     return panel.labels
 
 
-def _compared(panel: Panel, whole: Batch, facts: Mapping[str, Any]) -> list[str]:
+def _compared(panel: Panel, shape: Sequence[int], facts: Mapping[str, Any]) -> list[str]:
     """Refuse other channels or columns than in training, and note another length."""
-    _, channels, steps = whole.x.shape
+    _, channels, steps = shape
     if channels != facts["channels"]:
         raise ToughenError(
             f"{panel.source} has {channels} channels, but the training data has "
@@ -206,9 +199,5 @@ def _compared(panel: Panel, whole: Batch, facts: Mapping[str, Any]) -> list[str]
             f"{panel.source} has the columns {', '.join(ours[:8])}, but the training data has "
             f"{', '.join(theirs[:8])}; give them the same names, in the same order."
         )
-    if facts["shortest"] == facts["steps"] != steps:
-        return [
-            f"{panel.source.name}: its series have {steps} steps, and those in training "
-            f"{facts['steps']}."
-        ]
-    return []
+    note = f"its series have {steps} steps, and those in training {facts['steps']}."
+    return [f"{panel.source.name}: {note}"] if facts["shortest"] == facts["steps"] != steps else []

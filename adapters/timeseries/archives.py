@@ -16,7 +16,7 @@ import numpy as np
 from toughen.core import ToughenError
 
 from ..shared.limits import require_series, require_values
-from ..shared.splits import VALIDATION_AS_TEST, cut_split
+from ..shared.splits import cut_split
 from ..shared.tables.formats import read_text, suffix_of
 from .series import Panel, stacked
 
@@ -24,10 +24,10 @@ Axes = Literal["CT", "TC"]
 ARCHIVES = {".ts", ".arff", ".npz"}
 
 
-def read_archive(path: Path, encoding: str, axes: Axes | None) -> dict[str, Panel]:
-    """The series by split. That of a file which names no splits is empty."""
+def read_archive(path: Path, encoding: str, axes: Axes | None, aliases: bool) -> dict[str, Panel]:
+    """The series by split, or under "". With `aliases`, validation may stand in for a test."""
     if suffix_of(path) == ".npz":
-        return _read_npz(path, axes)
+        return _read_npz(path, axes, aliases)
     return {"": (_read_ts if suffix_of(path) == ".ts" else _read_arff)(path, encoding)}
 
 
@@ -82,9 +82,7 @@ def _sections(path: Path, encoding: str, comments: str) -> tuple[list[str], list
     lines = [line for line in lines if line and line[0] not in comments]
     start = next((at for at, line in enumerate(lines) if line.lower() == "@data"), None)
     if start is None or start == len(lines) - 1:
-        raise ToughenError(
-            f"{path} has no series after a line @data; check that it was saved whole."
-        )
+        raise ToughenError(f"{path} has no series after @data; check that it was saved whole.")
     longest = max(map(str.count, lines[start:], repeat(","))) + 1
     require_series(longest, f"A series of {path}")
     require_values(longest * (len(lines) - start - 1), f"Padded to its longest series, {path}")
@@ -109,11 +107,8 @@ def _parsed(load: Callable[[str], Any], lines: Sequence[str], path: Path) -> lis
         clean = Path(folder) / f"series{suffix_of(path)}"
         clean.write_text("\n".join(lines), encoding="utf-8")
         try:
-            frame = load(str(clean))
-            return [
-                stacked([cell.sort_index().to_numpy(float) for cell in row])
-                for row in frame.to_numpy()
-            ]
+            rows = load(str(clean)).to_numpy()
+            return [stacked([cell.sort_index().to_numpy(float) for cell in row]) for row in rows]
         except (OSError, ValueError, IndexError) as error:
             raise ToughenError(
                 f"{path} isn't a valid {suffix_of(path)} file: {error}. Give every series the same "
@@ -121,7 +116,7 @@ def _parsed(load: Callable[[str], Any], lines: Sequence[str], path: Path) -> lis
             ) from error
 
 
-def _read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
+def _read_npz(path: Path, axes: Axes | None, aliases: bool) -> dict[str, Panel]:
     try:
         with np.load(path, allow_pickle=False) as archive:
             for member in archive.zip.namelist():
@@ -135,24 +130,18 @@ def _read_npz(path: Path, axes: Axes | None) -> dict[str, Panel]:
             f"{path} is damaged or holds Python objects, which could run code. Save plain arrays "
             "with numpy.savez, and pad shorter series with NaN."
         ) from error
-    splits = {split: split for kind, split in arrays if kind == "x"}
-    validation = splits.pop("validation", None)
+    splits = [split for kind, split in arrays if kind == "x" and split != "validation"]
     if not splits:
         raise ToughenError(
             f"{path} holds the arrays {', '.join(names.values())}; name them x and y, or x_train, "
             "y_train, x_test and y_test."
         )
-    notes = []
-    if validation and set(splits) == {"train"} and ("y", validation) in arrays:
-        splits["test"], notes = validation, [VALIDATION_AS_TEST]
-    panels = {
-        role: _from_arrays(path, arrays["x", split], arrays.get(("y", split)), axes)
-        for role, split in splits.items()
-    }
-    read = {(kind, split) for kind in "xy" for split in splits.values()}
+    if aliases and splits == ["train"] and all((kind, "validation") in arrays for kind in "xy"):
+        splits.append("validation")
+    panels = {s: _from_arrays(path, arrays["x", s], arrays.get(("y", s)), axes) for s in splits}
+    read = {(kind, split) for kind in "xy" for split in splits}
     if unread := [name for key, name in names.items() if key not in read]:
-        notes.append(f"{path.name}: {', '.join(unread)} went unread.")
-    next(iter(panels.values())).notes += notes
+        panels[splits[0]].notes.append(f"{path.name}: {', '.join(unread)} went unread.")
     return panels
 
 
