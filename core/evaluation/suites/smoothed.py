@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, replace
 
+import scipy
 import torch
-from scipy import stats
 from torch import Tensor
 
 from ...attacks.objectives import log_odds
@@ -21,14 +21,14 @@ STEPS, DRAWS_A_STEP = 8, 8
 
 def certified_radius(votes: int, draws: int, alpha: float) -> float:
     """In units of σ, from the Clopper-Pearson bound on the class's share. −1 means to abstain."""
-    lowest = stats.beta.ppf(alpha, votes, draws - votes + 1) if votes else 0
-    return float(stats.norm.ppf(lowest)) if lowest > 0.5 else -1.0
+    lowest = scipy.stats.beta.ppf(alpha, votes, draws - votes + 1) if votes else 0
+    return float(scipy.stats.norm.ppf(lowest)) if lowest > 0.5 else -1.0
 
 
 def clear_winner(votes: Tensor, alpha: float) -> int | None:
     """The top class, if a two-sided binomial test sets it apart from the runner-up."""
     (first, second), (winner, _) = (part.tolist() for part in votes.topk(2))
-    return winner if stats.binomtest(first, first + second).pvalue <= alpha else None
+    return winner if scipy.stats.binomtest(first, first + second).pvalue <= alpha else None
 
 
 @dataclass(frozen=True)
