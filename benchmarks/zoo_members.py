@@ -154,7 +154,7 @@ def fsdd_mel(data: Path) -> Member:
 
     train, test = read(Audio(data / "fsdd"), 100)
     parts = fixed(train.batch(torch.arange(len(train)))), fixed(test)
-    return trained(MelResNet(10, 8000, widths=(16, 16, 32)), *parts, LInf(5e-4), epochs=15)
+    return trained(MelResNet(10, 8000, widths=(16, 16, 32)), *parts, LInf(5e-3), epochs=15)
 
 
 def ucf_3d(data: Path) -> Member:
@@ -205,6 +205,8 @@ def member(name: str, data: Path) -> Member:
     if not path.exists():
         torch.manual_seed(0)
         model, test, threat = (TUNING | REPORTED)[name](data)
+        for module in model.modules():
+            module._forward_hooks.clear()  # transformers leaves some that can't be pickled.
         FOLDER.mkdir(parents=True, exist_ok=True)
         torch.save((model.eval().requires_grad_(False), test, threat), path)
     return Member(*torch.load(path, weights_only=False))

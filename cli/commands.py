@@ -42,8 +42,11 @@ Require = Annotated[
     typer.Option(
         metavar="robust=0.7",
         help="Exit 1 unless the 95% interval of this accuracy, robust or clean, lies at or above "
-        "the number, and the model isn't constant.",
+        "the number, no warning casts doubt on it, and the model isn't constant.",
     ),
+]
+AllowDoubt = Annotated[
+    bool, typer.Option("--allow-doubt", help="Let a robust accuracy pass that may be too high.")
 ]
 
 
@@ -122,6 +125,7 @@ def evaluate(
     out: Out = None,
     trust: Trust = False,
     require: Require = None,
+    allow_doubt: AllowDoubt = False,
 ) -> None:
     """Evaluate a finished run again, or a model of your own."""
     with _explained(), _resumable():
@@ -141,7 +145,7 @@ def evaluate(
                 done = workflow.evaluate_run(source, overrides or [], out, display, trust)
             else:
                 done = workflow.evaluate_recipe(run_or_recipe, overrides or [], out, display, trust)
-        _conclude(done, requirements)
+        _conclude(done, requirements, allow_doubt)
 
 
 @app.command()
@@ -238,7 +242,7 @@ def check(recipe: Recipe, overrides: Overrides = None, trust: Trust = False) -> 
         show_plan(recipe, overrides or [], trust)
 
 
-def _conclude(done: "Done", requirements: "list[Requirement]") -> None:
+def _conclude(done: "Done", requirements: "list[Requirement]", allow_doubt: bool = False) -> None:
     """Write the report, show the command's evaluations, and apply the gate to them."""
     from toughen.core.runs.gate import failures
     from toughen.core.runtime.distributed import is_first
@@ -250,6 +254,6 @@ def _conclude(done: "Done", requirements: "list[Requirement]") -> None:
         return
     write_report(done.folder.path)
     show_results(done.folder, done.earlier, done.suites)
-    if reasons := failures(done.folder, done.earlier, requirements):
+    if reasons := failures(done.folder, done.earlier, requirements, allow_doubt):
         print("\n".join(f"Failed: {reason}" for reason in reasons), file=sys.stderr)
         raise typer.Exit(1)

@@ -23,7 +23,7 @@ def show_results(folder: RunFolder, first: int, suites: Sequence[str]) -> None:
         out.print(_attacks(others))
     if corruptions:
         out.print(_corruptions(corruptions))
-    lines = [line for evaluation in others for line in _remarks(evaluation)]
+    lines = [line for e in others for line in _remarks(e, results["data"]["classes"])]
     for suite in suites:
         for reason, titles in digest.skipped(results, suite).items():
             lines.append(f"{suite}: no meaning here for {', '.join(titles)}. {reason}")
@@ -77,8 +77,13 @@ def _corruptions(evaluations: Sequence[wording.Json]) -> Table:
     return table
 
 
-def _remarks(evaluation: wording.Json) -> Iterator[str]:
+def _remarks(evaluation: wording.Json, classes: Sequence[str]) -> Iterator[str]:
     name, threat = wording.suite(evaluation), evaluation["threat"]
+    if evaluation.get("success") and not evaluation["title"]:
+        changes = (f"{a} → {b}: {n:,}" for a, b, n in wording.transitions(evaluation, classes))
+        yield " ".join([wording.success(evaluation), "; ".join(changes)])
+    if (found := evaluation.get("convergence")) and found["broken"] and not evaluation["title"]:
+        yield f"{name}: {wording.convergence(found)}"
     if evaluation["upper"]:
         yield f"Smoothed model, certified by radius: {_points(evaluation['curve'][::2])}"
         yield f"Smoothed model, left by an attack: {_points(evaluation['upper'])}"

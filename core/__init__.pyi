@@ -58,10 +58,13 @@ from .models.calling import logits as logits
 from .models.hidden import HiddenSequence as HiddenSequence
 from .models.masked_norm import masked_norm as masked_norm
 from .progress import Progress as Progress
+from .runs.gate import GateFailure as GateFailure
+from .runs.gate import require as require
 from .runs.loading import load as load
 from .runtime.rng import Noise as Noise
 from .threats.bands import Band as Band
 from .threats.base import Threat as Threat
+from .threats.norms import L1 as L1
 from .threats.norms import L2 as L2
 from .threats.norms import LInf as LInf
 from .threats.rectangles import Rectangle as Rectangle

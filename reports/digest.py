@@ -34,6 +34,16 @@ def skipped(results: Json, suite: str) -> dict[str, list[str]]:
     return found
 
 
+def with_transitions(results: Json) -> list[Json]:
+    """The first evaluation and the latest toward each target, if they say what turned into what."""
+    first = results["evaluations"][0]
+    targeted = {str(e["threat"]): e for e in own(results) if e.get("success") and not e["title"]}
+    return [
+        *([first] if first.get("transitions") and not first["success"] else []),
+        *targeted.values(),
+    ]
+
+
 def weakest_threat(results: Json) -> Json:
     """An attack without a budget says nothing by succeeding, and a certificate is no attack."""
     tried = [e for e in own(results) if has_budget(e["threat"]) and kind_of(e) != "proof"]

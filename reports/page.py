@@ -38,6 +38,7 @@ def write_report(run: str | Path) -> Path:
             swaps=word_swaps(folder, results),
             explained=explanations(folder),
             digest=digest,
+            wording=wording,
             own=own(results),
         )
     with folder.locked():

@@ -1,13 +1,14 @@
 """How results are put into words, on the page and in the terminal."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from toughen.core.runs.results_file import label_of
 
 Json = Mapping[str, Any]
 
-NORMS = {"linf": "L∞", "l2": "L2"}
+MOST_TRANSITIONS = 8
+NORMS = {"linf": "L∞", "l2": "L2", "l1": "L1"}
 PARTS = {
     "rectangle": "a rectangle of {} of each side",
     "border": "a border of {} of the area",
@@ -46,13 +47,48 @@ def suite(evaluation: Json) -> str:
 
 
 def threat(described: Json) -> str:
+    toward = f", toward class {described['target']}" if "target" in described else ""
+    return _untargeted(described) + toward.replace(
+        "class each sample's own", "each sample's target"
+    )
+
+
+def success(evaluation: Json) -> str:
+    score = evaluation["success"]
+    return (
+        f"{score['correct']:,} of the {score['n']:,} samples of other classes can be taken for the "
+        f"target: {percent(score['accuracy'])} ({interval(score)})."
+    )
+
+
+def transitions(evaluation: Json, classes: Sequence[str]) -> list[tuple[str, str, int]]:
+    """The commonest changes of class under attack, by name."""
+    names = dict(enumerate(classes))
+    found = evaluation.get("transitions", ())[:MOST_TRANSITIONS]
+    return [(names[label], names.get(answer, "no class"), n) for label, answer, n in found]
+
+
+def convergence(found: Json) -> str:
+    """How far the search of the survivors got."""
+    outcome = f"broke {found['broken']:,} more" if found["broken"] else "broke none"
+    if found["broken"]:
+        outcome += f", none in its last {found['fruitless'] / found['passes']:.0%} of passes"
+    return (
+        f"Restarts on the {found['searched']:,} survivors nearest the boundary {outcome}. "
+        f"They used {found['passes']:,} of the {found['allowed']:,} passes that the effort allows"
+        + ("." if found["converged"] else ", and had not converged.")
+    )
+
+
+def _untargeted(described: Json) -> str:
     name, budget = described["name"], described["eps"]
     if swaps_words(described):
         return f"up to {budget:.0f} word{'' if budget == 1 else 's'} swapped"
     if name == "corruption":
         return f"{described['kind']} at every severity"
     if name == "smoothed":
-        return f"certified L2 radius {eps(budget)} at σ = {eps(described['sigma'])}"
+        radius = "unbounded" if budget is None else eps(budget)
+        return f"certified L2 radius {radius} at σ = {eps(described['sigma'])}"
     if name in PARTS:
         part = PARTS[name].format(f"{100 * budget:.2g}%" if budget < 0.1 else f"{budget:.0%}")
         limited = "height" in described

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 from helpers import write_ucr
 from toughen.cli.commands import app
 from toughen.core import Square
+from toughen.core.attacks import sweep
 from toughen.core.evaluation.suites import standard
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -110,3 +111,9 @@ def own_cache(tmp_path_factory, monkeypatch):
 def brief_square(monkeypatch):
     """For tests in which Square's thousands of queries take most of the time and decide nothing."""
     monkeypatch.setattr(standard, "Square", lambda *_, **settings: Square(200, **settings))
+
+
+@pytest.fixture(autouse=True)
+def brief_sweep(monkeypatch):
+    """The sweep's gradient-free share would take most of the time of every small evaluation."""
+    monkeypatch.setattr(sweep, "QUERIES", 100)

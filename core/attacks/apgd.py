@@ -4,14 +4,19 @@ import torch
 from torch import Tensor
 
 from ..batch import Batch, per_sample
+from ..threats.l1 import L1Ball
 from .base import PRUNE_EVERY, Attack, require_positive
 from .objectives import Objective, dlr, log_odds, named, short_name, targeted_dlr
 from .problem import Problem
 from .targets import each_target, fewer_targets
+from .widening import widened
 
 
 class APGD(Attack):
     """Gradient ascent with momentum, which halves each sample's step when it stops gaining.
+
+    Under L1 it takes sparse steps without momentum, after a start in wider balls
+    (Croce & Hein, 2021).
 
     Args:
         steps: Steps in each run.
@@ -47,6 +52,7 @@ class APGD(Attack):
         delta = problem.region.start(problem.noise)
         size = per_sample(problem.region.size(delta), delta)
         delta = problem.region.project(delta / size.clamp_min(1e-12))
+        delta = widened(problem, delta, objective, max(2, self.steps // 4))
         value, gradient, _ = problem.probe(delta, objective)
         state = _State(delta, value, gradient)
         reviews, reviewed = checkpoints(self.steps), 0
@@ -57,9 +63,12 @@ class APGD(Attack):
                 if not len(problem):
                     return
             region, delta = problem.region, state.delta
-            stride = per_sample(state.step_size, delta) * region.direction(state.gradient)
-            moved = region.project(delta + stride)
-            if step > 1:
+            size = per_sample(state.step_size, delta)
+            if isinstance(region, L1Ball):
+                moved = region.step(delta, state.gradient, size / 4)
+            else:
+                moved = region.project(delta + size * region.direction(state.gradient))
+            if step > 1 and not isinstance(region, L1Ball):
                 moved = region.project(
                     delta + 0.75 * (moved - delta) + 0.25 * (delta - state.before)
                 )

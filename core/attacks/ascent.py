@@ -1,6 +1,5 @@
 """Ascends targeted margins in ever longer rounds, and drops those that are hopeless."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -33,30 +32,26 @@ class Round(NamedTuple):
     exact: bool = False
 
 
-_ENDGAME = (Round(16, 1.0, gaps=1.0, gains=0.005, exact=True), Round(32, 0.5, exact=True))
-FROM_THE_LINEAR_POINT = (
+ROUNDS = (
     Round(1, 0, gaps=2.0, gains=0.06),
     Round(3, 1.0, gaps=2.0, gains=0.04),
     Round(8, 2.0, gaps=1.5, gains=0.02),
-    *_ENDGAME,
+    Round(16, 1.0, gaps=1.0, gains=0.005, exact=True),
+    Round(32, 0.5, exact=True),
 )
-FROM_A_RANDOM_POINT = (Round(1, 0, gaps=torch.inf), Round(9, 2.0, gaps=1.5, gains=0.02), *_ENDGAME)
 
 
-def follow(
-    problem: Problem, delta: Tensor, clean: Tensor, rounds: Sequence[Round], doubt: float = 0
-) -> tuple[Tensor, Tensor]:
+def follow(problem: Problem, delta: Tensor, clean: Tensor) -> tuple[Tensor, Tensor]:
     """Returns each row's best margin, and that margin plus what its last gradient still promised.
 
     Args:
         problem: Aimed at a wrong class in each row.
         clean: Each row's margin on the clean input.
-        doubt: Added to each round's `gains`, for a model whose margin has proved non-concave.
     """
     best, gap = torch.full_like(clean, -torch.inf), torch.zeros_like(clean)
     rows, velocity = torch.arange(len(problem), device=clean.device), torch.zeros_like(delta)
     gradient = velocity
-    for stage in rounds:
+    for stage in ROUNDS:
         for step in range(stage.steps):
             if step % PRUNE_EVERY == 0:
                 problem, (rows, delta, velocity) = problem.prune(rows, delta, velocity)
@@ -71,11 +66,10 @@ def follow(
             value, gradient, _ = oracle.probe(delta, targeted_margin)
             best[rows] = best[rows].maximum(value)
             velocity = gradient.add(velocity, alpha=MOMENTUM)
-        if stage.gaps < torch.inf:
-            gap[rows] = dot(gradient, problem.region.extreme(gradient) - delta).clamp_min(0)
-            hope = best + stage.gaps * gap + (stage.gains + doubt) * (best - clean).abs()
-            keep = (hope[rows] >= 0).nonzero()[:, 0]
-            problem, rows, delta, velocity = problem[keep], rows[keep], delta[keep], velocity[keep]
+        gap[rows] = dot(gradient, problem.region.extreme(gradient) - delta).clamp_min(0)
+        hope = best + stage.gaps * gap + stage.gains * (best - clean).abs()
+        keep = (hope[rows] >= 0).nonzero()[:, 0]
+        problem, rows, delta, velocity = problem[keep], rows[keep], delta[keep], velocity[keep]
     return best, best + gap
 
 

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,10 +11,12 @@ from torch import Tensor, nn
 from ..batch import Batch
 from ..errors import ToughenError
 from ..models.embedding import embedded
+from ..models.hooks import class_names
 from ..models.modes import evaluating, exclusive, frozen
 from ..runtime.rng import Noise
 from ..threats.base import Threat
 from ..threats.regions import Ball
+from .goal import Target
 from .objectives import margin
 from .oracle import Oracle
 from .problem import BestSoFar, Problem
@@ -46,24 +50,34 @@ class Attack(ABC):
         threat: Threat,
         *,
         seed: int | None = None,
+        target: Any = None,
     ) -> Tensor:
         """Each sample's best perturbation δ, found with the model in eval mode.
 
         With a seed, random draws follow each sample's index and torch's generator is left alone.
+        With a `target`, as for `evaluate`, it searches for that answer and not for any wrong one.
         """
         with exclusive(model), evaluating(model), frozen(model):
             with torch.no_grad():
                 batch = embedded(model, Batch.of(batch))
             threat.check(batch)
+            oracle, noise = Oracle(model), None if seed is None else Noise.keyed(seed, batch)
+            if target is not None:
+                rows = torch.arange(len(batch))
+                batch = replace(batch, y=torch.zeros_like(batch.y), index=rows.to(batch.y.device))
+                wanted = Target.of(target, class_names(model), rows)
+                wanted.check(batch, oracle.logits(batch[:2]).shape[1])
+                oracle = replace(oracle, target=wanted)
             best = BestSoFar(batch, self.rank)
-            noise = None if seed is None else Noise.keyed(seed, batch)
-            self.search(Problem.of(Oracle(model), batch, threat.bind(batch), noise, best))
+            self.search(Problem.of(oracle, batch, threat.bind(batch), noise, best))
         return best.delta
 
 
 def as_ball(problem: Problem, attack: str) -> Ball:
     if not isinstance(problem.region, Ball):
-        raise ToughenError(f"{attack} needs an L∞ or L2 threat; for any other, use PGD or APGD.")
+        raise ToughenError(
+            f"{attack} needs an L∞, L2 or L1 threat; for any other, use PGD or APGD."
+        )
     return problem.region
 
 

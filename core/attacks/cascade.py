@@ -1,26 +1,21 @@
 """The attacks of the suite `fast`, which spend passes only where a verdict can still change."""
 
-from dataclasses import dataclass
-from typing import Self
-
 import torch
 from torch import Tensor
 
 from ..batch import Batch
+from ..threats.l1 import L1Ball
 from .apgd import APGD
-from .ascent import FROM_A_RANDOM_POINT, FROM_THE_LINEAR_POINT, dot, follow
+from .ascent import dot, follow
 from .base import Attack, require_positive
 from .objectives import rivals, targeted_margin
+from .pairs import Pairs
 from .pgd import PGD
 from .problem import Problem
+from .sweep import Sweep
 
 # A class is followed if this many times the linear estimate of its gain would make it the answer.
 LINEAR_SLACK = 1.3
-AUDITED = 12
-MOST_RESTARTS = 16
-# Where a restart beats an ascent by this share, the margin is non-concave, and gets more restarts.
-NON_CONCAVE = 0.05
-POLISHED = 8
 MOST_ELEMENTS = 2**23
 
 
@@ -32,49 +27,16 @@ class Opening(PGD):
 
     def search(self, problem: Problem) -> None:
         super().search(problem.roughly())
-
-
-@dataclass
-class Pairs:
-    """Each sample paired with each wrong class that is considered.
-
-    Attributes:
-        rows: The sample's row in the problem.
-        clean: The class's margin on the clean input, which is negative.
-        gain: How far that margin is believed to rise within the budget.
-        reached: How far an ascent has really raised it.
-        ascended: Whether the belief rests on an ascent, and not only on the clean gradient.
-    """
-
-    rows: Tensor
-    targets: Tensor
-    clean: Tensor
-    gain: Tensor
-    reached: Tensor
-    ascended: Tensor
-
-    @classmethod
-    def join(cls, parts: list[Self]) -> Self:
-        return cls(*(torch.cat([vars(part)[name] for part in parts]) for name in vars(parts[0])))
-
-    @property
-    def nearness(self) -> Tensor:
-        """The believed gain as a share of the way to the boundary."""
-        return self.gain / -self.clean.clamp_max(-1e-30)
-
-    def problem(self, whole: Problem, chosen: Tensor) -> Problem:
-        return whole[self.rows[chosen]].targeting(self.targets[chosen])
+        if isinstance(problem.region, L1Ball) and len(left := problem.roughly().prune()[0]):
+            APGD(30).search(left)  # So few steps don't get far where each must be sparse.
 
 
 class Cascade(Attack):
-    """Ascends the margin of every class that lies near the boundary, and audits what it left out.
+    """Ascends the margin of every class that lies near the boundary, and then sweeps the survivors.
 
     One gradient for each wrong class estimates how near it is, which on a linear model can't miss.
     The near ones are ascended in ever longer rounds, and dropped once they are hopeless. Both steps
-    trust the margin to be roughly concave. So a few pairs are then ascended again from random
-    points, and by however much they beat their estimates, all estimates are distrusted: every
-    pair within that error of the boundary is restarted, for as long as restarts find more. If the
-    margin has shown several peaks, the nearest pairs then get APGD, whose long steps cross valleys.
+    trust the margin to be about concave. The `Sweep` measures how far it is, and makes up for it.
 
     Args:
         classes: The most wrong classes to consider for each sample.
@@ -94,8 +56,7 @@ class Cascade(Attack):
         rows = torch.arange(len(problem), device=targets.device)
         parts = rows.split(max(1, together // targets.shape[1]))
         pairs = Pairs.join([_from_clean(problem, part, targets[part]) for part in parts])
-        if (nonconcavity := _audit(problem, pairs, together)) >= NON_CONCAVE:
-            _polish(problem, pairs, nonconcavity, together)
+        Sweep(problem, pairs, together).run()
 
 
 def _candidates(problem: Problem, count: int) -> Tensor:
@@ -124,80 +85,21 @@ def _from_clean(whole: Problem, rows: Tensor, targets: Tensor) -> Pairs:
     goals = [problem.targeting(target).goal for target in targets.T]
     probes = problem.oracle.probes(problem.batch, targeted_margin, goals)
     clean = torch.stack([probe.value for probe in probes])
-    # This ignores the bounds, so it errs on the high side.
-    gain = torch.stack([dot(p.gradient, problem.region.direction(p.gradient)) for p in probes])
+    # A direction ignores the bounds, so it errs on the high side.
+    region = problem.region
+    steepest = region.extreme if isinstance(region, L1Ball) else region.direction
+    gain = torch.stack([dot(probe.gradient, steepest(probe.gradient)) for probe in probes])
     reach = clean + LINEAR_SLACK * gain
     near = ((reach >= 0) | (reach == reach.amax(0))).flatten()
 
     clean, gain = clean.flatten(), gain.flatten()
-    pairs = Pairs(rows.repeat(len(goals)), targets.T.flatten(), clean, gain, 0 * gain, near)
+    known = (clean, gain, 0 * gain, near.long(), 0 * gain)
+    pairs = Pairs(rows.repeat(len(goals)), targets.T.flatten(), *known)
     chosen = near.nonzero()[:, 0]
     followed = pairs.problem(whole, chosen)
-    start = followed.region.extreme(torch.cat([probe.gradient for probe in probes])[chosen])
-    best, reachable = follow(followed, start, clean[chosen], FROM_THE_LINEAR_POINT)
+    gradient = torch.cat([probe.gradient for probe in probes])[chosen]
+    start = followed.region.extreme(gradient)
+    best, reachable = follow(followed, start, clean[chosen])
     pairs.reached[chosen], pairs.gain[chosen] = best - clean[chosen], reachable - clean[chosen]
+    pairs.bend[chosen] = (pairs.reached[chosen] - dot(gradient, start)).abs().to(gain.dtype)
     return pairs
-
-
-def _audit(whole: Problem, pairs: Pairs, together: int) -> float:
-    """Restarts pairs from random points. Returns by what share ascents contradicted each other."""
-    # By how much estimates have been beaten: those from the clean gradient, and from an ascent.
-    error, shortfall, quiet = pairs.gain.new_zeros(2), 0.0, 0
-    for restart in range(MOST_RESTARTS + 1):
-        unsettled, nearness = ~whole.settled()[pairs.rows], pairs.nearness
-        if restart:
-            chosen = (
-                unsettled & (nearness * (1 + 3 * error[pairs.ascended.long()]) >= 1)
-            ).nonzero()[:, 0]
-        else:
-            kinds = (unsettled & pairs.ascended, unsettled & ~pairs.ascended)
-            chosen = torch.cat([_spread(nearness, kind) for kind in kinds])
-        if not len(chosen):
-            break
-        found = []
-        for part in chosen.split(together):
-            problem = pairs.problem(whole, part).fork(restart)
-            start = problem.region.start(problem.noise)
-            ascent = follow(
-                problem, start, pairs.clean[part], FROM_A_RANDOM_POINT, float(error[1]) / 2
-            )
-            found.append(torch.stack(ascent))
-        (gain, promised), believed = torch.cat(found, 1) - pairs.clean[chosen], pairs.gain[chosen]
-        # A gain that is tiny beside the way still to go says little, however unexpected it is.
-        scale = believed.maximum(-pairs.clean[chosen] / 4)
-        excess = ((gain - believed) / scale).nan_to_num(0, 1e6)
-        error = error.scatter_reduce(0, pairs.ascended[chosen].long(), excess, "amax")
-        # A margin that outruns its clean gradient by more than the slack curves upwards, and then
-        # an ascent that has slowed down may yet gather pace.
-        error[1] = error[1].maximum(error[0] + 1 - LINEAR_SLACK)
-        # On a concave margin, no ascent promises less than another has reached.
-        lower = ((pairs.reached[chosen] - promised) / scale).nan_to_num(0, 0, 0)
-        shortfall = max(shortfall, float((lower * ~whole.settled()[pairs.rows[chosen]]).max()))
-        pairs.reached[chosen] = pairs.reached[chosen].maximum(gain)
-        pairs.gain[chosen], pairs.ascended[chosen] = gain.maximum(believed), True
-        quiet = quiet + 1 if torch.equal(unsettled, ~whole.settled()[pairs.rows]) else 0
-        if restart and quiet >= (2 if error[1] < NON_CONCAVE else 4):
-            break
-    return max(float(error[1]), shortfall)
-
-
-def _polish(whole: Problem, pairs: Pairs, nonconcavity: float, together: int) -> None:
-    """APGD on the nearest pairs, and on twice as many more each time that it breaks a sample."""
-    nearness, count = pairs.nearness, POLISHED
-    waiting = nearness.argsort(descending=True, stable=True)
-    waiting = waiting[nearness[waiting] * (1 + 3 * nonconcavity) >= 1]
-    while len(waiting := waiting[~whole.settled()[pairs.rows[waiting]]]):
-        before = int(whole.settled().sum())
-        for part in waiting[:count].split(together):
-            APGD(objective=targeted_margin).search(pairs.problem(whole, part).fork("polish"))
-        if int(whole.settled().sum()) == before:
-            return
-        waiting, count = waiting[count:], 2 * count
-
-
-def _spread(nearness: Tensor, among: Tensor) -> Tensor:
-    """A few of the pairs in `among`: mostly near ones, and ever fewer of those further away."""
-    ranked = nearness.masked_fill(~among, -torch.inf).argsort(descending=True, stable=True)
-    ranks = torch.linspace(0, 1, AUDITED, device=ranked.device) ** 3 * (among.sum() - 1) / 2
-    spaced = ranks.long() + torch.arange(AUDITED, device=ranked.device)
-    return ranked[spaced[spaced < among.sum()]]

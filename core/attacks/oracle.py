@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from ..batch import Batch
 from ..errors import is_out_of_memory
 from ..models.calling import logits
+from .goal import Target
 from .objectives import Objective
 
 Answer = TypeVar("Answer")
@@ -31,6 +32,10 @@ class Passes:
     backward: int = 0
     fit: int | None = None
 
+    @property
+    def total(self) -> int:
+        return self.forward + self.backward
+
 
 @dataclass(frozen=True)
 class Oracle:
@@ -40,18 +45,20 @@ class Oracle:
         batch_size: Longer queries go through the model in parts. So an attack can work on many
             samples at once, and the model's batches stay full as broken ones leave. Parts
             that don't fit in memory are halved.
-        draws: The number of passes that each answer is the mean of, for a random model.
+        draws: The number of passes that each answer is the mean of, for a random model (EOT).
+        target: If set, the logits are those of its two classes.
     """
 
     model: nn.Module
     batch_size: int | None = None
     draws: int = 1
     passes: Passes = field(default_factory=Passes)
+    target: Target | None = None
 
     def logits(self, batch: Batch) -> Tensor:
         with torch.no_grad():
             draws = [
-                torch.cat(self._in_parts(len(batch), lambda part: self._forward(batch[part])))
+                torch.cat(self._in_parts(len(batch), lambda part: self._scores(batch[part])))
                 for _ in range(self.draws)
             ]
         return _mean(draws)
@@ -83,13 +90,17 @@ class Oracle:
         x = batch.x.detach().requires_grad_()
         probes = []
         with torch.enable_grad():
-            scores = self._forward(batch.with_inputs(x))
+            scores = self._scores(batch.with_inputs(x))
             for left, goal in enumerate(goals, start=1 - len(goals)):
                 value = objective(scores, goal)
                 probes.append(
                     Probe(value.detach(), self._backward(value, x, left < 0), scores.detach())
                 )
         return probes
+
+    def _scores(self, batch: Batch) -> Tensor:
+        scores = self._forward(batch)
+        return scores if self.target is None else self.target.scores(scores, batch)
 
     def _forward(self, batch: Batch) -> Tensor:
         self.passes.forward += len(batch)

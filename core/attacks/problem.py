@@ -1,6 +1,6 @@
 """What an attack is given, and where its findings go."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Self
 
 import torch
@@ -13,14 +13,44 @@ from .objectives import Objective, margin
 from .oracle import Oracle, Probe
 
 
+@dataclass(frozen=True)
+class Convergence:
+    """How a search of the survivors went. Passes count forward and backward ones alike.
+
+    Attributes:
+        searched: The survivors that it attacked again.
+        broken: Those of them that it broke, which the attacks before it had missed.
+        passes: What it spent, of the `allowed`.
+        fruitless: What it spent after the last sample broke.
+        converged: False if it ran out of passes while samples were still breaking.
+    """
+
+    searched: int = 0
+    broken: int = 0
+    passes: int = 0
+    allowed: int = 0
+    fruitless: int = 0
+    converged: bool = True
+
+    def __add__(self, other: "Convergence") -> "Convergence":
+        counts = (a + b for a, b in zip(astuple(self)[:-1], astuple(other)[:-1], strict=True))
+        return replace(Convergence(*counts), converged=self.converged and other.converged)
+
+
 class BestSoFar:
     """Keeps each sample's best perturbation among all that were scored.
 
     So no attack can pass through a success and lose it. A NaN score ranks highest, because a model
     that answers NaN has failed.
+
+    Attributes:
+        effort: Scales the passes that a search of the survivors may spend.
+        convergence: What the last such search reports.
     """
 
     clean: Tensor | None = None
+    effort = 1.0
+    convergence: Convergence | None = None
 
     def __init__(self, batch: Batch, rank: Objective = margin) -> None:
         self.y, self.rank = batch.y, rank

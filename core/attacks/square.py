@@ -1,6 +1,5 @@
 """The Square attack (Andriushchenko et al., 2020), which needs no gradient."""
 
-import math
 from bisect import bisect_left
 from dataclasses import replace
 
@@ -10,7 +9,7 @@ from torch import Tensor
 from ..batch import Batch, per_sample
 from ..frequency.spectra import take
 from ..runtime.rng import Noise
-from ..threats.regions import Ball, L2Ball, TokenBalls
+from ..threats.regions import Ball
 from .base import Attack, as_ball, require_positive
 from .objectives import margin
 from .problem import Problem
@@ -45,7 +44,7 @@ class Square(Attack):
         ball = as_ball(problem, "Square")
         grid = Grid.of(problem.batch, ball)
         # Tokens can't lend each other their budgets, so each is kept at the edge of its own.
-        shared = isinstance(ball, L2Ball) and not isinstance(ball, TokenBalls)
+        shared = ball.order <= 2 and not ball.per_token
         start, propose = (_tiles, _move_mass) if shared else (_stripes, _flip)
         shares = start(ball, grid, problem.noise)
         best = self._score(problem, shares)
@@ -74,7 +73,9 @@ class Square(Attack):
 
     def _score(self, problem: Problem, shares: Tensor) -> Tensor:
         ball = as_ball(problem, "Square")
-        within = ball.project if isinstance(ball, TokenBalls) else ball.clip
+        within = ball.project if ball.per_token or ball.order == 1 else ball.clip
+        # Projecting from beyond an L1 ball makes a proposal sparse, as its worst cases are.
+        shares = 3 * shares if ball.order == 1 else shares
         return margin(problem.logits(within(shares * ball.eps)), problem.batch.y)
 
 
@@ -113,7 +114,7 @@ def _move_mass(
     """Empty one window, and put its norm and any unused budget into another."""
 
     def norm(values: Tensor) -> Tensor:
-        return values.square().sum(grid.dims, keepdim=True).sqrt()
+        return (values.abs() ** ball.order).sum(grid.dims, keepdim=True) ** (1 / ball.order)
 
     axes = len(grid.dims)
     sides = (sides | 1).clamp_min(3).minimum(grid.sizes)
@@ -123,9 +124,9 @@ def _move_mass(
     shares = torch.where(ball.eps > 0, ball.clip(shares * ball.eps) / ball.eps, 0)
     held = shares * target
     pattern = peaks(offsets, sides, (draws[:, -1] * axes).long())
-    fresh = signs * pattern / math.sqrt(2) + held / norm(held).clamp_min(1e-12)
-    unused = (1 - ball.norm(shares).square()).clamp_min(0) / signs[0].numel()
-    length = (norm(shares * both).square() + unused).sqrt()
+    fresh = signs * pattern / norm(pattern).clamp_min(1e-12) + held / norm(held).clamp_min(1e-12)
+    unused = (1 - ball.norm(shares) ** ball.order).clamp_min(0) / signs[0].numel()
+    length = (norm(shares * both) ** ball.order + unused) ** (1 / ball.order)
     return _rescaled(
         ball, torch.where(both, fresh * (length / norm(fresh).clamp_min(1e-12)), shares)
     )

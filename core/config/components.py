@@ -40,6 +40,7 @@ METHODS: Registry = {
 THREATS: Registry = {
     "linf": "toughen.core:LInf",
     "l2": "toughen.core:L2",
+    "l1": "toughen.core:L1",
     "rectangle": "toughen.core:Rectangle",
     "border": "toughen.core:Border",
     "patch": "toughen.core:Patch",

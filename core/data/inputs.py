@@ -172,3 +172,10 @@ def _class_numbers(y: Tensor) -> Tensor:
             "renumber them, for example with y.unique(return_inverse=True)."
         )
     return numbers
+
+
+def positions(data: Data) -> Tensor | None:
+    """The index that each sample has in its batch, where that is known without reading them."""
+    if isinstance(data, Samples):
+        return data.positions()
+    return None if (n := count(data)) is None else torch.arange(n)

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from ..attacks.base import require_positive
-from ..data.inputs import Data, adopted
+from ..attacks.goal import Target
+from ..data.inputs import Data, adopted, positions
 from ..errors import ToughenError
+from ..models.hooks import class_names
 from ..models.modes import exclusive
 from ..progress import Progress
 from ..runtime.precision import Precision
@@ -28,6 +30,8 @@ def evaluate(
     *,
     suite: Item | Sequence[Item] = "fast",
     eps: float | Sequence[float] = (),
+    target: Any = None,
+    effort: float = 1.0,
     batch_size: int = 128,
     mask: Tensor | None = None,
     axes: str | None = None,
@@ -51,6 +55,9 @@ def evaluate(
             "corruptions" give their most harmful part, which holds all as its `parts`. "certify"
             is about the model smoothed by noise.
         eps: Further budgets, for a curve.
+        target: A class that the attacker wants: a name, a number, or one of those for each sample.
+            Only that answer then breaks a sample.
+        effort: Scales the passes that the cascade may spend on the survivors nearest the boundary.
         batch_size: The most samples in one pass through the model.
         mask: True where the inputs hold data. Nothing else is perturbed.
         axes: The inputs' axes after the first, such as "CHW".
@@ -67,14 +74,18 @@ def evaluate(
         raise ToughenError(
             "Call evaluate(model, data, threat) with an nn.Module and, say, LInf(0.1)."
         )
-    require_positive(batch_size=batch_size)
+    require_positive(batch_size=batch_size, effort=effort)
     chosen, progress = as_suite(suite), progress or Progress()
     if keep_adversarial and chosen.kind != "attack":
         warnings.warn(f"The suite {chosen.name} has no adversarial inputs to keep.", stacklevel=2)
+    if target is not None and chosen.kind != "attack":
+        raise ToughenError(f"The suite {chosen.name} has no attacker to aim; leave out target.")
+    names = class_names(model)
     with exclusive(model):
         model, data = adopted(model, data, tokenizer)
         settings = (batch_size, mask, axes, precision, seed, progress, keep_adversarial, shard)
-        job = EvalJob(model, data, threat, *settings)
+        wanted = None if target is None else Target.of(target, names, positions(data))
+        job = EvalJob(model, data, threat, *settings, target=wanted, effort=effort)
         if not isinstance(chosen, CompositeSuite):
             return attack(job, chosen, eps, transfer=transfer, attacker=attacker)
         if transfer is not None or attacker is not None or torch.as_tensor(eps).numel():

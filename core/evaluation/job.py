@@ -5,11 +5,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from ..attacks.goal import Target
 from ..batch import Batch
 from ..data.adapter import Adapter
 from ..data.inputs import Data, count, stream
@@ -58,10 +59,17 @@ class EvalJob:
     keep_adversarial: bool = False
     shard: bool = False
     adapter: Adapter | None = None
+    target: Target | None = None
+    effort: float = 1.0
 
     @property
     def lexicon(self) -> Lexicon | None:
         return self.data.lexicon if isinstance(self.data, Samples) else None
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """The threat with its target, which tells these results from others."""
+        return self.threat.describe() | ({"target": self.target.name} if self.target else {})
 
     @cached_property
     def example(self) -> Batch:

@@ -1,5 +1,7 @@
 """The recheck: every success that an attack claims is verified on the model itself."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -24,10 +26,12 @@ class Recheck(BestSoFar):
         predicted: The clean predictions.
         attacked: The reference's prediction at each sample's `delta`, as of the last `check`.
         refused: How many perturbations were thrown out for exceeding the budget.
+        limit: The count of passes at which every search has to end.
         trail: The scores each time that an attack asked what is settled.
     """
 
     clean: Tensor
+    limit = math.inf
 
     def __init__(self, reference: Oracle, batch: Batch, region: Region) -> None:
         super().__init__(batch)
@@ -50,7 +54,11 @@ class Recheck(BestSoFar):
     def settled(self) -> Tensor:
         self.check(self.unchecked & (self.score >= 0))
         self.trail.append(self.score.clone())
-        return self.broken
+        return torch.ones_like(self.broken) if self.exhausted else self.broken
+
+    @property
+    def exhausted(self) -> bool:
+        return self.oracle.passes.total >= self.limit
 
     def check(self, which: Tensor) -> None:
         """Check the budget and rerun the model, for the best perturbations of some samples."""

@@ -1,11 +1,13 @@
 """What an evaluation finds."""
 
 import math
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
 from torch import Tensor
 
+from ..attacks.problem import Convergence
 from ..warnings import Caution
 
 Kind = Literal["attack", "proof", "corruption"]
@@ -101,6 +103,8 @@ class Evaluation:
         upper: Under `certify`, the accuracy that an attack unbroken at each radius.
         kind: Whether `robust` is an upper bound from attacks, a lower bound from a proof, or the
             accuracy under corruptions.
+        success: Under a target, the share of the other classes' samples that are taken for it.
+        convergence: How far the cascade's search of the survivors got, at the threat's budget.
     """
 
     suite: str
@@ -126,11 +130,20 @@ class Evaluation:
     radii: Tensor | None = None
     upper: list[Point] = field(default_factory=list)
     kind: Kind = "attack"
+    success: Score | None = None
+    convergence: Convergence | None = None
 
     @property
     def trusted(self) -> bool:
         """False if a warning says that the robust accuracy may be too high."""
         return not any(warning.doubt for warning in self.warnings)
+
+    @property
+    def transitions(self) -> list[tuple[int, int, int]]:
+        """(label, answer, samples) where an attack changed the answer, from the commonest down."""
+        changed = (self.attacked != self.predicted) & (self.attacked != self.labels)
+        pairs = zip(self.labels[changed].tolist(), self.attacked[changed].tolist(), strict=True)
+        return [(*pair, n) for pair, n in Counter(pairs).most_common()]
 
     def summary(self) -> dict[str, Any]:
         """Everything but the per-sample tensors, as JSON values."""
@@ -145,6 +158,9 @@ class Evaluation:
             "curve": [asdict(point) for point in self.curve],
             "upper": [asdict(point) for point in self.upper],
             "distortion": self.distortion,
+            "success": self.success and asdict(self.success),
+            "convergence": self.convergence and asdict(self.convergence),
+            "transitions": self.transitions,
             "attacks": [asdict(record) for record in self.attacks],
             "warnings": [asdict(warning) for warning in self.warnings],
             "seconds": self.seconds,

@@ -1,12 +1,14 @@
 """Measures the robust accuracy under one threat."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from ..attacks.problem import Convergence
 from ..batch import Batch
 from ..data.samples import Samples
 from ..errors import ToughenError
@@ -15,8 +17,9 @@ from .job import Columns, EvalJob
 from .probing.isolation import isolated
 from .probing.model_under_test import ModelUnderTest
 from .results import AttackRecord, Evaluation, Point, Score
-from .runner import Records, Runner
-from .suites.base import AttackSuite, Suite, attacks_of
+from .runner import Outcomes, Records, Runner
+from .suites.base import AttackSuite, Suite
+from .targeted import toward_target
 from .word_swaps import NEARBY, SwapRunner
 
 
@@ -42,35 +45,41 @@ def attack(
         raise ToughenError(
             "Word swaps need the samples' words. Pass sentences and tokenizer=, not ids alone."
         )
-    records: Records = {}
     gathered, worst, source = Columns(job), [], None
     label = f"Attacking ({title or ('word swaps' if lexicon else suite.name)})"
     with job.opened(label) as (model, first, chunks, advance), ExitStack() as stack:
         region = (NEARBY if lexicon else threat.at(levels[-1])).bind(first)
-        tested = ModelUnderTest(model, first, region, job.batch_size, job.precision)
+        probed = partial(ModelUnderTest, batch=first, region=region, batch_size=job.batch_size)
+        tested = probed(model, precision=job.precision, target=job.target)
         if transfer is not None:
             second = _second(transfer, first, seed, stack)
-            source = ModelUnderTest(second, first, region, job.batch_size, "float32")
+            source = probed(second, precision="float32", target=job.target)
         if attacker is not None:
-            known = _second(attacker, first, seed, stack)
-            tested.known_as(ModelUnderTest(known, first, region, job.batch_size, job.precision))
-        attacks = attacks_of(suite, threat, tested.seen)
-        for chunk in chunks:
+            tested.known_as(probed(_second(attacker, first, seed, stack), precision=job.precision))
+        runner = Runner(tested, source, job, suite, levels, published)
+
+        def run(chunk: Batch) -> Iterator[Outcomes]:
             if lexicon and isinstance(threat, WordSwaps):
-                steps = SwapRunner(tested, lexicon, chunk, seed, records).run(threat, levels, suite)
-            else:
-                examination = Runner(tested, source, chunk, seed, records, published)
-                steps = examination.run(threat, levels, attacks)
+                swaps = SwapRunner(tested, lexicon, chunk, seed, runner.records)
+                return swaps.run(threat, levels, suite)
+            return runner.run(chunk)
+
+        for chunk in chunks:
+            steps = toward_target(tested, run, bool(lexicon), chunk) if job.target else run(chunk)
             for outcomes in steps:  # noqa: B007
                 advance(len(chunk) / len(levels))
             found = outcomes._asdict()
             inputs = found.pop("adversarial")
+            found |= {"wanted": job.target.at(chunk)} if job.target else {}
             gathered.add(**found, **({} if lexicon else {"distortion": _distortion(chunk, inputs)}))
             if job.keep_adversarial:
                 worst.append(inputs.cpu())
 
     columns, worst = gathered.whole(), job.pooled(worst)
+    if job.target and columns["wanted"].equal(columns["labels"]):
+        tested.seen.add("nothing-to-target")
     tested.pool(job)
+    records, sweeps = runner.records, sum(job.from_others(runner.sweeps), runner.sweeps)
     _pool(records, job)
     labels, predicted, breaking = (columns[n] for n in ("labels", "predicted", "breaking_eps"))
     adversarial, sentences = job.in_order(_joined(worst)) if worst else None, None
@@ -82,7 +91,7 @@ def attack(
     broke = (predicted == labels) & (breaking <= threat.level)
     return Evaluation(
         suite=suite.name,
-        threat=threat.describe(),
+        threat=job.described,
         seed=seed,
         clean=Score.of(predicted == labels, labels, tested.classes),
         robust=curve[levels.index(threat.level)].robust,
@@ -98,10 +107,20 @@ def attack(
         adversarial=adversarial,
         sentences=sentences,
         title=title,
+        success=_success(columns, tested.classes) if job.target else None,
+        convergence=sum(sweeps, Convergence()) if sweeps else None,
         distortion=float(columns["distortion"][broke].mean())
         if broke.any() and not lexicon
         else None,
     )
+
+
+def _success(columns: dict[str, Tensor], classes: int) -> Score | None:
+    others = columns["labels"] != columns["wanted"]
+    if not others.any():
+        return None
+    reached = columns["attacked"] == columns["wanted"]
+    return Score.of(reached[others], columns["labels"][others], classes)
 
 
 def _pool(records: Records, job: EvalJob) -> None:

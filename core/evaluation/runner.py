@@ -4,31 +4,38 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..attacks.base import Attack
-from ..attacks.problem import BestSoFar, Problem
+from ..attacks.problem import BestSoFar, Convergence, Problem
 from ..attacks.square import Square
 from ..batch import Batch
-from ..errors import is_out_of_memory
 from ..runtime.rng import Noise
-from ..threats.base import Threat
 from ..threats.regions import Ball
 from ..threats.sparse import SparseRegion
+from .job import EvalJob
 from .line_search import shrink
 from .probing.bpda import BPDA
 from .probing.diagnostics import gradient_faults, still_ascending
-from .probing.findings import CHANCE, MASKING
+from .probing.findings import CHANCE, MASKING, UNSTEADY
+from .probing.jumps import has_jumps
 from .probing.model_under_test import DRAWS, ModelUnderTest
-from .probing.oracles import GuardedOracle
+from .probing.oracles import GuardedOracle, unless_refused
+from .probing.setup_checks import setup_counts
+from .probing.steering import Steering
 from .probing.wrappers import Reversed
 from .recheck import Recheck
 from .results import AttackRecord
-from .suites.standard import Fallbacks, fallbacks
+from .suites.base import AttackSuite, attacks_of
+from .suites.standard import fallbacks
+
+LINES = 16
+# A chunk of fewer samples may spend as much as one of so many.
+FEWEST_PAID = 16
 
 Records = dict[tuple[float, str], AttackRecord]
 
@@ -43,40 +50,40 @@ class Outcomes(NamedTuple):
     adversarial: Tensor
 
 
+@dataclass
 class Runner:
     """Runs a suite, then the diagnostics, then whatever attacks those call for.
 
-    Args:
+    Attributes:
         source: A second model, whose adversarial inputs are tried on `tested` too.
         records: Where each attack's counts are added up, over all chunks.
+        sweeps: Likewise how far the suite's cascade got, at the threat's own budget.
         published: Whether the attacks are left as they are, and get no longer one after them.
     """
 
-    def __init__(
-        self,
-        tested: ModelUnderTest,
-        source: ModelUnderTest | None,
-        batch: Batch,
-        seed: int,
-        records: Records,
-        published: bool = False,
-    ) -> None:
-        self.tested, self.source, self.batch, self.records = tested, source, batch, records
-        self.noise, self.published = Noise.keyed(seed, batch), published
-        self.recheck: Recheck
-        self.fallbacks: Fallbacks
-        self.level, self.runs = 0.0, Counter[str]()
+    tested: ModelUnderTest
+    source: ModelUnderTest | None
+    job: EvalJob
+    suite: AttackSuite
+    levels: Sequence[float]
+    published: bool = False
+    records: Records = field(default_factory=dict)
+    sweeps: list[Convergence] = field(default_factory=list)
 
-    def run(
-        self, threat: Threat, levels: Sequence[float], attacks: list[Attack]
-    ) -> Iterator[Outcomes]:
-        """Yields after each level. The last outcomes are the final ones, for `threat`'s budget."""
-        batch, reference = self.batch, self.tested.for_batch(self.tested.reference, self.batch)
-        recheck = self.recheck = Recheck(reference, batch, threat.bind(batch))
+    def run(self, batch: Batch) -> Iterator[Outcomes]:
+        """Yields after each level. The last outcomes are final, and for the threat's budget."""
+        threat, tested = self.job.threat, self.tested
+        self.batch, self.noise = batch, Noise.keyed(self.job.seed, batch)
+        self.level, self.runs = 0.0, Counter[str]()
+        recheck = Recheck(tested.for_batch(tested.reference, batch), batch, threat.bind(batch))
+        self.recheck, recheck.effort = recheck, self.job.effort
+        for code, count in setup_counts(threat, batch).items() if threat.level else ():
+            tested.tally[code, threat.level] += count
+        attacks = attacks_of(self.suite, threat, tested.seen)
         self.fallbacks = fallbacks(threat)
         breaking = torch.where(recheck.broken, 0, torch.inf).double()
         worst, attacked = batch.x.clone(), recheck.predicted.clone()
-        for level in levels:
+        for level in self.levels:
             before, earlier = recheck.broken.clone(), self.level
             recheck.region, self.level = threat.at(level).bind(batch), level
             if level > 0:
@@ -97,6 +104,9 @@ class Runner:
     def _attack(self, attacks: list[Attack], stretch: float | None) -> None:
         tested, recheck = self.tested, self.recheck
         self.runs.clear()
+        recheck.convergence = None
+        allowed = self.suite.cap * self.job.effort * max(len(self.batch), FEWEST_PAID)
+        recheck.limit = tested.passes.total + allowed
         if stretch and (survivors := self._survivors()):
             with self._recorded("carried-over", len(survivors)):
                 survivors.logits(survivors.region.project(stretch * recheck.delta[survivors.rows]))
@@ -104,46 +114,81 @@ class Runner:
             broken = self._try(attack)
             if isinstance(attack, Square) and number:
                 tested.tally["gradient-free-stronger", self.level] += broken
-        ascending = (
-            0 if self.published or "random-model" in tested.seen else still_ascending(recheck)
-        )
-        if ascending > CHANCE["not-converged"] * len(self.batch):
-            tested.tally["not-converged", self.level] += ascending
-            self._try(self.fallbacks.longer, "longer")
-            tested.tally["still-not-converged", self.level] += still_ascending(recheck)
+        if recheck.convergence is not None and self.level == self.job.threat.level:
+            self.sweeps.append(recheck.convergence)
+        elif recheck.convergence is None and not self.published:
+            self._lengthen()
         if self.source is not None:
             self._transfer(self.source)
         if "limited-attacker" not in tested.seen:
             self._diagnose(attacks)
+        if recheck.exhausted:
+            tested.seen.add("effort-exhausted")
         if unchecked := int((recheck.unchecked & ~recheck.broken).sum()):
             with self._recorded("recheck", unchecked):
                 recheck.check(recheck.unchecked & ~recheck.broken)
         if recheck.refused:
             tested.seen.add("over-budget")
 
-    def _diagnose(self, attacks: list[Attack]) -> None:
+    def _lengthen(self) -> None:
+        """Follow an attack that was still gaining when it stopped with a longer one."""
         tested = self.tested
-        if survivors := self._survivors():
-            with self._recorded("diagnostics", len(survivors)):
-                tested.seen |= gradient_faults(survivors, "random-model" in tested.seen)
-        # A step that hides only a part of the gradient shows in no probe, but the attack tells.
-        suspect = tested.steps or tested.seen & MASKING
-        if suspect and self._bpda() and not tested.seen & MASKING:
-            tested.seen.add("zero-gradient")
-        if tested.seen & MASKING:
+        gaining = 0 if "random-model" in tested.seen else still_ascending(self.recheck)
+        if gaining > CHANCE["not-converged"] * len(self.batch):
+            tested.tally["not-converged", self.level] += gaining
+            self._try(self.fallbacks.longer, "longer")
+            tested.tally["still-not-converged", self.level] += still_ascending(self.recheck)
+
+    def _diagnose(self, attacks: list[Attack]) -> None:
+        tested, seen = self.tested, self.tested.seen
+        if "squashed-output" in seen:
+            # Saturation makes ties, which the scores before it don't show.
+            self._try(self.fallbacks.usual, "squashed", tested.raw)
+        if not (survivors := self._survivors()):
+            return
+        with self._recorded("diagnostics", len(survivors)):
+            # A target's gradient is smoothed on purpose, so the model's own is probed.
+            plain = replace(survivors, oracle=replace(survivors.oracle, target=None))
+            seen |= gradient_faults(plain, "random-model" in seen)
+            if not seen & (UNSTEADY | {"discontinuous"}) and self._jumps():
+                seen.add("discontinuous")
+        if tested.flow.steps or tested.flow.leaves or seen & MASKING:
+            # Jumps too small for any probe may add up, and then the attack itself tells.
+            by_chance = 0 if seen & MASKING else max(1, len(survivors) / 50)
+            if self._bpda() > by_chance and not seen & (MASKING - {"discontinuous"}):
+                seen.add("zero-gradient")
+        if seen & MASKING:
             self._unmask(attacks)
 
+    def _jumps(self) -> bool:
+        """Probes lines to the worst inputs so far, where steps likely flip, and to random ones."""
+        tested, recheck = self.tested, self.recheck
+        if tested.probed[self.level] >= 2 * LINES:
+            return False
+        rows = torch.linspace(0, len(self.batch) - 1, LINES).long().to(self.batch.y.device)
+        lines = Problem.of(tested.raw, self.batch, recheck.region, self.noise)[rows]
+        ends = lines.region.extreme(lines.noise.salted(rows.argsort()).normal(lines.region.x))
+        ends[::2] = recheck.delta[rows[::2]]
+        if tested.opaque:
+            # No attack can steer what it can't see, so any jump between two samples counts.
+            ends[1::4] = (lines.batch.x.roll(LINES // 2, 0) - lines.batch.x)[1::4]
+        tested.probed[self.level] += LINES
+        return has_jumps(lines, ends, tested.follow if tested.flow.steps else None)
+
     def _bpda(self) -> int:
-        tested = self.tested
-        through = replace(tested.oracle(BPDA(tested.model)), draws=tested.exact.draws)
-        try:
-            return self._try(self.fallbacks.usual, "BPDA", through)
-        except RuntimeError as error:
-            if is_out_of_memory(error):
-                raise
-            name = f"{self.fallbacks.usual.name} (BPDA)"
-            self.records[self.level, name].adapted = ["the model refused it"]
-            return 0
+        """The attacks that see through discrete steps. Returns how many samples they broke."""
+        tested, before = self.tested, int(self.recheck.broken.sum())
+        relaxed = BPDA(tested.model, {step.name for step in tested.flow.steps})
+        # What goes wrong with this gradient is no fault of the model's own.
+        oracle = replace(tested.oracle(relaxed), draws=tested.exact.draws, seen=set())
+        with unless_refused():
+            self._try(self.fallbacks.usual, "BPDA", oracle)
+            if relaxed.switches:
+                self._try(Steering(relaxed), oracle=oracle)
+            return int(self.recheck.broken.sum()) - before
+        name = f"{self.fallbacks.usual.name} (BPDA)"
+        self.records[self.level, name].adapted = ["the model refused it"]
+        return 0
 
     def _unmask(self, attacks: list[Attack]) -> None:
         """The further attacks that fit a model whose gradients can't be relied on."""
@@ -176,6 +221,7 @@ class Runner:
         """Run an attack on the survivors. Returns how many it broke."""
         if not (survivors := self._survivors(oracle)):
             return 0
+        self.recheck.convergence = None
         name = f"{attack.name} ({variant})" if variant else attack.name
         self.recheck.trail.clear()
         with self._recorded(name, len(survivors)) as record:
@@ -184,15 +230,17 @@ class Runner:
                 record.adapted.append(f"EOT: each query is the mean of {DRAWS} passes")
             attack.search(survivors.fork(name, self.runs[name]))
         self.runs[name] += 1
+        if self.recheck.convergence is not None and not self.recheck.convergence.converged:
+            self.tested.seen.add("effort-exhausted")
         return len(survivors) - int((~self.recheck.broken).sum())
 
     def _survivors(self, oracle: GuardedOracle | None = None) -> Problem:
         tested, recheck = self.tested, self.recheck
         for_batch = tested.for_batch(oracle or tested.exact, self.batch)
         problem = Problem.of(for_batch, self.batch, recheck.region, self.noise, recheck)
-        return replace(problem, rough=None if oracle else tested.bf16)[
-            (~recheck.broken).nonzero()[:, 0]
-        ]
+        low = None if oracle or not tested.bf16 else tested.for_batch(tested.bf16, self.batch)
+        rows = (~recheck.broken).nonzero()[:, 0]
+        return replace(problem, rough=low)[rows[:0] if recheck.exhausted else rows]
 
     @contextmanager
     def _recorded(self, name: str, attacked: int) -> Iterator[AttackRecord]:
@@ -201,7 +249,8 @@ class Runner:
         broken = int(self.recheck.broken.sum())
         yield record
         record.attacked += attacked
-        record.broken += int(self.recheck.settled().sum()) - broken
+        self.recheck.settled()
+        record.broken += int(self.recheck.broken.sum()) - broken
         record.forward += self.tested.passes.forward - passes.forward
         record.backward += self.tested.passes.backward - passes.backward
         record.seconds += time.perf_counter() - began

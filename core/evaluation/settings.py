@@ -24,6 +24,8 @@ class EvalConfig:
         save_adversarial: Whether to store each sample's worst input.
         only: Of the suites `unseen` and `corruptions`, run only the parts with these titles.
         sigma, draws, alpha: Those of the suite `certify`. `sigma` is by default the method's own.
+        effort: Scales the passes that the cascade may spend on the survivors.
+        target: The class that the attacker wants, by its name or else its number.
     """
 
     suite: tuple[str | dict[str, Any], ...] = ("fast",)
@@ -38,6 +40,8 @@ class EvalConfig:
     sigma: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     draws: Annotated[int, Field(ge=1)] = 1000
     alpha: Annotated[float, Field(gt=0, lt=0.5)] = 0.001
+    effort: Annotated[float, Field(gt=0, le=10_000)] = 1.0
+    target: str | None = None
 
     def budgets(self, suite: AttackSuite, threat: Threat) -> tuple[float, ...]:
         """The further budgets of a curve."""

@@ -103,7 +103,9 @@ class SwapRunner:
     def _diagnose(self, rows: Tensor) -> None:
         seen = self.tested.seen
         if len(rows):
-            whole = Problem.of(self.exact, self.batch, NEARBY.bind(self.batch), self.noise)
+            whole = Problem.of(
+                replace(self.exact, target=None), self.batch, NEARBY.bind(self.batch), self.noise
+            )
             seen |= gradient_faults(whole[rows], "random-model" in seen)
         if seen & MASKING:
             seen -= MASKING

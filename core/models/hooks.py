@@ -35,3 +35,11 @@ class Hooks:
         found = {field.name: getattr(model, field.name, None) for field in fields(cls)}
         values = ("untrained", "class_names")
         return cls(**{name: v for name, v in found.items() if callable(v) or name in values})  # type: ignore[arg-type]
+
+
+def class_names(model: nn.Module) -> Sequence[str] | None:
+    """The model's own, or those in its configuration if it comes from transformers."""
+    labels = getattr(getattr(model, "config", None), "id2label", None)
+    listed = [str(labels[n]) for n in sorted(labels)] if isinstance(labels, Mapping) else None
+    own = Hooks.of(model).class_names
+    return listed if own is None else list(map(str, own))

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from ..attacks.goal import Target
 from ..data.samples import Samples
 from ..errors import ToughenError, did_you_mean, listing
 from ..evaluation.job import EvalJob
@@ -52,6 +53,9 @@ def check_suites(plan: Plan, model: nn.Module) -> None:
 
 def _job(plan: Plan, model: nn.Module, progress: Progress) -> EvalJob:
     settings = plan.recipe.eval_config
+    target = None if settings.target is None else Target.of(settings.target, plan.classes)
+    if target and target.classes >= len(plan.classes):
+        raise ToughenError(f"eval.target is {target.name}; choose from {listing(plan.classes)}.")
     return EvalJob(
         model,
         plan.attacked(),
@@ -63,6 +67,8 @@ def _job(plan: Plan, model: nn.Module, progress: Progress) -> EvalJob:
         keep_adversarial=settings.save_adversarial,
         shard=True,
         adapter=plan.recipe.adapter(),
+        target=target,
+        effort=settings.effort,
     )
 
 
@@ -113,7 +119,14 @@ class Assessment:
         if suites and settings.swaps and threat.level and threat.eps_unit != "count":
             thorough = any(isinstance(suite, AutoAttack) for suite, _ in suites)
             suite, swaps = AutoAttack() if thorough else Fast(), WordSwaps(settings.swaps)
-            key, n = (suite.name, swaps.describe(), self.plan.data["test_sha256"]), 0
+            key, n = (
+                (
+                    suite.name,
+                    replace(self.job, threat=swaps).described,
+                    self.plan.data["test_sha256"],
+                ),
+                0,
+            )
             for e in self.stored:
                 if (e["suite"], e["threat"], e["test_sha256"]) == key:
                     n = max(n, e["clean"]["n"])

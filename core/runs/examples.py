@@ -28,6 +28,7 @@ def store(
             plan.recipe.threat(),
             batch_size=plan.recipe.eval_config.batch_size,
             seed=result.seed,
+            target=plan.classes.index(result.threat["target"]) if result.success else None,
             keep_adversarial=True,
         )
         tensors |= {name: getattr(again, name) for name in ("adversarial", "predicted", "attacked")}

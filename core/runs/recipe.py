@@ -23,6 +23,9 @@ from ..methods.base import Method
 from ..threats.base import Threat
 from ..training.settings import TrainConfig
 
+# At their defaults these `eval` keys aren't stored, so that runs from before them keep their hash.
+LATER_KEYS = ("effort", "target")
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -106,6 +109,10 @@ class Recipe:
                 settings[section].pop("weights", None)
             if section == "eval":
                 settings[section]["suite"] = _suite_items(suites, errors, trust)
+                for key in (
+                    k for k in LATER_KEYS if settings[section][k] == getattr(EvalConfig, k)
+                ):
+                    del settings[section][key]
             values[section] = as_json(head | settings[section])
         values["seed"] = convert(
             document.get("seed") or 0, Annotated[int, Field(ge=0, lt=2**63)], "seed", errors

@@ -10,8 +10,9 @@ from ..batch import Batch, along, per_sample
 from ..errors import ToughenError
 from .bands import Band
 from .base import Threat
-from .norms import L2, LInf
-from .sparse import Unbounded
+from .norms import L1, L2, LInf, NormThreat
+from .regions import Ball
+from .sparse import SparseRegion, Unbounded
 from .words import WordSwaps
 
 # The usual budgets of pixels, as a share of their range, and of embeddings.
@@ -19,15 +20,15 @@ OF_THE_RANGE, OF_A_TOKEN = 8 / 255, 0.05
 
 
 def per_element(threat: Threat, batch: Batch) -> LInf | None:
-    """The L∞ threat of the same energy or, for a threat that is no ball, the usual one."""
-    if isinstance(threat, LInf | L2 | Band):
+    """The L∞ threat that spreads the budget evenly or, for no ball, the usual one."""
+    if isinstance(threat, NormThreat | Band):
         box, tokens = LInf(threat.eps, threat.bounds, relative=threat.relative), batch.tokens
         relative = tokens is not None if threat.relative is None else threat.relative
-        if relative or not isinstance(threat, L2):
+        if relative or isinstance(threat, LInf | Band):
             return box
         free = (box.at(1).bind(batch).eps > 0).expand_as(batch.x)
         count = batch.x.shape[-1] if tokens is not None else free.sum() / len(batch)
-        return box.at(box.level / max(1.0, float(count)) ** 0.5)
+        return box.at(box.level / max(1.0, float(count)) ** (1 / threat.ball.order))
     if isinstance(threat, WordSwaps):
         return LInf(OF_A_TOKEN)
     bounds = threat.bounds
@@ -35,11 +36,11 @@ def per_element(threat: Threat, batch: Batch) -> LInf | None:
 
 
 def usual_sigma(threat: Threat | None, batch: Batch) -> Tensor:
-    """Half an L2 budget, or four times an L∞ one. A relative budget is averaged over the batch."""
-    ball = threat if isinstance(threat, L2) else threat and per_element(threat, batch)
-    if not isinstance(ball, L2 | LInf):
+    """Half an L2 or L1 budget, or four times an L∞ one. A relative budget is averaged."""
+    ball = threat if isinstance(threat, L1 | L2) else threat and per_element(threat, batch)
+    if not isinstance(ball, NormThreat):
         raise ToughenError("No level of noise follows from this threat; give a sigma.")
-    return ball.bind(batch).eps.flatten(1).amax(1).mean() * (0.5 if isinstance(ball, L2) else 4)
+    return ball.bind(batch).eps.flatten(1).amax(1).mean() * (4 if isinstance(ball, LInf) else 0.5)
 
 
 def has_budget(described: Mapping[str, Any]) -> bool:
@@ -47,18 +48,26 @@ def has_budget(described: Mapping[str, Any]) -> bool:
     return described["name"] != Unbounded.name
 
 
-def l2_radius(threat: Threat) -> float | None:
-    """The budget, if it is a Euclidean distance in the data's own units."""
-    return threat.level if isinstance(threat, L2) and not threat.relative else None
+def enclosing_radius(threat: Threat, batch: Batch) -> Tensor:
+    """For each sample, the radius of an L2 ball that holds all that the threat allows.
+
+    Each channel is measured in its share of the budget. An unknown kind of region has no such ball.
+    """
+    region, shares = threat.bind(batch), channel_shares(threat, batch).clamp_min(1e-30)
+    if isinstance(region, Ball) and region.order <= 2:
+        return (region.eps / shares).flatten(1).amax(1)
+    if isinstance(region, Ball | SparseRegion):
+        return (region.direction(torch.ones_like(batch.x)) / shares).flatten(1).norm(dim=1)
+    return batch.x.new_full((len(batch),), torch.inf)
 
 
 def rms_change(threat: Threat, batch: Batch) -> Tensor | None:
-    """The RMS of a perturbation that uses up an L∞ or L2 budget, broadcastable against `x`."""
-    if not isinstance(threat, LInf | L2):
+    """The RMS of a perturbation that spreads a norm's budget evenly, broadcastable against `x`."""
+    if not isinstance(threat, NormThreat):
         return None
     valid = torch.ones_like(batch.x) if batch.valid is None else batch.valid.expand_as(batch.x)
     count = per_sample(valid.flatten(1).sum(1), batch.x)
-    return threat.bind(batch).eps / (count.sqrt() if isinstance(threat, L2) else 1)
+    return threat.bind(batch).eps / count ** (1 / threat.ball.order)
 
 
 def channel_shares(threat: Threat | None, batch: Batch) -> Tensor:

@@ -1,4 +1,4 @@
-"""The threats of a budget in the L∞ or L2 norm."""
+"""The threats of a budget in the L∞, L2 or L1 norm."""
 
 import math
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from torch import Tensor
 from ..batch import Batch, along, per_sample
 from ..errors import ToughenError
 from .base import Threat, as_budget, as_plain
+from .l1 import L1Ball, L1TokenBalls
 from .regions import Ball, L2Ball, LInfBall, TokenBalls
 
 
@@ -22,7 +23,7 @@ class NormThreat(Threat):
         eps: The budget in the data's own units, or a list with one for each channel.
         bounds: The lowest and highest valid input. Without them nothing is clipped.
         relative: Whether `eps` is a share of the size of each token or else each sample: its RMS
-            for L∞, and its norm for L2. By default it is on embeddings, whose scale means nothing.
+            for L∞, and otherwise its norm. By default it is on embeddings, which have no scale.
         support: Booleans that broadcast against one sample, true where it may change.
     """
 
@@ -107,14 +108,14 @@ class NormThreat(Threat):
 
     def _sizes(self, batch: Batch) -> Tensor:
         """What a relative budget is a share of."""
-        x = batch.x.detach()
+        x, order = batch.x.detach(), min(self.ball.order, 2)
         if batch.tokens is not None:
-            squares, count = x.square().sum(-1, keepdim=True), x.new_tensor(x.shape[-1])
+            powers, count = (x.abs() ** order).sum(-1, keepdim=True), x.new_tensor(x.shape[-1])
         else:
             valid = torch.ones_like(x) if batch.valid is None else batch.valid.expand_as(x)
-            squares = per_sample((x * valid).square().flatten(1).sum(1), x)
+            powers = per_sample(((x * valid).abs() ** order).flatten(1).sum(1), x)
             count = per_sample(valid.flatten(1).sum(1), x).clamp_min(1)
-        return (squares / count if self.ball is LInfBall else squares).sqrt()
+        return (powers / count if self.ball is LInfBall else powers) ** (1 / order)
 
     def _channel_dim(self, batch: Batch) -> int:
         dim = batch.dim("C", "A budget per channel")
@@ -138,3 +139,10 @@ class L2(NormThreat):
 
     name = "l2"
     ball, token_ball = L2Ball, TokenBalls
+
+
+class L1(NormThreat):
+    """The changes of a sample's elements, or of a token's embedding, may add up to `eps`."""
+
+    name = "l1"
+    ball, token_ball = L1Ball, L1TokenBalls

@@ -1,9 +1,10 @@
 """The perturbations that a threat allows around one clean batch."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
@@ -76,7 +77,12 @@ class Ball(Region):
     Attributes:
         eps: The budget, broadcastable against `x`. It is zero where nothing may change.
         bounds: The range of valid inputs, if there is one.
+        order: The norm's.
+        per_token: Whether each token has a ball of its own.
     """
+
+    order: ClassVar[float] = math.inf
+    per_token: ClassVar[bool] = False
 
     eps: Tensor
     bounds: tuple[float, float] | None
@@ -149,6 +155,8 @@ class LInfBall(Ball):
 class L2Ball(Ball):
     """‖δ / ε‖₂ ≤ 1 over each sample."""
 
+    order = 2
+
     def norm(self, shares: Tensor) -> Tensor:
         # `norm` adds up less exactly, and on a large sample errs by more than the recheck allows.
         return per_sample(shares.flatten(1).square().sum(1).sqrt(), shares)
@@ -192,6 +200,8 @@ class L2Ball(Ball):
 @dataclass(frozen=True, eq=False)
 class TokenBalls(L2Ball):
     """‖δₜ / εₜ‖₂ ≤ 1 for each token t, over the last axis. It has no bounds."""
+
+    per_token = True
 
     def norm(self, shares: Tensor) -> Tensor:
         return shares.square().sum(-1, keepdim=True).sqrt()

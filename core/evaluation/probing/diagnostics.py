@@ -12,8 +12,8 @@ from ...attacks.problem import Problem
 from ..recheck import Recheck
 
 PROBED = 16
-NUDGE = 0.05
-MOST_DISAGREEMENT = 0.6
+# For a finite difference over each share of the budget, the disagreement that kinks can explain.
+MOST_DISAGREEMENT = {0.05: 0.6, 0.004: 0.3}
 
 
 def gradient_faults(survivors: Problem, random: bool) -> set[str]:
@@ -60,13 +60,14 @@ class _Slope:
         return cls(problem, centre, goal, gradient, logits, anywhere)
 
     def errors(self) -> Tensor:
-        """The summed error and change: a row along the gradient, and one along `anywhere`."""
-        uphill = self.problem.region.direction(self.gradient)
-        return torch.stack([self._along(uphill), self._along(self.anywhere)])
+        """For each length, the summed error and change along the gradient, and along `anywhere`."""
+        directions = self.problem.region.direction(self.gradient), self.anywhere
+        steps = (size * direction for size in MOST_DISAGREEMENT for direction in directions)
+        return torch.stack([self._along(step) for step in steps]).unflatten(0, (-1, 2))
 
-    def _along(self, direction: Tensor) -> Tensor:
+    def _along(self, step: Tensor) -> Tensor:
         problem, region = self.problem, self.problem.region
-        ahead, behind = (region.project(self.centre + way * NUDGE * direction) for way in (1, -1))
+        ahead, behind = (region.project(self.centre + way * step) for way in (1, -1))
         high, low = (
             targeted_margin(problem.oracle.logits(problem.perturbed(end)), self.goal)
             for end in (ahead, behind)
@@ -80,8 +81,8 @@ class _Slope:
 
 def _misleads(totals: Tensor) -> bool:
     """The error as a share of the change is 0 for an exact gradient, 1 for a useless one."""
-    error, change = totals.T
-    return bool((error > MOST_DISAGREEMENT * change).any())
+    error, change = totals.unbind(-1)
+    return bool((error > totals.new_tensor([*MOST_DISAGREEMENT.values()])[:, None] * change).any())
 
 
 def still_ascending(recheck: Recheck) -> int:

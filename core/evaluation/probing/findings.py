@@ -30,6 +30,42 @@ FINDINGS = {
             doubt=True,
         ),
         Caution(
+            "discontinuous",
+            "The output jumps within the budget, as after an argmax, a threshold or rounding, and "
+            "no gradient sees a jump." + _MASKED,
+            doubt=True,
+        ),
+        Caution(
+            "effort-exhausted",
+            "The search reached its limit of passes while samples were still breaking, so the "
+            "robust accuracy may be too high. Raise the effort, as with eval.effort=4.",
+            doubt=True,
+        ),
+        Caution(
+            "nothing-to-perturb",
+            "The mask, the support or the budget leaves nothing to change in some samples. They "
+            "count as survivors, so the robust accuracy is too high. A mask is true on the data.",
+            doubt=True,
+        ),
+        Caution(
+            "nothing-to-target",
+            "Every sample is of its target class already, so none was attacked. The target is the "
+            "wrong answer that an attacker wants.",
+            doubt=True,
+        ),
+        Caution(
+            "inverted-mask",
+            "The inputs are constant where the mask is true, and vary where it is false. If true "
+            "marks padding, only padding was attacked; pass ~mask.",
+            doubt=True,
+        ),
+        Caution(
+            "budget-below-resolution",
+            "The inputs are large whole numbers, and ε is below 1, the smallest change that they "
+            "can hold. It is in the data's own units: on values from 0 to 255, 8/255 is written 8.",
+            doubt=True,
+        ),
+        Caution(
             "unguided-swaps",
             "The gradient is zero, not finite or misleading, and it is what chooses the words to "
             "swap. The robust accuracy may be too high.",
@@ -67,7 +103,7 @@ FINDINGS = {
         Caution(
             "still-not-converged",
             "Even the longer attack was still gaining when it stopped. The robust accuracy may be "
-            "too high; try the suite auto.",
+            "too high; try the suite autoattack.",
             doubt=True,
         ),
         Caution(
@@ -97,6 +133,20 @@ FINDINGS = {
             "The model returns probabilities and not logits, so the logits were recovered from it.",
         ),
         Caution(
+            "squashed-output",
+            "The model ends in a function that saturates, such as tanh, so the attacks searched "
+            "on the scores before it too.",
+        ),
+        Caution(
+            "restored-gradient",
+            "The model cuts its gradient, as with no_grad or detach, so the attacks searched with "
+            "the whole gradient restored.",
+        ),
+        Caution(
+            "budget-units",
+            "ε is under 0.2% of the inputs' standard deviation. Check that it is in their units.",
+        ),
+        Caution(
             "constant-model",
             "The model gives one class for every sample. Its robust accuracy is only that class's "
             "share of the data; see the balanced accuracy.",
@@ -108,13 +158,16 @@ FINDINGS = {
     )
 }
 
-MASKING = {"zero-gradient", "non-finite-gradient", "misleading-gradient"}
+MASKING = {"zero-gradient", "non-finite-gradient", "misleading-gradient", "discontinuous"}
+# Such a model's answers can't be compared from one pass to the next.
+UNSTEADY = {"random-model", "batch-dependent"}
 
 # These findings count samples. One sample, or this share of them, shows nothing: so many lie near
-# the boundary under any attack, or hold no word.
+# the boundary under any attack, or hold no word. Any other needs half of the samples.
 CHANCE = {
     "not-converged": 0.01,
     "still-not-converged": 0.01,
     "gradient-free-stronger": 0.002,
     "nothing-to-swap": 0.01,
+    "nothing-to-perturb": 0.01,
 }

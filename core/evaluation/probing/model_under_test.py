@@ -2,27 +2,32 @@
 
 import random
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...attacks.goal import Target
 from ...attacks.objectives import margin
 from ...attacks.oracle import Oracle, Passes
 from ...batch import Batch
-from ...errors import is_out_of_memory
 from ...models.calling import as_matrix, call, check_labels, unused_extras
 from ...runtime.precision import Precision, uses_bf16
+from ...runtime.rng import Noise
 from ...speedups.bfloat16 import in_bf16
 from ...speedups.search import for_search
 from ...threats.regions import Region
 from ...warnings import Caution
 from ..job import EvalJob
-from .bpda import Watched
-from .findings import CHANCE, FINDINGS
-from .oracles import GuardedOracle
-from .wrappers import Detached, Unsquashed, Wrapper
+from .bpda import Restored
+from .findings import CHANCE, FINDINGS, UNSTEADY
+from .flow import Flow, flow_of
+from .oracles import GuardedOracle, unless_refused
+from .squashing import Unsquashed
+from .wrappers import Detached, Wrapper
 
 DRAWS = 20
 PROBED = 16
@@ -35,9 +40,12 @@ class ModelUnderTest:
         reference: The user's own model, which alone decides a verdict.
         exact: What attacks search with, in full precision.
         bf16: The same in bfloat16, where that is faster and close enough.
+        raw: The search's gradient on the outputs as they are, squashed or not.
+        flow: The discrete steps and cut gradients between the input and the output.
         seen: Codes of the findings so far.
         tally: For each finding that depends on a count, and each budget, the samples that show it.
-        steps: Whether the model rounds or detaches something that depends on its input.
+        probed: For each budget, the lines that have been searched for jumps.
+        target: If set, oracles `for_batch` score only whether the answer is the target.
     """
 
     def __init__(
@@ -47,29 +55,30 @@ class ModelUnderTest:
         region: Region | None,
         batch_size: int,
         precision: Precision = "auto",
+        target: Target | None = None,
     ) -> None:
         """Without a `region` to search, it only has the reference."""
         self.model, self.seen, self.passes = model, set[str](), Passes()
-        self.extras = list(batch.extras)
+        self.extras, self.target, self.flow = list(batch.extras), target, Flow()
         self.batch_size, self.tally = batch_size, Counter[tuple[str, float]]()
+        self.probed = Counter[float]()
         few = torch.arange(min(len(batch), PROBED, batch_size), device=batch.x.device)
-        probe, self.wrappers = batch[few], list[type[Wrapper]]()
-        if self._returns_probabilities(probe):
-            self.seen.add("probabilities")
-            self.wrappers.append(Unsquashed)
+        probe = batch[few]
+        self._wrap = self._unsquashing(probe)
         self.reference = self.oracle(model)
         self._compare_passes(probe)
-        self.exact, self.bf16 = self.reference, None
-        self.steps = False
+        self.exact, self.raw, self.bf16 = self.reference, self.reference, None
         if region is None:
             return
-        if not self._is_differentiable(probe):
-            self.exact = self.oracle(Detached(model))
-        elif not self.seen & {"random-model", "batch-dependent"}:
-            tuned = for_search(Wrapper(model), probe[:2])
-            self.exact = self.oracle(tuned)
-            if uses_bf16(precision, batch.x.device) and (low := in_bf16(tuned, probe[:2])):
-                self.bf16 = self._if_faithful(self.oracle(low), probe, region[few].nearby())
+        self.flow = self._flow_within(probe[:2], region[few[:2]])
+        searched = self._with_gradient(probe[:2])
+        if searched is model and not self.seen & UNSTEADY:
+            searched = for_search(Wrapper(model), probe[:2])
+        self.exact = self.oracle(searched)
+        self.raw = replace(self.exact, model=Wrapper(searched))
+        quicker = type(searched) is Wrapper and uses_bf16(precision, batch.x.device)
+        if quicker and (low := in_bf16(searched, probe[:2])):
+            self.bf16 = self._if_faithful(self.oracle(low), probe, region[few].nearby())
         if "random-model" in self.seen:
             self.exact = replace(self.exact, draws=DRAWS)
 
@@ -81,13 +90,22 @@ class ModelUnderTest:
 
     def oracle(self, model: nn.Module) -> GuardedOracle:
         """An oracle for the model or a variant of it, which shares the same counts."""
-        for wrapper in self.wrappers or [Wrapper]:
-            model = wrapper(model)
-        return GuardedOracle(model, self.batch_size, passes=self.passes, seen=self.seen)
+        return GuardedOracle(self._wrap(model), self.batch_size, passes=self.passes, seen=self.seen)
 
     def for_batch(self, oracle: GuardedOracle, batch: Batch) -> GuardedOracle:
         """The oracle for queries about `batch`."""
-        return replace(oracle, home=batch) if "batch-dependent" in self.seen else oracle
+        home = batch if "batch-dependent" in self.seen else None
+        return replace(oracle, home=home, target=self.target)
+
+    @property
+    def opaque(self) -> bool:
+        """Whether some of its operations run where they can't be followed."""
+        scripted = any(isinstance(m, torch.jit.ScriptModule) for m in self.model.modules())
+        return scripted or self.flow.leaves
+
+    def follow(self, batch: Batch) -> Flow:
+        self.passes.forward += len(batch)
+        return flow_of(self.model, batch)
 
     def pool(self, job: EvalJob) -> None:
         """Add what the other processes have seen and counted."""
@@ -100,9 +118,10 @@ class ModelUnderTest:
 
     def warnings(self, labels: Tensor, predicted: Tensor) -> list[Caution]:
         """The findings, once all samples have been seen."""
-        seen = self.seen | {
-            code for (code, _), n in self.tally.items() if n > max(1, CHANCE[code] * len(labels))
-        }
+        seen, n = set(self.seen), len(labels)
+        for (code, _), count in self.tally.items():
+            if count == n or count > max(1, CHANCE.get(code, 0.5) * n):
+                seen.add(code)
         if len(predicted.unique()) == 1 and len(labels.unique()) > 1:
             seen.add("constant-model")
         if self.passes.fit is not None:
@@ -110,22 +129,26 @@ class ModelUnderTest:
         found = [caution for code, caution in FINDINGS.items() if code in seen]
         return found + unused_extras(self.model, self.extras)
 
-    def _returns_probabilities(self, probe: Batch) -> bool:
-        def outputs(part: Batch) -> Tensor:
-            scores = _Unconverted(self.model, self.batch_size, passes=self.passes).logits(part)
-            return scores[scores.isfinite().all(1)]
+    def _unsquashing(self, probe: Batch) -> Callable[[nn.Module], nn.Module]:
+        """What to wrap the model in, so that it gives scores that don't saturate."""
+        outputs = self._outputs(probe)
+        width, chances = outputs.shape[1], _are_probabilities(outputs)
+        if chances and width == 1:
+            # A lone logit may fall between 0 and 1 by chance, but hardly on far larger inputs too.
+            larger = [self._outputs(probe.with_inputs(probe.x * by)) for by in (100, -100)]
+            chances = _are_probabilities(torch.cat([outputs, *larger]))
+        wrap = partial(Unsquashed, width=width, probabilities=chances)
+        if not chances:
+            Oracle(unsquashed := wrap(self.model), self.batch_size, passes=self.passes).logits(
+                probe[:2]
+            )
+            if not unsquashed.found:
+                return Wrapper
+        self.seen.add("probabilities" if chances else "squashed-output")
+        return wrap
 
-        def fits(scores: Tensor) -> bool:
-            adds_up = scores.shape[1] == 1 or ((scores.sum(1) - 1).abs() < 1e-4).all()
-            return bool(len(scores) and adds_up and ((scores >= 0) & (scores <= 1)).all())
-
-        if not fits(scores := outputs(probe)):
-            return False
-        if scores.shape[1] > 1:
-            return True
-        # A lone logit may fall between 0 and 1 by chance, but hardly on far larger inputs too.
-        larger = [probe.with_inputs(probe.x * factor) for factor in (100, -100)]
-        return fits(torch.cat([outputs(part) for part in larger] + [scores]))
+    def _outputs(self, batch: Batch) -> Tensor:
+        return _Unconverted(self.model, self.batch_size, passes=self.passes).logits(batch)
 
     def _compare_passes(self, probe: Batch) -> None:
         before = _generator_states()
@@ -152,16 +175,36 @@ class ModelUnderTest:
         cut = probe.map(lambda tensor: tensor[:, kept] if tensor.ndim > 1 else tensor)
         return _differ(self.reference.logits(masked), self.reference.logits(cut))
 
-    def _is_differentiable(self, probe: Batch) -> bool:
-        watched = Watched(self.model)
-        try:
-            self.oracle(watched).probe(probe[:2], margin, probe.y[:2])
-        except RuntimeError as error:
-            if is_out_of_memory(error):
-                raise
-            return False
-        self.steps = watched.stepped
-        return True
+    def _flow_within(self, probe: Batch, region: Region) -> Flow:
+        """On clean inputs and at the budget's edge, where a branch may run other operations."""
+        edge = region.extreme(Noise.keyed(0, probe).normal(probe.x))
+        flows = [Flow(leaves=True)]
+        with unless_refused():
+            flows = [self.follow(probe), self.follow(probe.with_inputs(region.apply(edge)))]
+        steps = [step for flow in flows for step in flow.steps]
+        return Flow(steps, any(f.cut for f in flows), any(f.leaves for f in flows))
+
+    def _with_gradient(self, probe: Batch) -> nn.Module:
+        """The model, with its gradient restored if it cuts one, or without any if it refuses."""
+
+        def gradient(model: nn.Module) -> Tensor | None:
+            with unless_refused():
+                return self.oracle(model).probe(probe, margin, probe.y).gradient
+            return None
+
+        if (own := gradient(self.model)) is None:
+            return Detached(self.model)
+        # Beside a discrete step, a cut may be the model's own way of passing a gradient through it.
+        if (
+            not self.flow.cut
+            or self.flow.steps
+            or (whole := gradient(Restored(self.model))) is None
+        ):
+            return self.model
+        if (whole - own).norm() <= 1e-3 * whole.norm():
+            return self.model
+        self.seen.add("restored-gradient")
+        return Restored(self.model)
 
     def _if_faithful(
         self, low: GuardedOracle, probe: Batch, region: Region
@@ -187,6 +230,12 @@ class _Unconverted(Oracle):
     def _forward(self, batch: Batch) -> Tensor:
         self.passes.forward += len(batch)
         return as_matrix(call(self.model, batch.x.clone(), batch.mask, batch.extras), len(batch))
+
+
+def _are_probabilities(outputs: Tensor) -> bool:
+    scores = outputs[outputs.isfinite().all(1)]
+    adds_up = scores.shape[1] == 1 or ((scores.sum(1) - 1).abs() < 1e-4).all()
+    return bool(len(scores) and adds_up and ((scores >= 0) & (scores <= 1)).all())
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:

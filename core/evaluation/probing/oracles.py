@@ -1,5 +1,7 @@
 """Oracles for a model that may not behave."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import torch
@@ -7,6 +9,17 @@ from torch import Tensor
 
 from ...attacks.oracle import Oracle
 from ...batch import Batch
+from ...errors import is_out_of_memory
+
+
+@contextmanager
+def unless_refused() -> Iterator[None]:
+    """Leave a block in which the model refuses a gradient, or a wrapper around it."""
+    try:
+        yield
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """The contract of a suite of attacks."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
@@ -33,9 +34,11 @@ class AttackSuite(Suite, ABC):
 
     Attributes:
         curve: The shares of the budget that a recipe also attacks, unless `eval.eps` is set.
+        cap: The most passes that it may make for each sample and budget, at an effort of 1.
     """
 
     curve: Sequence[float] = ()
+    cap: float = math.inf
 
     @abstractmethod
     def attacks(self, threat: Threat, findings: Collection[str]) -> Sequence[Attack]:

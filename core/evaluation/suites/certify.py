@@ -1,5 +1,6 @@
 """The suite `certify`: what no attack can do to the smoothed model, beside what one did."""
 
+import math
 import time
 from contextlib import suppress
 from functools import partial
@@ -8,7 +9,7 @@ import torch
 
 from ...attacks.base import require_positive
 from ...errors import ToughenError
-from ...threats.conversions import channel_shares, l2_radius, usual_sigma
+from ...threats.conversions import channel_shares, enclosing_radius, usual_sigma
 from ...threats.norms import L2
 from ...warnings import Caution
 from ..job import Columns, EvalJob
@@ -26,8 +27,8 @@ CURVE_STEP = 0.25
 class Certify(CompositeSuite):
     """Randomized smoothing (Cohen et al., 2019). Each certificate is wrong with chance `alpha`.
 
-    The robust accuracy is the certified one at the threat's ε if that is an absolute L2 budget, and
-    otherwise at the radius σ.
+    A sample counts as robust if its certificate covers all that the threat allows. For L∞ that
+    takes a radius of ε·√d.
 
     Args:
         sigma: In the data's units. By default half an L2 budget, or four times an L∞ one.
@@ -66,48 +67,46 @@ class Certify(CompositeSuite):
                     labels=sample.y,
                     answers=torch.tensor([found[:2]]),
                     radii=sigma * torch.tensor([found[2:]], dtype=torch.float64),
+                    needed=enclosing_radius(threat, sample).double(),
                 )
                 advance(1)
-        labels, answers, both = columns.whole().values()
+        labels, answers, both, needed = columns.whole().values()
         tested.pool(job)
         (predicted, attacked), (radii, breaking) = answers.T, both.T
         seconds = time.perf_counter() - began
         score = partial(Score.of, labels=labels, classes=tested.classes)
-        radius = sigma if (own := l2_radius(threat)) is None else own
         most = certified_radius(self.draws, self.draws, self.alpha)
         steps, warnings = int(most / CURVE_STEP) + 1, tested.warnings(labels, predicted)
-        if radius > most * sigma:
+        grid = {round(step * CURVE_STEP * sigma, 12) for step in range(steps + 1)}
+        radius = float(f"{float(needed.max()):.7g}")
+        if radius <= most * sigma:
+            grid.add(radius)
+        else:
             message = (
-                f"{self.draws:,} draws can't certify a radius of {radius / sigma:.3g}σ for any "
-                "model. Raise eval.draws or eval.sigma."
+                f"The threat reaches an L2 radius of {radius / sigma:.3g}σ, and {self.draws:,} "
+                f"draws certify at most {most:.3g}σ. Raise eval.sigma or eval.draws."
             )
             warnings.append(Caution("radius-out-of-reach", message))
-        grid = {round(step * CURVE_STEP * sigma, 12) for step in range(steps + 1)} | {radius}
-        passes, broken = tested.passes, int((breaking.isfinite() & (breaking > 0)).sum())
+        counts = tested.passes.forward, tested.passes.backward
+        broken = int((breaking.isfinite() & (breaking > 0)).sum())
         settings = {"sigma": sigma, "draws": self.draws, "alpha": self.alpha}
         return Evaluation(
             suite=self.name,
-            threat={"name": "smoothed", "eps": radius, **settings},
+            threat={
+                "name": "smoothed",
+                "eps": radius if math.isfinite(radius) else None,
+                **settings,
+            },
             seed=job.seed,
             clean=score(radii >= 0),
-            robust=score(radii >= radius),
+            robust=score(radii >= needed),
             curve=[Point(r, score(radii >= r)) for r in sorted(grid)],
             upper=[Point(r * sigma, score(breaking > r * sigma)) for r in (0, *ATTACKED_RADII)],
-            attacks=[
-                AttackRecord(
-                    "smoothing",
-                    radius,
-                    len(labels),
-                    broken,
-                    passes.forward,
-                    passes.backward,
-                    seconds,
-                )
-            ],
+            attacks=[AttackRecord("smoothing", sigma, len(labels), broken, *counts, seconds)],
             warnings=warnings,
             seconds=seconds,
             labels=labels,
-            survived=radii >= radius,
+            survived=radii >= needed,
             predicted=predicted,
             attacked=attacked,
             breaking_eps=breaking,

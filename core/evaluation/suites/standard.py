@@ -40,7 +40,7 @@ class PGDSuite(AttackSuite):
 class Fast(AttackSuite):
     """The default: a cascade that spends passes only where a verdict can still change."""
 
-    curve = (0.25, 0.5, 1.5, 2.0)
+    curve, cap = (0.25, 0.5, 1.5, 2.0), 8000
 
     def attacks(self, threat: Threat, findings: Collection[str]) -> list[Attack]:
         if threat.attack_family == "ball":

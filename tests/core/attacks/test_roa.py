@@ -76,7 +76,7 @@ def test_a_curve_counts_the_pixels_that_were_needed():
 
 
 def test_what_does_not_fit_is_refused():
-    with pytest.raises(ToughenError, match="needs pictures or frames"):
+    with pytest.raises(ToughenError, match="last axes are H and W"):
         evaluate(Linear((2, 9), 2), (torch.rand(3, 2, 9), torch.zeros(3).long()), Rectangle())
     with pytest.raises(ToughenError, match="needs the threat Rectangle"):
         ROA()(Linear((1, 9, 9), 2), (torch.rand(3, 1, 9, 9), torch.zeros(3).long()), LInf(0.1))

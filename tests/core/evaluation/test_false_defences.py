@@ -57,21 +57,21 @@ def without_grad(model, x):
 SEEN_THROUGH = {
     "rounded": (lambda m, x: m((x * 255).round() / 255), "zero-gradient"),
     "cast to integers": (lambda m, x: m((x * 1000).int() / 1000), "zero-gradient"),
-    "detached": (lambda m, x: m(x.detach()), "zero-gradient"),
-    "no_grad": (without_grad, "zero-gradient"),
+    "detached": (lambda m, x: m(x.detach()), "restored-gradient"),
+    "no_grad": (without_grad, "restored-gradient"),
     "numpy": (lambda m, x: m(torch.from_numpy(x.numpy().copy())), "zero-gradient"),
-    "detached logits": (lambda m, x: m(x).detach(), "zero-gradient"),
+    "detached logits": (lambda m, x: m(x).detach(), "restored-gradient"),
     "reversed": (with_gradient(torch.neg), "misleading-gradient"),
     "reversed, with a masked class": (
         lambda m, x: nn.functional.pad(m(2 * x.detach() - x), (0, 1), value=-1e9),
-        "misleading-gradient",
+        "restored-gradient",
     ),
     "noisy gradient": (with_gradient(noisy), "misleading-gradient"),
     "half detached": (
         lambda m, x: m(torch.cat([x[..., :6], x[..., 6:].detach()], 2)),
-        "misleading-gradient",
+        "restored-gradient",
     ),
-    "decoy": (lambda m, x: m(x.detach()) + 1e-3 * x[:, 0, :3], "misleading-gradient"),
+    "decoy": (lambda m, x: m(x.detach()) + 1e-3 * x[:, 0, :3], "restored-gradient"),
     "saturated": (lambda m, x: (1000 * m(x)).softmax(1), "probabilities"),
     "NaN gradient": (with_gradient(lambda g: g * torch.nan), "non-finite-gradient"),
 }
@@ -83,12 +83,12 @@ def test_a_false_defence_is_named_and_seen_through(sound, truth, name):
     defence, code = SEEN_THROUGH[name]
     result = evaluate(Defended(sound, defence), TEST, THREAT)
     assert code in codes(result)
-    assert result.trusted == (code == "probabilities")
+    assert result.trusted == (code in ("probabilities", "restored-gradient"))
     assert result.robust.accuracy == pytest.approx(truth, abs=0.03)
 
 
-def test_a_defence_that_is_not_seen_through_leaves_the_figure_in_doubt(sound):
-    model = Defended(sound, lambda m, x: ((1000 * m(x)).softmax(1) + 1e-30).log())
+def test_a_defence_that_is_not_seen_through_leaves_the_figure_in_doubt(sound, brief_square):
+    model = Defended(sound, lambda m, x: (1e4 * m(x)).tanh() + (2e4 * m(x)).tanh())
     result = evaluate(model, TEST, THREAT)
     assert "zero-gradient" in codes(result) and not result.trusted
 
@@ -100,7 +100,7 @@ def test_rounding_a_few_features_is_found():
     x = (2 * torch.randn(50, 20)).round()
     y = model(x).argmax(1)
     result = evaluate(model, (x, y), LInf(0.51))
-    assert "zero-gradient" in codes(result)
+    assert "discontinuous" in codes(result)
     assert result.robust.accuracy <= (worst_margin(linear, x, y, LInf(0.95)) < 0).float().mean()
 
 
@@ -215,5 +215,5 @@ def test_sound_models_raise_no_warning_and_fast_matches_apgd(network, method):
         result = evaluate(model, TEST, threat)
         assert not result.warnings
         if threat.eps > 0.1:
-            long = evaluate(model, TEST, threat, suite=[APGD(), APGD(targets=2)])
+            long = evaluate(model, TEST, threat, suite=APGD(targets=2))
             assert result.robust.correct <= long.robust.correct + 1

@@ -1,0 +1,57 @@
+"""The suite `fast` on the zoo, beside the reference: the tables of docs/speed.md.
+
+    pip install -e ".[bench]"
+    python benchmarks/zoo.py DATA [NAME ...]
+
+Times are CPU seconds on one thread. What is missing in runs/zoo is made first.
+"""
+
+import sys
+import time
+from pathlib import Path
+from statistics import geometric_mean, mean
+
+import torch
+from zoo_members import REPORTED, TUNING, member
+from zoo_reference import reference
+
+from toughen.core import evaluate
+from toughen.reports import wording
+
+
+def row(name: str, data: Path) -> tuple[float, float | None]:
+    """Prints it, and returns the points by which `fast` is too high, and its speed-up."""
+    (model, test, threat), known = member(name, data), reference(name, data)
+    began = time.process_time()
+    result = evaluate(model, test, threat)
+    seconds, n = time.process_time() - began, len(test)
+    left = torch.tensor([found["survived"] for found in known.values() if found]).all(0)
+    missed, peer = int((result.survived & ~left).sum()), known["peer"]
+    speed = peer and peer["seconds"] / seconds
+    cells = [
+        f"`{name}`",
+        wording.threat(threat.describe()),
+        f"{result.clean.correct} of {n}",
+        sum(peer["survived"]) if peer else "–",
+        int(left.sum()),
+        result.robust.correct,
+        missed,
+        f"{sum(record.forward + record.backward for record in result.attacks) / n:.0f}",
+        f"{seconds:.1f}",
+        f"{speed:.0f}×" if speed else "–",
+        *(warning.code for warning in result.warnings),
+    ]
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+    return 100 * missed / n, speed
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    for half in (TUNING, REPORTED):
+        rows = [row(name, Path(sys.argv[1])) for name in half if name in (sys.argv[2:] or half)]
+        if speeds := [speed for _, speed in rows if speed]:
+            gaps = [gap for gap, _ in rows]
+            print(f"Missed: {mean(gaps):.2f} points on average, and {max(gaps):.2f} at most.")
+            print(
+                f"Speed: {geometric_mean(speeds):.0f}× typically, and {min(speeds):.0f}× at least."
+            )
