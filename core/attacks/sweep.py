@@ -63,7 +63,7 @@ class Sweep:
         width = max(NARROWEST, int((~self.before).sum()) // 16)
         while len(chosen) and self.spent < limit:
             self._restart(chosen)
-            affordable = max(1, int(limit - self.spent) // (3 * STEPS))
+            affordable = max(1, int(limit - self.spent) // (3 * STEPS * self.whole.oracle.draws))
             chosen, width = self._likeliest(min(width, affordable)), math.ceil(1.3 * width)
         late = sum(spent > 0.75 * limit for spent in self.breaks) if len(chosen) else 0
         late += self._search_without_gradients()

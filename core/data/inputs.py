@@ -10,7 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+from torch.utils.data import (
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    SequentialSampler,
+    default_collate,
+)
 
 from ..batch import Batch
 from ..errors import ToughenError
@@ -179,3 +185,10 @@ def positions(data: Data) -> Tensor | None:
     if isinstance(data, Samples):
         return data.positions()
     return None if (n := count(data)) is None else torch.arange(n)
+
+
+def is_shuffled(data: Data) -> bool:
+    """Whether a DataLoader gives its samples in another order than its Dataset has them."""
+    if not isinstance(data, DataLoader) or isinstance(data.dataset, IterableDataset):
+        return False
+    return not isinstance(getattr(data.batch_sampler, "sampler", data.sampler), SequentialSampler)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from ..attacks.base import require_positive
 from ..attacks.goal import Target
-from ..data.inputs import Data, adopted, positions
+from ..data.inputs import Data, adopted, is_shuffled, positions
 from ..errors import ToughenError
 from ..models.hooks import class_names
 from ..models.modes import exclusive
@@ -85,6 +85,10 @@ def evaluate(
         model, data = adopted(model, data, tokenizer)
         settings = (batch_size, mask, axes, precision, seed, progress, keep_adversarial, shard)
         wanted = None if target is None else Target.of(target, names, positions(data))
+        if wanted and wanted.classes.ndim and is_shuffled(data):
+            raise ToughenError(
+                "A target for each sample needs the samples in their order; use shuffle=False."
+            )
         job = EvalJob(model, data, threat, *settings, target=wanted, effort=effort)
         if not isinstance(chosen, CompositeSuite):
             return attack(job, chosen, eps, transfer=transfer, attacker=attacker)

@@ -114,14 +114,15 @@ class Runner:
             broken = self._try(attack)
             if isinstance(attack, Square) and number:
                 tested.tally["gradient-free-stronger", self.level] += broken
+        swept = recheck.convergence is not None
         if recheck.convergence is not None and self.level == self.job.threat.level:
             self.sweeps.append(recheck.convergence)
-        elif recheck.convergence is None and not self.published:
+        elif not swept and not self.published:
             self._lengthen()
         if self.source is not None:
             self._transfer(self.source)
         if "limited-attacker" not in tested.seen:
-            self._diagnose(attacks)
+            self._diagnose(attacks, swept)
         if recheck.exhausted:
             tested.seen.add("effort-exhausted")
         if unchecked := int((recheck.unchecked & ~recheck.broken).sum()):
@@ -139,7 +140,7 @@ class Runner:
             self._try(self.fallbacks.longer, "longer")
             tested.tally["still-not-converged", self.level] += still_ascending(self.recheck)
 
-    def _diagnose(self, attacks: list[Attack]) -> None:
+    def _diagnose(self, attacks: list[Attack], swept: bool) -> None:
         tested, seen = self.tested, self.tested.seen
         if "squashed-output" in seen:
             # Saturation makes ties, which the scores before it don't show.
@@ -149,11 +150,11 @@ class Runner:
         with self._recorded("diagnostics", len(survivors)):
             # A target's gradient is smoothed on purpose, so the model's own is probed.
             plain = replace(survivors, oracle=replace(survivors.oracle, target=None))
-            seen |= gradient_faults(plain, "random-model" in seen)
+            seen |= gradient_faults(plain, "random-model" in seen, tested.opaque)
             if not seen & (UNSTEADY | {"discontinuous"}) and self._jumps():
                 seen.add("discontinuous")
-        if tested.flow.steps or tested.flow.leaves or seen & MASKING:
-            # Jumps too small for any probe may add up, and then the attack itself tells.
+        if seen & MASKING or (swept and (tested.flow.steps or tested.flow.leaves)):
+            # Jumps too small for any probe may add up. The same attack with BPDA then tells.
             by_chance = 0 if seen & MASKING else max(1, len(survivors) / 50)
             if self._bpda() > by_chance and not seen & (MASKING - {"discontinuous"}):
                 seen.add("zero-gradient")

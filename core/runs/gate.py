@@ -53,6 +53,8 @@ def require(
     if isinstance(result, Evaluation):
         parts = [part.summary() for part in result.parts.values() or [result]]
         reasons = _reasons(parts, [], requirements, allow_doubt)
+        if result.parts and robust is not None and not reasons:
+            reasons = ["no attack under the threat was run; require that of the suite fast."]
     elif isinstance(result, str | Path):
         reasons = failures(RunFolder(result), 0, requirements, allow_doubt)
     else:

@@ -16,7 +16,7 @@ from .wrappers import Wrapper
 # The width of a relaxed choice, as a share of the mean gap between its scores.
 SOFTNESS = 0.25
 MOST_OPTIONS = 128
-_NO_RULE = (RuntimeError, TypeError, IndexError, ValueError)
+_NO_RULE = (RuntimeError, TypeError, LookupError, ValueError, AttributeError)
 
 
 class Restored(Wrapper):
@@ -175,7 +175,7 @@ class _Relaxing(_Restoring):
             for s, a in zip(soft, args, strict=True)
         ]
         again = func(*constant, **kwargs)
-        return _shadow(again) if again.is_floating_point() else None
+        return _shadow(again) if torch.is_tensor(again) and again.is_floating_point() else None
 
     def _by_option(self, func: Any, args: Any, kwargs: Any, index: Tensor, hard: Tensor) -> Any:
         """Σₖ shadowₖ · (the result if every index were k). Reshaped indices keep their shadows."""

@@ -14,9 +14,11 @@ from ..recheck import Recheck
 PROBED = 16
 # For a finite difference over each share of the budget, the disagreement that kinks can explain.
 MOST_DISAGREEMENT = {0.05: 0.6, 0.004: 0.3}
+# Where operations can't be followed, only this finds a cut path, so less is let pass.
+MOST_IF_OPAQUE = (0.6, 0.1)
 
 
-def gradient_faults(survivors: Problem, random: bool) -> set[str]:
+def gradient_faults(survivors: Problem, random: bool, opaque: bool = False) -> set[str]:
     """Compare gradients with what the outputs really do, on a few samples that survived.
 
     Along the gradient, that shows one that is reversed or mostly noise. Along a random direction,
@@ -30,12 +32,13 @@ def gradient_faults(survivors: Problem, random: bool) -> set[str]:
     flat = free & (region.size(region.direction(first.gradient)) == 0)
     if flat.sum() > free.sum() / 4:
         return {"zero-gradient"}
-    if random or not free.any() or not _misleads(totals := first.errors()):
+    most = MOST_IF_OPAQUE if opaque else tuple(MOST_DISAGREEMENT.values())
+    if random or not free.any() or not _misleads(totals := first.errors(), most):
         return set()
     # One kink can spoil a probe of a well-behaved model, so few survivors get further probes.
     for again in range(1, math.ceil(PROBED / len(problem))):
         totals += _Slope.within(first.problem.fork(f"again {again}")).errors()
-    return {"misleading-gradient"} if _misleads(totals) else set()
+    return {"misleading-gradient"} if _misleads(totals, most) else set()
 
 
 @dataclass
@@ -79,10 +82,10 @@ class _Slope:
         return torch.stack([(foretold - (high - low)).abs().nansum(), change.nansum()])
 
 
-def _misleads(totals: Tensor) -> bool:
+def _misleads(totals: Tensor, most: tuple[float, ...]) -> bool:
     """The error as a share of the change is 0 for an exact gradient, 1 for a useless one."""
     error, change = totals.unbind(-1)
-    return bool((error > totals.new_tensor([*MOST_DISAGREEMENT.values()])[:, None] * change).any())
+    return bool((error > totals.new_tensor(most)[:, None] * change).any())
 
 
 def still_ascending(recheck: Recheck) -> int:

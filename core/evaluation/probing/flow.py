@@ -29,11 +29,13 @@ class Flow:
         steps: The discrete steps that the output or a branch in Python depends on.
         cut: Whether the output depends on a float that has lost its gradient.
         leaves: Whether floats that depend on the input pass to Python or NumPy.
+        stepped: Whether the output is computed from a step, and doesn't only branch on one.
     """
 
     steps: list[Step] = field(default_factory=list)
     cut: bool = False
     leaves: bool = False
+    stepped: bool = False
 
 
 def flow_of(model: nn.Module, batch: Batch) -> Flow:
@@ -44,7 +46,8 @@ def flow_of(model: nn.Module, batch: Batch) -> Flow:
             output = unwrapped(call(model, x, batch.mask, batch.extras))
         origin = follower.joined([output], counts_cuts=True)
     live = sorted(follower.branches | origin.steps)
-    return Flow([follower.steps[number] for number in live], origin.cut, follower.leaves)
+    steps = [follower.steps[number] for number in live]
+    return Flow(steps, origin.cut, follower.leaves, bool(origin.steps))
 
 
 class _Origin(NamedTuple):

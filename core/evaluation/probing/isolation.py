@@ -57,5 +57,7 @@ def _buffers_restored(model: nn.Module) -> Iterator[None]:
     finally:
         for module, name, buffer, before in held:
             setattr(module, name, buffer)
+            if buffer.grad_fn is not None:  # A restored gradient reached what was written to it.
+                buffer.detach_()
             if not torch.equal(buffer, before):
                 buffer.copy_(before)

@@ -182,7 +182,12 @@ class ModelUnderTest:
         with unless_refused():
             flows = [self.follow(probe), self.follow(probe.with_inputs(region.apply(edge)))]
         steps = [step for flow in flows for step in flow.steps]
-        return Flow(steps, any(f.cut for f in flows), any(f.leaves for f in flows))
+        return Flow(
+            steps,
+            any(f.cut for f in flows),
+            any(f.leaves for f in flows),
+            any(f.stepped for f in flows),
+        )
 
     def _with_gradient(self, probe: Batch) -> nn.Module:
         """The model, with its gradient restored if it cuts one, or without any if it refuses."""
@@ -197,7 +202,7 @@ class ModelUnderTest:
         # Beside a discrete step, a cut may be the model's own way of passing a gradient through it.
         if (
             not self.flow.cut
-            or self.flow.steps
+            or self.flow.stepped
             or (whole := gradient(Restored(self.model))) is None
         ):
             return self.model

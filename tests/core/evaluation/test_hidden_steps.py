@@ -169,6 +169,11 @@ def checked(x):
     return LINEAR(x)
 
 
+def early_exit(x):
+    out, (rows,) = LINEAR(x), (x.abs().amax(1) < 1e3).nonzero(as_tuple=True)
+    return out.index_put((rows,), LINEAR(x[rows]))
+
+
 def gathered_max(x):
     pairs = x.view(-1, 8, 2)
     return LINEAR(pairs.gather(2, pairs.argmax(2, keepdim=True)).expand(-1, 8, 2).flatten(1))
@@ -180,6 +185,7 @@ HARMLESS = {
     "max by gathering": gathered_max,
     "sorting": lambda x: LINEAR(x.sort(1).values),
     "a ReLU of its own": lambda x: LINEAR(x * (x > 0)),
+    "early exit": early_exit,
     "where": lambda x: LINEAR(torch.where(x > 0, x, 0.1 * x)),
     "signed square": lambda x: LINEAR(x.sign() * x**2),
     "stable softmax": lambda x: LINEAR(x) - LINEAR(x).max(1, keepdim=True).values.detach(),
@@ -192,3 +198,25 @@ def test_a_continuous_model_is_not_doubted(name):
     model = Of(HARMLESS[name])
     result = evaluate(model, (X, model(X).argmax(1)), THREAT)
     assert result.robust.correct and not result.warnings
+
+
+def test_an_input_check_changes_no_figure_of_a_weak_attack():
+    plain, guarded = (evaluate(Of(f), (X, Y), THREAT, suite="fgsm") for f in (LINEAR, checked))
+    assert guarded.survived.equal(plain.survived) and guarded.trusted
+
+
+def test_a_cut_beside_an_input_check_is_restored_and_leaves_no_graph_behind():
+    def counting(x):
+        model.usage.add_(x.detach().mean())
+        return checked(torch.cat([x[:, :8], x[:, 8:].detach()], 1))
+
+    model = Of(counting)
+    model.register_buffer("usage", torch.zeros(()))
+    result = evaluate(model, (X, Y), THREAT)
+    assert result.survived.equal(TRUTH) and codes(result) == {"restored-gradient"}
+    assert model.usage == 0 and not model.usage.requires_grad
+
+
+def test_a_weak_path_through_numpy_is_a_doubt():
+    model = Of(half(lambda x: 0.25 * torch.from_numpy(x.detach().numpy())))
+    assert not evaluate(model, (X, model(X).argmax(1)), THREAT, effort=0.3).trusted

@@ -1,11 +1,13 @@
 """L1 and targeted attacks, against a linear model's exact verdicts."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 from scipy.optimize import linprog
+from torch.utils.data import DataLoader, TensorDataset
 
 from helpers import Linear, codes, labelled_by
 from toughen.core import (
@@ -115,7 +117,7 @@ def test_a_targeted_attack_is_exact(classes, eps, bounds):
     assert (result.success.correct, result.success.n) == (reachable.sum(), (targets != y).sum())
 
 
-@pytest.mark.parametrize("threat", [LInf(0.2), L2(0.7), L1(1.5), Patch(0.3, height=0.5)], ids=str)
+@pytest.mark.parametrize("threat", [LInf(0.2), L2(0.7), L1(1.5), Patch(0.3, height=0.5)])
 def test_between_two_classes_a_target_spares_its_own_class_and_no_other(threat):
     model = Linear((1, 4, 4), 2)
     model.class_names = ["ok", "fault"]
@@ -165,6 +167,15 @@ def test_a_wrong_target_is_refused(settings, message):
     model = Linear((12,), 3)
     with pytest.raises(ToughenError, match=message):
         evaluate(model, labelled_by(model, (12,)), LInf(0.1), **settings)
+
+
+def test_targets_for_each_sample_refuse_a_shuffled_loader():
+    model = Linear((12,), 3)
+    x, y = labelled_by(model, (12,))
+    loader = partial(DataLoader, TensorDataset(x, y), 16)
+    assert evaluate(model, loader(), LInf(5), target=(y + 1) % 3).attacked.equal((y + 1) % 3)
+    with pytest.raises(ToughenError, match="shuffle=False"):
+        evaluate(model, loader(shuffle=True), LInf(5), target=(y + 1) % 3)
 
 
 def test_the_labels_as_targets_are_a_doubt():

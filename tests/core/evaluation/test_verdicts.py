@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from helpers import Linear, codes, labelled_by, splitting_threat, worst_margin
-from toughen.core import Certify, GateFailure, LInf, ToughenError, evaluate, require
+from toughen.core import Certify, Corruptions, GateFailure, LInf, ToughenError, evaluate, require
 from toughen.core.evaluation.suites.standard import Fast
 
 
@@ -151,6 +151,9 @@ def test_the_gate_holds_a_result_in_python():
         require(doubted, robust=0.7)
     require(doubted, robust=0.7, allow_doubt=True)
     require(doubted, clean=0.9)
+    harmless = Corruptions({"none": lambda batch, *_: batch})
+    with pytest.raises(GateFailure, match="no attack"):
+        require(evaluate(Linear((12,), 3), data, LInf(9), suite=harmless), robust=0.5)
     for wrong in ({}, {"robust": 70}, {"robust": "0.7"}):
         with pytest.raises(ToughenError, match="from 0 to 1"):
             require(sound, **wrong)
