@@ -14,7 +14,7 @@ from ..models.embedding import embedded
 from ..models.hooks import class_names
 from ..models.modes import evaluating, exclusive, frozen
 from ..runtime.rng import Noise
-from ..threats.base import Threat
+from ..threats.base import Threat, require_threat
 from ..threats.regions import Ball
 from .goal import Target
 from .objectives import margin
@@ -57,9 +57,11 @@ class Attack(ABC):
         With a seed, random draws follow each sample's index and torch's generator is left alone.
         With a `target`, as for `evaluate`, it searches for that answer and not for any wrong one.
         """
-        with exclusive(model), evaluating(model), frozen(model):
+        require_threat(threat)
+        with torch.inference_mode(False), exclusive(model), evaluating(model), frozen(model):
             with torch.no_grad():
-                batch = embedded(model, Batch.of(batch))
+                # Tensors that were made in inference mode can't take part in a gradient.
+                batch = embedded(model, Batch.of(batch).map(torch.clone))
             threat.check(batch)
             oracle, noise = Oracle(model), None if seed is None else Noise.keyed(seed, batch)
             if target is not None:

@@ -2,7 +2,8 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -25,7 +26,8 @@ _REFUSED = WeakKeyDictionary[nn.Module, set[str]]()
 def logits(model: nn.Module, batch: Batch) -> Tensor:
     """The model's logits on a batch, shaped (N, classes) and in full precision."""
     batch = embedded(model, batch)
-    return as_logits(call(model, batch.x, batch.mask, batch.extras), len(batch))
+    # A copy, since the model may change its input in place.
+    return as_logits(call(model, batch.x.clone(), batch.mask, batch.extras), len(batch))
 
 
 def as_logits(result: Any, rows: int) -> Tensor:
@@ -36,14 +38,21 @@ def as_logits(result: Any, rows: int) -> Tensor:
 
 def first_pass(model: nn.Module, batch: Batch) -> Tensor:
     """The logits of a first pass, which is where a model that doesn't fit its data fails."""
-    try:
+    with explaining_misfit(batch):
         return logits(model, batch)
+
+
+@contextmanager
+def explaining_misfit(batch: Batch) -> Iterator[None]:
+    try:
+        yield
     except RuntimeError as error:
         if is_out_of_memory(error):
             raise
         raise ToughenError(
             f"The model can't run on inputs shaped {tuple(batch.x.shape)}: {error}. Change its "
-            "settings, or the data's shape."
+            "settings, or the data's shape, such as to put the channels first. It must take "
+            "batches of any size, and keep no state from one call to the next."
         ) from error
 
 

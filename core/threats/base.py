@@ -3,6 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
+from fractions import Fraction
 from typing import Any, ClassVar, Self
 
 import torch
@@ -52,8 +53,18 @@ class Threat(ABC):
         return threat
 
 
+def require_threat(threat: object) -> None:
+    if not isinstance(threat, Threat):
+        raise ToughenError(f"threat must be a Threat, such as LInf(0.1), not {threat!r}.")
+
+
 def as_budget(eps: Any) -> float | tuple[float, ...]:
-    values = tuple(torch.as_tensor(eps, dtype=torch.float64).flatten().tolist())
+    """A string may be a fraction, such as "8/255"."""
+    try:
+        number = float(Fraction(eps)) if isinstance(eps, str) else eps
+        values = tuple(torch.as_tensor(number, dtype=torch.float64).flatten().tolist())
+    except (TypeError, ValueError, ZeroDivisionError):
+        values = ()
     if not values or not all(0 <= value < math.inf for value in values):
         raise ToughenError(f"eps must be a finite number from 0 up, not {eps}.")
     return values[0] if len(values) == 1 else values

@@ -39,6 +39,11 @@ class NormThreat(Threat):
         relative: bool | None = None,
         support: Tensor | None = None,
     ) -> None:
+        if bounds is not None and any(torch.as_tensor(end).numel() > 1 for end in bounds):
+            raise ToughenError(
+                "bounds are two numbers for all channels. Put the normalisation inside the model, "
+                "and give the inputs and their bounds as they were before it."
+            )
         if bounds is not None and not (len(bounds) == 2 and bounds[0] < bounds[1]):
             raise ToughenError(f"bounds must be (lowest, highest), not {tuple(bounds)}.")
         self.eps, self.relative = as_budget(eps), relative

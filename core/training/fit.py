@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from ..config.components import METHODS, find
@@ -12,7 +13,7 @@ from ..data.inputs import Data, adopted, as_samples
 from ..errors import ToughenError
 from ..methods.base import Method
 from ..progress import Progress
-from ..threats.base import Threat
+from ..threats.base import Threat, require_threat
 from ..threats.norms import LInf
 from .loop import Trainer
 from .settings import TrainConfig
@@ -24,7 +25,7 @@ def fit(
     model: Model,
     data: Data,
     *,
-    method: str | Mapping[str, Any] | Method = "auto",
+    method: str | Mapping[str, Any] | Method | type[Method] = "auto",
     threat: Threat | None = None,
     mask: Tensor | None = None,
     axes: str | None = None,
@@ -50,6 +51,10 @@ def fit(
         settings: Any `train` key of a recipe, such as `epochs`, `batch_size` or `lr`.
     """
     errors = Errors()
+    if isinstance(method, type) and issubclass(method, Method):
+        method = method()
+    if not isinstance(method, Method | str | Mapping):
+        raise ToughenError(f"method must be a name, such as 'trades', or a Method, not {method!r}.")
     if not isinstance(method, Method):
         given = {"name": method} if isinstance(method, str) else dict(method)
         factory = find(given.pop("name", ""), METHODS, "method")
@@ -62,11 +67,15 @@ def fit(
     config = TrainConfig(**checked)
     for note in config.ignored(settings):
         warnings.warn(note, stacklevel=2)
+    if threat is not None:
+        require_threat(threat)
     threat = threat or method.threat
     if threat is None and method.defends:
         raise ToughenError("Say what to train against, as in fit(…, threat=LInf(0.1)).")
-    learner, data = adopted(model, data, tokenizer)
-    trainer = Trainer(learner, method, threat or LInf(0), config, seed, progress)
-    for caution in trainer.run(as_samples(data, mask, axes)).warnings:
+    with torch.inference_mode(False):
+        learner, data = adopted(model, data, tokenizer)
+        trainer = Trainer(learner, method, threat or LInf(0), config, seed, progress)
+        outcome = trainer.run(as_samples(data, mask, axes))
+    for caution in outcome.warnings:
         warnings.warn(caution.message, stacklevel=2)
     return model if trainer.design is None else trainer.model  # type: ignore[return-value]

@@ -14,7 +14,7 @@ from ...attacks.goal import Target
 from ...attacks.objectives import margin
 from ...attacks.oracle import Oracle, Passes
 from ...batch import Batch
-from ...models.calling import as_matrix, call, check_labels, unused_extras
+from ...models.calling import as_matrix, call, check_labels, explaining_misfit, unused_extras
 from ...runtime.precision import Precision, uses_bf16
 from ...runtime.rng import Noise
 from ...speedups.bfloat16 import in_bf16
@@ -25,6 +25,7 @@ from ..job import EvalJob
 from .bpda import Restored
 from .findings import CHANCE, FINDINGS, UNSTEADY
 from .flow import Flow, flow_of
+from .numbering import misnumbered
 from .oracles import GuardedOracle, unless_refused
 from .squashing import Unsquashed
 from .wrappers import Detached, Wrapper
@@ -64,9 +65,10 @@ class ModelUnderTest:
         self.probed = Counter[float]()
         few = torch.arange(min(len(batch), PROBED, batch_size), device=batch.x.device)
         probe = batch[few]
-        self._wrap = self._unsquashing(probe)
-        self.reference = self.oracle(model)
-        self._compare_passes(probe)
+        with explaining_misfit(batch):
+            self._wrap = self._unsquashing(probe)
+            self.reference = self.oracle(model)
+            self._compare_passes(probe)
         self.exact, self.raw, self.bf16 = self.reference, self.reference, None
         if region is None:
             return
@@ -127,7 +129,11 @@ class ModelUnderTest:
         if self.passes.fit is not None:
             seen.add("batches-split")
         found = [caution for code, caution in FINDINGS.items() if code in seen]
-        return found + unused_extras(self.model, self.extras)
+        return (
+            found
+            + misnumbered(labels, predicted, self.classes)
+            + unused_extras(self.model, self.extras)
+        )
 
     def _unsquashing(self, probe: Batch) -> Callable[[nn.Module], nn.Module]:
         """What to wrap the model in, so that it gives scores that don't saturate."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ...attacks.oracle import Oracle
 from ...batch import Batch
-from ...errors import is_out_of_memory
+from ...errors import ToughenError, is_out_of_memory
 
 
 @contextmanager
@@ -47,7 +47,15 @@ class GuardedOracle(Oracle):
             return torch.zeros_like(x)
         self.passes.backward += len(x)
         # `backward`, because reentrant checkpointing refuses `grad`. The weights are frozen.
-        value.sum().backward(retain_graph=again)
+        try:
+            value.sum().backward(retain_graph=again)
+        except RuntimeError as error:
+            if "a second time" not in str(error):
+                raise
+            raise ToughenError(
+                "The model keeps state from one call to the next, so an answer depends on the "
+                "queries before it. Reset that state at the start of its forward."
+            ) from error
         gradient, x.grad = torch.zeros_like(x) if x.grad is None else x.grad, None
         if not gradient.sum().isfinite():
             self.seen.add("non-finite-gradient")
