@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import geometric_mean, mean
 
 import torch
-from zoo_members import REPORTED, TUNING, member
+from zoo_members import REPORTED, TUNING, member, mnist
 from zoo_reference import reference
 
 from toughen.core import evaluate
@@ -47,6 +47,10 @@ def row(name: str, data: Path) -> tuple[float, float | None]:
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    if "wong-kolter" in (sys.argv[2:] or TUNING):
+        model, _, threat = member("wong-kolter", data := Path(sys.argv[1]))
+        whole = evaluate(model, mnist(data, slice(None)), threat)
+        print(f"wong-kolter on all images: {whole.robust.correct}, in {whole.seconds:.0f} s")
     for half in (TUNING, REPORTED):
         rows = [row(name, Path(sys.argv[1])) for name in half if name in (sys.argv[2:] or half)]
         if speeds := [speed for _, speed in rows if speed]:

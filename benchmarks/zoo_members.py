@@ -75,7 +75,10 @@ def sentences(data: Path, recipe: str, eps: float, *keys: str) -> Member:
     plan = Plan.of(document.overridden(document.read(recipe), keys), Progress())
     test = sample_across_classes(plan.test, 200, 0).batch(torch.arange(200))
     config = plan.recipe.train_config
-    return trained(plan.new_model(), plan.train, test, LInf(eps), epochs=2, lr=config.lr)
+    found = trained(plan.new_model(), plan.train, test, LInf(eps), epochs=2, lr=config.lr)
+    # A transformers model that has run holds hooks that can't be pickled.
+    (fresh := plan.recipe.model(plan.facts)).load_state_dict(found.model.state_dict())
+    return found._replace(model=fresh)
 
 
 def ecg_gru(data: Path) -> Member:
@@ -154,7 +157,7 @@ def fsdd_mel(data: Path) -> Member:
 
     train, test = read(Audio(data / "fsdd"), 100)
     parts = fixed(train.batch(torch.arange(len(train)))), fixed(test)
-    return trained(MelResNet(10, 8000, widths=(16, 16, 32)), *parts, LInf(5e-3), epochs=15)
+    return trained(MelResNet(10, 8000, widths=(16, 16, 32)), *parts, LInf(5e-4), epochs=15)
 
 
 def ucf_3d(data: Path) -> Member:
@@ -205,8 +208,6 @@ def member(name: str, data: Path) -> Member:
     if not path.exists():
         torch.manual_seed(0)
         model, test, threat = (TUNING | REPORTED)[name](data)
-        for module in model.modules():
-            module._forward_hooks.clear()  # transformers leaves some that can't be pickled.
         FOLDER.mkdir(parents=True, exist_ok=True)
         torch.save((model.eval().requires_grad_(False), test, threat), path)
     return Member(*torch.load(path, weights_only=False))

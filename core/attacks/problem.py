@@ -45,11 +45,12 @@ class BestSoFar:
 
     Attributes:
         effort: Scales the passes that a search of the survivors may spend.
+        gradient_free: Whether that search includes Square.
         convergence: What the last such search reports.
     """
 
     clean: Tensor | None = None
-    effort = 1.0
+    effort, gradient_free = 1.0, True
     convergence: Convergence | None = None
 
     def __init__(self, batch: Batch, rank: Objective = margin) -> None:

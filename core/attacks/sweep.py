@@ -127,7 +127,11 @@ class Sweep:
         Returns how many its last round broke, if the passes ran out before the samples did.
         """
         whole, sigma = self.whole, self._sigmas()[1]
-        if sigma < NON_CONCAVE or not isinstance(whole.region, Ball):
+        if (
+            sigma < NON_CONCAVE
+            or not self.ledger.gradient_free
+            or not isinstance(whole.region, Ball)
+        ):
             return 0
         distance = self.pairs.distance.masked_fill(~self._open(), torch.inf)
         nearest = distance.new_full((len(whole),), torch.inf)

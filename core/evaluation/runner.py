@@ -104,7 +104,7 @@ class Runner:
     def _attack(self, attacks: list[Attack], stretch: float | None) -> None:
         tested, recheck = self.tested, self.recheck
         self.runs.clear()
-        recheck.convergence = None
+        recheck.convergence, recheck.gradient_free = None, self.level == self.job.threat.level
         allowed = self.suite.cap * self.job.effort * max(len(self.batch), FEWEST_PAID)
         recheck.limit = tested.passes.total + allowed
         if stretch and (survivors := self._survivors()):

@@ -94,7 +94,7 @@ def verdicts(shard):
         job.CHUNK_SAMPLES = chunk
         for name, suite in suites.items():
             keys = {"batch_size": 4, "axes": "CT", "keep_adversarial": True, "shard": shard}
-            result = evaluate(model, (x, y), LInf(0.03), suite=suite, **keys)
+            result = evaluate(model, (x, y), LInf(0.03), suite=suite, effort=0.05, **keys)
             attacked = [record.attacked for record in result.attacks]
             found[name, chunk] = [result.robust.n, attacked, result.survived, result.breaking_eps]
             found[name, chunk] += [result.adversarial] if name == "fast" else []

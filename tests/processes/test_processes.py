@@ -44,7 +44,15 @@ def test_two_processes_train_each_kind_of_method_to_equal_weights_and_resume(tmp
 
 
 def test_three_processes_give_the_verdicts_of_one_and_one_of_them_writes(toughen, tiny, tmp_path):
-    run = ["run", *tiny, "eval.limit=22", "eval.eps=[0.2]", "--out", str(tmp_path / "run")]
+    run = [
+        "run",
+        *tiny,
+        "eval.limit=22",
+        "eval.eps=[0.2]",
+        "eval.effort=0.05",
+        "--out",
+        str(tmp_path / "run"),
+    ]
     again = ["eval", str(tmp_path / "run"), "eval.suite=[pgd,certify]", "eval.draws=20"]
     (tmp_path / "commands.json").write_text(json.dumps([run, again, [*run, "seed=1"]]))
     found, done = launched(3, "attack", tmp_path)

@@ -27,7 +27,9 @@ def setup_counts(threat: Threat, batch: Batch) -> dict[str, int]:
             if ragged and inverted.any() and (inverted | empty).float().mean() > 0.9
             else 0
         )
-    if (change := rms_change(threat, batch)) is not None and threat.level < 1 <= batch.x.std():
+    if (change := rms_change(threat, batch)) is not None and threat.level < 1 <= batch.x.std(
+        correction=0
+    ):
         tiny = batch.x.abs().max() > LARGE and change.max() < NEGLIGIBLE * batch.x.std()
         whole = batch.x.equal(batch.x.round())
         counts["budget-below-resolution" if whole else "budget-units"] = len(batch) if tiny else 0

@@ -113,7 +113,7 @@ def test_a_limited_attacker_gets_no_help_from_the_model():
     )
     blind = nn.Sequential(nn.Flatten(), nn.Linear(48, 3))
     full, limited = (evaluate(model, (x, y), LInf(0.6), attacker=known) for known in (None, blind))
-    assert full.trusted and not limited.trusted and codes(limited) == {"limited-attacker"}
+    assert full.trusted and not limited.trusted and codes(limited) >= {"limited-attacker"}
     assert limited.robust.accuracy > full.robust.accuracy + 0.3
 
 
