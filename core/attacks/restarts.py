@@ -49,8 +49,8 @@ def restart(problem: Problem, turns: Tensor, near: Tensor) -> Tensor:
         delta, size = widened(problem.roughly(), delta, targeted_margin, STEPS // 2), size / 2
     best, delta = _ascend(problem.roughly(), delta, size, momentum)
     if len(rows := (best + near > 0).nonzero()[:, 0]):
-        settings = (torch.full_like(size[rows], value) for value in POLISH)
-        best[rows] = _ascend(problem[rows], delta[rows], *settings, turns[rows] % 2 == 1)[0]
+        size, momentum = (torch.full_like(size[rows], value) for value in POLISH)
+        best[rows] = _ascend(problem[rows], delta[rows], size, momentum, turns[rows] % 2 == 1)[0]
     return best
 
 

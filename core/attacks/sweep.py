@@ -16,13 +16,15 @@ from .square import Square
 PASSES, FEWEST_PAID = 600, 64
 # The least chance that earns a run: right after a sample broke, and once all passes were fruitless.
 LEAST_CHANCE = (0.0002, 0.025)
+# From this σ on, peaks may be narrow and far apart, so that chance is lowered, by up to so much.
+PATIENT_FROM, MOST_PATIENCE = 0.06, 8
 # σ is at least this share of the margins' bend, and weighs as much as so many of a pair's own runs.
 BEND, SHARED = 0.5, 4
 AUDITED, NARROWEST, MOST_COPIES = 10, 32, 9
 POLISHED_WITHIN, GRADIENT_FREE_SHARE = 0.05, 0.15
 # From this σ on, gradients miss peaks that Square finds with so many queries, on so many samples.
 NON_CONCAVE, QUERIES, TOGETHER = 0.1, 2000, 16
-# If more than this share of the samples broke in the last quarter of the passes, more would follow.
+# If over this share of the samples, and over one, broke in the last quarter, more would follow.
 STILL_BREAKING = 0.002
 
 
@@ -67,7 +69,7 @@ class Sweep:
             chosen, width = self._likeliest(min(width, affordable)), math.ceil(1.3 * width)
         late = sum(spent > 0.75 * limit for spent in self.breaks) if len(chosen) else 0
         late += self._search_without_gradients()
-        converged = late <= STILL_BREAKING * len(self.ledger.y)
+        converged = late <= max(1, STILL_BREAKING * len(self.ledger.y))
         counts = (int(self.searched.sum()), len(self.breaks), self.spent, self.allowed)
         self.ledger.convergence = Convergence(*counts, self.fruitless, converged)
 
@@ -81,14 +83,17 @@ class Sweep:
 
     def _likeliest(self, count: int) -> Tensor:
         """Up to so many runs, as the pair of each. A promising pair gets several."""
-        pairs, sigma = self.pairs, self._sigmas().clamp_min(self.least_sigma)
+        pairs, shared = self.pairs, self._sigmas().clamp_min(self.least_sigma)
         restarts = (pairs.runs - 1).clamp_min(0)
-        sigma = (SHARED * sigma[pairs.runs.clamp_max(1)] + self.own) / (SHARED + restarts)
+        sigma = (SHARED * shared[pairs.runs.clamp_max(1)] + self.own) / (SHARED + restarts)
+        if shared[1] >= NON_CONCAVE:  # Runs that agree then say little about a narrow peak.
+            sigma = sigma.clamp_min(2 * float(shared[1]))
         tail = (1 + pairs.distance / (3 * sigma)) ** -4 * self._open()
         runs = pairs.runs[:, None] + torch.arange(1, MOST_COPIES + 1, device=tail.device)
         best = (tail[:, None] / runs**1.3).flatten().topk(min(count, runs.numel()))
         low, high = LEAST_CHANCE
         least = (low + (high - low) * self.fruitless / self.allowed) / self.ledger.effort
+        least /= min(max(1.0, float(shared[1]) / PATIENT_FROM) ** 3, MOST_PATIENCE)
         worthy = best.values * (len(self.breaks) + 1) / (self.expected + 1) >= least
         self.expected += float(best.values[worthy].sum())
         return (best.indices[worthy] // MOST_COPIES).sort().values
