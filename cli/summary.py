@@ -81,7 +81,7 @@ def _remarks(evaluation: wording.Json, classes: Sequence[str]) -> Iterator[str]:
     name, threat = wording.suite(evaluation), evaluation["threat"]
     if evaluation.get("success") and not evaluation["title"]:
         changes = (f"{a} → {b}: {n:,}" for a, b, n in wording.transitions(evaluation, classes))
-        yield " ".join([wording.success(evaluation), "; ".join(changes)])
+        yield " ".join([f"{name}:", wording.success(evaluation), "; ".join(changes)])
     if (found := evaluation.get("convergence")) and found["broken"] and not evaluation["title"]:
         yield f"{name}: {wording.convergence(found)}"
     if evaluation["upper"]:

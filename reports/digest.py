@@ -35,9 +35,11 @@ def skipped(results: Json, suite: str) -> dict[str, list[str]]:
 
 
 def with_transitions(results: Json) -> list[Json]:
-    """The first evaluation and the latest toward each target, if they say what turned into what."""
+    """The first evaluation and, toward each target, the largest and then most successful."""
     first = results["evaluations"][0]
-    targeted = {str(e["threat"]): e for e in own(results) if e.get("success") and not e["title"]}
+    aimed = [e for e in own(results) if e.get("success") and not e["title"]]
+    aimed.sort(key=lambda e: (e["success"]["n"], e["success"]["correct"]))
+    targeted = {str(evaluation["threat"]): evaluation for evaluation in aimed}
     return [
         *([first] if first.get("transitions") and not first["success"] else []),
         *targeted.values(),

@@ -24,6 +24,7 @@ from toughen.core import (
     check_threat,
     evaluate,
 )
+from toughen.reports.digest import with_transitions
 
 
 def worst_l1_margin(model, x, y, threat):
@@ -199,3 +200,9 @@ def test_a_targeted_evaluation_of_a_run_stays_out_of_its_headline(toughen, run):
     assert [e["threat"].get("target") for e in results["evaluations"]] == [None, "a", "a"]
     assert "12 of the 12 samples of other classes" in (run / "report.html").read_text("utf-8")
     assert "Choose from a, b" in toughen("eval", run, "eval.target=c", code=2).stderr
+
+
+def test_the_report_shows_the_most_successful_attack_toward_a_target():
+    alike = {"threat": {"target": "a"}, "title": None, "attacker": None, "test_sha256": ""}
+    found = [alike | {"success": {"n": 10, "correct": correct}} for correct in (5, 7, 6)]
+    assert with_transitions({"evaluations": found}) == [found[1]]
