@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..batch import Batch, sent
 from ..task import CLASSIFICATION, TargetKind, Task
+from ..warnings import Caution
 from .tokens import Lexicon
 
 
@@ -216,6 +217,7 @@ class Splits:
             those that it names, and they are stored with its weights.
         notes: Sentences on whatever the reader did that the user should know of.
         target_kind: What the samples' labels are: class numbers, any numbers, or rows of 0 and 1.
+        warnings: What flatters every figure on the test split, such as a leak from training.
     """
 
     train: Samples
@@ -224,6 +226,7 @@ class Splits:
     facts: Mapping[str, Any] = field(default_factory=dict)
     notes: Sequence[str] = ()
     target_kind: TargetKind = "classes"
+    warnings: Sequence[Caution] = ()
 
 
 def split(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples]:

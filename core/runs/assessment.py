@@ -227,7 +227,7 @@ class Assessment:
         return [e for e in self.done if (e["suite"], e.get("keys", {})) == (suite.name, keys)]
 
     def _add(self, samples: Samples, result: Evaluation, keys: Keys, attacker: str | None) -> None:
-        result.warnings.extend(leakage.overlap(self.folder, samples) or self.plan.warnings)
+        result.warnings.extend([*leakage.overlap(self.folder, samples), *self.plan.warnings])
         results_file.add(self.folder, self.trained, self.plan, samples, result, keys, attacker)
         shutil.rmtree(self.folder.scratch, ignore_errors=True)
 

@@ -99,13 +99,13 @@ class Reading:
             if k not in ("name", "edits") and v is not None
         )
         notes.append(f"The threat is {', '.join([threat['name'], *keys])}.")
-        warnings = []
+        warnings = list(self.splits.warnings)
         if self.splits.test is not None and (count := len(self.splits.train)):
             message = (
                 f"{count:,} of the {len(self.samples):,} samples are from a training split. If the "
                 "model learnt from them, that flatters every figure; give the test split alone."
             )
-            warnings.append(Caution("training-split", message))
+            warnings.append(Caution("training-split", message, doubt=True))
         outside = {"test_only": self.test_only, "numbers": dict(numbers), **stored}
         parts = (test.subset(torch.arange(0)), test, classes, self.facts, notes)
         return Plan(self.recipe, *parts, bool(self.labels), outside, warnings)

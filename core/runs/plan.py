@@ -130,7 +130,7 @@ class Plan:
         test = apart(targets.tasked(test, task), notes)
         notes.append(f"Evaluating on {len(test):,} samples, in place of the run's test split.")
         plan = cls(recipe, splits.train, test, trained.classes, trained.facts, notes)
-        return plan.announced(progress)
+        return replace(plan, warnings=splits.warnings).announced(progress)
 
     @classmethod
     def _divided(cls, recipe: Recipe, splits: Splits, facts: Facts, seed: int) -> Self:
@@ -148,9 +148,9 @@ class Plan:
                 f"The data has no test split, so {len(test):,} of its {len(splits.train):,} "
                 f"samples were held out {way}."
             )
-        test = apart(test, notes)
+        test, leaks = apart(test, notes), splits.warnings
         if not is_classification(task):
-            return cls(recipe, train, test, list(splits.classes), facts, notes)
+            return cls(recipe, train, test, list(splits.classes), facts, notes, warnings=leaks)
         counts = [part.labels.bincount(minlength=len(splits.classes)) for part in (train, test)]
         if untested := [name for name, n in zip(splits.classes, counts[1], strict=True) if not n]:
             notes.append(f"No test sample is of the class {listing(untested)}.")
@@ -159,7 +159,7 @@ class Plan:
                 f"The classes have from {counts[0].min():,} to {counts[0].max():,} training "
                 "samples. Read the balanced accuracy, and try train.balance=true."
             )
-        return cls(recipe, train, test, list(splits.classes), facts, notes)
+        return cls(recipe, train, test, list(splits.classes), facts, notes, warnings=leaks)
 
     def announced(self, progress: Progress) -> Self:
         for note in self.notes:
