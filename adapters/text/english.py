@@ -11,6 +11,7 @@ import regex
 from toughen.core import Site
 
 from . import grammar
+from .language import is_english as is_english
 from .substitutes import cased_like
 from .wordnet import PARTS, Entry, Synset, WordNet
 

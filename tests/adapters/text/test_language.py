@@ -1,0 +1,42 @@
+"""Telling English from other languages, without WordNet."""
+
+import pytest
+
+from toughen.adapters.text.english import is_english
+from toughen.adapters.text.language import foreign_language
+
+ENGLISH = ["The soup was cold, and nobody came to ask.", "Best purchase of the year"]
+GERMAN = ["Die Suppe war leider kalt.", "Die Lieferung war überraschend schnell."]
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        [],
+        ["ok"],
+        ["12345", "!!!"],
+        ENGLISH,
+        ["lol u r gr8", "omg this is sooo baaad", "gonna b late sry", "meh", "luv it"],
+        ["@maria_99 #tbt https://example.org/de/la/que so good", "a naïve café in São Paulo"],
+        ["Nokia Lumia 520 case", "Sony Bravia remote control", "Adidas running shoes"],
+    ],
+)
+def test_short_and_informal_english_is_english(texts):
+    assert is_english(iter(texts))
+
+
+@pytest.mark.parametrize(
+    ("texts", "name"),
+    [
+        (GERMAN, "German"),
+        (8 * ENGLISH + 3 * GERMAN, "German"),
+        (["Le service est lent et la soupe était froide."], "French"),
+        (["La sopa estaba fría y el camarero fue muy lento."], "Spanish"),
+        (["Het eten was koud en de bediening erg traag."], "Dutch"),
+        (["Суп был холодный"], "Russian"),
+        (["汤是凉的"], "Chinese"),
+        (["huono", "kallis", "mahtava", "hidas", "nopea", "halpa"], "another language"),
+    ],
+)
+def test_another_language_is_named(texts, name):
+    assert not is_english(texts) and name in foreign_language(texts)
