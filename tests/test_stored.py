@@ -6,16 +6,21 @@ import shutil
 import pytest
 
 from helpers import same_weights, table
-from stored import FIXTURES, METHODS, unpacked
+from stored import FIXTURES, NAMES, ROOT, trust, unpacked
 from toughen.core import load
 from toughen.core.runtime.files import FORMAT, read_tensors, write_tensors
 from toughen.reports import write_report
 
-FOLDERS = [FIXTURES / f"format-{n}" / name for n in range(1, FORMAT + 1) for name in METHODS]
+FOLDERS = [FIXTURES / f"format-{n}" / name for n in range(1, FORMAT + 1) for name in NAMES]
 
 
 def stored(path):
     return json.loads(path.read_text("utf-8"))
+
+
+def numbers(cell):
+    """CSV output puts an apostrophe before a cell that a spreadsheet would run as a formula."""
+    return [float(number) for number in cell.lstrip("'").split()]
 
 
 def case(folder):
@@ -28,18 +33,50 @@ def test_a_stored_run_answers_as_it_did_and_takes_further_evaluations(toughen, t
     folder = unpacked(source, tmp_path / "copy")
     run, expected = folder / "run", stored(folder / "expected.json")
     before = stored(run / "results.json")
-    assert load(run).class_names == before["data"]["classes"]
+    flags = trust(folder)
+    names = load(run, trust=bool(flags)).class_names
+    assert names == before["data"]["classes"] or (source.name, names) == ("black-box", None)
     assert f"{before['robust']['accuracy']:.1%}" in write_report(run).read_text("utf-8")
 
-    answers = table(toughen("predict", run, folder / expected["sample"]).stdout)
+    answers = table(toughen("predict", run, folder / expected["sample"], *flags).stdout)
     for now, then in zip(answers, table(expected["answers"]), strict=True):
+        assert now.get("label") == then.get("label")
         for column in (column for column in then if column.startswith(("p(", "predicted"))):
-            values = [list(map(float, row[column].split())) for row in (now, then)]
-            assert values[0] == pytest.approx(values[1], abs=2e-3)
+            assert numbers(now[column]) == pytest.approx(numbers(then[column]), abs=2e-3)
 
-    toughen("eval", run, f"data.path={folder / 'data'}", "eval.suite=pgd", "eval.only=null")
+    keys = [] if ROOT in (source / "run/run.json").read_text() else [f"data.path={folder / 'data'}"]
+    suite = "square" if source.name == "black-box" else "pgd"
+    toughen("eval", run, *keys, f"eval.suite={suite}", "eval.only=null", *flags)
     after = stored(run / "results.json")["evaluations"]
     assert after[: len(before["evaluations"])] == before["evaluations"] != after
+    if not keys:
+        further = after[len(before["evaluations"])]["clean"]
+        assert (further["correct"], further["n"]) == (
+            before["clean"]["correct"],
+            before["clean"]["n"],
+        )
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_stored_proof_still_counts_and_is_found_again(toughen, tmp_path, number):
+    run = unpacked(FIXTURES / f"format-{number}" / "proof", tmp_path / "copy") / "run"
+    proved = stored(run / "results.json")["verified"]
+    toughen("eval", run, "eval.suite=pgd")
+    assert stored(run / "results.json")["verified"] == proved and proved["correct"]
+    toughen("eval", run, "eval.suite=verify")
+    assert (
+        stored(run / "results.json")["evaluations"][-1]["verified"]["correct"] == proved["correct"]
+    )
+
+
+@pytest.mark.parametrize("number", range(1, FORMAT + 1))
+def test_a_stored_export_answers_as_its_run_did(toughen, tmp_path, number):
+    folder = unpacked(FIXTURES / f"format-{number}" / "proof", tmp_path / "copy")
+    expected, out = stored(folder / "expected.json"), tmp_path / "audit"
+    keys = ["model.queries=20", "eval.eps=[]", "--out", out]
+    toughen("audit", folder / "run" / "onnx", folder / expected["sample"], *keys)
+    answers = [row["predicted"] for row in table((out / "samples.csv").read_text("utf-8"))]
+    assert answers == [row["label"] for row in table(expected["answers"])]
 
 
 @pytest.mark.parametrize("number", range(1, FORMAT + 1))
