@@ -37,6 +37,11 @@ def layout(adapter, classes, sizes, said="", **keys):
     return registered
 
 
+def reseed():
+    """So that what is written next doesn't depend on the tests that ran before."""
+    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def placed(path):
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
