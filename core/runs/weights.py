@@ -1,5 +1,6 @@
 """Puts stored weights into a model."""
 
+import copy
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -25,21 +26,26 @@ class Misfit(ToughenError):
         self.rows = rows or {}
 
 
-def load_weights(model: nn.Module, path: Path, prefix: str | None = None) -> list[str]:
+def load_weights(
+    model: nn.Module, path: Path, prefix: str | None = None, new_head: int | None = None
+) -> list[str]:
     """Load the model's weights from wherever a trainer put them in a file. Returns any note.
 
     Args:
         prefix: What the names of the wanted weights start with, if the file has several sets.
+        new_head: The model's number of outputs, if the file's head may have another number.
     """
     state = read_checkpoint(path)
     if state.keys() == model.state_dict().keys() and not prefix:
-        assign(model, state, path)
+        assign(model, state, path, new_head)
         return []
     state = {WRAPPERS.sub("", k): v for k, v in state.items() if not k.endswith("n_averaged")}
     targets = [model, *_wrapped(model)]
     target, places = next(
         ((t, found) for t in targets if (found := _places(t, state))), (model, [])
     )
+    if not places and not prefix and any(_loads_older(t, state) for t in targets):
+        return []
     chosen = _chosen(places, prefix, path) if places else _nearest(model, state)
     inner = tuple(place for place in places if len(place) > len(chosen))
     names = {WRAPPERS.sub("", key): key for key in target.state_dict()}
@@ -48,31 +54,53 @@ def load_weights(model: nn.Module, path: Path, prefix: str | None = None) -> lis
         for key, value in state.items()
         if key.startswith(chosen) and not key.startswith(inner)
     }
-    assign(target, {names.get(key, key): value for key, value in own.items()}, path)
+    assign(target, {names.get(key, key): value for key, value in own.items()}, path, new_head)
     if len(places) < 2:
         return []
     others = listing(_title(place) for place in places if place != chosen)
     return [f"The weights are those under {_title(chosen)}; model.weights_prefix picks {others}."]
 
 
-def assign(model: nn.Module, state: State, source: Path) -> None:
-    """Load every weight or none, since a half-loaded model would give a meaningless figure."""
+def assign(model: nn.Module, state: State, source: Path, new_head: int | None = None) -> None:
+    """Load every weight or none, since a half-loaded model would give a meaningless figure.
+
+    With `new_head`, a tensor that has so many rows where the file's has another number stays fresh.
+    """
     wanted = model.state_dict()
     shared = wanted.keys() & state.keys()
-    differing = sorted(k for k in shared if state[k].shape != wanted[k].shape)
+    shapes = {k: (wanted[k].shape, state[k].shape) for k in shared}
+    differing = {k for k, (ours, theirs) in shapes.items() if ours != theirs}
+    rows = {
+        k: (a[0], b[0]) for k, (a, b) in shapes.items() if a != b and a and b and a[1:] == b[1:]
+    }
+    fresh = {key for key, (ours, _) in rows.items() if ours == new_head}
     errors = {
         "it lacks": sorted(wanted.keys() - shared),
         "the model lacks": sorted(state.keys() - shared),
-        "shapes differ in": differing,
+        "shapes differ in": sorted(differing - fresh),
     }
     if found := [f"{kind} {listing(keys, 4)}" for kind, keys in errors.items() if keys]:
-        shapes = [(wanted[key].shape, state[key].shape) for key in differing]
         raise Misfit(
             f"{source} doesn't fit the model: {'; '.join(found)}. Give the model the settings "
             "that it was trained with.",
-            {a[0]: b[0] for a, b in shapes if a and b and a[1:] == b[1:]},
+            dict(rows[key] for key in sorted(rows)),
         )
-    model.load_state_dict(state)
+    # The model's own state dict carries the versions of its layers, which some of them ask for.
+    wanted.update({key: state[key] for key in shared - fresh})
+    model.load_state_dict(wanted)
+
+
+def _loads_older(model: nn.Module, state: State) -> bool:
+    """Load a file with the names of an older version, if the model's layers translate them all."""
+    start = _nearest(model, state)
+    own = {key.removeprefix(start): v for key, v in state.items() if key.startswith(start)}
+    try:
+        # Not the model's own method, which may have been made lenient.
+        nn.Module.load_state_dict(trial := copy.deepcopy(model), own)
+    except (RuntimeError, ValueError, TypeError):
+        return False
+    model.load_state_dict(trial.state_dict())
+    return True
 
 
 def _wrapped(model: nn.Module) -> list[nn.Module]:

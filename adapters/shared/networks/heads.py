@@ -26,6 +26,12 @@ def with_head(found: Description, source: str, classes: Sequence[str] | None) ->
     return described | {"outputs": len(labels) if known else len(classes), "columns": columns}
 
 
+def last_layer(network: nn.Module) -> str:
+    """The name of the layer that gives the outputs."""
+    kinds = nn.Linear | nn.Conv1d | nn.Conv2d | nn.Conv3d
+    return [name for name, layer in network.named_modules() if isinstance(layer, kinds)][-1]
+
+
 class Headed(nn.Module):
     """`classes` counts only for a whole network, whose `model.weights` may have another head."""
 

@@ -8,11 +8,17 @@ from typing import Any
 import torch
 import transformers
 
+from toughen.core import ToughenError
+
+from ..classes import first_few
 from .configs import cannot_load
+from .heads import last_layer
 
 # A stored configuration is data. These keys would make transformers fetch or run code.
 UNSAFE = ("attn_implementation", "experts_implementation", "auto_map", "quantization_config")
 BUILDING = {"dtype": torch.float32, "trust_remote_code": False}
+# Many checkpoints leave these out. SpecAugment alone uses the first, and no answer the second.
+UNUSED = ("masked_spec_embed", "num_batches_tracked")
 
 
 @contextmanager
@@ -66,11 +72,25 @@ def described(factory: Any, source: str, remedy: str) -> dict[str, Any]:
 
 
 def load_pretrained(network: Any, source: str, remedy: str) -> bool:
-    """Copy the published weights that fit. Returns whether there were some for every layer."""
+    """Copy the published weights, all but a head's. Returns whether the head had its own too."""
     options = {"ignore_mismatched_sizes": True, "output_loading_info": True, **BUILDING}
     with fetching(source, remedy):
         loaded, found = type(network).from_pretrained(source, config=network.config, **options)
+    absent = {*found["missing_keys"], *(key for key, *_ in found["mismatched_keys"])}
+    absent = {key for key in absent if not key.endswith(UNUSED)}
+    if lacking := sorted(absent & _backbone(network)):
+        raise ToughenError(
+            f"{source} has no weights that fit {first_few(lacking)}, and only a head may start "
+            "from random weights. Check that its config.json belongs to its weights, and save it "
+            "again with save_pretrained."
+        )
     network.load_state_dict(loaded.state_dict())
-    # Only SpecAugment uses that one, and many checkpoints leave it out.
-    missing = [key for key in found["missing_keys"] if not key.endswith("masked_spec_embed")]
-    return not (missing or found["mismatched_keys"])
+    return not absent
+
+
+def _backbone(network: Any) -> set[str]:
+    """The names of the weights that come before the head. A pooler is a part of the head."""
+    base = network.base_model if network.base_model is not network else next(network.children())
+    start = next(f"{name}." for name, child in network.named_children() if child is base)
+    head = (f"{start}pooler.", f"{last_layer(network)}.")
+    return {key for key in base.state_dict(prefix=start) if not key.startswith(head)}

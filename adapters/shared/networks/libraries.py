@@ -1,9 +1,11 @@
 """The libraries that publish classifiers of images and clips.
 
 Each can `describe` a network as JSON values, and from those alone give its preprocessing `steps`
-and `build` it. `load` fetches its weights, and tells whether there were some for every layer.
+and `build` it. `load` fetches its weights, and tells whether there were some for the head.
+Every other weight must be there.
 """
 
+import copy
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -19,6 +21,7 @@ from toughen.core import ToughenError
 
 from ..outside.names import imagenet
 from .configs import cannot_load, published_config
+from .heads import last_layer
 from .preparing import Steps
 
 Description = Mapping[str, Any]
@@ -30,6 +33,8 @@ NAMING = (
 TIMM_INPUTS = ("input_size", "interpolation", "mean", "std", "crop_pct", "crop_mode")
 # A stored description is data. These arguments would make timm read or fetch a file.
 TIMM_UNSAFE = re.compile(r"pretrained|checkpoint|cache|file|url|^num_classes$")
+# The side heads of GoogLeNet and Inception, which only their original training used.
+AUXILIARY = re.compile(r"(aux\d|AuxLogits)\.")
 
 
 class TorchVision:
@@ -118,11 +123,15 @@ class Timm:
         if "architecture" in network:
             name = f"{'local-dir' if Path(source).is_dir() else 'hf-hub'}:{source}"
         try:
-            loaded = timm.create_model(name, pretrained=True, num_classes=network["outputs"] or 1)
-            built.load_state_dict(loaded.state_dict())
+            # With its own head, since timm would pass over any missing weight beside another.
+            loaded = timm.create_model(name, pretrained=True).state_dict()
         except Exception as error:  # The hub and the readers of weights raise many kinds.
             raise cannot_load(source, error, NAMING) from error
-        return bool(network["outputs"])
+        # The two networks differ only in their number of classes, so what differs is the head.
+        own = built.state_dict()
+        fitting = {k: v for k, v in loaded.items() if k in own and v.shape == own[k].shape}
+        built.load_state_dict(own | fitting)
+        return len(fitting) == len(own)
 
     @staticmethod
     def registered(source: str) -> bool:
@@ -234,9 +243,21 @@ def load_torchvision(network: nn.Module, weights: Any, otherwise: str) -> None:
             f"{weights.url} couldn't be downloaded ({error}). Put that file in torch's cache, "
             f"~/.cache/torch/hub/checkpoints, {otherwise}."
         ) from error
-    # DenseNet's files spell their layers as norm.1, where the network has norm1.
-    state = {re.sub(r"(denselayer\d+\.[a-z]+)\.", r"\1", key): v for key, v in state.items()}
-    # Only the last layer differs in shape, and it keeps its fresh weights.
-    own = network.state_dict()
-    fitting = {key: v for key, v in state.items() if key in own and v.shape == own[key].shape}
-    network.load_state_dict(own | fitting)
+    # The copy keeps the file's `_metadata`, by which layers translate the names of older versions.
+    state, own = copy.copy(state), network.state_dict()
+    for key in list(state):
+        if AUXILIARY.match(key) and key not in own:
+            del state[key]
+        elif "denselayer" in key:  # Its files have norm.1, where the network has norm1.
+            state[re.sub(r"(denselayer\d+\.[a-z]+)\.", r"\1", key)] = state.pop(key)
+    head = f"{last_layer(network)}."
+    for key in (key for key in own if key.startswith(head) and key in state):
+        if len(state[key]) != len(own[key]):
+            state[key] = own[key]
+    try:
+        network.load_state_dict(state)
+    except (RuntimeError, ValueError) as error:
+        raise ToughenError(
+            f"{weights.url} doesn't fit its network: {' '.join(str(error).split())[:300]} Delete "
+            f"it from ~/.cache/torch/hub/checkpoints, {otherwise}."
+        ) from error
