@@ -42,8 +42,8 @@ SCRIPTS = MappingProxyType(
         "CYRILLIC": "Russian or another language in Cyrillic script",
     }
 )
+FOREIGN = frozenset(" ".join(FUNCTION_WORDS.values()).split())
 ALSO_ENGLISH = frozenset({"die", "war"})
-FOREIGN = frozenset(" ".join(FUNCTION_WORDS.values()).split()) - ALSO_ENGLISH
 ENGLISH = frozenset(grammar.FIXED | grammar.HAVE | {"to", "or", "if", "ve", "ll", "re"})
 MAX_TEXTS, MAX_CHARACTERS = 2000, 2000
 # With fewer words than this, unknown words may just be names or slang.
@@ -76,8 +76,9 @@ def _is_foreign(words: Sequence[str]) -> bool:
         return True
     known = sum(map(_is_english_word, words))
     english = sum(word in ENGLISH for word in words)
-    foreign = sum(word in FOREIGN or not word.isascii() for word in words)
-    if foreign > english:
+    foreign = sum(word in FOREIGN and word not in ALSO_ENGLISH for word in words)
+    accented = not all(word.isascii() for word in words)
+    if foreign > english or (accented and not english):
         return len(words) > 2 and known < 0.6 * len(words)
     return len(words) >= MIN_WORDS and known < 0.3 * len(words)
 

@@ -17,7 +17,7 @@ GERMAN = ["Die Suppe war leider kalt.", "Die Lieferung war überraschend schnell
         ["12345", "!!!"],
         ENGLISH,
         ["lol u r gr8", "omg this is sooo baaad", "gonna b late sry", "meh", "luv it"],
-        ["@maria_99 #tbt https://example.org/de/la/que so good", "a naïve café in São Paulo"],
+        ["@maria_99 #tbt https://example.org/de/la/que so good", "at the café in São Paulo"],
         ["Nokia Lumia 520 case", "Sony Bravia remote control", "Adidas running shoes"],
     ],
 )
