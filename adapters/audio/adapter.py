@@ -14,7 +14,7 @@ from torch import Tensor
 from toughen.core import Corruption, Lexicon, Splits, ToughenError
 
 from ..shared.corruptions.signals import CORRUPTIONS
-from ..shared.division import ANNOTATED, Division, Mark
+from ..shared.division import Division, Mark
 from ..shared.files.cache import Cache, Decoded
 from ..shared.files.entries import Entry, Reading
 from ..shared.files.listings import Listing, list_files
@@ -29,7 +29,7 @@ from .pretrained import Pretrained, describe
 from .waveforms import Waveforms
 
 # The Free Spoken Digit Dataset tests on each speaker's first five takes of each digit.
-SPOKEN_DIGIT, TEST_TAKES = re.compile(r"(\d)_.+_(\d+)"), 5
+SPOKEN_DIGIT, TEST_TAKES = re.compile(r"(\d)_(.+)_(\d+)"), 5
 # About three steps of a 16-bit file.
 SILENCE = 1e-4
 
@@ -50,6 +50,7 @@ class Audio(Media):
         fold: The fold to report on.
         name: A data set on the Hugging Face hub, for when there is no path.
         config: Which of its configurations.
+        same_groups: Whether a source may be on both sides of a split, and none is looked for.
     """
 
     kind, noun, suffixes = "audio", "audio files", SUFFIXES
@@ -71,12 +72,13 @@ class Audio(Media):
         fold: int | str | None = None,
         name: str | None = None,
         config: str | None = None,
+        same_groups: bool = False,
     ) -> None:
         if rate is not None and not 1000 <= rate <= 768_000:
             raise ToughenError(f"rate is the sample rate in Hz, such as 16000, not {rate}.")
         if not 0.01 <= seconds <= 3600:
             raise ToughenError(f"seconds must be from 0.01 to 3600, not {seconds}.")
-        division = Division(group, split, fold)
+        division = Division(group, split, fold, same_groups)
         super().__init__(path, skip_bad, cache, encoding, label, division, name, config)
         self.rate, self.seconds = rate, seconds
 
@@ -84,7 +86,7 @@ class Audio(Media):
         if facts is not None or not is_published(model, self.models):
             return super().read_for(model, facts)
         rate = self._facts_for(model, [])["rate"]
-        splits = super().read_for(model, {"rate": rate, ANNOTATED: True})
+        splits = super().read_for(model, {"rate": rate, **self.division.facts})
         return replace(splits, facts={**splits.facts, "network": describe(model, splits.classes)})
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
@@ -107,10 +109,16 @@ class Audio(Media):
         )
 
     def listing(self, path: Path, reading: Reading) -> Listing:
-        entries, notes = list_files(path, reading, _spoken_digits(path))
+        entries, notes = list_files(path, reading, _spoken_digits(path, reading.division))
         if reading.division.annotated:
             entries = [entry._replace(mark=_with_speaker(entry)) for entry in entries]
         return entries, notes
+
+    def source(self, entry: Entry) -> str | None:
+        """The spoken digits' own test split has the speakers of their training split."""
+        digit = entry.mark.split and SPOKEN_DIGIT.fullmatch(entry.path.stem)
+        spoken = digit and digit[1] == entry.label and digit[2].isalpha()
+        return self.group(entry) or (digit[2] if digit and spoken else None)
 
     def survey(self, files: Sequence[Path]) -> Facts:
         rate = self.rate or statistics.mode([r for r in map(rate_of, files) if r] or [16000])
@@ -164,7 +172,7 @@ def _with_speaker(entry: Entry) -> Mark:
     return entry.mark._replace(group=entry.mark.group or speaker) if named else entry.mark
 
 
-def _spoken_digits(path: Path) -> list[Entry]:
+def _spoken_digits(path: Path, division: Division) -> list[Entry]:
     """Files named digit_speaker_take, in the folder or in its `recordings`."""
     for folder in (f for f in (path / "recordings", path) if f.is_dir()):
         files = [file for file in children(folder) if file.suffix.lower() in SUFFIXES]
@@ -173,8 +181,12 @@ def _spoken_digits(path: Path) -> list[Entry]:
             continue
         for file in (file for file, match in matches.items() if match is None):
             raise ToughenError(f"{file} isn't named like 7_anna_12.wav; rename or remove it.")
-        tested = {file: int(match[2]) < TEST_TAKES for file, match in matches.items() if match}
-        marks = {True: Mark("test"), False: Mark("train")}
-        marks = dict.fromkeys(marks, Mark()) if all(tested.values()) else marks
-        return [Entry(file, file.name[0], marks[test]) for file, test in tested.items()]
+        tested = {file: int(match[3]) < TEST_TAKES for file, match in matches.items() if match}
+        if not all(tested.values()):
+            marks = {True: Mark("test"), False: Mark("train")}
+            return [Entry(file, file.name[0], marks[test]) for file, test in tested.items()]
+        speakers = {file: match[2] for file, match in matches.items() if match}
+        if not division.guesses_groups or len(set(speakers.values())) < 2:
+            speakers = dict.fromkeys(speakers, "")
+        return [Entry(file, file.name[0], Mark(group=name)) for file, name in speakers.items()]
     return []

@@ -4,7 +4,6 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -15,11 +14,12 @@ from torch import Tensor
 from toughen.core import Corruption, Lexicon, Splits, ToughenError
 
 from ..shared.corruptions.images import CORRUPTIONS
-from ..shared.division import Division, Mark
+from ..shared.division import Division
 from ..shared.files.cache import Cache, Decoded
 from ..shared.files.images import decode, fitted, opened, shorter_side
 from ..shared.files.media import Facts, Media, spread_out
 from ..shared.files.suffixes import IMAGES
+from ..shared.groups import kept_together
 from ..shared.keys import ignored_keys
 from ..shared.networks.published import (
     OWN,
@@ -33,6 +33,7 @@ from ..shared.outside.files import declared, is_published
 from ..shared.outside.shapes import frame_facts
 from ..shared.outside.whole import Whole
 from ..shared.schedule import HARDENING, suggested_training
+from ..shared.targets.labeller import Labeller
 from .models import PreActResNet, ResNet, WideResNet
 from .packed import Packed, read_packed
 from .samples import Images
@@ -61,6 +62,7 @@ class Image(Media):
         fold: The fold to report on.
         name: A data set on the Hugging Face hub, for when there is no path.
         config: Which of its configurations.
+        same_groups: Whether a source may be on both sides of a split, and none is looked for.
     """
 
     kind, noun, suffixes = "image", "images", IMAGES
@@ -91,12 +93,13 @@ class Image(Media):
         fold: int | str | None = None,
         name: str | None = None,
         config: str | None = None,
+        same_groups: bool = False,
     ) -> None:
         if size is not None and not 8 <= size <= 4096:
             raise ToughenError(f"size must be from 8 to 4096, not {size}.")
         if not 0 <= shift <= 0.5:
             raise ToughenError(f"shift is a share of the side, from 0 to 0.5, not {shift}.")
-        division = Division(group, split, fold)
+        division = Division(group, split, fold, same_groups)
         super().__init__(path, skip_bad, cache, encoding, label, division, name, config)
         self.size, self.shift, self.flip, self.grey = size, shift, flip, grey
         self._file_keys: dict[str, object] = {
@@ -104,11 +107,14 @@ class Image(Media):
             "cache": cache,
             "encoding": encoding != "utf-8",
         }
-        self._file_keys |= {"label": label, "group": group}
+        self._file_keys |= {"label": label}
 
     def read_for(self, model: str, facts: Facts | None) -> Splits:
-        packed = read_packed(self.existing_path(), whole=True) if self.path else None
-        splits = self._unpacked(packed, facts) if packed else super().read_for(model, facts)
+        division = self.division.as_trained(facts)
+        packed = read_packed(self.existing_path(), True, division) if self.path else None
+        splits = (
+            self._unpacked(packed, facts, division) if packed else super().read_for(model, facts)
+        )
         if facts is not None or not is_published(model, self.models):
             return splits
         network = Published.describe(model, splits.classes)
@@ -116,18 +122,26 @@ class Image(Media):
         return replace(splits, facts={**splits.facts, **found})
 
     def read_all(self, model: str, facts: Facts | None, test_only: bool = False) -> Splits:
-        if not (packed := read_packed(self.existing_path(), whole=False) if self.path else None):
+        division = self.division.as_audited(facts)
+        if not (
+            packed := read_packed(self.existing_path(), False, division) if self.path else None
+        ):
             return super().read_all(model, facts, test_only)
-        _, side, _, channels = next(iter(packed.parts.values()))[0].shape
+        _, side, _, channels = packed.images.shape
         own = {} if self.size or is_published(model, self.models) else {"side": side}
         own |= {"channels": 1} if channels == 1 and own else {}
         facts = facts or {**self._facts_for(model, []), **own, **frame_facts(declared(model)[0])}
-        chosen = self.division.attacked(list(map(Mark, packed.parts)), self.path, [], test_only)
-        rows = {name: list(zip(*packed.parts[name], strict=True)) for name in chosen}
-        whole = Whole.of(rows, lambda row: packed.classes[row[1]], test_only)
+        rows, labels = list(enumerate(packed.marks)), [packed.classes[y] for y in packed.labels]
+        whole = Whole.marked(rows, labels.__getitem__, test_only, Labeller(), division, self.path)
         whole = replace(whole, classes=packed.classes)
-        images = Images(np.stack([row[0] for row in whole.items]), whole.numbers, None, 0, False)
-        return whole.splits(self._fitted(images, facts), facts, [self._preprocessing(facts)])
+        images = Images(packed.images[whole.items], whole.numbers, None, 0, False)
+        leaks = whole.leaks(
+            lambda row: packed.marks[row].group,
+            lambda row: hash(packed.images[row].tobytes()),
+            self.noun,
+        )
+        notes = [*packed.notes, self._preprocessing(facts)]
+        return whole.splits(self._fitted(images, facts), facts, notes, leaks)
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         count, side = len(splits.train), splits.facts["side"]
@@ -206,30 +220,38 @@ class Image(Media):
             "data.size and data.grey. Any normalisation must lie inside the model."
         )
 
-    def _unpacked(self, packed: Packed, facts: Facts | None) -> Splits:
-        notes = ignored_keys(
+    def _unpacked(self, packed: Packed, facts: Facts | None, division: Division) -> Splits:
+        notes = [*packed.notes]
+        notes += ignored_keys(
             f"{packed.title} have no table, and need no decoding", **self._file_keys
         )
-        parts = list(packed.parts.values())
-        train, test = self.division.sides(list(map(Mark, packed.parts)), self.path, notes)
-        _, side, _, channels = parts[0][0].shape
+        if division.guarded:
+            division.require_marks(packed.marks, self.path)
+        train, test = division.sides(packed.marks, self.path, notes)
+        groups = [[packed.marks[row].group for row in rows] for rows in (train, test)]
+        if not test:
+            division.require_separable(groups[0], [str(packed.labels[r]) for r in train], self.path)
+        _, side, _, channels = packed.images.shape
         found = {
             "channels": 1 if self.grey else channels,
             "side": self.size or (facts or {}).get("side", side),
+            **division.facts,
         }
         if self.flip and channels == 1:
             notes.append(f"{packed.title} often hold digits or letters, so they aren't mirrored.")
         flip = self.flip and channels > 1
 
-        def joined(rows: list[int]) -> tuple[np.ndarray, list[int]]:
-            images, labels = zip(*(parts[row] for row in rows), strict=True)
-            return np.concatenate(images) if rows[1:] else images[0], [*chain(*labels)]
+        def samples(rows: list[int], own: list[str]) -> Images:
+            labels = [packed.labels[row] for row in rows]
+            images = Images(packed.images[rows], labels, None, self.shift, flip)
+            images.groups = kept_together(own, images.hashes if division.guarded else ())
+            return self._fitted(images, found).with_places(group=own)
 
-        both = [
-            self._fitted(Images(*joined(rows), None, self.shift, flip), found)
-            for rows in filter(None, (train, test))
-        ]
-        return Splits(both[0], both[1] if test else None, packed.classes, found, notes)
+        tested = samples(test, groups[1]) if test else None
+        leaks = division.leaks(groups[0], groups[1], self.noun)
+        return Splits(
+            samples(train, groups[0]), tested, packed.classes, found, notes, warnings=leaks
+        )
 
     def _fitted(self, images: Images, facts: Facts) -> Images:
         assert images.held is not None

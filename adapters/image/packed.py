@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,10 +11,12 @@ import numpy as np
 from toughen.core import ToughenError
 
 from ..shared.arrays import ARRAYS, read_arrays
-from ..shared.classes import first_few
+from ..shared.classes import class_name, first_few
+from ..shared.division import Division, Mark
 from ..shared.limits import require_values
 from ..shared.splits import children, cut_split, split_among_words
 from ..shared.tables.formats import read_bytes, suffix_of
+from ..shared.tables.table import from_columns
 from . import cifar
 
 IDX = re.compile(r"(.*)images([-.]idx3-ubyte)(\.gz)?")
@@ -23,21 +26,24 @@ Parts = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 class Packed(NamedTuple):
-    """`parts` has, by split, bytes shaped (N, height, width, channels) and their class numbers."""
+    """`images` are bytes shaped (N, height, width, channels), and `labels` their class numbers."""
 
     title: str
-    parts: dict[str, tuple[np.ndarray, list[int]]]
+    images: np.ndarray
+    labels: list[int]
+    marks: list[Mark]
     classes: list[str]
+    notes: Sequence[str] = ()
 
 
-def read_packed(path: Path, whole: bool) -> Packed | None:
+def read_packed(path: Path, whole: bool, division: Division) -> Packed | None:
     """With `whole`, every file of CIFAR-10 must be there."""
     if folder := cifar.find_batches(path):
         if whole:
             cifar.require_batches(folder)
-        return Packed("CIFAR-10's own files", cifar.read_any(folder), cifar.CLASSES)
+        return _joined("CIFAR-10's own files", cifar.read_any(folder), cifar.CLASSES)
     if path.is_file() and suffix_of(path) in ARRAYS:
-        return _numbered("Arrays of images", _of_arrays(path))
+        return _of_arrays(path, division)
     if not (files := idx_files(path)):
         return None
     parts = {split: (_images(file), _labels(file)) for split, file in files.items()}
@@ -53,14 +59,26 @@ def read_packed(path: Path, whole: bool) -> Packed | None:
 def _numbered(title: str, parts: Parts) -> Packed:
     names = np.unique(np.concatenate([labels for _, labels in parts.values()]))
     numbered = {s: (images, names.searchsorted(y).tolist()) for s, (images, y) in parts.items()}
-    return Packed(title, numbered, list(map(str, names)))
+    return _joined(title, numbered, list(map(str, names)))
 
 
-def _of_arrays(path: Path) -> Parts:
+def _joined(
+    title: str, parts: dict[str, tuple[np.ndarray, list[int]]], classes: list[str]
+) -> Packed:
+    if len(shapes := {images.shape[1:] for images, _ in parts.values()}) > 1:
+        raise ToughenError(f"{title} are shaped {sorted(shapes)}; give every split the same shape.")
+    images = np.concatenate([images for images, _ in parts.values()])
+    labels = [label for _, own in parts.values() for label in own]
+    marks = [Mark(split) for split, (_, own) in parts.items() for _ in own]
+    return Packed(title, images, labels, marks, classes)
+
+
+def _of_arrays(path: Path, division: Division) -> Packed:
     """As Keras and MedMNIST save them: x_train and y_train, or train_images and train_labels."""
     arrays, parts = read_arrays(path), Parts()
+    unsplit = "" if division.guarded and not any(cut_split(n)[0] for n in arrays) else "train"
     named = {
-        (split or "train", rest): a for n, a in arrays.items() for split, rest in [cut_split(n)]
+        (split or unsplit, rest): a for n, a in arrays.items() for split, rest in [cut_split(n)]
     }
     for (split, rest), images in named.items():
         if rest not in ("x", "images"):
@@ -70,9 +88,9 @@ def _of_arrays(path: Path) -> Parts:
         pixels = images.dtype == np.uint8 and images.ndim == 4 and images.shape[3] in (1, 3)
         if not pixels or labels.shape != images.shape[:1] or labels.dtype.kind not in "iuU":
             raise ToughenError(
-                f"{path} has {split} images of {images.dtype} shaped {images.shape}, and labels of "
-                f"{labels.dtype} shaped {labels.shape}. Give uint8 shaped (N, height, width) or "
-                "(N, height, width, 3), and a whole number or a name for each."
+                f"{path} has {split or 'train'} images of {images.dtype} shaped {images.shape}, "
+                f"and labels of {labels.dtype} shaped {labels.shape}. Give uint8 shaped (N, "
+                "height, width) or (N, height, width, 3), and a whole number or a name for each."
             )
         parts[split] = images, labels
     if not parts:
@@ -80,7 +98,21 @@ def _of_arrays(path: Path) -> Parts:
             f"{path} holds {first_few(list(arrays)) or 'no array'}; name its arrays x and y, or "
             "x_train, y_train, x_test and y_test."
         )
-    return parts
+    packed = _numbered("Arrays of images", parts)
+    if not division.guarded:
+        return packed
+    marks, notes = list[Mark](), list[str]()
+    for split, (images, _) in parts.items():
+        cells = {
+            rest: [class_name(cell) for cell in array.astype(str).ravel()]
+            for (own, rest), array in named.items()
+            if own == split and array.size == len(images) and rest not in ("y", "labels")
+        }
+        table = from_columns(cells or {"": [""] * len(images)}, str(path))
+        columns = division.with_sources(table, division.columns(table), range(len(cells)))
+        marks += division.marks(table, columns, split)
+        notes += table.notes
+    return packed._replace(marks=marks, notes=notes)
 
 
 def idx_files(path: Path) -> dict[str, Path]:

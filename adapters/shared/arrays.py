@@ -102,7 +102,14 @@ def _hdf5(path: Path) -> Arrays:
         file.visititems(visit)
         sizes = (item.size * math.ceil(item.dtype.itemsize / 8) for item in found.values())
         require_values(sum(sizes), str(path))
-        return dict(column for name, item in found.items() for column in _columns(name, item[()]))
+        return dict(part for name, item in found.items() for part in _columns(name, _values(item)))
+
+
+def _values(item: Any) -> np.ndarray:
+    """MATLAB stores texts as the codes of their characters, with a column for each text."""
+    if item.attrs.get("MATLAB_class") in (b"char", "char") and item.ndim == 2:
+        return np.array(["".join(map(chr, codes)).strip() for codes in item[()].T])
+    return item[()]
 
 
 def _columns(name: str, array: np.ndarray) -> list[tuple[str, np.ndarray]]:

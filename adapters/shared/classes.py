@@ -12,9 +12,11 @@ from .tables.numbers import MISSING, is_number
 
 
 def class_name(label: object) -> str:
-    """A label as it is spelt, except that 1.0 and 1.0000e+00 are the class 1."""
+    """A label as it is spelt, except that 1.0 and 1.0000e+00 are the class 1. 1,000 stays."""
     text = unicodedata.normalize("NFC", str(label).strip())
-    if re.fullmatch(r"[-+]?\d+([.,]0*|\.\d*[eE][-+]?\d+|[eE][-+]\d+)", text):
+    if re.fullmatch(
+        r"(?![-+]?[1-9]\d{0,2},000$)[-+]?\d+([.,]0*|\.\d*[eE][-+]?\d+|[eE][-+]\d+)", text
+    ):
         number = float(text.replace(",", "."))
         return str(int(number)) if number.is_integer() else text
     return text
@@ -38,8 +40,8 @@ def ordered_classes(labels: Iterable[str]) -> list[str]:
     return classes
 
 
-def check_spellings(labels: Iterable[str], source: Path) -> list[str]:
-    """Refuse a rare label that is a common one mistyped, and note any others that look alike."""
+def check_spellings(labels: Iterable[str], source: Path, stated: bool) -> list[str]:
+    """Refuse labels that look alike. If the task is `stated`, only a rare one is refused."""
     spellings: dict[str, list[tuple[str, int]]] = defaultdict(list)
     for label, count in Counter(labels).most_common():
         folded = unicodedata.normalize("NFKC", label).casefold().rstrip(". ")
@@ -51,6 +53,11 @@ def check_spellings(labels: Iterable[str], source: Path) -> list[str]:
             raise ToughenError(
                 f"{source} has {many} samples of {usual!r} and {few} of {other!r}. Spell them "
                 "alike or, if they are two classes, give them names that differ more."
+            )
+        if len(usual) > 1 and not stated:
+            raise ToughenError(
+                f"{source} has the labels {usual!r} and {other!r}. Spell them alike or, if they "
+                "are two classes, set task=classification or task=multi-label."
             )
         notes.append(f"{usual!r} and {other!r} look alike, but are taken as two classes.")
     return notes

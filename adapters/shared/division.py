@@ -6,9 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
-from toughen.core import ToughenError
+from toughen.core import Caution, ToughenError
 
 from .classes import class_name, first_few, ordered_classes
+from .leaks import shared_groups
+from .sources import source_column
 from .splits import VALIDATION_AS_TEST, VALIDATION_JOINED, split_of
 from .tables.header import SPLIT_NAMES
 from .tables.table import Table, column_keys
@@ -16,6 +18,11 @@ from .tables.table import Table, column_keys
 # The fact that a run's data was read with its folds and annotation files. A run without it goes by
 # the plain layouts alone, so that its data reads as it did when it was trained.
 ANNOTATED = "annotated"
+# Likewise for the rules against leaks and losses: groups that are found unasked, identifiers that
+# are left out, forecasts in time order, and joined sheets.
+GUARDED = "guarded"
+# The share of the data that may be left out with only a note.
+MOST_LOST = 0.5
 FOLD_NAMES = ("fold", "kfold", "k_fold", "cv_fold", "fold_id", "strat_fold")
 SOURCES = "subject|machine|user|device|patient|participant|person|unit|recording|session|trial|run"
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
@@ -39,22 +46,38 @@ class Division:
         group: A column whose equal values stay on one side of any split made here.
         split: The split to report on, or else the column that holds the splits.
         fold: The fold to report on. The others are trained on.
+        same_groups: Whether a source may be on both sides of a split, so that none is looked for.
+        skip_bad: Whether to go on, however much of the data can't be used.
         annotated: See `ANNOTATED`.
+        guarded: See `GUARDED`.
+        guessed: The name of whatever was taken for the groups, though no key chose it.
         found: Which of `group` and `split` have named a column of some table.
     """
 
     group: str | None = None
     split: str | None = None
     fold: int | str | None = None
+    same_groups: bool = False
+    skip_bad: bool = False
     annotated: bool = True
+    guarded: bool = True
+    guessed: list[str] = field(default_factory=list, compare=False)
     found: set[str] = field(default_factory=set, compare=False)
 
     def as_trained(self, facts: Mapping[str, Any] | None) -> Self:
-        return replace(self, annotated=facts is None or ANNOTATED in facts)
+        return replace(self.as_audited(facts), annotated=facts is None or ANNOTATED in facts)
+
+    def as_audited(self, facts: Mapping[str, Any] | None) -> Self:
+        return replace(self, guarded=facts is None or GUARDED in facts, guessed=[])
 
     @property
     def facts(self) -> dict[str, bool]:
-        return {ANNOTATED: True} if self.annotated else {}
+        rules = {ANNOTATED: self.annotated, GUARDED: self.guarded}
+        return {name: True for name, applies in rules.items() if applies}
+
+    @property
+    def guesses_groups(self) -> bool:
+        return self.guarded and not (self.group or self.same_groups)
 
     @property
     def reported(self) -> str | None:
@@ -80,6 +103,54 @@ class Division:
                 found[key] = at
                 self.found.add(key)
         return found
+
+    def with_sources(
+        self,
+        table: Table,
+        columns: dict[str, int],
+        free: Collection[int],
+        labels: Sequence[str | None] = (),
+    ) -> dict[str, int]:
+        """With one of the `free` columns as the groups if it names sources, or did so before."""
+        if "group" in columns or not self.guesses_groups:
+            return columns
+        free = set(free) - set(columns.values())
+        known = [at for at in table.named(self.guessed) if at in free]
+        if (column := known[0] if known else source_column(table, free, labels)) is None:
+            return columns
+        if not known:
+            self.guessed.append(table.title(column))
+            table.note(
+                f"the column {table.title(column)} gives the groups that a split keeps whole; see "
+                "data.group and data.same_groups."
+            )
+        return columns | {"group": column}
+
+    def leaks(
+        self, train: Sequence[str | None], test: Sequence[str | None], noun: str
+    ) -> list[Caution]:
+        """`train` and `test` have each sample's group, if it has one."""
+        return shared_groups(train, test, noun, self.same_groups)
+
+    def require_separable(
+        self, groups: Sequence[str | None], classes: Sequence[str], source: object
+    ) -> None:
+        """Refuse guessed groups of which none can be held out. `classes` are the samples' own."""
+        pairs = set(zip(classes, groups, strict=True))
+        if self.guessed and all(groups) and len(pairs) == len(set(classes)):
+            raise ToughenError(
+                f"{source} has only one {self.guessed[0]} for each label, so a test split would "
+                "share it with training. Add others or, if the model is meant for these very ones, "
+                "set data.same_groups=true."
+            )
+
+    def require_kept(self, lost: int, total: int, finding: str, remedy: str) -> None:
+        """Stop if most of the data would be left out, since the rest may not stand for it."""
+        if self.guarded and not self.skip_bad and lost > MOST_LOST * total:
+            raise ToughenError(
+                f"{finding}, so only {total - lost:,} of {total:,} would be used. {remedy} or, to "
+                "go on with the rest, set data.skip_bad=true."
+            )
 
     def marks(self, table: Table, columns: Mapping[str, int], split: str = "") -> list[Mark]:
         """Each row's. `split` is that of a table without such a column."""
@@ -155,19 +226,23 @@ class Division:
 
     def attacked(
         self, marks: Sequence[Mark], source: object, notes: list[str], test_only: bool
-    ) -> dict[str, list[int]]:
-        """The rows by split for a model that is trained already: all, unless a key chooses."""
+    ) -> tuple[dict[str, list[int]], list[int]]:
+        """For a model that is trained already: the rows by split, and those that it learnt from.
+
+        The first are all rows, unless a key chooses a split.
+        """
         one_fold = self.fold is not None and any(mark.fold for mark in marks)
         splits = self.folded(marks, source, notes) if one_fold or test_only else None
         rows: dict[str, list[int]] = {}
         for row, split in enumerate(splits or [mark.split for mark in marks]):
             rows.setdefault(split, []).append(row)
         rows.pop(UNUSED, None)
+        training = rows.get("train", []) + rows.get("", [])
         if (wanted := "test" if one_fold else self.reported) in (None, "all"):
-            return rows
+            return rows, training
         if wanted not in rows:
             raise _lacking(source, wanted, [name for name in rows if name])
-        return {wanted: rows[wanted]}
+        return {wanted: rows[wanted]}, training
 
 
 NO_FOLDS = "folds come from a column named fold, or from folders or lists that number them"

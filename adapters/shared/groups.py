@@ -1,6 +1,6 @@
 """Which samples a split must keep together."""
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 from scipy.cluster.hierarchy import DisjointSet
@@ -19,8 +19,11 @@ def linked(*keys: Sequence[Hashable | None]) -> Tensor:
     return torch.tensor([numbers.setdefault(sets[row], len(numbers)) for row in sets])
 
 
-def note_on_shared(train: Iterable[str | None], test: Iterable[str | None], noun: str) -> list[str]:
-    """`train` and `test` have each sample's group, if it has one."""
-    shared = sum(map(set(filter(None, train)).__contains__, test))
-    note = f"{shared:,} test {noun} share a source or group with training {noun}"
-    return [f"{note}, which inflates the test accuracy."] if shared else []
+def kept_together(groups: Sequence[str], contents: Sequence[Hashable]) -> Tensor | None:
+    """As `linked`, by each sample's group and by its content. None if neither joins anything."""
+    keys: list[Sequence[Hashable | None]] = []
+    if any(groups):
+        keys.append([group or None for group in groups])
+    if len(set(contents)) < len(contents):
+        keys.append(contents)
+    return linked(*keys) if keys else None

@@ -9,16 +9,28 @@ SPELLINGS = {
     "test": "test(ing)?",
     "validation": "val(id(ation)?)?|dev|eval(uation)?",
 }
+# What a split's name may be joined to within one word, as in Xtrain and testlabels.
+JOINED = re.compile(
+    r"(x|y|data(set)?|set|split|series|class(es)?"
+    r"|(label|target|image|img|signal|sample|feature|feat|input|window|group|subject|fold)s?)?"
+)
+WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 VALIDATION_AS_TEST = "The validation split serves as the test split."
 VALIDATION_JOINED = "The validation samples joined the training data, which is split anew."
 
 
 def cut_split(name: str) -> tuple[str | None, str]:
-    """The split that a name mentions, and the rest of it: x_train gives train and x."""
+    """The split that a name mentions, and the rest of it: x_train gives train and x.
+
+    Words such as strain, values and device mention none.
+    """
     for split, spelling in SPELLINGS.items():
-        rest, found = re.subn(spelling, "", name.lower(), count=1)
-        if found:
-            return split, rest.strip(" _-")
+        for word in WORD.finditer(name):
+            rest, found = re.subn(spelling, "", word[0].lower(), count=1)
+            if found and JOINED.fullmatch(rest):
+                return split, (name[: word.start()] + rest + name[word.end() :]).lower().strip(
+                    " _-"
+                )
     return None, name.lower().strip(" _-")
 
 
@@ -30,7 +42,7 @@ def split_of(name: str) -> str | None:
 
 def split_among_words(name: str) -> str | None:
     """As in FordA_TRAIN. The last mention counts, but dev may be a device, so it yields."""
-    words = map(cut_split, reversed(re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)))
+    words = map(cut_split, reversed(WORD.findall(name)))
     splits = [split for split, rest in words if split and not rest]
     return min(splits, key=lambda split: split == "validation", default=None)
 

@@ -57,11 +57,13 @@ class Text(Adapter):
         encoding: The encoding of text files.
         group: A column of sources, each of which stays on one side of a split.
         fold: The fold to report on.
+        same_groups: Whether a source may be on both sides of a split, and none is looked for.
+        skip_bad: Whether to go on if most samples have no label.
     """
 
     models: ClassVar = {"lstm": LSTM}
     published = pretrained.Pretrained
-    _later_keys = ("group", "fold")
+    _later_keys = ("group", "fold", "same_groups", "skip_bad")
 
     def __init__(
         self,
@@ -78,15 +80,16 @@ class Text(Adapter):
         encoding: str = "utf-8",
         group: str | None = None,
         fold: int | str | None = None,
+        same_groups: bool = False,
+        skip_bad: bool = False,
     ) -> None:
         if max_length < 1:
             raise ToughenError(f"max_length must be 1 or more, not {max_length}.")
         self.path, self.name, self.config = path and Path(expanduser(path)), name, config
         first, further = label_keys(label)
-        self.split, self.columns = (
-            split,
-            Columns(text, pair, first, further=further, division=Division(group, split, fold)),
-        )
+        division = Division(group, split, fold, same_groups, skip_bad)
+        self.split = split
+        self.columns = Columns(text, pair, first, further=further, division=division)
         self.max_length, self.tokenizer, self.encoding = max_length, tokenizer, encoding
         self._encoder_keys = {"max_length": max_length, "tokenizer": tokenizer}
 
@@ -98,12 +101,15 @@ class Text(Adapter):
         corpus.divide(needed=True)
         train, test = corpus.train_and_test(self.split)
         source, given = Path(corpus.source), [row.label or "" for row in train]
-        labeller = corpus.columns.labeller
+        labeller, division = corpus.columns.labeller, corpus.columns.division
+        groups = [[row.mark.group for row in side] for side in (train, test)]
+        if not test:
+            division.require_separable(groups[0], labeller.strata(given), source)
         notes = corpus.notes + labeller.remarks(given, source)
         labels, kind = corpus.order or labeller.classes(given), labeller.kind or "classes"
         layout = corpus.columns.trained and asdict(corpus.columns.trained)
         facts = dict(facts or self._facts(model, train, labels, kind) | {"layout": layout})
-        facts |= corpus.columns.division.facts
+        facts |= division.facts
         self._require_same_encoder(facts)
         names = facts.get("label_names")
         if not labeller.of_classes:
@@ -128,7 +134,8 @@ class Text(Adapter):
             texts = _samples(encoder, rows, numbers)
             samples.append(labeller.attach(texts, given, labels, source))
             notes += texts.truncation(part, encoder.limit)
-        return Splits(samples[0], samples[1] if test else None, matched.classes, facts, notes, kind)
+        tested, leaks = samples[1] if test else None, division.leaks(groups[0], groups[1], "texts")
+        return Splits(samples[0], tested, matched.classes, facts, notes, kind, leaks)
 
     def read_all(
         self, model: str, facts: Mapping[str, Any] | None, test_only: bool = False
@@ -139,10 +146,16 @@ class Text(Adapter):
                 "from save_pretrained, a name on the Hugging Face hub, an ONNX file with its "
                 "tokenizer.json, or file.py:name."
             )
-        corpus = self._corpus(None, whole=True)
+        corpus = self._corpus(facts, whole=True)
         corpus.divide(needed=test_only)
+        splits, labeller = corpus.everything(self.split), corpus.columns.labeller
         whole = Whole.of(
-            corpus.everything(self.split), lambda row: row.label, test_only, corpus.columns.labeller
+            splits,
+            lambda row: row.label,
+            test_only,
+            labeller,
+            corpus.columns.division,
+            corpus.training,
         )
         if not (rows := whole.items):
             raise ToughenError(f"{corpus.source} holds no text; give it one on each line.")
@@ -165,7 +178,8 @@ class Text(Adapter):
         if facts.get("reads") == "strings":
             note = "The model is given a list of the texts as they are."
         notes = [*corpus.notes, note, *texts.truncation("texts", encoder.limit)]
-        return whole.splits(texts, facts, notes)
+        leaks = whole.leaks(lambda row: row.mark.group, lambda row: row.texts, "texts")
+        return whole.splits(texts, facts, notes, leaks)
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         training = suggested_training(len(splits.train), steps=600, most_epochs=20)
@@ -217,8 +231,12 @@ class Text(Adapter):
                 )
 
     def _corpus(self, facts: Mapping[str, Any] | None = None, whole: bool = False) -> Corpus:
-        division = self.columns.division.as_trained(facts)
+        given = self.columns.division
+        division = given.as_audited(facts) if whole else given.as_trained(facts)
         columns = replace(self.columns, labeller=Labeller(self.target_kind), division=division)
+        layout = (facts or {}).get("layout")
+        if layout and layout.get("keys") == columns.keys:  # Other data is read by these names.
+            columns = replace(columns, trained=Layout(**layout))
         if self.path is not None:
             corpus = from_path(self.path, columns, self.encoding, whole)
             hub = {"name": self.name, "config": self.config}

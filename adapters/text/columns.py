@@ -1,5 +1,6 @@
 """Finds the texts and the labels among a table's columns."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 
 from toughen.core import ToughenError
 
-from ..shared.classes import class_name
+from ..shared.classes import class_name, first_few
 from ..shared.division import Division, Mark
 from ..shared.limits import require_length
 from ..shared.outside.whole import NO_LABELS
@@ -16,7 +17,7 @@ from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES, Schema
 from ..shared.tables.numbers import is_number
 from ..shared.tables.table import Table, column_key, column_keys, from_columns, is_position
 from ..shared.targets.kinds import parts_of
-from ..shared.targets.labeller import Labeller
+from ..shared.targets.labeller import JOIN, Labeller
 from .lines import labelled_lines
 
 TEXTS = {"text", "sentence", "review", "comment", "message", "content", "tweet", "body", "document"}
@@ -29,6 +30,7 @@ PAIRS = (
     ("text_a", "text_b"),
     ("text", "text_pair"),
 )
+CODE = re.compile(r"\S*\d\S*|")
 LABELS = {*LABEL_NAMES, "sentiment", "polarity", "intent", "topic", "gold_label", "is_duplicate"}
 
 
@@ -44,11 +46,18 @@ class Passage(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
-    """A table's number of columns and, if it has a header, the names of those that were read."""
+    """A table's number of columns and, if it has a header, the names of those that were read.
+
+    Attributes:
+        others: The names of its other columns.
+        keys: `data.text`, `data.pair` and `data.label`, as they were when it was read.
+    """
 
     width: int
     texts: Sequence[str] = ()
     label: str | None = None
+    others: Sequence[str] = ()
+    keys: Sequence[str | None] = ()
 
 
 @dataclass
@@ -89,10 +98,16 @@ class Columns:
         known = TEXTS | LABELS | {name for pair in PAIRS for name in pair}
         return known | column_keys(self.text, self.pair, self.label, *self.further, *earlier)
 
+    @property
+    def keys(self) -> list[str | None]:
+        return [self.text, self.pair, self.label]
+
     def load(self, path: Path, encoding: str) -> Table:
         chosen = any(key and key not in ("text", "label") for key in (self.text, self.label))
         lines = labelled_lines(path, encoding) if self.division.annotated and not chosen else None
-        return lines or read_table(path, encoding, Schema(self.names), any_suffix=True)
+        return lines or read_table(
+            path, encoding, Schema(self.names, every_sheet=self.division.guarded), any_suffix=True
+        )
 
     def read(self, table: Table, classes: Collection[str] = (), labelled: bool = True) -> Passages:
         """The table's samples. `classes` help to tell a header that has no usual name.
@@ -106,19 +121,40 @@ class Columns:
         columns = self.division.columns(table, {*wordy, label}) if labelled else {}
         marks = self.division.marks(table, columns)
         splits = [mark.split for mark in marks]
+        samples, row_each = list(zip(*texts, strict=True)), False
+        if labelled and label is not None and self.division.guarded and not self.further:
+            cells = table.texts(label) if table.is_plain(label) else [""] * table.rows
+            row_each = self.labeller.has_a_row_each(samples, cells)
         labels = blank if label is None or not labelled else self._labels(table, label, splits)
-        rows = zip(zip(*texts, strict=True), labels, marks, strict=True)
+        if labelled:
+            free = self._spare(table, {*wordy, label})
+            marks = self.division.marks(
+                table, self.division.with_sources(table, columns, free, labels)
+            )
+        rows = zip(samples, labels, marks, strict=True)
         file, lines = Path(table.source).name, table.lines or range(1, table.rows + 1)
         passages = [Passage(*row, file, line) for row, line in zip(rows, lines, strict=True)]
+        if row_each and self.labeller.kind == "sets":
+            passages = _with_all_labels(passages)
         order = table.class_names.get(label) if label is not None else None
         notes = table.notes + _unread(table, {*wordy, label})
-        return Passages(passages, order, notes, _layout(table, wordy, label))
+        return Passages(
+            passages, order, notes, replace(_layout(table, wordy, label), keys=self.keys)
+        )
 
     def labels(self, table: Table) -> tuple[list[str | None], list[str] | None]:
         """The labels and any order of the classes, of a table that may hold no text."""
         if (label := self.label_column(table, True)) is None:
             raise ToughenError(f"{table.source} has no labels; give it a column named label.")
         return _labels(table, label, [None] * table.rows), table.class_names.get(label)
+
+    def _spare(self, table: Table, taken: set[int | None]) -> list[int]:
+        """The columns that may name sources. Beside a text, a subject in words is its topic."""
+        taken = taken | set(map(table.lookup, self.further))
+        for column in table.named({"subject"}):
+            if not table.is_plain(column) or not all(map(CODE.fullmatch, table.texts(column))):
+                taken.add(column)
+        return [at for at in range(len(table.columns)) if at not in taken]
 
     def _labels(self, table: Table, column: int, splits: Sequence[str | None]) -> list[str | None]:
         columns = [column, *(table.find(name, "data.label") for name in self.further)]
@@ -134,6 +170,8 @@ class Columns:
         trained, names, chosen = self.trained, table.names, self
         if trained and trained.texts and set(trained.texts) <= set(names):
             label_at = _first_named(table, (trained.label, *sorted(LABELS)))
+            if self.division.guarded and self.label == NO_LABELS != trained.label:
+                label_at = None
             return table, [names.index(name) for name in trained.texts], label_at
         if trained and trained.width != len(table.columns):
             # A number names a column of the training table, and means nothing in another shape.
@@ -148,7 +186,26 @@ class Columns:
             return _with_header(table, table.texts(at), classes), wordy, at
         if not table.names:
             table.notes.append(f"{table.where(0)} has no known name, so it was read as a sample.")
+        if trained and trained.texts and table.names and (self.division.guarded or not labelled):
+            return table, chosen._other_text_columns(table, at, trained), at
         return table, chosen._text_columns(table, at), at
+
+    def _other_text_columns(self, table: Table, label: int | None, trained: Layout) -> list[int]:
+        """A header without the training table's names must have usual ones in their place."""
+        lacking = ", ".join(name for name in trained.texts if name not in table.names)
+        refusal = ToughenError(
+            f"{table.source} has no column {lacking}, which the model reads; add it, or rename "
+            f"one of {first_few(list(filter(None, table.names)))}."
+        )
+        try:
+            found = self._text_columns(table, label)
+        except ToughenError as error:
+            raise refusal from error
+        names = tuple(table.names[at] for at in found)
+        usual = names in PAIRS or (len(names) == 1 and names[0] in TEXTS)
+        if not usual or set(names) & set(trained.others):
+            raise refusal
+        return found
 
     def label_column(self, table: Table, required: bool) -> int | None:
         if self.label == NO_LABELS and not table.named({NO_LABELS}):
@@ -241,7 +298,21 @@ def _layout(table: Table, texts: Sequence[int], label: int | None) -> Layout:
     names, width = table.names, len(table.columns)
     if not names or any(not names[at] or names.count(names[at]) > 1 for at in texts):
         return Layout(width)
-    return Layout(width, [names[at] for at in texts], None if label is None else names[label])
+    others = [name for at, name in enumerate(names) if at not in (*texts, label)]
+    return Layout(
+        width, [names[at] for at in texts], None if label is None else names[label], others
+    )
+
+
+def _with_all_labels(rows: Sequence[Passage]) -> list[Passage]:
+    """One sample for each text, with the labels of all its rows."""
+    joined: dict[tuple[tuple[str, ...], Mark], Passage] = {}
+    for row in rows:
+        first = joined.setdefault((row.texts, row.mark), row)
+        parts = JOIN.join(filter(None, (first.label, row.label))).split(JOIN)
+        label = JOIN.join(dict.fromkeys(filter(None, parts))) or first.label or row.label
+        joined[row.texts, row.mark] = first._replace(label=label)
+    return list(joined.values())
 
 
 def _unread(table: Table, read: Collection[int | None]) -> list[str]:

@@ -17,8 +17,8 @@ from ..shared.files.tables import names_files
 from ..shared.hub import is_saved, load_splits
 from ..shared.keys import ignored_keys
 from ..shared.limits import require_length
-from ..shared.outside.whole import NO_LABELS, UNSPLIT
-from ..shared.splits import by_split, children, split_among_words, split_of
+from ..shared.outside.whole import NO_LABELS, UNSPLIT, is_training
+from ..shared.splits import by_split, children, split_among_words, split_of, split_of_list
 from ..shared.tables.formats import (
     OTHERS,
     SPREADSHEETS,
@@ -54,17 +54,24 @@ class Corpus:
         self.order = self.order or found.order
         self.notes += found.notes
 
+    @property
+    def training(self) -> list[Passage]:
+        names = [name for name in self.splits if name == UNSPLIT or is_training(name)]
+        return [row for name in names for row in self.splits[name]]
+
     def divide(self, needed: bool) -> None:
         """One fold becomes the test split, if that is asked for, or one is `needed`."""
         division = self.columns.division
         rows = [(name, row) for name, own in self.splits.items() for row in own]
         replace(division, split=None).require_marks([row.mark for _, row in rows], self.source)
-        marks = [row.mark._replace(split=name if row.label else UNUSED) for name, row in rows]
+        if any(row.label for _, row in rows):
+            rows = [(name if row.label else UNUSED, row) for name, row in rows]
+        marks = [row.mark._replace(split=name) for name, row in rows]
         if division.fold is not None or (needed and any(mark.fold for mark in marks)):
             names = division.folded(marks, self.source, self.notes)
             self.splits = {}
-            for name, (_, row) in zip(names, rows, strict=True):
-                if name != UNUSED and row.label:
+            for name, (before, row) in zip(names, rows, strict=True):
+                if UNUSED not in (name, before):
                     self.splits.setdefault(name, []).append(row)
 
     def train_and_test(self, split: str | None) -> tuple[list[Passage], list[Passage]]:
@@ -114,6 +121,8 @@ class Corpus:
             return []
         kept = [row for row in rows if row.label is not None]
         if kept and (lost := len(rows) - len(kept)):
+            finding = f"Most {name} samples of {self.source} have no label"
+            self.columns.division.require_kept(lost, len(rows), finding, "Check data.label")
             self.notes.append(f"{lost:,} {name} samples have no label, and were left out.")
         return kept
 
@@ -144,7 +153,7 @@ def from_path(path: Path, columns: Columns, encoding: str, whole: bool = False) 
         return from_path(folders[0], columns, encoding, whole)
     nested = [f for f in folders if annotated and any(child.is_dir() for child in children(f))]
     lone = [path] if path.is_file() else [t for t in tables if suffix_of(t) != ".txt"]
-    unsplit = (split_of(path.name.partition(".")[0]) or UNSPLIT) if whole else "train"
+    unsplit = _split_in_name(path) if whole else "train"
     if whole and path.is_file() and suffix_of(path) == ".txt" and not _is_table(path, corpus):
         lines = filter(None, map(str.strip, read_text(path, encoding).split("\n")))
         corpus.splits[unsplit] = [Passage((line,)) for line in lines]
@@ -163,10 +172,12 @@ def from_path(path: Path, columns: Columns, encoding: str, whole: bool = False) 
     elif len(folders) > (0 if whole else 1):
         _add_folders(corpus, {unsplit: [path]})
         if annotated and columns.label != FOLDER:
-            corpus.notes += vetted([folder.name for folder in folders], path)
+            corpus.notes += vetted([folder.name for folder in folders], path, columns.division)
         if lone:
             corpus.notes.append(f"The folders give the labels; {lone[0].name} wasn't read.")
-    elif "train" in (named := _by_any_word(inside)):
+    elif "train" in (named := _by_any_word(inside)) or (
+        whole and columns.division.guarded and len(named) > 1
+    ):
         _add_tables(corpus, named)
         corpus.notes.append(f"Read {first_few([f.name for own in named.values() for f in own])}.")
     elif whole and lone:
@@ -180,6 +191,12 @@ def from_path(path: Path, columns: Columns, encoding: str, whole: bool = False) 
             f"{first_few([file.name for file in inside]) or 'nothing'}."
         )
     return corpus
+
+
+def _split_in_name(path: Path) -> str:
+    """As in test/ and reviews_train.csv."""
+    stem = path.name.partition(".")[0]
+    return split_of(stem) or (path.is_file() and split_of_list(stem)) or UNSPLIT
 
 
 def _by_any_word(inside: list[Path]) -> dict[str, list[Path]]:

@@ -24,15 +24,16 @@ from . import cmapss, listed
 from .archives import ARCHIVES, read_archive
 from .cutting import Cutter
 from .defaults import suggestions
-from .everything import read_all
+from .everything import exported_channels, read_all
 from .files import ALIASED, fetch
 from .forecasting import Corrected, Linear
 from .lstm import LSTM
 from .named import Axes
-from .panels import Panels, compared, one_of
+from .panels import Panels, one_of
 from .recordings import Recordings
 from .roles import TableKeys
 from .series import statistics_of
+from .trained import Header, compared, require_names
 from .wide import WideTable
 from .wide_kernel import WideKernel
 
@@ -51,17 +52,18 @@ class TimeSeries(Adapter):
         axes: The order of channels and time in an array of three axes.
         window: For a table with a time step in each row: the steps of a sample.
         stride: How far apart the windows start; by default a whole window.
-        channels: Its columns of values; by default all that have no other role.
+        channels: A table's columns of values; by default all that have no other role.
         group: A column of machines or subjects, each of which stays on one side of a split. For a
             long recording it may be several columns, such as a store and an item.
         time: Its column of timestamps, or those of the date and the time.
         date_format: Their format, for strptime, where it is ambiguous.
-        same_groups: Whether its training and test files may hold the same groups.
+        same_groups: Whether a source may be on both sides of a split, and none is looked for.
         horizon: To forecast its channels: the steps that follow each window. The stride is then 1.
         last: Whether to test only on the last window of each group, as with remaining lives.
         cap: The most that a numeric target counts as.
         split: The split to report on, or the column that holds the splits.
         fold: The fold to report on.
+        skip_bad: Whether to go on if most samples or windows lack values or labels.
     """
 
     models: ClassVar = {
@@ -71,7 +73,7 @@ class TimeSeries(Adapter):
         "linear": Linear,
         "wide-kernel": WideKernel,
     }
-    _later_keys = ("horizon", "last", "cap", "split", "fold")
+    _later_keys = ("horizon", "last", "cap", "split", "fold", "skip_bad")
 
     def __init__(
         self,
@@ -95,15 +97,17 @@ class TimeSeries(Adapter):
         cap: float | None = None,
         split: str | None = None,
         fold: int | str | None = None,
+        skip_bad: bool = False,
     ) -> None:
         self.path, self.name, self.axes = path and Path(expanduser(path)), name, axes
         first, further = label_keys(label)
         groups = [group] if isinstance(group, str) else list(group or ())
-        division, parts = Division("+".join(groups) or None, split, fold), groups[1:] and groups
+        division = Division("+".join(groups) or None, split, fold, same_groups, skip_bad)
+        parts = groups[1:] and groups
         self.keys = TableKeys(
             first, division, time, channels, ignore, decimal, encoding, further, parts
         )
-        self.same_groups, self.last, self.cap = same_groups, last, cap
+        self.last, self.cap = last, cap
         self.cutter: Cutter | None = None
         self._names: Sequence[str] = ()
         self._model = ""
@@ -124,14 +128,6 @@ class TimeSeries(Adapter):
             require_series(max(window + (horizon or 0), stride), "A window")
             self.cutter = Cutter(window + (horizon or 0), stride, date_format, horizon or 0)
 
-    @property
-    def recordings(self) -> Recordings | None:
-        if self.cutter is None:
-            return None
-        return Recordings(
-            self.cutter, self.keys, self._labeller(), self.same_groups, self.last, self.name
-        )
-
     def read(self) -> Splits:
         return self.read_for("", None)
 
@@ -140,15 +136,13 @@ class TimeSeries(Adapter):
         unused = self.path and self.name and not cmapss.find(path, self.name)
         notes = ignored_keys("data.path is read instead", name=unused)
         aliases = facts is None or ALIASED in facts
-        keys = replace(self.keys, division=self.keys.division.as_trained(facts))
-        if self.recordings:
-            recordings = replace(self.recordings, keys=keys)
+        keys = self._keys(self.keys.division.as_trained(facts), facts)
+        if recordings := self._recordings(keys):
             splits = recordings.read(path, (facts or {}).get("columns"), aliases)
             notes += ignored_keys("a recording's time runs along its longer axis", axes=self.axes)
             self._names = splits.facts["names"]
         else:
-            splits = Panels(keys, self.axes, self._labeller()).read(path, aliases)
-            notes += ignored_keys("data.window isn't set", same_groups=self.same_groups)
+            splits = Panels(keys, self.axes, self._labeller()).read(path, aliases, facts)
         splits = replace(splits, facts={**splits.facts, **keys.division.facts})
         if splits.target_kind != "numbers" or "horizon" in splits.facts:
             notes += ignored_keys("it is for a column of numeric targets", cap=self.cap is not None)
@@ -157,13 +151,17 @@ class TimeSeries(Adapter):
     def read_all(
         self, model: str, facts: Mapping[str, Any] | None, test_only: bool = False
     ) -> Splits:
-        if self.recordings:
-            return self.recordings.read_all(self._path(), (facts or {}).get("columns"), test_only)
-        panels = Panels(self.keys, self.axes, self._labeller())
+        keys = self._keys(self.keys.division.as_audited(facts), facts)
+        if self.cutter and facts is None and not keys.channels:
+            keys = replace(keys, channels=exported_channels(model))
+        if recordings := self._recordings(keys, bare=keys.division.guarded):
+            return recordings.read_all(self._path(), (facts or {}).get("columns"), test_only)
+        panels = Panels(keys, self.axes, self._labeller())
         splits = read_all(self._path(), panels, model, facts, test_only)
         if facts and "shortest" in facts:
             shape = (0, splits.facts["channels"], splits.facts["steps"])
-            notes = compared(self._path(), splits.facts["names"], shape, facts)
+            require_names(self._path(), splits.facts["names"], facts["names"])
+            notes = compared(self._path(), shape, facts)
             splits = replace(splits, notes=[*splits.notes, *notes])
         return splits
 
@@ -171,9 +169,8 @@ class TimeSeries(Adapter):
         return suggestions(len(splits.train), splits.facts, self._model)
 
     def measure(self, train: Samples) -> dict[str, Any]:
-        return (
-            self.recordings.measure(train, self._names) if self.recordings else statistics_of(train)
-        )
+        recordings = self._recordings(self.keys)
+        return recordings.measure(train, self._names) if recordings else statistics_of(train)
 
     def with_head(self, model: nn.Module, facts: Mapping[str, Any]) -> nn.Module:
         if "horizon" not in facts:
@@ -186,23 +183,35 @@ class TimeSeries(Adapter):
     def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
         if not path.is_file():
             raise ToughenError(f"There is no file {path}; give files of series to predict on.")
-        if self.recordings:
-            return self.recordings.read_new(path, facts)
+        keys = self._keys(self.keys.division.as_audited(facts), facts)
+        if recordings := self._recordings(keys):
+            return recordings.read_new(path, facts)
         if listed.BY_FILE in facts:
-            panel = listed.as_series(path, [Entry(path)], self.keys, facts["names"])
+            panel = listed.as_series(path, [Entry(path)], keys, facts["names"])
         elif suffix_of(path) in ARCHIVES:
-            panel = one_of(
-                read_archive(path, self.keys, self.axes, ALIASED in facts),
-                "test",
-                "validation",
-            )
+            parts = read_archive(path, keys, self.axes, ALIASED in facts)
+            panel = one_of(parts, "test", "validation")
         else:
-            panel = WideTable(path, self.keys).unlabelled(classes, facts)
+            panel = WideTable(path, replace(keys, header=Header.of(facts))).unlabelled(
+                classes, facts
+            )
+        require_names(panel.source, panel.names, facts["names"])
         samples = panel.samples([0] * len(panel.series))
-        return Unlabelled(
-            samples,
-            panel.notes + compared(panel.source, panel.names, samples.whole.x.shape, facts),
-        )
+        return Unlabelled(samples, panel.notes + compared(path, samples.whole.x.shape, facts))
+
+    def _keys(self, division: Division, facts: Mapping[str, Any] | None) -> TableKeys:
+        """With the names that the model's training data had, if it has been trained."""
+        keys = replace(self.keys, division=division)
+        if facts is None or not division.guarded:
+            return keys
+        return replace(keys, header=Header.of(facts), array=facts.get("array"))
+
+    def _recordings(self, keys: TableKeys, bare: bool = False) -> Recordings | None:
+        if self.cutter is None:
+            return None
+        even = bool(self.cutter.horizon) and keys.division.guarded
+        cutter = replace(self.cutter, even=even, bare=bare)
+        return Recordings(cutter, keys, self._labeller(), self.last, self.name)
 
     def _path(self) -> Path:
         if (path := self.path or (fetch(self.name) if self.name else None)) is None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -58,16 +59,19 @@ def read(files: Files, keys: TableKeys, axes: Axes | None, every: bool) -> dict[
     parts: dict[str, Rows] = {}
     names: list[str] | None = None
     first = next(file for name, file in files.items() if name[0] == "x")
-    for name, file in files.items():
+    header, unnamed = keys.header, replace(keys, header=None)
+    for name in sorted(files, key=lambda name: keys.division.guarded and "train" not in name):
+        file = files[name]
         channels = _channels(file, keys) if name[0] == "x" else {}
         if names and list(channels) != names and name[0] == "x":
             raise ToughenError(f"The channels beside {file} aren't {first_few(names)}; fix that.")
         if channels:
             names, axes = list(channels), "CT"
-            values = {n: read_values(f, keys).values[:, 0] for n, f in channels.items()}
+            values = {n: read_values(f, unnamed).values[:, 0] for n, f in channels.items()}
             parts[name] = Rows(file, _stacked(values, file))
         elif name[0] == "x":
-            parts[name] = read_values(file, keys)
+            parts[name] = read_values(file, replace(keys, header=header))
+            header = header or (parts[name].header if keys.division.guarded else None)
             axes = axes if suffix_of(file) == ".npy" else "CT"
         else:
             parts[name] = read_cells(file, keys, labels=name[0] == "y")
@@ -81,7 +85,7 @@ def read(files: Files, keys: TableKeys, axes: Axes | None, every: bool) -> dict[
     panels = panels_of(arrays, root, keys, axes, aliases=True, every=every)
     legend = _legend(root, {label for p in panels.values() for label in p.labels or ()}, keys)
     for panel in panels.values():
-        panel.names = names
+        panel.names, panel.header = names, None if names else header
         panel.labels = panel.labels and [legend.get(label, label) for label in panel.labels]
     note = f"Read {first_few([file.name for file in files.values()])}"
     note += f", with the channels {first_few(names)} in place of {first.name}." if names else "."

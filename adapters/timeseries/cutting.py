@@ -10,11 +10,12 @@ import numpy as np
 from toughen.core import ToughenError
 
 from ..shared.classes import class_name, missing_labels
-from ..shared.division import Mark
+from ..shared.division import Division, Mark
 from ..shared.tables.table import Table
 from ..shared.targets.labeller import Labeller
+from .grid import Grid
 from .roles import Roles
-from .segments import segments
+from .segments import Segment, segments, split_at_gaps
 from .series import fill, require_resolution
 
 NOTES = {
@@ -25,7 +26,18 @@ NOTES = {
     "mixed": "{:,} windows hold several labels, and got the commonest.",
     "filled": "{:,} missing values were filled by linear interpolation.",
     "breaks": "The timestamps have a gap or go back at {:,} places, which no window crosses.",
+    "absent": "{:,} time steps have no row, and count as missing values.",
+    "repeated": "{:,} rows have the timestamp of a later row, and were left out.",
 }
+LOST = ("blank", "unlabelled", "unknown")
+
+
+class Span(NamedTuple):
+    """The dates of a forecast's first step, its first target and its last target."""
+
+    first: int
+    ahead: int
+    last: int
 
 
 class Window(NamedTuple):
@@ -40,11 +52,18 @@ class Window(NamedTuple):
     last: int
     time: str
     mark: Mark = Mark()
+    span: Span | None = None
 
 
 @dataclass
 class Windowed:
-    """The windows of the files of one split. `names` are those of the columns, by role."""
+    """The windows of the files of one split. `names` are those of the columns, by role.
+
+    Attributes:
+        counts: Of each kind in `NOTES`.
+        missing: By channel, its empty cells.
+        ends: The last row of each group, with its file.
+    """
 
     names: dict[str, list[str]]
     pieces: list[np.ndarray] = field(default_factory=list)
@@ -52,6 +71,25 @@ class Windowed:
     windows: list[Window] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    missing: Counter[str] = field(default_factory=Counter)
+    ends: set[tuple[int, int]] = field(default_factory=set)
+
+    def require_most(self, source: object, division: Division) -> None:
+        """Stop if most windows were left out, and name the likeliest cause."""
+        lost = sum(self.counts[kind] for kind in LOST)
+        holes = self.missing.most_common()
+        columns = ", ".join(name for name, count in holes if 10 * count >= holes[0][1] > 0)
+        if 2 * self.counts["unlabelled"] > lost:
+            cause, remedy = "have no label", "Label every row"
+        elif self.counts["absent"] > (holes[0][1] if holes else 0):
+            cause = "lack some of their time steps"
+            remedy = "Resample the rows, or name the timestamps in data.ignore,"
+        else:
+            cause = f"lack values of {columns}"
+            remedy = f"Set data.ignore=[{columns}], fill the gaps"
+        finding = f"Most windows of {source} {cause}"
+        division.require_kept(lost, lost + len(self.windows), finding, remedy)
 
     def followed_by(self, other: "Windowed") -> "Windowed":
         moved = [
@@ -70,12 +108,19 @@ class Windowed:
 
 @dataclass(frozen=True)
 class Cutter:
-    """A window has `size` steps in all, of which a forecast's `horizon` are the last."""
+    """A window has `size` steps in all, of which a forecast's `horizon` are the last.
+
+    Attributes:
+        even: Whether the steps must be evenly spaced and in time order, as a forecast's must.
+        bare: Whether windows without a label are kept.
+    """
 
     size: int
     stride: int
     date_format: str | None
     horizon: int = 0
+    even: bool = False
+    bare: bool = False
 
     def cut(
         self, table: Table, found: Roles, marks: Sequence[Mark], part: Windowed, labeller: Labeller
@@ -90,28 +135,32 @@ class Cutter:
             raise ToughenError(f"{table.where(row)} has no group; add it.")
         kinds = {mark: number for number, mark in enumerate(dict.fromkeys(marks))}
         lanes = groups * len(kinds) + np.array([kinds[mark] for mark in marks])
-        parts = segments(table, lanes, found.time, self.date_format, bool(self.horizon))
-        whole = [rows for rows in parts if len(rows) >= self.size]
-        counts = Counter(short=table.rows - sum(map(len, whole)))
-        if 2 * counts["short"] > table.rows:
+        cut = Grid(table, values) if self.even else split_at_gaps
+        parts = segments(table, lanes, found.time, self.date_format, bool(self.horizon), cut)
+        whole = [segment for segment in parts if len(segment.rows) >= self.size]
+        counts = Counter(short=_rows(parts) - _rows(whole), repeated=table.rows - _rows(parts))
+        if 2 * counts["short"] > _rows(parts):
+            longest = max(len(segment.rows) for segment in parts)
             sort = ", sort the rows by time, or name the time in data.ignore" if found.time else ""
             raise ToughenError(
                 f"{table.source}: most rows lie in segments shorter than the window of {self.size} "
-                f"steps; the longest has {max(map(len, parts)):,}. Lower data.window{sort}."
+                f"steps; the longest has {longest:,}. Lower data.window{sort}."
             )
         # Beside timestamps, a forecast's channel that rises is a trend, such as a meter's.
         guessed = found.guessed and not (self.horizon and found.time)
         for column, channel in zip(found.channels, values, strict=True) if guessed else ():
-            if (np.concatenate([np.diff(channel[rows]) for rows in whole]) > 0).mean() > 0.95:
+            if (np.concatenate([np.diff(channel[s.rows]) for s in whole]) > 0).mean() > 0.95:
                 raise ToughenError(
                     f"{table.source}: the column {table.names[column]} rises from row to row, as "
                     "time does. Name it in data.time or data.ignore or, if the model should see "
                     "it, in data.channels."
                 )
-        require_resolution([values[:, rows] for rows in whole], table.source)
+        require_resolution([values[:, segment.rows] for segment in whole], table.source)
         times, before = [table.categories(column) for column in found.time], len(part.windows)
-        for rows in whole:
+        for rows, dates, absent in whole:
             piece = values[:, rows].astype(np.float32)
+            piece[:, absent] = np.nan
+            counts["absent"] += len(absent)
             named = None if found.label is None else (labels[rows], classes)
             if not (kept := self._windows(piece, named, counts, labeller.of_classes)):
                 continue
@@ -120,13 +169,30 @@ class Cutter:
             for start, label in kept:
                 first, last = int(rows[start]), int(rows[start + self.size - 1])
                 time = " ".join(column[first] for column in times)
-                where = (file, len(part.pieces), first + 1, last + 1, time, mark)
+                where = (
+                    file,
+                    len(part.pieces),
+                    first + 1,
+                    last + 1,
+                    time,
+                    mark,
+                    self._span(dates, start),
+                )
                 part.windows.append(Window(part.steps + start, label, group, *where))
             part.pieces.append(piece)
             part.steps += len(rows)
         counts["breaks"] = len(parts) - len(np.unique(lanes))
+        part.counts += counts
+        part.missing.update(
+            dict(
+                zip(map(table.title, found.channels), np.isnan(values).sum(1).tolist(), strict=True)
+            )
+        )
+        part.ends.update({lanes[s.rows[0]]: (file, int(s.rows[-1]) + 1) for s in parts}.values())
         notes = [NOTES[kind].format(n) for kind, n in counts.items() if n]
         if len(part.windows) == before:
+            empty = ", ".join(name for name, count in part.missing.most_common(6) if count)
+            notes += [f"Values are missing in {empty}; see data.ignore."] if empty else []
             raise ToughenError(f"{table.source} gives no window. {' '.join(notes)}")
         lost = set(classes) - {window.label for window in part.windows[before:]} - {""}
         if lost and labeller.of_classes:
@@ -134,6 +200,12 @@ class Cutter:
         for note in notes:
             table.note(note)
         part.notes += table.notes
+
+    def _span(self, dates: np.ndarray | None, start: int) -> Span | None:
+        if dates is None or not self.horizon:
+            return None
+        end = start + self.size
+        return Span(*dates[[start, end - self.horizon, end - 1]].tolist())
 
     def _windows(
         self,
@@ -162,11 +234,16 @@ class Cutter:
         for start in starts[measured].tolist():
             first = start if voted else start + self.size - 1
             found, votes = np.unique(labels[first : start + self.size], return_counts=True)
-            if label := classes[found[votes.argmax()]]:
+            if (label := classes[found[votes.argmax()]]) or self.bare:
                 kept.append((start, label))
-            if len(found) > 1 or not label:
-                counts["mixed" if label else "unlabelled"] += 1
+                counts["mixed"] += len(found) > 1
+            else:
+                counts["unlabelled"] += 1
         return kept
+
+
+def _rows(parts: Sequence[Segment]) -> int:
+    return sum(len(segment.rows) - len(segment.absent) for segment in parts)
 
 
 def _channel(table: Table, column: int) -> np.ndarray:

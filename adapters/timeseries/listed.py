@@ -78,6 +78,10 @@ def tables_of(entries: Sequence[Entry], keys: TableKeys, known: Sequence[str]) -
             f"No channel is in all of the files, which have {first_few(odd)}; keep the files that "
             "share their channels."
         )
+    columns = sum(len(table.names) for table in tables)
+    finding = f"Most columns of the files, such as {first_few(odd)}, aren't in all of them"
+    lost = columns - len(shared) * len(tables)
+    keys.division.require_kept(lost, columns, finding, "Choose among them with data.channels")
     tables[0].notes.append(f"Not every file has {first_few(odd)}, so no file's is read.")
     return [
         replace(t, names=[t.names[at] for at in kept], columns=[t.columns[at] for at in kept])

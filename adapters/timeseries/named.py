@@ -12,6 +12,7 @@ from ..shared.arrays import Arrays
 from ..shared.classes import class_name, first_few
 from ..shared.division import SOURCES, Mark, fold_name
 from ..shared.limits import require_series
+from ..shared.sources import rank
 from ..shared.splits import cut_split, split_of
 from ..shared.tables.table import column_key
 from ..shared.targets.labeller import JOIN
@@ -39,20 +40,65 @@ def role_of(name: str, keys: TableKeys) -> tuple[str | None, str]:
             return role, split or ""
     roles = (r for r, words in ROLES.items() if re.fullmatch(rf"(.*[\W_])?({words})", rest))
     found = next(roles, None)
+    if division.guarded and found is None and _rank(name) is not None:
+        found = "group"
+    if found == "group" and "group" not in rest:
+        unread = division.same_groups if division.guarded else not split and "device" in rest
+        found = None if unread else found
     return found if division.annotated or found in ("x", "y") else None, split or ""
+
+
+def _bare(name: str) -> str:
+    """An array's name without its split."""
+    return cut_split(name)[1].strip("/ _-")
+
+
+def _rank(name: str) -> int | None:
+    return rank(_bare(name).rpartition("/")[2].removesuffix("s"))
+
+
+def _roles(arrays: Arrays, path: Path, keys: TableKeys) -> dict[tuple[str | None, str], str]:
+    """The array that has each role in each split.
+
+    Of several, one that a key names wins, then the wider kind of source, then the shorter name.
+    """
+    guarded = keys.division.guarded
+    named = {column_key(key) for key in (keys.label, keys.division.group, keys.array) if key}
+
+    def precedence(name: str) -> tuple[bool, int, int]:
+        return _bare(name) not in named, (_rank(name) or 0) if guarded else 0, len(name)
+
+    order = sorted(arrays, key=precedence)
+    names = {role_of(name, keys): name for name in reversed(order)}
+    spare = [name for name in arrays if role_of(name, keys)[0] is None and arrays[name].ndim > 1]
+    if trained := [name for name in spare if _bare(name) == keys.array]:
+        names |= {("x", cut_split(name)[0] or ""): name for name in trained}
+    elif len(spare) == 1 and not any(role == "x" for role, _ in names):
+        names["x", cut_split(spare[0])[0] or ""] = spare[0]
+    for name in order if guarded and not keys.label else ():
+        other = names[role := role_of(name, keys)]
+        if role[0] == "y" and arrays[name].ndim < arrays[other].ndim:
+            raise ToughenError(
+                f"{path}: {name} and {other} could both hold the labels; choose with data.label."
+            )
+    return names
+
+
+def _require_trained(name: str, path: Path, keys: TableKeys) -> None:
+    """Names such as x and data say the same, but accel and gyro don't."""
+    usual = re.compile(rf"{ROLES['x']}|arr_0")
+    names = {_bare(name), keys.array or _bare(name)}
+    if len(names) > 1 and path.suffix != ".npy" and not all(map(usual.fullmatch, names)):
+        raise ToughenError(
+            f"{path} has no array {keys.array}, which the model takes; add it, or rename {name}."
+        )
 
 
 def panels_of(
     arrays: Arrays, path: Path, keys: TableKeys, axes: Axes | None, aliases: bool, every: bool
 ) -> dict[str, Panel]:
     """By split, or under "". With `aliases`, validation may stand in for a test split."""
-    # Of two arrays with one role, the one that a key names wins, and then the shorter name.
-    named = {column_key(key) for key in (keys.label, keys.division.group) if key}
-    order = sorted(arrays, key=lambda name: (cut_split(name)[1] not in named, len(name)))
-    names = {role_of(name, keys): name for name in reversed(order)}
-    spare = [name for name in arrays if role_of(name, keys)[0] is None and arrays[name].ndim > 1]
-    if len(spare) == 1 and not any(role == "x" for role, _ in names):
-        names["x", cut_split(spare[0])[0] or ""] = spare[0]
+    names = _roles(arrays, path, keys)
     found = [split for role, split in sorted(names, key=str) if role == "x"]
     if not (splits := [split for split in found if every or split != "validation"]):
         raise ToughenError(
@@ -63,7 +109,15 @@ def panels_of(
     if aliases and splits == ["train"] and all((role, "validation") in names for role in "xy"):
         splits.append("validation")
     own = {s: {r: arrays[names[r, s]] for r in ROLES if (r, s) in names} for s in splits}
+    for split, parts in own.items() if keys.division.guesses_groups else ():
+        if "group" in parts and len(parts["group"].reshape(-1)) not in parts["x"].shape:
+            del parts["group"]  # A list of the devices, and not each series' own.
+        elif "group" in parts and "group" not in (name := _bare(names["group", split])):
+            keys.division.guessed.append(name)
     panels = {split: _panel(path, parts, axes) for split, parts in own.items()}
+    for split, panel in panels.items() if path.is_file() else ():
+        _require_trained(names["x", split], path, keys)
+        panel.array = None if path.suffix == ".npy" else _bare(names["x", split])
     read = {names[role, split] for split, parts in own.items() for role in parts}
     if unread := [name for name in arrays if name not in read]:
         panels[splits[0]].notes.append(f"{path.name}: {first_few(unread)} went unread.")

@@ -1,6 +1,6 @@
 """Reads a data set of whole series, in whichever layout it has."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from toughen.core import Samples, Splits, ToughenError
 
 from ..shared.arrays import ARRAYS
 from ..shared.classes import missing_labels
-from ..shared.groups import note_on_shared
+from ..shared.division import Division
 from ..shared.keys import ignored_keys
 from ..shared.tables.formats import suffix_of
 from ..shared.targets.labeller import Labeller, without_missing
@@ -19,6 +19,7 @@ from .files import ALIASED, find_files
 from .named import Axes
 from .roles import TableKeys
 from .series import Panel, facts_of
+from .trained import compared, require_names
 from .wide import WideTable
 
 Facts = dict[str, Any]
@@ -30,24 +31,34 @@ class Panels:
     axes: Axes | None
     labeller: Labeller
 
-    def read(self, path: Path, aliases: bool) -> Splits:
-        labeller, notes = self.labeller, list[str]()
+    def read(self, path: Path, aliases: bool, trained: Mapping[str, Any] | None) -> Splits:
+        """`trained` are the facts that are stored with the model, if it has been trained."""
+        labeller, division, notes = self.labeller, self.keys.division, list[str]()
         parts, facts = self.of_many_files(path, notes, bare=False)
         if not parts:
             parts, facts = self._of_splits(path, aliases, notes)
-        parts = {split: _with_labels(panel, labeller) for split, panel in parts.items()}
+        parts = {split: _with_labels(panel, labeller, division) for split, panel in parts.items()}
         panels = self._divided(parts, path, notes)
         labels = [panel.labels or [] for panel in panels]
         classes, samples, train = labeller.classes(labels[0]), list[Samples](), panels[0]
         notes += labeller.remarks(labels[0], train.source)
+        require_names(train.source, train.names, trained and trained.get("names"))
+        groups = [[mark.group for mark in panel.marks] for panel in panels]
+        if len(panels) == 1:
+            division.require_separable(groups[0], labeller.strata(labels[0]), path)
+            _require_independent(train, division)
         for panel, own in zip(panels, labels, strict=True):
-            part = panel.samples(labeller.numbers(own, classes, panel.source))
+            numbers = labeller.numbers(own, classes, panel.source)
+            part = panel.samples(numbers, copies=division.guarded and len(panels) == 1)
             if panel is train:
-                facts |= facts_of(part) | {"label_column": train.label_column, "names": train.names}
-            notes += panel.notes + compared(panel.source, panel.names, part.whole.x.shape, facts)
+                facts |= facts_of(part) | train.facts
+            elif division.guarded or facts["channels"] > 1:
+                require_names(panel.source, panel.names, train.names)
+            notes += panel.notes + compared(panel.source, part.whole.x.shape, facts)
             samples.append(labeller.attach(part, own, classes, panel.source))
         test, kind = samples[1] if samples[1:] else None, labeller.kind or "classes"
-        return Splits(samples[0], test, classes, facts, notes, kind)
+        leaks = division.leaks(groups[0], groups[1], "series") if test else []
+        return Splits(samples[0], test, classes, facts, notes, kind, leaks)
 
     def of_many_files(
         self, path: Path, notes: list[str], bare: bool
@@ -82,11 +93,12 @@ class Panels:
     def _read(
         self, path: Path, train: Panel | None, aliases: bool, every: bool
     ) -> dict[str, Panel]:
+        keys = train_keys(self.keys, train)
         if suffix_of(path) in ARCHIVES:
-            parts = read_archive(path, self.keys, self.axes, aliases, every)
+            parts = read_archive(path, keys, self.axes, aliases, every)
             ordered = sorted(parts, key=lambda split: split != "train")
             return {split: parts[split].read_by(self.labeller) for split in ordered}
-        table = WideTable(path, self.keys, train is None, self.labeller)
+        table = WideTable(path, keys, train is None, self.labeller)
         return {"": table.labelled(train.label_column if train else None)}
 
     def _divided(self, parts: Mapping[str, Panel], path: Path, notes: list[str]) -> list[Panel]:
@@ -95,8 +107,6 @@ class Panels:
         marks = [mark for split, panel in parts.items() for mark in panel.marked(split)]
         self.keys.division.require_marks(marks, path)
         train, test = self.keys.division.sides(marks, path, notes)
-        groups = [[marks[at].group for at in side] for side in (train, test)]
-        notes += note_on_shared(groups[0], groups[1], "series")
         sides = [[rows[at] for at in side] for side in (train, test)]
         notes += [note for panel in parts.values() for note in panel.notes]
         return [Panel.of_rows(side) for side in sides if side]
@@ -111,11 +121,28 @@ class Panels:
         return ignored_keys(f"the data is in {' and '.join(sorted(suffixes))} format", **unused)
 
 
+def train_keys(keys: TableKeys, train: Panel | None) -> TableKeys:
+    """With the names of the training file, which the other files are read by."""
+    if train is None or not keys.division.guarded:
+        return keys
+    return replace(keys, header=train.header or keys.header, array=train.array or keys.array)
+
+
+def _require_independent(panel: Panel, division: Division) -> None:
+    """Neighbouring steps of a recording are nearly copies, which a random split would separate."""
+    if panel.in_time and division.guesses_groups and not any(mark.group for mark in panel.marks):
+        raise ToughenError(
+            f"{panel.source}: each row is much like the one before, so a random split would test "
+            "on near copies of training rows. If each row is a time step, set data.window. If the "
+            "rows are samples, name their sources in data.group, or set data.same_groups=true."
+        )
+
+
 def one_of(parts: dict[str, Panel], *wanted: str) -> Panel:
     return next(parts[split] for split in (*wanted, "", *parts) if split in parts)
 
 
-def _with_labels(panel: Panel, labeller: Labeller) -> Panel:
+def _with_labels(panel: Panel, labeller: Labeller, division: Division) -> Panel:
     """Series without a target are left out. One without a class is an error."""
     if panel.labels is None:
         raise ToughenError(
@@ -123,30 +150,10 @@ def _with_labels(panel: Panel, labeller: Labeller) -> Panel:
             "labels.csv beside it; or use `toughen predict`."
         )
     if not labeller.of_classes:
-        rows = without_missing(panel.labels, panel.source, panel.notes)
+        rows = without_missing(panel.labels, panel.source, panel.notes, division)
         return replace(Panel.of_rows([(panel, row) for row in rows]), notes=panel.notes)
     gaps = missing_labels(panel.labels)
     for number, label in enumerate(panel.labels, start=1):
         if label.lower() in gaps:
             raise ToughenError(f"{panel.source}: series {number} has no label; fix or remove it.")
     return panel
-
-
-def compared(
-    source: Path, ours: list[str] | None, shape: Sequence[int], facts: Mapping[str, Any]
-) -> list[str]:
-    """Refuse other channels or columns than in training, and note another length."""
-    _, channels, steps = shape
-    if channels != facts["channels"]:
-        raise ToughenError(
-            f"{source} has {channels} channels, but the training data has "
-            f"{facts['channels']}; give both the same channels."
-        )
-    theirs = facts["names"]
-    if ours and theirs and ours != theirs and (channels > 1 or sorted(ours) == sorted(theirs)):
-        raise ToughenError(
-            f"{source} has the columns {', '.join(ours[:8])}, but the training data has "
-            f"{', '.join(theirs[:8])}; give them the same names, in the same order."
-        )
-    note = f"its series have {steps} steps, and those in training {facts['steps']}."
-    return [f"{source.name}: {note}"] if facts["shortest"] == facts["steps"] != steps else []

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from toughen.core import Samples, Splits, ToughenError, Unlabelled
+from toughen.core import Caution, Samples, Splits, ToughenError, Unlabelled
 
 from ..shared.division import Mark
 from ..shared.files.listings import Listing
@@ -23,6 +23,7 @@ from . import cmapss, listed, roles
 from .cutting import Cutter, Window, Windowed
 from .files import ALIASED, Files, find_all, find_recordings
 from .forecasting import best_season
+from .overlap import shared_recordings, shared_steps, shared_times
 from .roles import TableKeys
 from .series import statistics_of
 from .windows import Forecasts, Windows
@@ -45,19 +46,20 @@ class Recordings:
     cutter: Cutter
     keys: TableKeys
     labeller: Labeller
-    same_groups: bool
     last: bool
     subset: str | None
 
     def read(self, path: Path, names: Names | None, aliases: bool) -> Splits:
         """`names` are those of the columns that a model was trained on."""
         found, notes = self._found(path, aliases), list[str]()
-        parts = self._windowed(found, names, notes)
+        parts, division = self._windowed(found, names, notes), self.keys.division
+        for part in parts:
+            part.require_most(path, division)
         train, test = self._divided(parts, path, notes)
         test.windows = _last(test.windows) if self.last else test.windows
         trained = {window.group for window in train.windows} - {None}
         both = [window.group for window in test.windows if window.group in trained]
-        if both and not self.same_groups:
+        if both and not division.same_groups:
             raise ToughenError(
                 f"The group {both[0]} is in the training and in the test "
                 "files, which would inflate the accuracy. Keep each group on one side or, to "
@@ -65,21 +67,24 @@ class Recordings:
             )
         groups = None if self.cutter.horizon else self._groups(train)
         labels, kind = [window.label for window in train.windows], self.labeller.kind or "classes"
+        leaks = self._leaks(train, test)
+        if groups and not test.windows:
+            sources = [window.group for window in train.windows]
+            division.require_separable(sources, self.labeller.strata(labels), path)
+            leaks += shared_recordings(train, groups, division.same_groups)
         classes = self._forecast(train) or self.labeller.classes(labels)
         notes += self.labeller.remarks(labels, path)
         samples = self._labelled(train, classes, path, groups)
         facts = self._facts(train, samples) | ({ALIASED: True} if found.aliased else {})
         notes += [f"The channels are {', '.join(train.names['channels'][:20])}.", *train.notes]
-        if both:
-            notes.append(f"{len(both):,} test windows share a group with training windows.")
         if not test.windows:
             notes += ignored_keys("there is no test file", last=self.last)
-            return Splits(samples, None, classes, facts, notes, kind)
+            return Splits(samples, None, classes, facts, notes, kind, leaks)
         tested = self._labelled(test, classes, found.test[0] if found.test else path)
-        return Splits(samples, tested, classes, facts, notes, kind)
+        return Splits(samples, tested, classes, facts, notes, kind, leaks)
 
     def read_all(self, path: Path, names: Names | None, test_only: bool) -> Splits:
-        part, notes = Windowed(dict(names or {})), list[str]()
+        part, division = Windowed(dict(names or {})), self.keys.division
         if listing := listed.find(path, self.keys, self._of_files(), bare=True):
             self._add_listed(part, path, listing, labelled=None)
         else:
@@ -87,24 +92,43 @@ class Recordings:
             files = {"train": found.train, "test": found.test} if found else find_all(path, True)
             for split, own in files.items():
                 self._add(part, own, split, labelled=None)
-        chosen = self.keys.division.attacked([w.mark for w in part.windows], path, notes, test_only)
-        windows = {split: [part.windows[at] for at in rows] for split, rows in chosen.items()}
-        windows |= {s: _last(own) for s, own in windows.items() if self.last and s != "train"}
-        whole = Whole.of(windows, lambda window: window.label, test_only, self.labeller)
+        part.require_most(path, division)
+        items = [(window, window.mark) for window in part.windows]
+        whole = Whole.marked(items, lambda w: w.label, test_only, self.labeller, division, path)
+        if self.last:
+            ends = {(split, w.file, w.group): w for split, w, _ in whole.rows}
+            kept = (
+                r
+                for r in whole.rows
+                if r[0] == "train" or ends[r[0], r[1].file, r[1].group] is r[1]
+            )
+            whole = replace(whole, rows=list(kept))
+        if division.guarded:  # Overlapping windows are thinned in the order of the signal.
+            whole = replace(whole, rows=sorted(whole.rows, key=lambda row: row[1].start))
+        leaks = self._leaks(
+            replace(part, windows=whole.training), replace(part, windows=whole.tested)
+        )
         part.windows = whole.items
         samples = self._samples(part, whole.numbers)
         facts = self._facts(part, samples)
         note = f"Windows of {', '.join(facts['names'][:20])} reach the model unscaled."
-        splits = whole.splits(samples, facts, [note, *notes, *part.notes])
+        splits = whole.splits(samples, facts, [note, *part.notes], leaks)
         return replace(splits, classes=self._forecast(part) or splits.classes)
 
     def read_new(self, path: Path, facts: Mapping[str, Any]) -> Unlabelled:
         """A forecast is made from the end of each group or file."""
         cutter, part = self.cutter, Windowed(dict(facts["columns"]))
         if cutter.horizon:
-            cutter = Cutter(cutter.size - cutter.horizon, 1, cutter.date_format)
+            cutter = Cutter(cutter.size - cutter.horizon, 1, cutter.date_format, even=cutter.even)
         replace(self, cutter=cutter, keys=self._of_new_files)._add(part, [path], "", labelled=False)
-        part.windows = _last(part.windows) if self.cutter.horizon else part.windows
+        if self.cutter.horizon:
+            part.windows = _last(part.windows)
+            for window in (w for w in part.windows if (w.file, w.last) not in part.ends):
+                raise ToughenError(
+                    f"{path}: its last whole window ends at row {window.last:,}, so a forecast "
+                    f"would be of times that have passed. Give the last {cutter.size:,} steps "
+                    "without a long gap, or remove the later rows."
+                )
         samples = replace(self, cutter=cutter)._samples(part, [0] * len(part.windows))
         places = {name: cells for name, cells in samples.places().items() if name != "file"}
         return Unlabelled(samples, part.notes, places)
@@ -116,6 +140,16 @@ class Recordings:
         channels = self._forecast_channels(names)
         task = {"channels": channels, "season": best_season(train, channels)}
         return statistics_of(train) | {"horizon": self.cutter.horizon, "task": task}
+
+    def _leaks(self, train: Windowed, test: Windowed) -> list[Caution]:
+        """A forecast is tested on later times of the same groups, so there the times decide."""
+        if self.cutter.horizon:
+            return shared_times(train.windows, test.windows) or shared_steps(
+                train, test, self.cutter
+            )
+        groups = [[window.group for window in part.windows] for part in (train, test)]
+        shared = self.keys.division.leaks(groups[0], groups[1], "windows")
+        return shared + shared_steps(train, test, self.cutter)
 
     @property
     def _input_keys(self) -> TableKeys:
@@ -176,10 +210,12 @@ class Recordings:
             require_values(
                 len(starts) * len(channels) * horizon, "At this data.stride, the targets"
             )
-            timelines = torch.tensor(_numbered([(w.file, w.group) for w in part.windows]))
-            return Forecasts(
-                signal, starts, self.cutter.size - horizon, horizon, channels, timelines
-            )
+            # With dates, a group's files are split at one time, as those of several years must be.
+            dates = [(w.span.first, w.span.last) for w in part.windows if w.span]
+            spans = torch.tensor(dates) if len(dates) == len(starts) else None
+            sources = [(w.file, w.group) if spans is None else w.group for w in part.windows]
+            size, timelines = self.cutter.size - horizon, torch.tensor(_numbered(sources))
+            return Forecasts(signal, starts, size, horizon, channels, timelines, spans)
         numbers = None if groups is None else torch.tensor(groups)
         return Windows(signal, starts, self.cutter.size, torch.tensor(y), numbers)
 
@@ -286,6 +322,8 @@ class Recordings:
         """With `labelled` as None, labels are read if the table has them."""
         keys = self._input_keys
         wanted = roles.has_labels(table, keys) if labelled is None else labelled
+        if labelled is None and part.names and keys.label and table.lookup(keys.label) is None:
+            wanted = False  # As in a competition's test file.
         wanted &= not self.cutter.horizon
         if part.names:
             found = roles.like_training(table, keys, part.names, wanted)

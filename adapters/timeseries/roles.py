@@ -11,11 +11,13 @@ import pyarrow
 from toughen.core import ToughenError
 
 from ..shared.division import SOURCES, Division
+from ..shared.sources import rank
 from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES
 from ..shared.tables.numbers import Decimal, is_number
 from ..shared.tables.table import TEXT, Table, column_key, column_keys
 from .channels import TIME_NAMES
 from .signals import read_signals
+from .trained import Header
 
 ID_NAMES = {*INDEX_NAMES, "row", "name", "sample", "sample_id", "series_id"}
 UNIT = r"[\W_]*(\(.*\)|\[.*\])|_(s|secs?|seconds|ms|us|ns|utc|local)"
@@ -36,6 +38,8 @@ class TableKeys:
 
     Attributes:
         group_parts: Columns that name a source only together, and are read as the one `group`.
+        header: That of the training table, which other tables with a series in each row follow.
+        array: The name of the training data's array of series.
     """
 
     label: str | None
@@ -47,6 +51,8 @@ class TableKeys:
     encoding: str
     further: Sequence[str] = ()
     group_parts: Sequence[str] = ()
+    header: Header | None = None
+    array: str | None = None
 
     @property
     def group(self) -> str | None:
@@ -103,16 +109,24 @@ def marks_in(table: Table, keys: TableKeys) -> dict[str, int]:
     return {field: column for field, column in found.items() if field != "group"}
 
 
-def marks_of_rows(table: Table, keys: TableKeys, taken: Collection[int | None]) -> dict[str, int]:
-    """Where each row is a series, a column such as subject gives the groups, unasked."""
+def marks_of_rows(
+    table: Table, keys: TableKeys, taken: Collection[int | None], unsure: bool
+) -> dict[str, int]:
+    """Where each row is a series, a column such as subject gives the groups, unasked.
+
+    Args:
+        unsure: Whether the labels are yet to be found, so that one such as speaker may hold them.
+    """
     if not keys.division.annotated:
         return {}
     found = keys.division.columns(table, taken)
     sources = [at for at, name in enumerate(table.names) if SUBJECT.fullmatch(name)]
-    for column in [at for at in sources if at not in taken][: "group" not in found]:
-        found["group"] = column
-        table.note(f"the column {table.title(column)} gives the groups that a split keeps whole.")
-    return found
+    free = [at for at in sources if at not in taken]
+    if keys.division.guarded:
+        return keys.division.with_sources(
+            table, found, free if unsure else set(range(len(table.names))) - set(taken)
+        )
+    return {"group": free[0]} | found if free else found
 
 
 def has_labels(table: Table, keys: TableKeys) -> bool:
@@ -130,7 +144,8 @@ def for_training(table: Table, keys: TableKeys, labelled: bool = True) -> Roles:
     spare = _spare(table, {label, *time, *ignored, *channels}, group)
     for column in spare:
         name = table.names[column]
-        named = (SOURCE.fullmatch(name) or name in ID_NAMES) and (group is None or not channels)
+        known = SOURCE.fullmatch(name) or (keys.division.guarded and rank(name) is not None)
+        named = (known or name in ID_NAMES) and (group is None or not channels)
         if named or (group is None and _tells_sources(table, column)):
             raise ToughenError(
                 f"{table.source}: the column {name} may say where each row comes from. If so, "

@@ -10,11 +10,13 @@ from toughen.core import ToughenError
 
 from ..shared.arrays import Arrays, read_arrays
 from ..shared.classes import class_name
+from ..shared.sources import is_identifier
 from ..shared.tables.formats import suffix_of
 from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES
 from ..shared.tables.table import Table
 from .roles import ID_NAMES, TableKeys, marks_of_rows
 from .signals import read_columns
+from .trained import Header
 from .wide import WideTable
 
 # What pandas calls the index that it writes, which needn't mean the same in two files.
@@ -29,6 +31,7 @@ class Rows:
         ids: The cells of each column that may identify the rows.
         marks: The split, fold and group of each row, where a column gives them.
         headed: Whether the file is known to have no header among its rows.
+        header: The names of a table of series.
     """
 
     file: Path
@@ -37,6 +40,7 @@ class Rows:
     marks: Arrays = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     headed: bool = True
+    header: Header | None = None
 
     def matched_to(self, series: "Rows") -> Self:
         """In the order of the series: by an id that both files have, or else as they stand."""
@@ -88,7 +92,9 @@ def read_values(file: Path, keys: TableKeys) -> Rows:
     if suffix_of(file) == ".npy":
         return Rows(file, next(iter(read_arrays(file).values())))
     wide = WideTable(file, keys.for_values())
-    return _of_table(file, wide.table, np.stack(wide.without_labels().series), wide.marks_at, keys)
+    panel = wide.without_labels()
+    rows = _of_table(file, wide.table, np.stack(panel.series), wide.marks_at, keys)
+    return replace(rows, header=panel.header)
 
 
 def read_cells(file: Path, keys: TableKeys, labels: bool) -> Rows:
@@ -99,17 +105,26 @@ def read_cells(file: Path, keys: TableKeys, labels: bool) -> Rows:
     wanted = [table.lookup(name) for name in (keys.label, *keys.further) if name and labels]
     chosen = [at for at in wanted if at is not None] or table.named(LABEL_NAMES)
     free = table.without(ID_NAMES if len(table.columns) > 1 else INDEX_NAMES)
-    marks_at = marks_of_rows(table, keys, chosen) if labels and len(free) > 1 else {}
+    marks_at = marks_of_rows(table, keys, chosen, not chosen) if labels and len(free) > 1 else {}
+    free = [at for at in free if at not in _identifiers(table, keys)] or free
     if not (columns := chosen or [at for at in free if at not in marks_at.values()]):
         raise ToughenError(f"{file} holds only the numbers of the rows; add a column of labels.")
     cells = np.array([table.texts(column) for column in columns], object).T
     return _of_table(file, table, cells, marks_at, keys)
 
 
+def _identifiers(table: Table, keys: TableKeys) -> list[int]:
+    """The columns such as customer_id that have another value in each row."""
+    named = (at for at, name in enumerate(table.names) if is_identifier(name))
+    distinct = [at for at in named if len(set(table.texts(at))) == table.rows]
+    return distinct if keys.division.guarded else []
+
+
 def _of_table(
     file: Path, table: Table, values: np.ndarray, marks_at: dict[str, int], keys: TableKeys
 ) -> Rows:
-    ids = {table.names[at]: [*map(class_name, table.texts(at))] for at in table.named(ID_NAMES)}
+    columns = table.named(ID_NAMES) + _identifiers(table, keys)
+    ids = {table.names[at]: [*map(class_name, table.texts(at))] for at in columns}
     found = keys.division.marks(table, marks_at) if marks_at else []
     marks = {role: np.array([getattr(mark, role) for mark in found], object) for role in marks_at}
     return Rows(file, values, ids, marks, table.notes[:3], bool(table.names))

@@ -2,8 +2,9 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 import pandas
@@ -17,6 +18,19 @@ from ..shared.tables.table import Table
 
 # A gap of more than so many median time steps ends a segment.
 LONGEST_GAP = 5
+TIME_OF_DAY = re.compile(r"\d\d?:\d\d[\d:.,]*( ?[ap]m)?", re.IGNORECASE)
+
+
+class Segment(NamedTuple):
+    """The row and the time of each step. Dates are in microseconds.
+
+    Attributes:
+        absent: The steps that have no row of their own, and stand at the one before.
+    """
+
+    rows: np.ndarray
+    times: np.ndarray | None = None
+    absent: np.ndarray = np.empty(0, int)
 
 
 def segments(
@@ -25,15 +39,17 @@ def segments(
     columns: Sequence[int],
     date_format: str | None,
     distinct: bool,
-) -> list[np.ndarray]:
-    """The rows of each segment, in the order of time. `columns` together give the time.
+    cut: Callable[[np.ndarray, np.ndarray, bool], list[Segment]],
+) -> list[Segment]:
+    """The segments, with their times if those are dates. `columns` together give the time.
 
-    With `distinct`, as a split in time needs, a group's dates may not keep recurring.
+    With `distinct`, as a split in time needs, a group's dates may not keep recurring. `cut` gives
+    one group's segments from its rows, their times, and whether those are dates.
     """
     order = groups.argsort(kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(groups[order])) + 1)
     if not columns:
-        return members
+        return list(map(Segment, members))
     readings, dated = _times(table, columns, date_format)
     if distinct and dated and sum(len(set(readings[0][r])) for r in members) < 0.6 * table.rows:
         raise ToughenError(
@@ -44,21 +60,28 @@ def segments(
     # Of two readings of 01/02/2024, one that runs forwards in every group is the likelier.
     forwards = [t for t in readings if all(_direction(t[rows]) for rows in members)]
     first, *others = (
-        [part for rows in members for part in _split_at_gaps(rows, times[rows], dated)]
+        [part for rows in members for part in cut(rows, times[rows], dated)]
         for times in forwards or readings
     )
-    repeats = [(np.diff(readings[0][rows]) == 0).mean() for rows in first if len(rows) > 1]
+    own = (np.delete(part.rows, part.absent) for part in first)
+    repeats = [(np.diff(readings[0][rows]) == 0).mean() for rows in own if len(rows) > 1]
     if np.mean(repeats or 0) > 0.4:
         table.note(
             "many rows share a timestamp. If they come from several sources in turn, name that "
             "column as data.group."
         )
-    if any(len(o) != len(first) or not all(map(np.array_equal, first, o)) for o in others):
+    if not all(_are_alike(first, other) for other in others):
         raise ToughenError(
             f"{table.source}: in dates such as {table.texts(columns[0])[0]}, the day or the month "
             "may come first. Say which, as in data.date_format='%d/%m/%Y %H:%M:%S'."
         )
-    return first
+    clock = len(columns) == 1 and TIME_OF_DAY.fullmatch(table.categories(columns[0])[0])
+    return first if dated and not clock else [part._replace(times=None) for part in first]
+
+
+def _are_alike(ours: Sequence[Segment], theirs: Sequence[Segment]) -> bool:
+    pairs = zip(ours, theirs, strict=False)
+    return len(ours) == len(theirs) and all(np.array_equal(a.rows, b.rows) for a, b in pairs)
 
 
 def _direction(times: np.ndarray) -> int:
@@ -66,17 +89,18 @@ def _direction(times: np.ndarray) -> int:
     return 1 if (steps >= 0).all() else -1 if (steps <= 0).all() else 0
 
 
-def _split_at_gaps(rows: np.ndarray, times: np.ndarray, dated: bool) -> list[np.ndarray]:
+def split_at_gaps(rows: np.ndarray, times: np.ndarray, dated: bool) -> list[Segment]:
     """Only shuffled dates are sorted. Long runs, or a count that starts anew, may be sources."""
     if len(rows) < 2:
-        return [rows]
+        return [Segment(rows)]
     if _direction(times) < 0:
         rows, times = rows[::-1], times[::-1]
     elif dated and (np.diff(times) < 0).mean() > 0.1 and len(np.unique(times)) == len(times):
         rows, times = rows[times.argsort()], np.sort(times)
     steps = np.diff(times)
     usual = np.median(steps[steps > 0]) if (steps > 0).any() else 0
-    return np.split(rows, np.flatnonzero((steps < 0) | (steps > LONGEST_GAP * usual)) + 1)
+    ends = np.flatnonzero((steps < 0) | (steps > LONGEST_GAP * usual)) + 1
+    return list(map(Segment, np.split(rows, ends)))
 
 
 def _times(
@@ -85,6 +109,8 @@ def _times(
     """Each way to read all times as numbers, and whether they are dates."""
     stored = table.columns[columns[0]]
     if len(columns) == 1 and pyarrow.types.is_temporal(stored.type) and not stored.null_count:
+        if pyarrow.types.is_timestamp(stored.type) or pyarrow.types.is_date(stored.type):
+            stored = stored.cast(pyarrow.timestamp("us"), safe=False)
         return [stored.cast(f"int{stored.type.bit_width}").to_numpy()], True
     texts = [pandas.Series(table.categories(column)) for column in columns]
     for text in texts:
@@ -121,7 +147,7 @@ def _dates(stamps: pandas.Series, date_format: str | None) -> list[np.ndarray]:
     def read(form: str, day_first: bool = False) -> list[np.ndarray]:
         with suppress(ValueError, OverflowError, re.error):
             dates = pandas.to_datetime(stamps, format=form, dayfirst=day_first, utc=True)
-            return [] if dates.isna().any() else [dates.astype("int64").to_numpy()]
+            return [] if dates.isna().any() else [dates.dt.as_unit("us").astype("int64").to_numpy()]
         return []
 
     def guessed(day_first: bool) -> list[np.ndarray]:

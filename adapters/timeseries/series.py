@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,10 @@ from toughen.core import Batch, InMemory, Samples, ToughenError
 
 from ..shared.classes import class_name
 from ..shared.division import Mark
-from ..shared.groups import linked
+from ..shared.groups import kept_together
 from ..shared.limits import require_series, require_values
 from ..shared.targets.labeller import Labeller
+from .trained import Header
 
 
 @dataclass
@@ -30,6 +31,8 @@ class Panel:
         numeric: Whether the file says that its labels are numeric targets.
         marks: Each one's split, fold and group, if the data gives any.
         files, rows: Where each one lies, if they aren't simply the rows of the source.
+        header, array: The names that the table's columns had, or the array of series.
+        in_time: Whether its rows follow each other as the steps of a recording do.
     """
 
     source: Path
@@ -42,6 +45,9 @@ class Panel:
     marks: Sequence[Mark] = ()
     files: Sequence[str] = ()
     rows: Sequence[int] = ()
+    header: Header | None = None
+    array: str | None = None
+    in_time: bool = False
 
     def __post_init__(self) -> None:
         if not len(self.series):
@@ -78,8 +84,19 @@ class Panel:
             self.labels = labeller.of_texts(self.labels, self.source)
         return self
 
-    def samples(self, y: Sequence[int]) -> InMemory:
-        """Trailing NaN becomes masked padding, and gaps are filled by linear interpolation."""
+    @property
+    def facts(self) -> dict[str, Any]:
+        """How later files are matched to this one."""
+        named = {"header": self.header and asdict(self.header), "array": self.array}
+        known = {key: value for key, value in named.items() if value}
+        return {"label_column": self.label_column, "names": self.names, **known}
+
+    def samples(self, y: Sequence[int], copies: bool = False) -> InMemory:
+        """Trailing NaN becomes masked padding, and gaps are filled by linear interpolation.
+
+        Args:
+            copies: Whether a split keeps equal series together, as it does a group.
+        """
         trimmed = [self._trimmed(number, values) for number, values in enumerate(self.series, 1)]
         require_resolution(self.series, self.source)
         lengths = torch.tensor([values.shape[1] for values in trimmed])
@@ -98,7 +115,7 @@ class Panel:
         mask = torch.arange(x.shape[2]) < lengths[:, None]
         whole = Batch(torch.from_numpy(x), torch.tensor(y), None if mask.all() else mask, axes="CT")
         groups = [mark.group for mark in self.marks]
-        numbers = linked([group or None for group in groups]) if any(groups) else None
+        numbers = kept_together(groups, [hash(row.tobytes()) for row in x] if copies else ())
         return InMemory(whole, numbers).with_places(file=self.files, row=self.rows, group=groups)
 
     def _trimmed(self, number: int, values: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,7 @@ FARTHEST_BEAT = 3
 def read_signals(path: Path, keys: "TableKeys", names: Collection[str], headed: bool) -> Table:
     """`names` mark the header. Unless it must be `headed`, columns without one are numbered."""
     if (suffix := suffix_of(path)) in SIGNALS:
-        return _of_record(path) if suffix == ".hea" else _of_arrays(path)
+        return _of_record(path, keys.division.guarded) if suffix == ".hea" else _of_arrays(path)
     table = read_columns(path, keys, names=names)
     if not table.names and headed:
         raise ToughenError(
@@ -53,7 +54,8 @@ def read_columns(
     known = {*LABEL_NAMES, *(INDEX_NAMES - {""}), "group", "subject"} if words else set()
     known |= set(names)
     schema = Schema(known, is_number, is_header=lambda rows, row: rows.count_names(row, known) > 0)
-    table = read_table(path, keys.encoding, Schema(known) if words else schema, any_suffix=True)
+    schema = replace(Schema(known) if words else schema, every_sheet=keys.division.guarded)
+    table = read_table(path, keys.encoding, schema, any_suffix=True)
     if table.names or table.rows < 2:
         return table
     first, second = ([column[row].as_py() for column in table.columns] for row in (0, 1))
@@ -104,8 +106,12 @@ def _of_arrays(path: Path) -> Table:
     return table
 
 
-def _of_record(path: Path) -> Table:
-    """WFDB's signals in their physical units, with the labels of any .atr file beside them."""
+def _of_record(path: Path, rescaled: bool = True) -> Table:
+    """WFDB's signals in their physical units, with the labels of any .atr file beside them.
+
+    Args:
+        rescaled: Whether annotations that count time at a rate of their own are converted.
+    """
     with needing("formats", "A WFDB record"):
         import wfdb
 
@@ -129,6 +135,8 @@ def _of_record(path: Path) -> Table:
         ) from error
     names = [column_key(given or f"channel_{n}") for n, given in enumerate(record.sig_name, 1)]
     table = Table(str(path), names, list(map(_column, values)))
+    if notes is not None and rescaled and notes.fs and notes.fs != record.fs:
+        notes.sample = np.rint(notes.sample * (record.fs / notes.fs)).astype(int)
     if notes is not None and len(labels := _labels(notes, values.shape[1])):
         table.names.append("label")
         table.columns.append(_column(labels))

@@ -7,21 +7,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from toughen.core import ToughenError
 
-from ..shared.classes import class_name
+from ..shared.classes import class_name, first_few
 from ..shared.outside.whole import NO_LABELS
 from ..shared.tables.formats import read_table, suffix_of
 from ..shared.tables.header import LABEL_NAMES, Schema
 from ..shared.tables.numbers import MISSING, is_number
-from ..shared.tables.table import FIX_OR_IGNORE, Table, column_key, column_keys
+from ..shared.tables.table import FIX_OR_IGNORE, column_key, column_keys
 from ..shared.targets.labeller import Labeller
 from .channels import TIME_NAMES, channels_of, numbers_the_steps
-from .roles import ID_NAMES, TableKeys, marks_of_rows
+from .identifiers import follow_each_other, identifiers, looks_like_steps, require_features
+from .roles import ID_NAMES, SUBJECT, TableKeys, marks_of_rows
 from .series import Panel
+from .trained import Header, features_of, require_columns, require_width
 
 FIX_OR_WINDOW = f"{FIX_OR_IGNORE} or, if each row is a time step, set data.window"
-MOST_CHANNELS, LONG_RUN = 32, 100
 
 
 @dataclass
@@ -40,7 +43,9 @@ class WideTable:
         keys = self.keys
         self.label_names = names = LABEL_NAMES if keys.label is None else column_keys(keys.label)
         is_header = partial(numbers_the_steps, label_names=names)
-        schema = Schema(names, is_number, is_header=is_header, wide=True)
+        schema = Schema(
+            names, is_number, is_header=is_header, wide=True, every_sheet=keys.division.guarded
+        )
         if suffix_of(self.path) == ".hea":
             raise ToughenError(
                 f"{self.path} is a long recording; set data.window to a sample's steps."
@@ -50,29 +55,44 @@ class WideTable:
             table.columns, table.names = table.columns[:-1], table.names[:-1]
         find = partial(table.find, key="data.ignore") if self.training else table.lookup
         self.ignored = {*map(find, keys.ignore), *map(table.lookup, keys.further)}
-        self.marks_at = marks_of_rows(table, keys, {*self.ignored, *table.named(names)})
+        free = (
+            [] if keys.channels else [at for at in table.without(names) if at not in self.ignored]
+        )
+        self.matched = keys.header.columns_in(table, free) if keys.header else None
+        self.chosen = self.matched or self._named_channels()
+        taken = {*self.ignored, *table.named(names), *(self.chosen or ())}
+        if keys.division.guarded and keys.label:
+            taken.add(table.lookup(keys.label))
+        self.marks_at = marks_of_rows(table, keys, taken, not (keys.label or table.named(names)))
         self.ignored |= set(self.marks_at.values())
+        if keys.division.guarded:
+            sources = (at for at, name in enumerate(table.names) if SUBJECT.fullmatch(name))
+            self._leave_out([at for at in sources if at not in {*taken, *self.ignored}])
         # Where no name marks the labels, a column of words may be theirs.
         for column in table.without({*names, *ID_NAMES, *TIME_NAMES}) if table.named(names) else ():
             if column not in self.ignored and table.holds_words(column):
                 self.ignored.add(column)
                 table.note(f"the column {table.title(column)} has no numbers, and was left out.")
-        if len(self._values(None)) < 2:
+        if len(self._values(None)) < 2 and not self.matched:
             raise self._too_narrow()
 
-    def labelled(self, like: int | None) -> Panel:
+    def labelled(self, like: int | None, size: int | None = None) -> Panel:
         """`like` is the end, 0 or -1, at which the training table has its labels."""
+        if self.matched:
+            return self._by_name()
         label = self._label_column(like)
         if len(self._values(label)) < 2 and not all(map(is_number, self._labels(label))):
             raise self._too_narrow()
-        return self._panel(label)
+        return self._panel(label, size)
 
     def without_labels(self) -> Panel:
         return self._panel(None)
 
     def unlabelled(self, classes: Sequence[str], facts: Mapping[str, Any]) -> Panel:
         """A table to predict on may have labels, which must not be taken for a time step."""
-        if "features" in facts and (panel := self.of_features(facts["features"])):
+        if self.matched:
+            return self._by_name()
+        if (features := features_of(facts)) and (panel := self.of_features(features)):
             return panel
         size, table = facts["channels"] * facts["steps"], self.table
         if not table.names and len(table.columns) == size:
@@ -88,26 +108,37 @@ class WideTable:
 
     def as_it_is(self, size: int | None) -> Panel:
         """With labels if it has any. `size` is how many values the model takes, if known."""
+        if self.matched:
+            return self._by_name()
         if self.keys.label == NO_LABELS and not self.table.named({NO_LABELS}):
-            return self._panel(None)
+            return self._panel(None, size)
         if self.keys.label is None and self._named_label_column() is None:
             columns = self._values(None)
             ends = [self._labels(column) for column in (columns[0], columns[-1])]
             if len(columns) == size or all(any(map(_is_fraction, end)) for end in ends):
-                return self._panel(None)
+                return self._panel(None, size)
+            if (
+                self.keys.division.guarded
+                and len(columns) - len(identifiers(self.table, columns)) == size
+            ):
+                return self._panel(None, size)
             self.table.note(
                 f"one column is read as labels; data.label={NO_LABELS} says that none is."
             )
-        return self.labelled(None)
+        return self.labelled(None, size)
 
-    def of_features(self, features: Sequence[str]) -> Panel | None:
-        """The columns that an estimator was fitted on, in its order, if the header has them all.
+    def of_features(self, features: Sequence[str], labelled: bool = False) -> Panel | None:
+        """The columns that an estimator was fitted on, in its order, if the table has a header.
 
         Unless their names number them as time steps, each is a channel with a scale of its own.
+
+        Args:
+            labelled: Whether it must have the column that `data.label` names.
         """
         table, names = self.table, [column_key(name) for name in features]
-        if not set(names) <= set(table.names):
+        if not table.names:
             return None
+        require_columns(table, names)
         columns = [table.names.index(name) for name in names]
         for column in filter(table.holds_words, columns):
             raise ToughenError(
@@ -117,10 +148,11 @@ class WideTable:
             )
         self.ignored |= set(columns)
         label, spare = self._named_label_column(), self._values(None)
+        if self.keys.division.guarded:
+            spare = [at for at in spare if at not in identifiers(table, spare)]
         if self.keys.label:
-            label = (
-                None if self.keys.label == NO_LABELS else table.find(self.keys.label, "data.label")
-            )
+            find = partial(table.find, key="data.label") if labelled else table.lookup
+            label = None if self.keys.label == NO_LABELS else find(self.keys.label)
         elif label is None and len(spare) == 1:
             label = spare[0]
             table.note(f"the labels were taken from the column {table.title(label)}.")
@@ -128,7 +160,58 @@ class WideTable:
         steps = 2 * len({re.sub(r"\d+", "", name) for name in names}) <= len(names)
         values = table.numbers(columns).T
         series = list(values[:, None] if steps else values[:, :, None])
-        return Panel(self.path, series, self._cells(label, columns), table.notes, names=names)
+        panel = Panel(self.path, series, self._cells(label, columns), table.notes, names=names)
+        if self.keys.division.guarded and self.labeller:
+            marks_at = {key: at for key, at in self.marks_at.items() if at not in columns}
+            panel.marks = self.keys.division.marks(table, marks_at)
+        return panel
+
+    def _named_channels(self) -> list[int] | None:
+        """The columns of values, if `data.channels` names columns and not files of channels."""
+        channels, table = self.keys.channels, self.table
+        if not self.keys.division.guarded or all(table.lookup(name) is None for name in channels):
+            return None
+        return [table.find(name, "data.channels") for name in channels]
+
+    def _by_name(self) -> Panel:
+        """With the training table's columns of values, and with labels if it has any."""
+        table, given, trained = self.table, self.keys.label, self.keys.header
+        self.ignored |= set(self.matched or ())
+        known = table.named({trained.label} if trained else ())
+        label = self._named_label_column()
+        if given == NO_LABELS:
+            label = None
+        elif label is None and known and not column_keys(given):
+            label = known[0]
+        elif label is None and given and self.labeller:
+            expected = trained and column_keys(given) <= {trained.label}
+            label = table.lookup(given) if expected else table.find(given, "data.label")
+            label = None if label in self.ignored else label
+        if extra := [table.title(at) for at in self._values(label) if at not in known]:
+            table.note(f"the model doesn't take {first_few(extra)}, which was left out.")
+        return self._panel(label)
+
+    def _leave_out(self, columns: Sequence[int]) -> None:
+        for column in columns:
+            self.ignored.add(column)
+            self.table.note(
+                f"the column {self.table.title(column)} names a row or its source, and was left "
+                "out; data.channels chooses the columns of values."
+            )
+
+    def _features(self, label: int | None, cells: Sequence[str], size: int | None) -> list[int]:
+        """The columns of values, less identifiers, unless a model takes just so many values."""
+        table, division, columns = self.table, self.keys.division, self._values(label)
+        if not division.guarded or len(columns) == size:
+            return columns
+        self.marks_at = division.with_sources(table, self.marks_at, columns, cells)
+        self.ignored |= set(self.marks_at.values())
+        self._leave_out(identifiers(table, self._values(label)))
+        if not (columns := self._values(label)):
+            raise self._too_narrow()
+        if self.training:
+            require_features(table, columns)
+        return columns
 
     def _label_column(self, like: int | None) -> int:
         """Where the labels are: as set, by the header, as in the training table, or at an end."""
@@ -149,7 +232,8 @@ class WideTable:
         repeating = [c for c in filled if len(ends[c]) < self.table.rows]
         likely = [c for c in repeating if not any(map(is_number, ends[c]))] or repeating
         # UCR's own files have their labels first. Other tables follow no rule.
-        if len(likely) > 1 and suffix_of(self.path) not in (".tsv", ".txt"):
+        headed = self.keys.division.guarded and bool(self.table.names)
+        if len(likely) > 1 and (headed or suffix_of(self.path) not in (".tsv", ".txt")):
             raise ToughenError(
                 f"{self.path}: the first column and the last could both hold the labels; set "
                 "data.label=1 or data.label=-1."
@@ -160,7 +244,14 @@ class WideTable:
                 "data.label to the name or number of the column that does, or that holds numeric "
                 "targets. If each row is a time step, set data.window."
             )
-        if column := (likely or whole)[0]:
+        column = (likely or whole)[0]
+        # Features come in any order, and a count such as an age often comes first.
+        featured = headed and not all(re.search(r"\d", self.table.names[at]) for at in columns[1:])
+        if featured and column == columns[0] and all(map(is_number, ends[column])):
+            raise ToughenError(
+                f"{self.path}: which column holds the labels? {self.table.choices('data.label')}"
+            )
+        if column or headed:
             self.table.note(f"the labels were taken from column {column + 1}.")
         return column
 
@@ -173,22 +264,34 @@ class WideTable:
             )
         return found[0] if found else None
 
-    def _panel(self, label: int | None) -> Panel:
-        table, columns = self.table, self._values(label)
-        for column in sorted(set(table.named(ID_NAMES)) - {label, *self.ignored}):
+    def _panel(self, label: int | None, size: int | None = None) -> Panel:
+        table = self.table
+        plain = label is not None and table.is_plain(label)
+        columns = self.chosen or self._features(
+            label, table.texts(label) if plain and label is not None else (), size
+        )
+        if label in columns:
+            raise ToughenError("data.channels names the column of the labels; fix it.")
+        if self.keys.header and not table.names:
+            require_width(self.path, len(columns), self.keys.header.values)
+        for column in sorted(set(table.named(ID_NAMES)) - {label, *self.ignored, *columns}):
             table.note(f"column {column + 1} is an index, and was left out.")
         channels = {"": columns}
         if table.names:
             channels = channels_of({column: table.names[column] for column in columns}, self.path)
         ordered = [column for channel in channels.values() for column in channel]
         table.settle_decimal(ordered, self.keys.decimal)
-        series = list(
-            table.numbers(ordered, FIX_OR_WINDOW).T.reshape(table.rows, len(channels), -1)
-        )
+        values = table.numbers(ordered, FIX_OR_WINDOW)
+        series = list(values.T.reshape(table.rows, len(channels), -1))
         panel = Panel(self.path, series, self._cells(label, ordered), table.notes)
         if self.marks_at and self.labeller:
             panel.marks = self.keys.division.marks(table, self.marks_at)
-        if label is not None and _looks_like_steps(table, label, ordered):
+        if table.names and len(set(names := [table.names[at] for at in ordered])) == len(names):
+            title = None if label is None else table.names[label]
+            panel.header = Header(names, title, bool(np.isnan(values[-1]).any()))
+        if self.training and panel.labels and len(channels) == 1:
+            panel.in_time = follow_each_other(values, panel.labels)
+        if label is not None and looks_like_steps(table, label, ordered):
             table.note("each row is taken for a series. If it is a time step, set data.window.")
         if label is not None:
             panel.label_column = 0 if label < columns[0] else -1
@@ -220,12 +323,3 @@ class WideTable:
 
 def _is_fraction(label: str) -> bool:
     return is_number(label) and not label.lstrip("-+").isdecimal()
-
-
-def _looks_like_steps(table: Table, label: int, values: Sequence[int]) -> bool:
-    """A few columns that aren't numbered, and a label that stays the same for many rows."""
-    numbered = not table.names or any(re.search(r"\d$", table.names[at]) for at in values)
-    if numbered or len(values) > MOST_CHANNELS or not table.is_plain(label):
-        return False
-    codes = table.categories(label).codes
-    return int((codes[1:] != codes[:-1]).sum()) * LONG_RUN < table.rows

@@ -3,6 +3,7 @@
 import copy
 from functools import cached_property
 
+import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 from pandas import DataFrame
@@ -55,9 +56,7 @@ class Windows(Samples):
         found = self.fingerprints().clone()
         if self.size <= RUN:
             return found
-        steps = hash_pandas_object(DataFrame(self.signal.cpu().numpy().T), index=False).to_numpy()
-        runs = sliding_window_view(steps, RUN)
-        hashes = hash_pandas_object(DataFrame(runs, copy=False), index=False).to_numpy().view("i8")
+        runs, hashes = run_hashes(self.signal.cpu().numpy())
         for row, start in enumerate(self.starts.tolist()):
             lowest = start + hashes[start : start + self.size - RUN + 1].argmin()
             if len(set(runs[lowest].tolist())) >= 0.75 * RUN:
@@ -75,6 +74,8 @@ class Forecasts(Windows):
 
     Args:
         timelines: For each window, a number for its source. Each source is split in its own time.
+        spans: For each window, the times of its first and its last step. By default, their places
+            in the signal.
     """
 
     def __init__(
@@ -85,22 +86,33 @@ class Forecasts(Windows):
         horizon: int,
         channels: list[int],
         timelines: Tensor,
+        spans: Tensor | None = None,
     ) -> None:
         ahead = signal[channels].unfold(1, horizon, 1).transpose(0, 1)[starts + size]
         super().__init__(signal, starts, size, ahead, None)
         self.horizon, self.timelines = horizon, timelines
+        self.spans = (
+            torch.stack([starts, starts + size + horizon - 1], 1) if spans is None else spans
+        )
 
     def apart(self, rows: Tensor) -> Tensor:
         """No step is a target twice."""
         return _spaced(self.starts[rows], self.horizon)
 
     def latest(self, rows: Tensor, share: float) -> tuple[Tensor, Tensor]:
-        starts, timelines = self.starts[rows], self.timelines[rows]
+        (starts, ends), timelines = self.spans[rows].T, self.timelines[rows]
         cuts = torch.empty_like(starts)
         for timeline in timelines.unique():
             own = starts[timelines == timeline].sort().values
             cuts[timelines == timeline] = own[min(len(own) - 1, int((1 - share) * len(own)))]
-        return starts + self.size + self.horizon <= cuts, starts >= cuts
+        return ends < cuts, starts >= cuts
+
+
+def run_hashes(signal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each run of `RUN` steps of a signal: the hashes of its steps, and one of them all."""
+    steps = hash_pandas_object(DataFrame(signal.T), index=False).to_numpy()
+    runs = sliding_window_view(steps, RUN)
+    return runs, hash_pandas_object(DataFrame(runs, copy=False), index=False).to_numpy().view("i8")
 
 
 def _spaced(starts: Tensor, length: int) -> Tensor:

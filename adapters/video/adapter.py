@@ -55,6 +55,7 @@ class Video(Media):
         split: The split to report on, or the column that holds the splits.
         name: A data set on the Hugging Face hub, for when there is no path.
         config: Which of its configurations.
+        same_groups: Whether a source may be on both sides of a split, and none is looked for.
     """
 
     kind, noun, suffixes = "video", "clips", SUFFIXES
@@ -66,7 +67,7 @@ class Video(Media):
         "torchvision": TorchVision,
     }
     published = Pretrained
-    _later_keys = ("label", "group", "split", "name", "config", "crop")
+    _later_keys = ("label", "group", "split", "name", "config", "crop", "same_groups")
 
     def __init__(
         self,
@@ -86,13 +87,14 @@ class Video(Media):
         split: str | None = None,
         name: str | None = None,
         config: str | None = None,
+        same_groups: bool = False,
     ) -> None:
         if not (1 <= frames <= 1024 and 8 <= size <= 1024):
             raise ToughenError(
                 f"frames must be 1 to 1024 and size 8 to 1024, not {frames} and {size}."
             )
         require_within(frames * size**2, 2**27, "A clip", "pixels", "lower frames or size")
-        division = Division(group, split, None if fold == 1 else fold)
+        division = Division(group, split, None if fold == 1 else fold, same_groups)
         super().__init__(path, skip_bad, cache, encoding, label, division, name, config)
         self.lists, self.fold, self.frames, self.size, self.flip = lists, fold, frames, size, flip
         self.crop = crop
@@ -122,6 +124,11 @@ class Video(Media):
 
     def group(self, entry: Entry) -> str | None:
         return entry.mark.group or source_video(entry)
+
+    def source(self, entry: Entry) -> str | None:
+        """HMDB-51 cuts several actions from one film, and keeps each action's clips together."""
+        video = source_video(entry)
+        return entry.mark.group or (video and f"{video} ({entry.label})")
 
     def survey(self, files: Sequence[Path]) -> Facts:
         return {"channels": 3}

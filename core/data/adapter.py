@@ -83,6 +83,8 @@ class Adapter(ABC):
             test_only: Whether to keep to the test split, if there is one.
         """
         splits = self.read_for(model, facts)
+        if splits.test is not None and test_only:
+            splits = replace(splits, notes=[*splits.notes, "The test split is attacked."])
         if splits.test is None or test_only:
             samples, training = splits.test or splits.train, 0
         else:

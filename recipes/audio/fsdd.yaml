@@ -3,6 +3,8 @@ adapter: audio
 data:
   # The folder that holds recordings/.
   path:
+  # Its own test split has other takes of the same six speakers.
+  same_groups: true
 model:
   name: mel-resnet
 method:

@@ -118,7 +118,9 @@ def test_what_is_no_class_never_becomes_one(tmp_path, files, message):
 def test_doubtful_classes_and_unread_labels_are_named(tmp_path):
     for name in ("Actor_01/03-01-05.png", "Actor_02/03-01-04.png"):
         image(tmp_path / "a" / name)
-    assert "look like speakers" in " ".join(Image(tmp_path / "a").read().notes)
+    with pytest.raises(ToughenError, match=r"look like speakers.*data\.label=folder"):
+        Image(tmp_path / "a").read()
+    assert Image(tmp_path / "a", label="folder").read().classes == ["Actor_01", "Actor_02"]
     for name in ("001.Albatross/a.jpg", "002.Auklet/b.jpg"):
         image(tmp_path / "cub/images" / name)
     lines(tmp_path / "cub/train_test_split.txt", ["1 0", "2 1"])

@@ -53,7 +53,7 @@ def test_subjects_on_both_sides_are_named(tmp_path):
     np.savez(
         tmp_path / "a.npz", **{f"{k}_{s}": v for k, v in parts.items() for s in ("train", "test")}
     )
-    assert "4 test series share a source" in str(TimeSeries(tmp_path).read().notes)
+    assert "4 test series share a source" in TimeSeries(tmp_path).read().warnings[0].message
 
 
 @pytest.mark.parametrize("masks", ["{}/masks/{}.png", "{}/images/{}_mask.png"])
@@ -121,8 +121,8 @@ def test_flags_quantities_and_tags_are_told_from_classes(tmp_path):
         [1, 1],
         [0, 0],
     ]
-    assert "task=multi-label" in str(Image(tmp_path, label="tags").read().notes)
-    for label, message in ((["a", "unsure"], "1, 0 and -1"), ("age", "task=regression")):
+    asked = {"age": "task=regression", "tags": "task=multi-label"}
+    for label, message in ((["a", "unsure"], "1, 0 and -1"), *asked.items()):
         with pytest.raises(ToughenError, match=message):
             Image(tmp_path, label=label).read()
 
@@ -130,7 +130,10 @@ def test_flags_quantities_and_tags_are_told_from_classes(tmp_path):
 def test_a_truncated_record_is_refused_and_far_steps_have_no_label(tmp_path):
     beats = {"sample": np.arange(10, 200, 20), "symbol": [*"NNNNNVVVVV"]}
     record(tmp_path / "r", 600, ["i", "ii"], **beats)
-    assert "windows without a label" in str(TimeSeries(tmp_path, window=10).read().notes)
+    with pytest.raises(ToughenError, match=r"have no label, so only 25 of 60.*skip_bad"):
+        TimeSeries(tmp_path, window=10).read()
+    notes = TimeSeries(tmp_path, window=10, skip_bad=True).read().notes
+    assert "35 windows without a label" in str(notes)
     for suffix, cut in ((".atr", 6), (".hea", 4)):
         whole = (file := tmp_path / f"r{suffix}").read_bytes()
         file.write_bytes(whole[:-cut])

@@ -196,8 +196,8 @@ def test_keys_that_a_reader_has_no_use_for_are_named(tmp_path):
     assert not notes(TimeSeries(archive, axes="CT"))
     assert "Ignored data.label, data.ignore:" in notes(TimeSeries(archive, label="1", ignore=["2"]))
     (table := tmp_path / "a.csv").write_text(saved(FRAMES["wide"]))
-    said = notes(TimeSeries(table, "FordA", axes="TC", same_groups=True))
-    assert all(f"Ignored data.{key}:" in said for key in ("name", "axes", "same_groups"))
+    said = notes(TimeSeries(table, "FordA", axes="TC"))
+    assert all(f"Ignored data.{key}:" in said for key in ("name", "axes"))
     table.write_text(saved(FRAMES["long"].drop(columns="time")))
     assert "Ignored data.date_format:" in notes(READERS["long"](table, date_format="%Y"))
     for text, label in reviews(2):

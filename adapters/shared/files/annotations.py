@@ -58,18 +58,27 @@ def read_annotations(
         unnamed = [at for at in free if at not in table.named(LABEL_NAMES)]
         for at in [at for at in unnamed if all(map(split_of, table.texts(at)))][:1]:
             marks_at["split"] = free.pop(free.index(at))
+    if classes and not is_by_folder(reading):  # A lone column of patients holds no labels.
+        marks_at = division.with_sources(table, marks_at, free)
+        free = [at for at in free if at not in marks_at.values()]
     found = Annotations(path, notes=table.notes)
     try:
         labels_at = label_columns(table, free, reading, classes)
     except ToughenError as error:
         found.doubt, labels_at = error, []
+    if len(labels_at) == 1 and division.guarded and table.is_plain(labels_at[0]):
+        reading.labeller.has_a_row_each(names, table.texts(labels_at[0]))
     labels = reading.labeller.cells(table, labels_at) if labels_at else [""] * table.rows
+    if not is_by_folder(reading):
+        marks_at = division.with_sources(table, marks_at, {*free} - {*labels_at}, labels)
     marks = division.marks(table, marks_at, split)
     # A table with all splits may leave a whole one without labels, as in a competition.
     needed = {m.split for m, label in zip(marks, labels, strict=True) if label and not reading.bare}
     rows: Iterable[int] = range(table.rows)
     if needed and not reading.labeller.of_classes:
-        rows = without_missing(labels, path, table.notes)
+        scored = [row for row in rows if marks[row].split in needed]
+        kept = without_missing([labels[row] for row in scored], path, table.notes, division)
+        rows = [scored[at] for at in kept]
     for row, name, cell in ((row, names[row], labels[row]) for row in rows):
         if not name or (not cell and marks[row].split in needed):
             raise ToughenError(f"{table.where(row)} lacks a path or a label; add it, or remove it.")
@@ -187,7 +196,13 @@ def _as_list(path: Path, reading: Reading, is_file: Callable[[str], bool]) -> Ta
 def _as_table(path: Path, reading: Reading, is_file: Callable[[str], bool]) -> Table:
     known = {*LABEL_NAMES, *PATH_NAMES, *reading.division.names, *column_keys(*reading.label)}
     # A row that names a file of some other kind is a sample too, and no title.
-    schema = Schema(known, is_file, lambda cell: bool(Path(cell).suffix), ragged=True)
+    schema = Schema(
+        known,
+        is_file,
+        lambda cell: bool(Path(cell).suffix),
+        ragged=True,
+        every_sheet=reading.division.guarded,
+    )
     return read_table(path, reading.encoding, schema, any_suffix=reading.division.annotated)
 
 

@@ -10,9 +10,10 @@ import pyarrow
 from toughen.core import ToughenError
 
 from ..classes import class_name
+from ..division import Mark
 from ..extras import first_line
 from ..hub import is_saved, load_splits
-from ..splits import by_split, children, split_of
+from ..splits import by_split, children, split_among_words, split_of
 from ..tables.formats import class_names_in
 from ..tables.table import Table, column_key
 from .annotations import label_columns
@@ -54,7 +55,10 @@ def list_embedded(
     entries, notes = list[Entry](), list[str]()
     for name, data in sorted(splits.items(), key=lambda item: split_of(item[0]) != "train"):
         where, arrow = f"{source} ({name})" if name else str(source), data.with_format("arrow")
-        if name and not split_of(name) and len(splits) > 1:
+        split = split_of(name) or ""
+        if reading.division.guarded and split_among_words(name) not in map(split_of, splits):
+            split = split_among_words(name) or ""  # As in test_clean, where there is no test.
+        if name and not split and len(splits) > 1:
             notes.append(f"The split {name} wasn't used.")
             continue
         if not (found := _file_columns(data.features.arrow_schema)):
@@ -68,18 +72,21 @@ def list_embedded(
         parts = arrow.select_columns(found[:1]).iter(ROWS_AT_A_TIME)
         files = [file for part in parts for file in _extracted(part[0].to_pylist(), folder)]
         columns = reading.division.columns(table)
-        marks = reading.division.marks(table, columns, split_of(name) or "") if rest.columns else []
-        labels = _labels(table, set(columns.values()), reading) or [""] * len(files)
+        labels_at = _label_columns(table, set(columns.values()), reading)
+        labels = _labels(table, labels_at, reading) if labels_at else [""] * len(files)
+        free = set(range(len(table.columns))) - set(labels_at)
+        columns = reading.division.with_sources(table, columns, free, labels)
+        marks = reading.division.marks(table, columns, split) or [Mark(split)] * len(files)
+        notes += table.notes
         for row, (file, own) in enumerate(files):
-            entry = Entry(file, labels[row], name=own or f"{name} {row}".strip())
-            entries.append(
-                entry._replace(
-                    mark=marks[row] if marks else entry.mark._replace(split=split_of(name) or "")
-                )
-            )
+            entries.append(Entry(file, labels[row], marks[row], own or f"{name} {row}".strip()))
     if not (reading.bare or any(entry.label for entry in entries)):
         raise ToughenError(f"{source} has no labels; name their column with data.label.")
     if not reading.bare and (bare := sum(not entry.label for entry in entries)):
+        labelled = {entry.mark.split for entry in entries if entry.label}
+        lacking = [not entry.label for entry in entries if entry.mark.split in labelled]
+        finding = f"Most samples of {source} have no label"
+        reading.division.require_kept(sum(lacking), len(lacking), finding, "Check data.label")
         notes.append(f"{bare:,} samples have no label, and weren't used.")
     return [entry for entry in entries if entry.label or reading.bare], notes
 
@@ -113,13 +120,16 @@ def _extracted(cells: list[Any], folder: Path) -> Iterator[tuple[Path, str]]:
         yield file, name or ""
 
 
-def _labels(table: Table, taken: set[int], reading: Reading) -> list[str]:
-    """A class's number gives way to its name, and −1 to none."""
+def _label_columns(table: Table, taken: set[int], reading: Reading) -> list[int]:
     free = [at for at in range(len(table.columns)) if at not in taken and table.is_plain(at)]
     classes = [at for at in table.class_names if at not in taken]
-    columns = classes if len(classes) == 1 and not reading.label else None
-    if not (columns := columns or label_columns(table, free, reading)):
-        return []
+    return (
+        classes if len(classes) == 1 and not reading.label else label_columns(table, free, reading)
+    )
+
+
+def _labels(table: Table, columns: list[int], reading: Reading) -> list[str]:
+    """A class's number gives way to its name, and −1 to none."""
     cells = [class_name(cell) for cell in reading.labeller.cells(table, columns)]
     if reading.labeller.of_classes and (names := table.class_names.get(columns[0])):
         by_number = {str(number): name for number, name in enumerate(names)}

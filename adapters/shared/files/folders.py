@@ -10,7 +10,7 @@ from pathlib import Path
 from toughen.core import ToughenError
 
 from ..classes import first_few
-from ..division import SOURCES, Mark, fold_name
+from ..division import SOURCES, Division, Mark, fold_name
 from ..splits import cut_split, split_among_words, split_of
 from .entries import FOLDER, Entry, Reading, files_under
 
@@ -115,7 +115,7 @@ def are_classes(labels: Collection[str]) -> bool:
     return len(labels) > 1 and not (holds_a_split or all(map(SOURCE.fullmatch, labels)))
 
 
-def vetted(labels: Collection[str], root: Path) -> list[str]:
+def vetted(labels: Collection[str], root: Path, division: Division) -> list[str]:
     """Refuse class folders that can't be classes, and note those that may not be."""
     names, keep = sorted(labels), f"If they are the classes, set data.label={FOLDER}."
     splits = {split_of(name) for name in names}
@@ -125,12 +125,12 @@ def vetted(labels: Collection[str], root: Path) -> list[str]:
             f"The folders {first_few(names)} in {root} look like splits of the data, not classes. "
             f"Give each class a folder in each split, or add a table of files and labels. {keep}"
         )
-    if len(names) > 1 and all(map(SOURCE.fullmatch, names)):
-        return [
-            f"The classes are the folders {first_few(names)}, which look like speakers or "
-            "subjects. For other labels add a table of files and labels or, if each has class "
-            f"folders of its own, set data.group={FOLDER}."
-        ]
+    if division.guarded and len(names) > 1 and all(map(SOURCE.fullmatch, names)):
+        raise ToughenError(
+            f"The folders {first_few(names)} in {root} look like speakers or subjects. Add a "
+            "table of files and labels or, if each has class folders of its own, set "
+            f"data.group={FOLDER}. {keep}"
+        )
     odd = [n for n in names if any(kind.fullmatch(n) for kind in (FOLD, CONTAINER, METADATA))]
     note = f"{first_few(odd)} is taken for a class, though it is named like a fold or a container."
     return [f"The folder {note}"] if odd else []

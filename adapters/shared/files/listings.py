@@ -10,7 +10,8 @@ from toughen.core import ToughenError
 from ..classes import class_name, first_few
 from ..division import Mark
 from ..keys import ignored_keys
-from ..splits import split_of
+from ..sources import source_in
+from ..splits import split_of, split_of_list
 from ..targets.labeller import Labeller
 from .annotations import is_by_folder, read_annotations
 from .entries import FILE, FOLDER, Entry, Reading, files_under
@@ -32,13 +33,34 @@ def list_files(path: Path, reading: Reading, by_name: Sequence[Entry] = ()) -> L
         entries, notes = _of_folder(path, reading, by_name)
     if reading.by_path == FILE:
         entries = [entry._replace(label=class_name(entry.path.stem)) for entry in entries]
+    if reading.division.guesses_groups and not any(entry.mark.group for entry in entries):
+        entries = _with_sources(entries, path if path.is_dir() else path.parent, reading, notes)
     return (entries if reading.bare else _labelled(entries, path, reading, notes)), notes
+
+
+def _with_sources(
+    entries: list[Entry], root: Path, reading: Reading, notes: list[str]
+) -> list[Entry]:
+    """With the groups that most paths name, as in sick/patient07/3.png, unless they are labels."""
+    paths = [
+        e.path.relative_to(root) if root in e.path.parents else Path(e.path.name) for e in entries
+    ]
+    pairs = [(entry, source_in(path)) for entry, path in zip(entries, paths, strict=True)]
+    sources = [source for entry, source in pairs if source not in entry.label.lower()]
+    if 2 * len(sources) <= len(entries) or len(set(sources)) < 2:
+        return entries
+    reading.division.guessed.append(f"source such as {sources[0]}")
+    notes.append(
+        f"Parts of the paths such as {sources[0]} give the groups that a split keeps whole; see "
+        "data.same_groups."
+    )
+    return [entry._replace(mark=entry.mark._replace(group=source)) for entry, source in pairs]
 
 
 def _of_table(path: Path, reading: Reading) -> Listing:
     root = path.absolute().parent
     root = root.parent if is_metadata(root) and not reading.samples_under(root) else path.parent
-    split = (split_of(path.stem) or "") if reading.bare else ""
+    split = (split_of_list(path.stem) or "") if reading.bare else ""
     found = read_annotations(
         path, reading, Finder(root, lambda: reading.samples_under(root)), split
     )
@@ -95,16 +117,34 @@ def _of_folder(root: Path, reading: Reading, by_name: Sequence[Entry]) -> Listin
         if not files:
             return _of_table(plain[0], reading)
         decide = False
-    entries = merged(entries, tables, decide, [t for t in plain if named and decide])
+    if reading.division.guarded and reading.by_path is None:
+        tables.require_read(reading)
+    leading = [table for table in plain if named and decide]
+    entries, found = merged(entries, tables, decide, leading), entries
+    if not leading:
+        _require_listed(found, entries, root, reading)
     if tables.numbered:
         entries = [e._replace(mark=_in_fold(e.mark, tables.numbered)) for e in entries]
     notes = tables.remarks()
     if not decide:
         _refuse_strays(entries, folders.strays, reading)
         if reading.division.annotated and reading.by_path is None:
-            notes += vetted({entry.label for entry in entries} - {""}, root)
+            notes += vetted({entry.label for entry in entries} - {""}, root, reading.division)
         notes += [] if reading.gather else other_kinds(root, entries, reading.suffixes)
     return entries, notes
+
+
+def _require_listed(
+    found: Sequence[Entry], kept: Sequence[Entry], root: Path, reading: Reading
+) -> None:
+    """A split's folder of which the tables name nothing, as in a competition, isn't counted."""
+    paths = {entry.path for entry in kept}
+    splits = {entry.mark.split for entry in found if entry.path in paths}
+    lost = [entry.path not in paths for entry in found if entry.mark.split in splits]
+    finding = f"No table or list of {root} labels most of its files"
+    reading.division.require_kept(
+        sum(lost), len(lost), finding, "Add them, set data.path to the table"
+    )
 
 
 def _in_fold(mark: Mark, fold: str) -> Mark:

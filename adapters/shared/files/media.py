@@ -1,7 +1,8 @@
 """What adapters share whose samples are files to decode: images, video and audio."""
 
+import hashlib
 from abc import abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from os.path import expanduser
 from pathlib import Path
@@ -13,7 +14,7 @@ from toughen.core import Adapter, Samples, Splits, ToughenError, Unlabelled
 
 from ..classes import first_few
 from ..division import Division
-from ..groups import linked, note_on_shared
+from ..groups import linked
 from ..keys import ignored_keys
 from ..outside.whole import Whole
 from ..targets.labeller import Labeller
@@ -34,13 +35,31 @@ def spread_out(items: Sequence[Item]) -> Sequence[Item]:
     return items[:: 1 + len(items) // MOST_INSPECTED]
 
 
+def _size(files: Sequence[Path]) -> int:
+    return sum(file.stat().st_size for file in files)
+
+
+def _content(files: Sequence[Path], sizes: Collection[int]) -> Hashable:
+    """A hash of one sample's files. They aren't read unless they have one of these `sizes`."""
+    if _size(files) not in sizes:
+        return None
+    digests = []
+    for file in files:
+        with file.open("rb") as stream:
+            digests.append(hashlib.file_digest(stream, "sha256").digest())
+    return tuple(digests)
+
+
 class Media(Adapter):
     """Lists the files, decodes each once, and names all bad ones together."""
 
     kind: ClassVar[str]  # The adapter's name.
     noun: ClassVar[str]  # What its samples are called in messages.
     suffixes: ClassVar[Collection[str]]
-    _later_keys: ClassVar[Sequence[str]] = ("label", "group", "split", "fold", "name", "config")
+    _later_keys: ClassVar[Sequence[str]] = (
+        *("label", "group", "split", "fold", "name", "config"),
+        "same_groups",
+    )
 
     def __init__(
         self,
@@ -56,7 +75,7 @@ class Media(Adapter):
         self.label = [label] if isinstance(label, str) else list(label or ())
         self.path = path and Path(expanduser(path))
         self.skip_bad, self.encoding = skip_bad, encoding
-        self.division, self.name, self.config = division, name, config
+        self.division, self.name, self.config = replace(division, skip_bad=skip_bad), name, config
         self.folder = Path(expanduser(cache)) if cache else cache_folder(self.kind)
 
     @abstractmethod
@@ -81,6 +100,10 @@ class Media(Adapter):
     def group(self, entry: Entry) -> str | None:
         return entry.mark.group or None
 
+    def source(self, entry: Entry) -> str | None:
+        """What a test sample mustn't share with a training sample."""
+        return self.group(entry)
+
     def read(self) -> Splits:
         return self.read_for("", None)
 
@@ -98,7 +121,11 @@ class Media(Adapter):
         if faults and not (self.skip_bad and train and (test or not listed[1])):
             raise cache.error(faults, "Too few are left." if self.skip_bad else BAD_FILES)
         notes += self._losses(listed, train, test, labeller)
-        notes += note_on_shared(map(self.group, train), map(self.group, test), self.noun)
+        groups = [list(map(self.source, side)) for side in (train, test)]
+        if not test:
+            given = labeller.strata([entry.label for entry in train])
+            reading.division.require_separable(groups[0], given, source)
+        leaks = reading.division.leaks(groups[0], groups[1], self.noun)
         notes += labeller.remarks([entry.label for entry in train], source)
         notes += self.remarks(list(decoded.values()), facts)
         classes, parts = labeller.classes(entry.label for entry in train), []
@@ -107,14 +134,16 @@ class Media(Adapter):
             part = self._part(own, labeller.numbers(labels, classes, source), decoded, facts)
             parts.append(labeller.attach(part, labels, classes, source))
         kind = labeller.kind or "classes"
-        return Splits(parts[0], parts[1] if test else None, classes, facts, notes, kind)
+        return Splits(parts[0], parts[1] if test else None, classes, facts, notes, kind, leaks)
 
     def read_all(self, model: str, facts: Facts | None, test_only: bool = False) -> Splits:
-        entries, notes = self._listed(reading := self._reading(None, bare=True))
-        marks, source = [entry.mark for entry in entries], self.path or self.name
-        rows = reading.division.attacked(marks, source, notes, test_only)
-        listed = {split: [entries[row] for row in own] for split, own in rows.items()}
-        whole = Whole.of(listed, lambda entry: entry.label, test_only, reading.labeller)
+        reading = self._reading(None, bare=True)
+        reading = replace(reading, division=(division := reading.division.as_audited(facts)))
+        entries, notes = self._listed(reading)
+        items, source = [(entry, entry.mark) for entry in entries], self.path or self.name
+        whole = Whole.marked(
+            items, lambda e: e.label, test_only, reading.labeller, division, source
+        )
         files = [entry.path for entry in whole.items]
         facts = facts or {**self._facts_for(model, spread_out(files)), **self.division.facts}
         cache = self.cache(facts)
@@ -125,7 +154,10 @@ class Media(Adapter):
             notes.append(f"{len(faults):,} missing or unreadable files were skipped.")
             whole = replace(whole, rows=[row for row in whole.rows if row[1].path in decoded])
         notes += [self._preprocessing(facts), *self.remarks(list(decoded.values()), facts)]
-        return whole.splits(self._part(whole.items, whole.numbers, decoded, facts), facts, notes)
+        sizes = {_size(cache.parts(entry.path)) for entry in whole.tested}
+        leaks = whole.leaks(self.source, lambda e: _content(cache.parts(e.path), sizes), self.noun)
+        samples = self._part(whole.items, whole.numbers, decoded, facts)
+        return whole.splits(samples, facts, notes, leaks)
 
     @abstractmethod
     def _facts_for(self, model: str, files: Sequence[Path]) -> Facts:

@@ -9,10 +9,11 @@ from toughen.core import ToughenError
 
 from ..classes import first_few
 from ..division import fold_name
+from ..sources import rank
 from ..splits import by_split, children, split_of, split_of_list
-from ..tables.formats import SPREADSHEETS, SUFFIXES, suffix_of, unpacked_first
+from ..tables.formats import SPREADSHEETS, SUFFIXES, is_delimited, suffix_of, unpacked_first
 from .annotations import Annotations, NamesNoFiles, read_annotations
-from .entries import Reading
+from .entries import FOLDER, Reading
 from .finding import Finder
 from .folders import METADATA
 
@@ -64,6 +65,16 @@ class Tables:
             else:
                 self.read += [found] if found.found else []
                 self.unread += [] if found.found else [path]
+
+    def require_read(self, reading: Reading) -> None:
+        """Refuse a faulty table that may hold the splits or the groups."""
+        read = {found.path.stem for found in self.read}
+        for path, error in self.faults.items():
+            if path.stem not in read and _may_hold_marks(path, reading):
+                raise ToughenError(
+                    f"{error} Without {path.name}, splits and groups may be lost; to go by the "
+                    f"folders alone, set data.label={FOLDER}."
+                ) from error
 
     def remarks(self) -> list[str]:
         names = sorted(path.relative_to(self.root).as_posix() for path in self.unread)
@@ -123,6 +134,15 @@ def names_files(root: Path, samples: Sequence[Path], reading: Reading) -> bool:
 
 def is_metadata(folder: Path) -> bool:
     return bool(METADATA.fullmatch(folder.name))
+
+
+def _may_hold_marks(path: Path, reading: Reading) -> bool:
+    """By its name, or by the words of its first line."""
+    if split_of_list(path.stem) or not is_delimited(path):
+        return bool(split_of_list(path.stem) or ABOUT_FILES.search(path.stem))
+    with path.open(encoding="utf-8", errors="replace") as stream:
+        names = set(re.findall(r"\w+", stream.readline(10_000).lower()))
+    return bool(names & reading.division.names) or any(rank(name) is not None for name in names)
 
 
 def _splits(paths: Sequence[Path], root: Path) -> dict[Path, str]:

@@ -27,6 +27,7 @@ class Schema:
             and of two rows that would do equally well as the header, the lower one is taken.
         ragged: Whether a row may lack its last cells.
         uneven: Whether rows may have any number of cells, as lists do.
+        every_sheet: Whether a workbook's sheets are joined, if they have the same header.
     """
 
     names: Collection[str]
@@ -36,6 +37,7 @@ class Schema:
     wide: bool = False
     ragged: bool = False
     uneven: bool = False
+    every_sheet: bool = True
 
     def count_values(self, cells: list[str]) -> int:
         if self.is_value is None or len(cells) < 2:

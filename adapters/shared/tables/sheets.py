@@ -21,9 +21,15 @@ from .table import TEXT, Table
 
 CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,7})"')
 
+# A sheet's cells, and the row and the column at which they start.
+Sheet = tuple[list[list[Any]], tuple[int, int] | None]
+
 
 def read_sheet(path: Path, schema: Schema) -> Table:
-    """Its fullest visible sheet, or those named after splits. Formulas are their last values."""
+    """The sheets named after splits, or else the fullest and those with the same header.
+
+    Hidden sheets aren't read. Formulas are their last values.
+    """
     with needing("formats", "A spreadsheet"):
         from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
@@ -34,8 +40,9 @@ def read_sheet(path: Path, schema: Schema) -> Table:
             shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
             sheets = [sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.height]
             chosen = [sheet for sheet in sheets if split_of(sheet.name)]
-            if len(chosen) < 2:
-                chosen = sorted(sheets, key=lambda sheet: -sheet.height * sheet.width)[:1]
+            if not (by_split := len(chosen) > 1):
+                fullest = sorted(sheets, key=lambda sheet: -sheet.height * sheet.width)[:1]
+                chosen = sheets if schema.every_sheet else fullest
             parts = {sheet.name: (sheet.to_python(), sheet.start) for sheet in chosen}
     except (ToughenError, KeyboardInterrupt):
         raise
@@ -43,12 +50,52 @@ def read_sheet(path: Path, schema: Schema) -> Table:
         raise ToughenError(
             f"{path} isn't a whole spreadsheet: {first_line(error)} Save it again."
         ) from error
-    tables = {name: _of_cells(*part, path, schema) for name, part in parts.items()}
-    table = _joined(tables) if len(tables) > 1 else next(iter(tables.values()), None)
-    table = table or _of_cells([], None, path, schema)
-    if others := [sheet.name for sheet in sheets if sheet.name not in parts]:
-        table.note(f"the sheet {' and '.join(parts)} was read, and not {', '.join(others[:6])}.")
+    if not parts:
+        return _of_cells([], None, path, schema)
+    if by_split:
+        tables = {name: _of_cells(*part, path, schema) for name, part in parts.items()}
+    else:
+        tables = _like(fullest[0].name, parts, path, schema)
+    table = _joined(tables) if len(tables) > 1 else next(iter(tables.values()))
+    if others := [sheet.name for sheet in sheets if sheet.name not in tables]:
+        table.note(f"the sheet {' and '.join(tables)} was read, and not {', '.join(others[:6])}.")
+    elif not by_split and len(tables) > 1:
+        table.note(f"the sheets {', '.join(tables)} were joined. A hidden sheet isn't read.")
     return table
+
+
+def _like(fullest: str, parts: dict[str, Sheet], path: Path, schema: Schema) -> dict[str, Table]:
+    """The fullest sheet and those that continue it. A copy or a filtered view of it doesn't."""
+    main, tables = _of_cells(*parts[fullest], path, schema), {}
+    known = _rows(main) if len(parts) > 1 else set()
+    for name, part in parts.items():
+        try:
+            table = main if name == fullest else _of_cells(*part, path, schema)
+        except ToughenError:
+            if part[0][0] == parts[fullest][0][0]:
+                raise
+            continue  # Notes or a summary.
+        common = set(table.names) & set(main.names)
+        if table is main:
+            tables[name] = main
+        elif sorted(table.names) == sorted(main.names) and len(table.columns) == len(main.columns):
+            if table.names != main.names:
+                columns = [table.columns[table.names.index(key)] for key in main.names]
+                table = replace(table, names=main.names, columns=columns)
+            if 2 * len((rows := _rows(table)) & known) < len(rows):
+                tables[name] = table
+        elif 2 * len(common) > len(main.names) and 10 * table.rows > main.rows:
+            odd = ", ".join(sorted(set(table.names) ^ set(main.names))[:6])
+            raise ToughenError(
+                f"The sheets {fullest} and {name} of {path} differ in the columns {odd}. To join "
+                "them, give them the same header; to read one, hide the other, or save it as a "
+                "file of its own and set data.path."
+            )
+    return tables
+
+
+def _rows(table: Table) -> set[tuple[str, ...]]:
+    return set(zip(*map(table.texts, range(len(table.columns))), strict=True))
 
 
 def _of_cells(
@@ -60,10 +107,12 @@ def _of_cells(
 
 
 def _joined(sheets: dict[str, Table]) -> Table:
-    """One table, whose column split has each row's sheet."""
-    tables = [table.with_constants(split=name) for name, table in sheets.items() if table.names]
-    first = next(iter(sheets.values()))
-    if len(tables) < len(sheets) or any(table.names != tables[0].names for table in tables):
+    """One table. If any sheet is named after a split, a column split has each row's."""
+    tables, first = list(sheets.values()), next(iter(sheets.values()))
+    if by_split := any(map(split_of, sheets)):
+        splits = [name if split_of(name) else "train" for name in sheets]
+        tables = [t.with_constants(split=s) for s, t in zip(splits, tables, strict=True) if t.names]
+    if by_split and (len(tables) < len(sheets) or any(t.names != tables[0].names for t in tables)):
         raise ToughenError(
             f"The sheets {' and '.join(sheets)} of {first.source} need the same header; give them "
             "one, or save each as a file of its own."

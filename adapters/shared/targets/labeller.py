@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas
@@ -15,10 +16,20 @@ from torch import Tensor
 from toughen.core import Samples, ToughenError
 
 from ..classes import check_spellings, class_name, class_numbers, ordered_classes
+from ..division import Division
 from ..tables.formats import read_text
 from ..tables.numbers import MISSING, Decimal
-from ..tables.table import Table, from_columns
-from .kinds import Kind, ask, is_flag, kind_of, note_on_tags, parts_of
+from ..tables.table import TEXT, Table, from_columns
+from .kinds import (
+    Kind,
+    ask,
+    is_flag,
+    kind_of,
+    note_on_tags,
+    parts_of,
+    require_repeats,
+    without_unit,
+)
 
 # Stands between the numbers or the labels of one sample, and alone for an empty set.
 JOIN = "\0"
@@ -39,6 +50,7 @@ class Labeller:
         kind: The recipe's task's, or else what the first labels that are read turn out to be.
         names: Those of the outputs, where the data gives them an order.
         cap: The most that a numeric target counts as.
+        stated: Whether the kind was given, and not guessed.
     """
 
     kind: Kind | None = None
@@ -47,6 +59,10 @@ class Labeller:
     names: list[str] | None = None
     used: bool = field(default=False, init=False)
     _spaces: bool | None = field(default=None, init=False)
+    stated: bool = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.stated = self.kind is not None
 
     @property
     def of_classes(self) -> bool:
@@ -83,6 +99,14 @@ class Labeller:
             drifts = in_time and (np.diff(cells.codes) != 0).mean() > 0.2
             if any(counts := dict(zip(cells.categories, np.bincount(cells.codes), strict=True))):
                 self.kind = kind_of(counts, source, bool(drifts), table.title(columns[0]))
+
+    def has_a_row_each(self, samples: Sequence[Hashable], cells: Sequence[str]) -> bool:
+        """Whether many samples have a row for each of their labels, which may then hold spaces."""
+        labels = Counter(sample for sample, cell in set(zip(samples, cells, strict=True)) if cell)
+        several = 10 * sum(count > 1 for count in labels.values()) > len(labels)
+        if several and self._spaces is None:
+            self._spaces = False
+        return several
 
     def cells(self, table: Table, columns: Sequence[int], values: Sequence[int] = ()) -> list[str]:
         """`values` are further columns of numbers, which may show the decimal mark."""
@@ -127,12 +151,18 @@ class Labeller:
             return []
         return self.names or ordered_classes(found - {""})
 
+    def strata(self, labels: Sequence[str]) -> Sequence[str]:
+        """What a split keeps some of on each side: the classes, or nothing for other targets."""
+        return labels if self.of_classes else [""] * len(labels)
+
     def remarks(self, labels: Sequence[str], source: Path) -> list[str]:
         if self.kind == "numbers":
             return (
                 [] if self.cap is None else [f"Targets above {self.cap:g} count as {self.cap:g}."]
             )
-        notes = check_spellings(filter(None, JOIN.join(labels).split(JOIN)), source)
+        notes = check_spellings(filter(None, JOIN.join(labels).split(JOIN)), source, self.stated)
+        if self.of_classes and not self.stated:
+            require_repeats(labels, source)
         return notes + (note_on_tags(set(labels)) if self.of_classes else [])
 
     def numbers(self, labels: Sequence[str], classes: Sequence[str], source: Path) -> list[int]:
@@ -162,11 +192,14 @@ class Labeller:
 
     def _numbers(self, table: Table, columns: Sequence[int], values: Sequence[int]) -> np.ndarray:
         """Shaped (rows, columns), with NaN for missing ones."""
-        table = replace(table)
+        table = replace(table, columns=list(table.columns))
+        for column in columns if self.kind == "numbers" else ():
+            table.columns[column] = _without_units(table, column)
         table.settle_decimal([*columns, *values], self.decimal)
         numbers = table.numbers(columns, "Fix the cell or, if it has no value, empty it").T
         if self.kind == "sets" and not (numbers == 0).any():
-            numbers[numbers == -1] = 0
+            ticks = len(columns) > 1 and not (numbers == -1).any() and (numbers == 1).any()
+            numbers[np.isnan(numbers) if ticks else numbers == -1] = 0  # Only a 1 is written.
         allowed = np.isin(numbers, (0, 1)) if self.kind == "sets" else np.abs(numbers) < 1e30
         for row, at in np.argwhere(~allowed & ~np.isnan(numbers))[:1]:
             wanted = "0 or 1" if self.kind == "sets" else "a finite target"
@@ -193,14 +226,29 @@ class Labeller:
         return ["" if row is None else JOIN.join(row) or JOIN for row in rows]
 
 
-def without_missing(labels: Sequence[str], source: Path, notes: list[str]) -> list[int]:
+def without_missing(
+    labels: Sequence[str], source: Path, notes: list[str], division: Division
+) -> list[int]:
     """The rows that have a target. The others are counted in a note."""
     kept = [row for row, label in enumerate(labels) if label]
     if not kept:
         raise ToughenError(f"{source} has no targets; add them, or use `toughen predict`.")
     if lost := len(labels) - len(kept):
+        finding = f"Most samples of {source} lack a target"
+        division.require_kept(lost, len(labels), finding, "Check data.label")
         notes.append(f"{source.name}: {lost:,} samples have no target, and were left out.")
     return kept
+
+
+def _without_units(table: Table, column: int) -> Any:
+    """The column's bare numbers, if most of its cells have a unit and all of those the same."""
+    if table.columns[column].type != TEXT:
+        return table.columns[column]
+    parts = [without_unit(cell) for cell in table.texts(column)]
+    units = Counter(unit for number, unit in parts if number.lower() not in MISSING)
+    if len(units.keys() - {""}) > 1 or (len(units) > 1 and 2 * units[""] > units.total()):
+        return table.columns[column]
+    return pyarrow.array([number for number, _ in parts], TEXT)
 
 
 def _is_list(table: Table, column: int) -> bool:

@@ -50,7 +50,10 @@ def test_long_and_silent_sounds_are_counted(tmp_path):
     folder = media.write_sounds(tmp_path / "data")
     soundfile.write(folder / "low" / "0.wav", np.zeros(2205), 22050)
     splits = Audio(folder, seconds=0.2).read()
-    assert splits.facts == {"rate": 8000, "annotated": True} and splits.train.lengths.max() == 1600
+    assert (
+        splits.facts == {"rate": 8000, "annotated": True, "guarded": True}
+        and splits.train.lengths.max() == 1600
+    )
     assert [note[:23] for note in splits.notes] == [
         "2 recordings were cut t",
         "1 recordings are silent",

@@ -142,7 +142,13 @@ def test_labels_keep_their_spelling(tmp_path, labels, classes, suffix):
         form.format(",".join(map(str, x)), y) + "\n" for x, y in zip(X, labels, strict=True)
     )
     head = {"csv": "label,a,b,c\n", "ts": TS, "arff": ARFF}[suffix]
-    assert read(tmp_path, f"a.{suffix}", head + rows)[0].classes == classes
+    (path := tmp_path / f"a.{suffix}").write_text(head + rows, "utf-8")
+    adapter = TimeSeries(path)
+    if "walk" in labels:
+        with pytest.raises(ToughenError, match=r"'Walk' and 'walk'.*task=classification"):
+            adapter.read()
+        adapter.target_kind = "classes"
+    assert adapter.read().classes == classes
 
 
 @pytest.mark.parametrize(
@@ -186,13 +192,10 @@ def test_a_column_to_ignore_must_exist(tmp_path):
         read(tmp_path, "a.csv", ROWS, ignore=["subject"])
 
 
-@pytest.mark.parametrize(
-    ("train", "test"), [("acc0,acc1,gyro0,gyro1", "imu0,imu1,gyro0,gyro1"), ("a,b,c,d", "d,c,b,a")]
-)
-def test_columns_must_be_named_alike_in_both_splits(tmp_path, train, test):
-    for part, names in (("train", train), ("test", test)):
+def test_columns_must_be_named_alike_in_both_splits(tmp_path):
+    for part, names in (("train", "acc0,acc1,gyro0,gyro1"), ("test", "imu0,imu1,gyro0,gyro1")):
         (tmp_path / f"{part}.csv").write_text(f"label,{names}\na,1,2,3,4\n")
-    with pytest.raises(ToughenError, match="same names, in the same order"):
+    with pytest.raises(ToughenError, match="no column acc0, acc1"):
         TimeSeries(tmp_path).read()
 
 

@@ -274,11 +274,11 @@ def test_no_row_of_a_table_vanishes(class_folders, header):
     assert (splits.train.labels.tolist(), splits.test.labels.tolist()) == ([0, 1], [1])
 
 
-def test_copies_join_their_groups_and_a_group_on_both_sides_is_noted(class_folders):
+def test_copies_join_their_groups_and_a_group_on_both_sides_is_a_doubt(class_folders):
     shutil.copy(class_folders / "dark/take 0.avi", class_folders / "dark/take 1.avi")
     sides = ["train,a", "train,b", "train,b", "train,c", "test,c"]
     rows = [f"dark/take {n}.avi,{n % 2},{side}" for n, side in enumerate(sides)]
     (class_folders / "list.csv").write_text("\n".join(["file,label,split,group", *rows]))
     splits = read(class_folders / "list.csv")
     assert splits.train.groups.tolist() == [0, 0, 0, 1]
-    assert "1 test clips share a source or group" in splits.notes[0]
+    assert [(found.code, found.doubt) for found in splits.warnings] == [("shared-groups", True)]
