@@ -30,6 +30,14 @@ SAVEFIG = Figure.savefig
 gc.set_threshold(100_000)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-verdicts", action="store_true", help="check the costly verdicts too")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "as_shipped: no fixture shortens an attack in this test.")
+
+
 def pytest_collection_modifyitems(items):
     """An idle worker takes tests from the end of another's queue, so the longest go in front."""
     items.sort(key=lambda item: not any(m.kwargs.get("first") for m in item.iter_markers("slow")))
@@ -119,6 +127,7 @@ def brief_square(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
-def brief_sweep(monkeypatch):
+def brief_sweep(request, monkeypatch):
     """The sweep's gradient-free share would take most of the time of every small evaluation."""
-    monkeypatch.setattr(sweep, "QUERIES", 100)
+    if not request.node.get_closest_marker("as_shipped"):
+        monkeypatch.setattr(sweep, "QUERIES", 100)
