@@ -33,6 +33,7 @@ plugins:
         python:
           options:
             docstring_options: {warn_missing_types: false, warn_unknown_params: false}
+            extensions: [docs/promised.py]
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
