@@ -6,12 +6,12 @@ from itertools import chain
 import torch
 from rich.table import Table
 
-from toughen.core.config import document, yaml_text
+from toughen.core.config import yaml_text
 from toughen.core.data.samples import Samples
 from toughen.core.runs.data_stats import Scale, duplicates_in, scale_of
 from toughen.core.runs.dry_run import estimate_cost
 from toughen.core.runs.plan import Plan
-from toughen.core.runs.workflow import checked_trainer
+from toughen.core.runs.workflow import checked_trainer, read_recipe
 from toughen.core.task import is_classification
 from toughen.reports import wording
 
@@ -24,7 +24,7 @@ PASSES = (10, 100)
 
 def show_plan(recipe: str, overrides: Sequence[str], trust: bool) -> None:
     with Display() as display:
-        plan = Plan.of(document.overridden(document.read(recipe), overrides), display, quiet=True)
+        plan = Plan.of(read_recipe(recipe, overrides, trust), display, quiet=True)
     trainer, out = checked_trainer(plan, trust=trust), console()
     out.print(printable(yaml_text.dump(plan.recipe.values)), soft_wrap=True)
     out.print(_classes(plan) if is_classification(plan.train.task) else _targets(plan))

@@ -35,7 +35,9 @@ Out = Annotated[Path | None, typer.Option(metavar="DIR", help="The run folder to
 Trust = Annotated[
     bool,
     typer.Option(
-        "--trust", help="Open run folders and recipes that name code, or a pickled model."
+        "--trust",
+        help="Run code or unpickle a model that a run, an export or a recipe names, though you "
+        "haven't named it before.",
     ),
 ]
 Log = Annotated[
@@ -172,7 +174,7 @@ def audit(
     require: Require = None,
     allow_doubt: AllowDoubt = False,
 ) -> None:
-    """Attack a model that was trained elsewhere, on all of some data."""
+    """Attack a model that was trained elsewhere, on the data or its test split."""
     with _explained(), _resumable():
         from toughen.core.runs.audit import audit
         from toughen.core.runs.gate import Requirement

@@ -34,12 +34,13 @@ def run_study(
     if distributed.state().num_processes > 1:
         raise ToughenError("A study starts its own processes; run it without a launcher.")
     tracking.check(trackers)
-    grid, folder = Grid.read(study, overrides), StudyFolder(out or Path("runs") / Path(study).stem)
+    grid = Grid.read(study, overrides, trust)
+    folder = StudyFolder(out or Path("runs") / Path(study).stem)
     workers = Workers.available(count, write_report, trust=trust, trackers=trackers)
     with Display() as display:
         torch.set_num_threads(workers.threads)
         try:
-            pending = Pending.of(grid, folder, display, trust)
+            pending = Pending.of(grid, folder, display)
         finally:
             torch.set_num_threads(workers.cores)
             torch.cuda.empty_cache()

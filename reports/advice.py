@@ -8,10 +8,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from toughen.core import ToughenError
 from toughen.core.evaluation.probing.findings import MASKING
 from toughen.core.runs.folder import RunFolder
-from toughen.core.runs.recipe import Recipe
 from toughen.core.runtime.files import read_tensors
 
 from . import digest, wording
@@ -50,22 +48,7 @@ class Adviser:
         rules = self._doubt, self._budget, self._harden, self._channel, self._balance, self._further
         if self.results["training"] and "constant-model" in self._codes:
             return [self._learn()]
-        steps = islice((step for rule in rules for step in rule()), MOST_STEPS)
-        return [self._trusting(step) for step in steps]
-
-    def _trusting(self, step: Step) -> Step:
-        """A folder that names code opens only with the flag, which the reader has to decide on."""
-        if step.command.startswith("toughen eval") and self._names_code:
-            return Step(f"{step.fact} This loads the model's code.", f"{step.command} --trust")
-        return step
-
-    @cached_property
-    def _names_code(self) -> bool:
-        try:
-            Recipe.resolve(self.folder.document(), trust=False)
-        except ToughenError as error:
-            return "--trust" in str(error)
-        return False
+        return list(islice((step for rule in rules for step in rule()), MOST_STEPS))
 
     @cached_property
     def _has_one_step(self) -> bool:

@@ -23,6 +23,7 @@ from toughen.adapters.video import Video
 from toughen.core import ToughenError
 from toughen.core.config import catalogue, document, yaml_text
 from toughen.core.runs.recipe import Recipe
+from toughen.core.runs.trust import Consent
 
 pytestmark = pytest.mark.slow
 PIECES = [
@@ -163,7 +164,7 @@ def test_a_damaged_file_is_read_or_explained(reader, edits):
 
 
 def built(written):
-    recipe = Recipe.resolve(written, facts={"classes": 2}, trust=False)
+    recipe = Recipe.resolve(written, facts={"classes": 2}, admit=Consent().admit)
     return (
         recipe.adapter(),
         recipe.threat(),

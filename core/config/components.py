@@ -89,20 +89,20 @@ def adapters() -> Registry:
     return {point.name: point.value for point in entry_points(group="toughen.adapters")}
 
 
-def find(name: str, registry: Registry, kind: str, *, trust: bool = True) -> Callable[..., Any]:
-    """The class or function that `name` stands for. Without `trust`, only a registered one."""
+def is_import_path(name: str, registry: Registry) -> bool:
+    """Whether `find` would import something other than a registered component."""
+    return not {name, name.lower()} & registry.keys() and (":" in name or "." in name)
+
+
+def find(name: str, registry: Registry, kind: str) -> Callable[..., Any]:
+    """The class or function that `name` stands for."""
     target = registry.get(name, registry.get(name.lower()))
     if target is not None:
         return _imported(target) if isinstance(target, str) else target
-    if ":" not in name and "." not in name:
+    if not is_import_path(name, registry):
         raise ToughenError(
             f"There is no {kind} {name}.{did_you_mean(name.lower(), registry)} Choose from "
             f"{listing(registry, 30)}, or give an import path such as ./mine.py:Mine."
-        )
-    if not trust:
-        raise ToughenError(
-            f"This run's {kind} is {name}, and importing that runs code. If you trust whoever "
-            "made the run, pass --trust, or trust=True in Python."
         )
     # A console script, unlike `python -m`, doesn't look for modules in the working folder.
     if os.curdir not in sys.path:
@@ -155,13 +155,15 @@ def _from_file(source: str) -> Any:
     path = Path(expanduser(source)).resolve()
     if not path.is_file():
         raise ToughenError(f"There is no file {path}; fix the path before the colon.")
-    key = "_toughen_" + hashlib.sha256(bytes(path) + path.read_bytes()).hexdigest()[:16]
+    text = path.read_bytes()
+    key = "_toughen_" + hashlib.sha256(bytes(path) + text).hexdigest()[:16]
     if key not in sys.modules:
         spec = importlib.util.spec_from_file_location(key, path)
-        assert spec is not None and spec.loader is not None
+        assert spec is not None
         sys.modules[key] = importlib.util.module_from_spec(spec)
         try:
-            spec.loader.exec_module(sys.modules[key])
+            # From the source that was hashed, and never from bytecode that lies beside it.
+            exec(compile(text, path, "exec", dont_inherit=True), vars(sys.modules[key]))
         except BaseException:
             del sys.modules[key]
             raise

@@ -75,7 +75,7 @@ def validate(
         if name in known and name != "threat" and not _python_only(known[name]):
             settings[name] = convert(value, known[name].annotation, f"{section}{name}", errors)
         elif _takes_any_keyword(factory):
-            settings[name] = _guess(value)
+            settings[name] = inferred(value)
         else:
             keys = f"The keys here are {listing(offered, 30)}." if offered else "It takes no keys."
             errors.append(f"{section}{name} is unknown.{did_you_mean(name, offered)} {keys}")
@@ -85,11 +85,11 @@ def validate(
 def convert(value: Any, annotation: Any, key: str, errors: Errors) -> Any:
     """`value` in the type that `annotation` asks for. Where that is a float, 8/255 is one."""
     if annotation is Any or annotation is inspect.Parameter.empty:
-        return _guess(value)
+        return inferred(value)
     adapter = _adapter(annotation)
     # A choice between a string and a number would always give the string.
     either = _mentions(annotation, str) and _mentions(annotation, int, float)
-    plain = _guess(value) if either else _untyped(value, _mentions(annotation, float))
+    plain = inferred(value) if either else _untyped(value, _mentions(annotation, float))
     attempts = [plain] if isinstance(plain, list | dict) or plain is None else [plain, [plain]]
     refusals = []
     for attempt in attempts:
@@ -137,7 +137,7 @@ def _untyped(value: Any, fractions: bool) -> Any:
     if isinstance(value, list):
         return [_untyped(item, fractions) for item in value]
     if isinstance(value, dict):
-        return _guess(value)
+        return inferred(value)
     if not isinstance(value, str):
         return value
     if fractions and (match := FRACTION.fullmatch(value)) and float(match[2]):
@@ -145,12 +145,12 @@ def _untyped(value: Any, fractions: bool) -> Any:
     return str(value)
 
 
-def _guess(value: Any) -> Any:
+def inferred(value: Any) -> Any:
     """The likeliest meaning of a value whose parameter has no annotation."""
     if isinstance(value, list):
-        return [_guess(item) for item in value]
+        return [inferred(item) for item in value]
     if isinstance(value, dict):
-        return {key: _guess(item) for key, item in value.items()}
+        return {key: inferred(item) for key, item in value.items()}
     if not isinstance(value, Typed):
         return value
     if re.fullmatch(r"[-+]?(0|[1-9][0-9]{0,99})|true|false|True|False", value):

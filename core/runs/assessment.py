@@ -30,6 +30,7 @@ from ..speedups.sizing import batch_size_for
 from ..threats.base import Threat
 from ..threats.words import WordSwaps
 from . import examples, explanations, leakage, results_file
+from .fingerprint import Candidate
 from .folder import RunFolder
 from .loading import Trained, best_device
 from .plan import Plan
@@ -39,11 +40,25 @@ Keys = dict[str, Any]
 # Of one sample's forward pass. A ResNet-18 takes 3.6e9 at a side of 224.
 MANY_FLOPS, MOST_FLOPS = 2e8, 5e9
 FEW_EXPLAINED = 4
+SAME_MODEL = "the model's weights, code and answers are the same."
 
 
-def assess(folder: RunFolder, plan: Plan, progress: Progress, trust: bool, since: int = 0) -> None:
-    """Run the plan's suites, but for those stored after the first `since` evaluations."""
-    assessment = Assessment(folder, plan, progress, trust, since)
+def assess(
+    folder: RunFolder,
+    trained: Trained,
+    candidate: Candidate,
+    progress: Progress,
+    trust: bool,
+    since: int = 0,
+) -> None:
+    """Run the plan's suites, but for those stored after the first `since` evaluations.
+
+    The caller has made sure that the folder's results are the candidate's.
+    """
+    plan, assessment = (
+        candidate.plan,
+        Assessment(folder, trained, candidate, progress, trust, since),
+    )
     composites = _composites(plan, assessment.job)
     suites = [(s, keys) for s, keys in plan.recipe.suites() if isinstance(s, AttackSuite)]
     # The first evaluation is the headline, so it has to be under the recipe's own threat.
@@ -149,14 +164,27 @@ class Assessment:
     """All processes share each evaluation, and the first stores it as soon as it ends."""
 
     def __init__(
-        self, folder: RunFolder, plan: Plan, progress: Progress, trust: bool, since: int
+        self,
+        folder: RunFolder,
+        trained: Trained,
+        candidate: Candidate,
+        progress: Progress,
+        trust: bool,
+        since: int,
     ) -> None:
+        plan, unknown = candidate.plan, on_first(lambda: candidate.record(folder))
         self.folder, self.plan, self.trust = folder, plan, trust
-        self.trained = Trained.open(folder, trust, plan.recipe)
+        self.trained = trained
         self.job = _job(plan, self.trained.model.to(best_device()), progress)
         self.job = replace(self.job, scratch=folder.scratch / plan.request)
         self.stored = on_first(folder.evaluations)
-        self.done = [e for e in self.stored[since:] if e["request"] == plan.request]
+        self.reusable = self.stored[unknown:]
+        self.done = [e for e in self.stored[max(since, unknown) :] if e["request"] == plan.request]
+        if self.done:
+            suites = listing(dict.fromkeys(results_file.label_of(e) for e in self.done))
+            progress.say(f"Reusing the stored results of {suites}: {SAME_MODEL}")
+        if (folder.scratch / plan.request).exists():
+            progress.say(f"Reusing what an unfinished evaluation had found: {SAME_MODEL}")
 
     def attack(self, suites: list[tuple[AttackSuite, Keys]]) -> None:
         settings, threat = self.plan.recipe.eval_config, self.job.threat
@@ -176,8 +204,15 @@ class Assessment:
     def _further(self, suite: AttackSuite, threat: Threat, source: nn.Module | None) -> None:
         job = replace(self.job, threat=threat)
         key = (suite.name, job.described, self.plan.data["test_sha256"])
-        same = (e for e in self.stored if (e["suite"], e["threat"], e["test_sha256"]) == key)
-        if max((e["clean"]["n"] for e in same), default=0) >= len(self.plan.attacked()):
+        same = [
+            e
+            for e in self.reusable
+            if (e["suite"], e["threat"], e["test_sha256"]) == key
+            and e.get("code", []) == self._code(threat)
+            and e["clean"]["n"] >= len(self.plan.attacked())
+        ]
+        if same:
+            job.progress.say(f"Reusing the stored result of {job.described['name']}: {SAME_MODEL}")
             return
         try:
             threat.bind(job.example)
@@ -199,7 +234,7 @@ class Assessment:
             if not isinstance(part, str) and title not in done:
                 result = suite.run(title, part)
                 if is_first():
-                    self._add(self.plan.attacked(suite.limit), result, keys, None)
+                    self._add(self.plan.attacked(suite.limit), result, keys, None, self.job.threat)
 
     def _attack(
         self,
@@ -221,14 +256,25 @@ class Assessment:
             examples.store(self.folder, self.plan, samples, result)
         if result.sentences is not None:
             examples.store_sentences(self.folder, samples, result, self.trained.classes)
-        self._add(samples, result, keys, name)
+        self._add(samples, result, keys, name, threat)
 
     def _done(self, suite: Suite, keys: Keys) -> list[dict[str, Any]]:
         return [e for e in self.done if (e["suite"], e.get("keys", {})) == (suite.name, keys)]
 
-    def _add(self, samples: Samples, result: Evaluation, keys: Keys, attacker: str | None) -> None:
+    def _code(self, threat: Threat) -> list[str]:
+        """The hashes of the user's code for the task and this threat, which decide the verdicts."""
+        roles = ("task", "threat" if threat is self.job.threat else "eval.threats")
+        sources = self.plan.recipe.sources().items()
+        return [digest for role, files in sources if role.startswith(roles) for digest in files]
+
+    def _add(
+        self, samples: Samples, result: Evaluation, keys: Keys, attacker: str | None, threat: Threat
+    ) -> None:
         result.warnings.extend([*leakage.overlap(self.folder, samples), *self.plan.warnings])
-        results_file.add(self.folder, self.trained, self.plan, samples, result, keys, attacker)
+        origin: Keys = {"keys": keys, "attacker": attacker}
+        if code := self._code(threat):
+            origin["code"] = code
+        results_file.add(self.folder, self.trained, self.plan, samples, result, origin)
         shutil.rmtree(self.folder.scratch, ignore_errors=True)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,16 @@ from ..progress import Progress
 from ..runtime.distributed import on_first
 from . import leakage
 from .assessment import assess, check_suites
+from .fingerprint import Candidate
 from .folder import RunFolder
+from .identity import AUDIT_AGAIN, claim, default_folder, identity_of, require_same
 from .layouts import CannotRun
-from .loading import matched
+from .loading import Trained, matched
 from .outside import Reading, first_plan, stored_with
 from .plan import Plan
 from .recipe import Recipe
-from .workflow import Done, check_evaluation, default_folder, held, identity_of, store_model
+from .trust import Consent
+from .workflow import Done, check_evaluation, held, read_recipe, store_model
 
 
 def audit(
@@ -31,7 +35,7 @@ def audit(
     progress: Progress,
     trust: bool,
 ) -> Done:
-    """Attack a model on all of some data, with the recipe that follows from the two."""
+    """Attack a model on some data, with the recipe that follows from the two."""
     name = Path(model.rpartition(":")[0] or model).name.replace(".", "-")
     return _evaluate(recipe_for(model, data, overrides, trust), "audit", name, out, progress, trust)
 
@@ -44,32 +48,27 @@ def recipe_for(model: str, data: str, overrides: Sequence[str], trust: bool) -> 
             "threat, eval, data, task and model, and adapter and seed."
         )
     if (run := RunFolder(model)).recipe_file.exists():
-        written = document.with_values(_of_run(run, trust), [("data.path", data)])
+        written = document.with_values(_of_run(run), [("data.path", data)])
     else:
         settings = providers().audit_settings(model, data, dict(pairs))
         written = document.with_values(document.empty(), list(settings.items()))
-    return document.with_values(written, pairs)
+    written = document.with_values(written, pairs)
+    consent = Consent.of(trust, [("model", model), ("data.path", data), *pairs])
+    Recipe.resolve(written, admit=consent.admit)
+    return written
 
 
 def evaluate_recipe(
     recipe: str, overrides: Sequence[str], out: Path | None, progress: Progress, trust: bool
 ) -> Done:
     """Attack a recipe's model as it is: on the data's test split, or without one on all of it."""
-    written = document.overridden(document.read(recipe), overrides)
-    typed = any(
-        key == "model.name" or (key == "model" and (not isinstance(value, dict) or "name" in value))
-        for key, value in map(document.split_override, overrides)
-    )
-    if not typed and (file := providers().model_file(str(written["model"].get("name")))):
-        providers().file_factory(file, trust)  # Refuses a file that could run code.
-    return _evaluate(written, "eval", recipe, out, progress, trust)
+    return _evaluate(read_recipe(recipe, overrides, trust), "eval", recipe, out, progress, trust)
 
 
-def _of_run(run: RunFolder, trust: bool) -> document.Document:
+def _of_run(run: RunFolder) -> document.Document:
     """The recipe of a run, for its own weights and the threat that it was trained against."""
     run.require_model()
     written = run.document()
-    Recipe.resolve(written, trust=trust)
     written["model"] |= {"weights": str(run.model_file), "weights_prefix": None}
     written["data"] = {
         k: v for k, v in written["data"].items() if k not in ("name", "config", "split", "fold")
@@ -88,31 +87,44 @@ def _evaluate(
     draft = Recipe.resolve(written)
     _require_weights(draft, progress)
     stored = stored_with(draft)
-    plan, model = _planned(written, stored, command == "eval", progress, trust)
+    plan, model = _planned(written, stored, command, progress, trust)
     design = stored.get("design") if plan.outside else None
     check_evaluation(plan)
     check_suites(plan, matched(model, plan.outside))
     identity = identity_of(plan, command)
-    folder = RunFolder(out or default_folder(name, command, plan, identity))
+    candidate = Candidate.of(matched(model, plan.outside), plan, design is not None)
+    usual = default_folder(name, command, plan, identity)
+    folder = RunFolder(out or on_first(lambda: _place_for(candidate, usual, progress)))
     with held(folder):
-        on_first(lambda: folder.claim(plan.recipe.values, identity))
+        on_first(lambda: claim(folder, plan, identity))
+        require_same(folder, candidate, AUDIT_AGAIN)
         progress.say(f"Run folder: {folder.path}")
         if not on_first(folder.model_file.exists):
             on_first(lambda: store_model(folder, plan, model, None, design))
-        assess(folder, plan, progress, trust)
+        assess(folder, Trained.open(folder, trust, plan.recipe), candidate, progress, trust)
     return Done(folder, [suite.name for suite, _ in plan.recipe.suites()])
+
+
+def _place_for(candidate: Candidate, usual: Path, progress: Progress) -> Path:
+    """The same command can reach another model, as when its code loads new weights."""
+    numbered = (usual.with_name(f"{usual.name}-{n}") for n in count(2))
+    path = next(p for p in chain([usual], numbered) if not candidate.changes(RunFolder(p)))
+    if path != usual:
+        progress.say(f"This isn't the model whose results are in {usual}.")
+    return path
 
 
 def _planned(
     written: document.Document,
     stored: dict[str, Any],
-    test_only: bool,
+    command: str,
     progress: Progress,
     trust: bool,
 ) -> tuple[Plan, nn.Module]:
     """If the model fails on the data, the adapter's other ways to read that are tried."""
+    test_only = Recipe.resolve(written).eval_config.split == "test"
     reading = Reading.of(written, stored.get("facts"), test_only, progress)
-    if test_only and _trained_on(reading):
+    if command == "eval" and test_only and _trained_on(reading):
         plan = Plan.of(written, progress)
         return plan, plan.new_model()
     try:

@@ -22,6 +22,7 @@ from ..task import is_classification
 from .channels import channel_names
 from .folder import RunFolder, read_json, write_json
 from .loading import Trained
+from .trust import Code, remember
 
 Format = Literal["onnx", "pt2", "hf"]
 Inputs = dict[str, Tensor]
@@ -80,6 +81,8 @@ def export(folder: RunFolder, form: Format, out: Path | None, trust: bool) -> di
             write_json(Path(name) / DESCRIPTION, described)
             _move_in(Path(name), out)
             break
+    if form == "pt2":
+        remember(Code("model", str(out), {}, pickle=out / "model.pt2"))
     return described | {"folder": out}
 
 

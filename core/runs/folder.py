@@ -22,6 +22,7 @@ class RunFolder:
         self.checkpoint_file = self.path / "resume.safetensors"
         self.model_file = self.path / "model.safetensors"
         self.seen_file = self.path / "seen.safetensors"
+        self.fingerprint_file = self.path / "fingerprint.safetensors"
         self.metrics_file = self.path / "metrics.jsonl"
         self.results_file = self.path / "results.json"
         self.samples_file = self.path / "samples.csv"
@@ -36,6 +37,13 @@ class RunFolder:
     def twin(self) -> "RunFolder":
         """Where `--baseline` puts the same run without its defence."""
         return RunFolder(self.path / "baseline")
+
+    def of_evaluation(self) -> set[str]:
+        """The names of all that evaluating, as against training, puts into the folder."""
+        files = (self.fingerprint_file, self.results_file, self.samples_file, self.examples_file)
+        more = (self.explanations_file, self.sentences_file, self.unfinished_file, self.scratch)
+        last = (self.report_file, self.twin.path, self.outcomes_file(1).parent)
+        return {path.name for path in (*files, *more, *last)}
 
     def outcomes_file(self, number: int) -> Path:
         """The per-sample outcomes of an evaluation, counted from 1."""
@@ -66,10 +74,10 @@ class RunFolder:
                     f"{self.path} holds a run of another recipe: {listing(changes, 5)}. Choose "
                     "another --out, or use `toughen eval` to evaluate that run again."
                 )
-            if changed := [key for key, value in identity.items() if stored.get(key) != value]:
+            if changed := [key for key, now in identity.items() if stored.get(key, now) != now]:
                 raise ToughenError(
-                    f"{self.path} holds a run whose {' and '.join(changed)} differed from this "
-                    "one's. Restore what changed, or choose another --out."
+                    f"{self.path} holds a run whose {changed[0]} differed from this one's. "
+                    "Restore what changed, or choose another --out."
                 )
             if stored["recipe"] == recipe and self.recipe_file.exists():
                 return

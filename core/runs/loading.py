@@ -14,13 +14,14 @@ from ..methods.base import Design
 from ..models.calling import logits
 from ..runtime import distributed
 from ..runtime.files import read_tensors
-from ..runtime.seeding import rewound
+from ..runtime.seeding import seeded
 from ..task import Task, is_classification
 from .folder import RunFolder, differences
 from .layouts import rearranged
 from .merging import merged
 from .naming import model_digest
 from .recipe import Recipe
+from .trust import Consent
 from .weights import assign
 
 
@@ -48,9 +49,10 @@ class Trained:
         folder.require_model()
         state, stored = read_tensors(folder.model_file)
         facts, design = stored["facts"], stored.get("design")
-        recipe = recipe or Recipe.resolve(folder.document(), facts=facts, trust=trust)
+        admit = Consent(trust).admit
+        recipe = recipe or Recipe.resolve(folder.document(), facts=facts, admit=admit)
         file, hashes = recipe.model_file, folder.identity().get("files", {})
-        if file and model_digest(file) != hashes.get("model"):
+        if file and not model_digest(file).startswith(hashes.get("model") or "unknown"):
             raise ToughenError(
                 f"{file} has changed since {folder.path} was made from it. Restore it, or audit "
                 "the new file in another folder."
@@ -113,7 +115,8 @@ def rebuilt(
     recipe: Recipe, facts: Mapping[str, Any], design: Design | None, trust: bool
 ) -> nn.Module:
     """A model of the right shape for a run's weights. Nothing is downloaded."""
-    with rewound(torch.device("cpu")):
+    # As when it was first built, for whatever it draws and leaves out of its state dict.
+    with seeded(torch.device("cpu"), recipe.seed, "model"):
         model = recipe.model(facts)
         return model if design is None else recipe.method(trust).remodel(model, design, fetch=False)
 
@@ -126,8 +129,8 @@ def load(run: str | Path, *, trust: bool = False) -> nn.Module:
     """A run's model, on the CPU and in eval mode. Its `class_names` name its outputs.
 
     Args:
-        trust: Whether the run may name components by import path, or a model's file that can
-            run code.
+        trust: Whether to run code that the run names and that this user hasn't named before: an
+            import path, or a model's file other than ONNX.
     """
     trained = Trained.open(RunFolder(run), trust)
     vars(trained.model)["class_names"] = trained.classes

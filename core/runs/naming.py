@@ -1,36 +1,75 @@
 """What the name of a recipe's model, method or threat stands for."""
 
-from collections.abc import Callable
+import mmap
+import re
+from collections.abc import Callable, Mapping
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from ..config import components
 from ..data.providers import providers
 from ..errors import ToughenError
+from ..runtime.seeding import seeded
+from .trust import Admit, Code
+
+# How ONNX serialises the start of a tensor's external_data entry: its key, and a varint's length.
+EXTERNAL_DATA = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
+
+
+def imported(
+    role: str, name: str, registry: components.Registry, keys: Mapping[str, Any], admit: Admit
+) -> Callable[..., Any]:
+    """The class or function of that name, which is to be given `keys`."""
+    if components.is_import_path(name, registry):
+        admit(Code(role, name, dict(keys)))
+    # A module that the file builds as it is imported then has the same weights every time.
+    with seeded(torch.device("cpu"), "import"):
+        return components.find(name, registry, role)
 
 
 def component(
-    section: str, name: str, registry: components.Registry, adapter: Any, trust: bool
+    section: str,
+    name: str,
+    registry: components.Registry,
+    keys: Mapping[str, Any],
+    adapter: Any,
+    admit: Admit,
 ) -> tuple[Callable[..., Any], str]:
     """Its class or function, and its name as a run stores it."""
     if name.lower() in registry:
         return components.find(name, registry, section), name.lower()
     if section != "model":
-        return components.find(name, registry, section, trust=trust), components.located(name)
+        return imported(section, name, registry, keys, admit), components.located(name)
     if file := providers().model_file(name):
-        return providers().file_factory(file, trust), str(file)
+        if file.suffix.lower() != ".onnx":
+            admit(Code(section, name, {}, pickle=file))
+        return providers().file_factory(file, True), str(file)
     published = getattr(adapter, "published", None)
     if published and ":" not in name and not name.endswith(".py"):
         path = Path(expanduser(name))
         return published, str(path.resolve()) if path.is_dir() else name
-    found = components.find(name, registry, section, trust=trust)
+    found = imported(section, name, registry, keys, admit)
     return providers().object_factory(found), components.located(name)
 
 
 def model_digest(file: Path) -> str:
-    """The hash of a model's file, and of the one beside it in which ONNX keeps large weights."""
+    """The hash of a model's file, then of each file in which ONNX keeps its weights apart."""
     if not file.is_file():
         raise ToughenError(f"There is no file {file}; restore the model, or fix its path.")
-    parts = (file, file.with_name(f"{file.name}.data"))
+    parts = dict.fromkeys([file, file.with_name(f"{file.name}.data"), *_external_data(file)])
     return "+".join(components.digest(part) for part in parts if part.is_file())
+
+
+def _external_data(file: Path) -> list[Path]:
+    """Read from the bytes, since ONNX Runtime doesn't tell and users may lack the package onnx."""
+    if file.suffix.lower() != ".onnx" or not file.stat().st_size:
+        return []
+    names = set()
+    with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        for entry in list(EXTERNAL_DATA.finditer(data)):
+            length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(entry[1]))
+            names.add(data[entry.end() : entry.end() + length].decode(errors="replace"))
+    return [file.parent / name for name in sorted(names)]

@@ -9,8 +9,9 @@ from pydantic import Field
 from torch import nn
 
 from ..config import components
-from ..config.components import METHODS, TASKS, THREATS, find
+from ..config.components import METHODS, TASKS, THREATS
 from ..config.document import COMPONENTS, Document
+from ..config.imports import source_files
 from ..config.schema import Errors, as_json, convert, parameters, validate
 from ..data.adapter import Adapter
 from ..data.providers import providers
@@ -25,15 +26,20 @@ from ..task import CLASSIFICATION, Task
 from ..threats.base import Threat
 from ..training.settings import TrainConfig
 from .channels import by_channel
-from .naming import component, model_digest
+from .naming import component, imported, model_digest
+from .trust import Admit, Code
 
 # At their defaults these keys aren't stored, so that runs from before them keep their hash.
 LATER_KEYS = {
-    "eval": ("effort", "target", "classes", "threats"),
+    "eval": ("effort", "target", "classes", "threats", "split"),
     "train": ("graph", "eps_hold", "eps_scale", "head_first", "minutes", "augment"),
 }
 # Keys of `model` that every model takes, and that don't go to its constructor.
 WEIGHT_KEYS = {"weights": Path, "weights_prefix": str}
+
+
+def _admitted(code: Code) -> None:
+    """For a document whose code has been admitted already."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,7 @@ class Recipe:
         *,
         facts: Mapping[str, Any] | None = None,
         suggested: Mapping[str, Mapping[str, Any]] | None = None,
-        trust: bool = True,
+        admit: Admit = _admitted,
     ) -> Self:
         """Check a document, and report all its errors together.
 
@@ -65,12 +71,15 @@ class Recipe:
             facts: What the data tells a model's constructor. Until they are known, a missing value
                 isn't an error, since the data may yet give it.
             suggested: The adapter's defaults for this data.
+            admit: Decides on the code that the document names. It must be given wherever a
+                document is first read.
         """
         if not isinstance(document.get("adapter"), str):
             raise ToughenError(
                 f"The recipe names no adapter; add one of {listing(components.adapters())}."
             )
-        adapter = find(document["adapter"], components.adapters(), "adapter", trust=trust)
+        keys = document.get("data", {})
+        adapter = imported("adapter", document["adapter"], components.adapters(), keys, admit)
         models = getattr(adapter, "models", {})
         registries = {"task": TASKS, "model": models, "method": METHODS, "threat": THREATS}
         fallback = {"model": next(iter(models), ""), "method": "auto", "threat": "linf"}
@@ -87,15 +96,16 @@ class Recipe:
                 continue
             if section in COMPONENTS:
                 name = str(given.pop("name", None) or fallback[section])
+                weights = {k: given.pop(k, None) for k in WEIGHT_KEYS if section == "model"}
                 try:
-                    found = component(section, name, registries[section], adapter, trust)
+                    found = component(section, name, registries[section], given, adapter, admit)
                 except ToughenError as error:
                     errors.append(str(error))
                     continue
                 factories[section], head["name"] = found
-            for key, kind in WEIGHT_KEYS.items() if section == "model" else ():
-                if (value := given.pop(key, None)) is not None:
-                    head[key] = convert(value, kind, f"model.{key}", errors)
+                for key, value in weights.items():
+                    if value is not None:
+                        head[key] = convert(value, WEIGHT_KEYS[key], f"model.{key}", errors)
             if section == "threat":
                 given = by_channel(given, facts)
             accepted = parameters(factories[section])
@@ -122,9 +132,9 @@ class Recipe:
             if section == "model":
                 settings[section].pop("weights", None)
             if section == "eval":
-                settings[section]["suite"] = _suite_items(suites, errors, trust)
+                settings[section]["suite"] = _suite_items(suites, errors, admit)
                 for item in settings[section].get("threats", ()):
-                    _further_threat(item, errors, trust)
+                    _further_threat(item, errors, admit)
             for key in later:
                 if key in accepted and settings[section].get(key) == accepted[key].default:
                     del settings[section][key]
@@ -170,7 +180,7 @@ class Recipe:
 
     def further_threats(self) -> list[Threat]:
         """Those of `eval.threats`."""
-        found = (_further_threat(item, Errors(), True) for item in self.eval_config.threats)
+        found = (_further_threat(item, Errors(), _admitted) for item in self.eval_config.threats)
         return [threat for threat in found if threat is not None]
 
     def method(self, trust: bool = False) -> Method:
@@ -237,6 +247,16 @@ class Recipe:
             digests["model"] = model_digest(file)
         return digests | self.suite_files()
 
+    def sources(self) -> dict[str, list[str]]:
+        """For each component that is the user's own code, the hashes of its source files."""
+        names = {section: self.values.get(section, {}).get("name", "") for section in COMPONENTS}
+        names["adapter"] = self.values["adapter"]
+        for key in ("suite", "threats"):
+            items = enumerate(self.settings["eval"].get(key, ()))
+            names |= {f"eval.{key}.{n}": _name_and_keys(item)[0] for n, item in items}
+        files = {role: source_files(name) for role, name in names.items()}
+        return {role: list(map(components.digest, own)) for role, own in files.items() if own}
+
     def _build(self, section: str, kind: type, supplied: Mapping[str, Any] | None = None) -> Any:
         try:
             built = self.factories[section](**{**(supplied or {}), **self.settings[section]})
@@ -252,12 +272,15 @@ class Recipe:
         return built
 
 
-def _suite_items(written: Any, errors: Errors, trust: bool) -> tuple[str | dict[str, Any], ...]:
+def _suite_items(written: Any, errors: Errors, admit: Admit) -> tuple[str | dict[str, Any], ...]:
     """`eval.suite` as a run stores it: a plain name for an item that sets no keys."""
     items: list[str | dict[str, Any]] = []
     for item in written if isinstance(written, list | tuple) and written else [written]:
         try:
-            name, _, keys = choice.resolved(item, "eval.suite.", errors, trust)
+            name, keys = _name_and_keys(item)
+            if isinstance(name, str):
+                imported("suite or attack", name, components.SUITES, keys, admit)
+            name, _, keys = choice.resolved(item, "eval.suite.", errors)
         except ToughenError as error:
             errors.append(str(error))
             continue
@@ -266,12 +289,17 @@ def _suite_items(written: Any, errors: Errors, trust: bool) -> tuple[str | dict[
     return tuple(items)
 
 
-def _further_threat(item: str | Mapping[str, Any], errors: Errors, trust: bool) -> Threat | None:
-    keys, before = dict(item) if isinstance(item, Mapping) else {"name": item}, len(errors)
+def _further_threat(item: str | Mapping[str, Any], errors: Errors, admit: Admit) -> Threat | None:
+    (name, keys), before = _name_and_keys(item), len(errors)
     try:
-        factory = find(str(keys.pop("name", None)), THREATS, "threat", trust=trust)
+        factory = imported("threat", str(name), THREATS, keys, admit)
         keys = validate(factory, keys, "eval.threats.", errors)
         return factory(**keys) if len(errors) == before else None
     except ToughenError as error:
         errors.append(f"In eval.threats: {error}")
         return None
+
+
+def _name_and_keys(item: Any) -> tuple[Any, dict[str, Any]]:
+    keys = dict(item) if isinstance(item, Mapping) else {"name": item}
+    return keys.pop("name", None), keys

@@ -43,21 +43,22 @@ def add(
     plan: Plan,
     samples: Samples,
     result: Evaluation,
-    keys: dict[str, Any],
-    attacker: str | None,
+    origin: Json,
 ) -> None:
     """`results.json` is written last, so an evaluation is either in it whole or not at all.
 
-    An evaluation by a limited `attacker` is no headline, but whatever it breaks counts as broken.
+    Args:
+        origin: The suite's `keys`, the hashes of the user's `code` for its threat and task, and the
+            name of a limited `attacker`. That one's evaluation is no headline, but whatever it
+            breaks counts as broken.
     """
     results = folder.results() or _opening(trained, plan)
     evaluations = results["evaluations"]
     entry = result.summary()
     entry["test_sha256"], entry["versions"] = plan.data["test_sha256"], versions()
     entry["transfer"] = None if result.title else plan.recipe.values["eval"]["transfer"]
-    entry["notes"], entry["keys"] = list(plan.notes), keys
-    entry["attacker"], entry["request"] = attacker, plan.request
-    entry["headline"] = not attacker and _alike(entry, (evaluations or [entry])[0])
+    entry |= {"notes": list(plan.notes), **origin, "request": plan.request}
+    entry["headline"] = not origin["attacker"] and _alike(entry, (evaluations or [entry])[0])
     evaluations.append(entry)
 
     tensors = {name: getattr(result, name) for name in STORED if getattr(result, name) is not None}
@@ -171,6 +172,7 @@ def _alike(first: Json, second: Json) -> bool:
     """Worst cases merge only within one kind and one threat, on one test set."""
     same = all(first[key] == second[key] for key in ("threat", "test_sha256"))
     same &= first.get("task", {}).get("settings") == second.get("task", {}).get("settings")
+    same &= "code" not in first or "code" not in second or first["code"] == second["code"]
     return same and kind_of(first) == kind_of(second)
 
 

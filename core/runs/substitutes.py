@@ -10,6 +10,7 @@ from ..runtime.files import read_tensors
 from .folder import RunFolder
 from .loading import Trained, rebuilt
 from .recipe import Recipe
+from .trust import Consent
 
 
 class RunSource:
@@ -27,5 +28,5 @@ class RunSource:
         if fetch:
             return Trained.open(RunFolder(name), trust).model
         stored = design["run"]
-        recipe = Recipe.resolve(stored["recipe"], facts=stored["facts"], trust=trust)
+        recipe = Recipe.resolve(stored["recipe"], facts=stored["facts"], admit=Consent(trust).admit)
         return rebuilt(recipe, stored["facts"], stored["design"], trust)

@@ -1,7 +1,5 @@
 """What the commands do: train and evaluate a recipe, or evaluate what is already trained."""
 
-import hashlib
-import json
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -23,10 +21,14 @@ from ..training.passes import WAYS
 from ..training.validation import Epoch
 from . import leakage, tracking
 from .assessment import assess, check_suites
+from .fingerprint import Candidate, changed_source
 from .folder import RunFolder
-from .loading import Trained
+from .identity import AUDIT_AGAIN, EVALUATE_A_COPY, claim, default_folder, identity_of, require_same
+from .loading import Trained, matched
 from .outside import later_plan
-from .plan import Plan
+from .plan import Plan, new_model
+from .recipe import Recipe
+from .trust import Consent
 
 
 class Done(NamedTuple):
@@ -47,13 +49,13 @@ def run(
     baseline: bool = False,
 ) -> Done:
     """Train and evaluate, or finish doing so. With `baseline`, its undefended twin as well."""
-    plan = read_plan(recipe, overrides, progress)
+    plan = read_plan(recipe, overrides, progress, trust)
     typed = (document.split_override(text)[0].removeprefix("train.") for text in overrides)
     for note in plan.recipe.train_config.ignored(typed):
         progress.say(f"train.{note}")
     method = plan.recipe.values["method"]["name"]
     out = out or default_folder(recipe, method, plan, identity_of(plan, "run"))
-    twin = _undefended(recipe, overrides, plan) if baseline else None
+    twin = _undefended(recipe, overrides, plan, trust) if baseline else None
     done = carry_out(plan, RunFolder(out), progress, trust, trackers)
     if twin:
         progress.say("Now the same without the defence, as a baseline.")
@@ -61,13 +63,13 @@ def run(
     return done
 
 
-def _undefended(recipe: str, overrides: Sequence[str], plan: Plan) -> Plan:
+def _undefended(recipe: str, overrides: Sequence[str], plan: Plan, trust: bool) -> Plan:
     """It lacks the method, and what `train` adds to one, and meets the same attacks."""
     if plan.recipe.values["method"]["name"] == "standard":
         raise ToughenError("--baseline compares a defence with method=standard; choose another.")
     kept = [text for text in overrides if not text.strip().startswith("method")]
     plain = ["method=standard", "train.awp=null", "train.elle=null"]
-    return read_plan(recipe, [*kept, *plain], Progress())
+    return read_plan(recipe, [*kept, *plain], Progress(), trust)
 
 
 def carry_out(
@@ -76,12 +78,17 @@ def carry_out(
     trainer, identity = checked_trainer(plan, progress, trust), identity_of(plan, "run")
     tracking.check(trackers)
     with held(folder):
-        on_first(lambda: folder.claim(plan.recipe.values, identity))
+        on_first(lambda: claim(folder, plan, identity))
         progress.say(f"Run folder: {folder.path}")
         with tracking.tracked(trackers, folder) as log:
-            if not on_first(folder.model_file.exists):
+            if on_first(folder.model_file.exists):
+                progress.say("Reusing its trained model: the recipe, code and data are the same.")
+            else:
                 _train(folder, plan, trainer, log)
-            assess(folder, plan, progress, trust)
+            trained = Trained.open(folder, trust, plan.recipe)
+            candidate = Candidate.of(trained.model, plan, trained.design is not None)
+            require_same(folder, candidate, EVALUATE_A_COPY)
+            assess(folder, trained, candidate, progress, trust)
     return Done(folder, [suite.name for suite, _ in plan.recipe.suites()])
 
 
@@ -103,17 +110,36 @@ def evaluate_run(
         raise ToughenError("A finished run keeps its task; only that task's own keys can change.")
     plan = _plan_again(changed, trained, folder, progress)
     check_evaluation(plan)
+    candidate = _as_it_is_now(folder, trained, plan)
     if out is not None and out.resolve() != folder.path.resolve():
         source, folder = folder, RunFolder(out)
-        on_first(lambda: _copy(source, folder))
+        on_first(lambda: _copy(source, folder, with_results=not candidate.changes(source)))
     with held(folder), ExitStack() as stack:
+        require_same(folder, candidate, EVALUATE_A_COPY)
         if not on_first(folder.evaluations) and overrides:
             # The first evaluation defines the headline, so it has to be the recipe's own.
             own = _plan_again(folder.document(), trained, folder, progress)
-            assess(folder, own, progress, trust)
+            assess(folder, trained, _as_it_is_now(folder, trained, own), progress, trust)
         earlier = on_first(lambda: stack.enter_context(folder.evaluating(plan.request)))
-        assess(folder, plan, progress, trust, since=earlier)
+        trained = Trained.open(folder, trust, plan.recipe)
+        assess(folder, trained, candidate, progress, trust, since=earlier)
     return Done(folder, [suite.name for suite, _ in plan.recipe.suites()], earlier)
+
+
+def _as_it_is_now(folder: RunFolder, trained: Trained, plan: Plan) -> Candidate:
+    """A run's model. An audit is of a model that lies elsewhere, which must not have changed."""
+    if trained.training is not None:
+        return Candidate.of(trained.model, plan, trained.design is not None)
+    if path := changed_source(folder):
+        raise ToughenError(
+            f"{path} has changed since {folder.path} was made from it. {AUDIT_AGAIN}"
+        )
+    recipe, model = trained.recipe, trained.model
+    if "model" in recipe.sources() and "weights" not in recipe.values["model"]:
+        model = matched(new_model(recipe, trained.facts)[0], trained.outside)  # It loads its own.
+    candidate = Candidate.of(model, plan, trained.design is not None)
+    require_same(folder, candidate, AUDIT_AGAIN)
+    return candidate
 
 
 def _plan_again(
@@ -169,20 +195,18 @@ def _require_match(plan: Plan, model_file: Path, key: str) -> None:
         raise ToughenError(f"{key} {reason}")
 
 
-def read_plan(recipe: str, overrides: Sequence[str], progress: Progress) -> Plan:
-    return Plan.of(document.overridden(document.read(recipe), overrides), progress)
+def read_recipe(recipe: str, overrides: Sequence[str], trust: bool) -> document.Document:
+    """A recipe with its overrides, once any code that it names has been admitted."""
+    pairs = [document.split_override(text) for text in overrides]
+    written = document.with_values(document.read(recipe), pairs)
+    Recipe.resolve(written, admit=Consent.of(trust, pairs).with_files([recipe]).admit)
+    return written
 
 
-def identity_of(plan: Plan, command: str) -> dict[str, Any]:
-    parts = {key: plan.data[key] for key in ("classes", "train", "test", "test_sha256")}
-    files = plan.recipe.files()
-    return {"command": command, "data": plan.data["sha256"], "parts": parts, "files": files}
-
-
-def default_folder(recipe: str, label: str, plan: Plan, identity: dict[str, Any]) -> Path:
-    """A name that the same command finds again, and that another command doesn't."""
-    key = hashlib.sha256(json.dumps([plan.recipe.values, identity]).encode()).hexdigest()[:6]
-    return Path("runs") / f"{Path(recipe).stem}-{label.rpartition(':')[2].lower()}-{key}"
+def read_plan(
+    recipe: str, overrides: Sequence[str], progress: Progress, trust: bool = False
+) -> Plan:
+    return Plan.of(read_recipe(recipe, overrides, trust), progress)
 
 
 def _train(folder: RunFolder, plan: Plan, trainer: Trainer, log: tracking.Log) -> None:
@@ -220,7 +244,7 @@ def store_model(
     write_tensors(folder.model_file, model.state_dict(), stored)
 
 
-def _copy(source: RunFolder, target: RunFolder) -> None:
+def _copy(source: RunFolder, target: RunFolder, with_results: bool) -> None:
     if target.path.resolve().is_relative_to(source.path.resolve()):
         raise ToughenError(f"{target.path} lies inside the run; choose an --out beside it.")
     if not target.identity_file.exists():
@@ -231,9 +255,10 @@ def _copy(source: RunFolder, target: RunFolder) -> None:
         target.path.parent.mkdir(parents=True, exist_ok=True)
         # The copy appears whole or not at all.
         with tempfile.TemporaryDirectory(prefix=".", dir=target.path.parent) as drafts:
-            copy = shutil.copytree(
-                source.path, f"{drafts}/run", ignore=shutil.ignore_patterns(".*")
+            ignored = shutil.ignore_patterns(
+                ".*", *([] if with_results else source.of_evaluation())
             )
+            copy = shutil.copytree(source.path, f"{drafts}/run", ignore=ignored)
             Path(copy).replace(target.path)
     elif target.identity() != source.identity():
         raise ToughenError(f"{target.path} holds another run; choose another --out.")

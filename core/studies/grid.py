@@ -14,6 +14,7 @@ from ..config import catalogue, document, yaml_text
 from ..config.document import Document, Pairs
 from ..config.schema import Errors, convert
 from ..errors import ToughenError, did_you_mean, listing
+from ..runs.trust import Consent
 from ..runtime.files import check_format
 
 KEYS = ("like", "recipes", "methods", "seeds", "baseline", "set")
@@ -35,18 +36,23 @@ class Cell(NamedTuple):
 
 @dataclass(frozen=True)
 class Grid:
-    """The recipe of each cell, and the label of the method that the others are compared with."""
+    """The recipe of each cell, and the label of the method that the others are compared with.
+
+    `consent` covers the code that the command line and the user's own files name.
+    """
 
     title: str
     cells: dict[Cell, Document]
     baseline: str
+    consent: Consent
 
     @classmethod
-    def read(cls, study: str, overrides: Sequence[str] = ()) -> Self:
+    def read(cls, study: str, overrides: Sequence[str] = (), trust: bool = False) -> Self:
         path = catalogue.locate(study)
-        written = _written(path)
+        written, files = _written(path), {study}
         if (like := written.pop("like", None)) is not None:
             written = _written(catalogue.locate(str(like))) | written
+            files.add(str(like))
             if "like" in written:
                 raise ToughenError(f"{like} is itself like another study; name that one.")
         typed = [document.split_override(text) for text in overrides]
@@ -74,6 +80,7 @@ class Grid:
             pairs = [*shared, *entry.items(), *keys, *given]
             for seed in seeds:
                 cells[Cell(label, variant, seed)] = _document(pairs, seed, f"{label}, {variant}")
+            files.add(str(dict(pairs)["recipe"]))
         names = [variant for _, variant, _ in variants]
         # A choice of methods on the command line may leave out the file's baseline.
         left_out = "methods" in own and written.get("baseline") not in names
@@ -81,7 +88,8 @@ class Grid:
         if baseline not in names:
             raise ToughenError(f"The baseline {baseline} isn't among the methods {listing(names)}.")
         opening = catalogue.read(path).startswith("#")
-        return cls(catalogue.description(path) if opening else path.stem, cells, str(baseline))
+        title = catalogue.description(path) if opening else path.stem
+        return cls(title, cells, str(baseline), Consent.of(trust, typed).with_files(files))
 
 
 def _written(path: Path) -> dict[str, Any]:

@@ -11,9 +11,10 @@ from ..config.document import Document
 from ..errors import ToughenError
 from ..progress import Progress
 from ..runs.dry_run import Estimate, estimate_cost
+from ..runs.identity import identity_of
 from ..runs.plan import Held, Plan
 from ..runs.recipe import Recipe
-from ..runs.workflow import checked_trainer, identity_of
+from ..runs.workflow import checked_trainer
 from .folder import StudyFolder, is_finished
 from .grid import Cell, Grid
 
@@ -35,12 +36,12 @@ class Pending:
     tasks: list[Task] = field(default_factory=list)
 
     @classmethod
-    def of(cls, grid: Grid, folder: StudyFolder, progress: Progress, trust: bool) -> Self:
-        pending, held = cls(), Held()
+    def of(cls, grid: Grid, folder: StudyFolder, progress: Progress) -> Self:
+        pending, held, trust = cls(), Held(), grid.consent.everything
         estimates: dict[tuple[str, str], Estimate | str] = {}
         for cell, document in grid.cells.items():
             with _naming(cell):
-                Recipe.resolve(document)
+                Recipe.resolve(document, admit=grid.consent.admit)
         progress.start("Checking the cells", len(grid.cells))
         for cell, document in grid.cells.items():
             with _naming(cell):

@@ -4,7 +4,7 @@ import pytest
 import torch
 from PIL import Image
 
-from helpers import table
+from helpers import table, write_ucr
 from toughen.core import load
 
 QUICK = ["eval.eps=[]", "eval.suite=pgd"]
@@ -37,22 +37,21 @@ def test_a_subset_of_the_classes_is_attacked_with_all_outputs(toughen, digits, t
         assert note in said and note in " ".join(results["data"]["notes"])
 
     assert "Attacking" not in toughen("audit", *digits, "--out", out).stderr
-    assert "--trust" in toughen("eval", out, code=2).stderr
-    toughen("eval", out, "threat.eps=0", "--trust")
+    toughen("eval", out, "threat.eps=0")
     assert results_of(out)["evaluations"][-1]["robust"]["correct"] == 6
-    (row,) = table(toughen("predict", out, tmp_path / "d" / "7" / "0.png", "--trust").stdout)
-    assert row["label"] == "7" and len(load(out, trust=True).class_names) == 10
+    (row,) = table(toughen("predict", out, tmp_path / "d" / "7" / "0.png").stdout)
+    assert row["label"] == "7" and len(load(out).class_names) == 10
     (tmp_path / "d" / "7" / "0.png").unlink()
-    assert "data has changed" in toughen("eval", out, "--trust", code=2).stderr
+    assert "data has changed" in toughen("eval", out, code=2).stderr
     assert "trains nothing" in toughen("audit", *digits, "train.epochs=1", code=2).stderr
 
 
 def test_one_label_may_stand_for_several_outputs(toughen, digits, tmp_path):
     out = tmp_path / "run"
     toughen("audit", *digits, "eval.classes={7: [5, 7]}", "--out", out)
-    toughen("eval", out, "--trust")
+    toughen("eval", out)
     assert [e["robust"]["correct"] for e in results_of(out)["evaluations"]] == [6, 6]
-    assert load(out, trust=True)(torch.rand(1, 3, 8, 8)).shape == (1, 9)
+    assert load(out)(torch.rand(1, 3, 8, 8)).shape == (1, 9)
 
 
 def test_without_labels_the_models_answers_stand_in(toughen, digits, tmp_path):
@@ -61,7 +60,7 @@ def test_without_labels_the_models_answers_stand_in(toughen, digits, tmp_path):
     (evaluation,) = results_of(out)["evaluations"]
     assert (evaluation["clean"]["correct"], evaluation["robust"]["correct"]) == (3, 0)
     assert evaluation["labelled"] is False
-    toughen("eval", out, f"data.path={digits[1]}", "--trust")
+    toughen("eval", out, f"data.path={digits[1]}")
     assert results_of(out)["evaluations"][-1]["clean"]["correct"] == 6
 
 
@@ -78,3 +77,17 @@ def test_eval_holds_samples_out_only_from_the_run_that_learnt_from_them(toughen,
 def test_a_run_folder_serves_as_the_model(toughen, run, tmp_path):
     toughen("audit", run, tmp_path / "data" / "Waves_TEST.tsv", *QUICK, "--out", tmp_path / "out")
     assert results_of(tmp_path / "out")["clean"] == results_of(run)["clean"]
+
+
+def test_an_audit_attacks_the_test_split_unless_all_are_asked_for(toughen, net, tmp_path):
+    data = write_ucr(tmp_path / "data")
+    (data / "Waves_TEST.tsv").write_text(
+        "".join((data / "Waves_TEST.tsv").read_text().splitlines(keepends=True)[:10])
+    )
+    command = ["audit", net, data, *QUICK, "eval.classes=[a,b]"]
+    for name, keys, n in (("test", [], 10), ("all", ["eval.split=all"], 34)):
+        toughen(*command, *keys, "--out", tmp_path / name)
+        toughen("eval", tmp_path / name)
+        for evaluation in results_of(tmp_path / name)["evaluations"]:
+            doubts = {warning["code"] for warning in evaluation["warnings"] if warning["doubt"]}
+            assert (evaluation["clean"]["n"], "training-split" in doubts) == (n, name == "all")

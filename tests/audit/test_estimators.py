@@ -42,8 +42,8 @@ def test_a_table_has_no_corruptions_and_its_next_steps_run(toughen, table, tmp_p
     toughen("audit", "m.joblib", "t.csv", *BRIEFLY, "threat.eps=[2,2]", "--out", "a")
     for words in (steps := commands_in(tmp_path / "a")):
         toughen(*words)
-    assert steps and all(words[-1] == "--trust" for words in steps)
-    toughen("eval", "a", "eval.suite=[unseen,corruptions]", "--trust")
+    assert steps and not any("--trust" in words for words in steps)
+    toughen("eval", "a", "eval.suite=[unseen,corruptions]")
     results = json.loads((tmp_path / "a/results.json").read_text("utf-8"))
     assert {e["suite"] for e in results["evaluations"]} == {"fast"}
     toughen(

@@ -106,7 +106,7 @@ def test_a_pickle_is_loaded_only_when_typed_or_trusted(toughen, series, tmp_path
         assert "--trust" in toughen(*command, code=2).stderr
     assert "has changed since" in toughen("eval", out, "--trust", code=2).stderr
     for command in ("run", "check"):
-        assert "not trained" in toughen(command, out / "recipe.yaml", code=2).stderr
+        assert "not trained" in toughen(command, out / "recipe.yaml", "--trust", code=2).stderr
     assert not (tmp_path / "ran").exists()
 
 

@@ -39,14 +39,12 @@ def as_suite(given: Item | Sequence[Item]) -> Suite:
     )
 
 
-def resolved(
-    item: Any, section: str, errors: Errors, trust: bool = True
-) -> tuple[str, Any, dict[str, Any]]:
+def resolved(item: Any, section: str, errors: Errors) -> tuple[str, Any, dict[str, Any]]:
     """An item's name, its class or function, and the keys that it sets, checked against that."""
     given = dict(item) if isinstance(item, Mapping) else {"name": item}
     if not isinstance(name := given.pop("name", None), str):
         raise ToughenError(f"{section[:-1]} needs a name, as in fast or {{name: pgd, steps: 50}}.")
-    factory = find(name, SUITES, "suite or attack", trust=trust)
+    factory = find(name, SUITES, "suite or attack")
     settings = validate(factory, given, section, errors)
     return name, factory, {key: value for key, value in settings.items() if key in given}
 

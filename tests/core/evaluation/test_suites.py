@@ -172,7 +172,7 @@ def test_certify_takes_its_own_keys_before_the_shared_ones():
     assert [(suite.sigma, suite.draws) for suite, _ in suites] == [(0.2, 7), (0.5, 7)]
 
 
-def test_suites_from_a_file_run_once_and_need_trust_later(toughen, tiny, own, tmp_path):
+def test_suites_from_a_file_run_once_and_need_trust_once_edited(toughen, tiny, own, tmp_path):
     run = tmp_path / "run"
     items = f"eval.suite=[fgsm, {own}:two_steps, {{name: {own}:two_steps, size: 1}}, {own}:dimmed]"
     for _ in range(2):
@@ -187,8 +187,8 @@ def test_suites_from_a_file_run_once_and_need_trust_later(toughen, tiny, own, tm
     page = (run / "report.html").read_text("utf-8")
     assert "two-steps (size=1.0)" in output and "two-steps (size=1.0)" in page
     assert "Corruptions: dimmed" in page and "&lt;dim&gt;" in page
-    assert "--trust" in toughen("eval", run, code=2).stderr
     own.write_text(OWN.replace("0.5", "0.6"))
+    assert "--trust" in toughen("eval", run, code=2).stderr
     assert "files differed" in toughen("run", *tiny, items, "--out", run, code=2).stderr
 
 
