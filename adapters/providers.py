@@ -16,6 +16,8 @@ from .shared.networks.scaled import with_head as with_head
 from .shared.outside.choosing import audit_settings as audit_settings
 from .shared.outside.files import model_file as model_file
 from .shared.outside.matching import match_classes as match_classes
+from .shared.outside.purposes import onnx_meaning as onnx_meaning
+from .shared.outside.purposes import require_classifier as require_classifier
 from .shared.outside.wrapping import as_module as as_module
 from .shared.outside.wrapping import file_factory as file_factory
 from .shared.outside.wrapping import object_factory as object_factory

@@ -61,6 +61,12 @@ class Providers(Protocol):
     def as_module(self, built: Any) -> Any:
         """What a factory gave, as a black box if it is an estimator."""
 
+    def require_classifier(self, model: nn.Module) -> None:
+        """Refuse a library's module that is for something else, such as an embedder."""
+
+    def onnx_meaning(self, session: Any, file: Path | None) -> tuple[list[str] | None, str | None]:
+        """The classes and the task's name that files beside a graph give it. Likewise refuses."""
+
     def match_classes(
         self, labels: Sequence[str], names: Sequence[str] | None, outputs: int, given: Any
     ) -> tuple[dict[str, list[int]], list[str], list[str]]:

@@ -224,6 +224,11 @@ class BlackBox(nn.Module):
         )
         names, known = [label_name(label) for label in distinct], self.class_names
         if known is None and not self._hard and all(map(str.isdecimal, names)):
+            if (highest := max(map(int, names))) >= max(2, self._width or 0):
+                raise ToughenError(
+                    f"The black box answered {highest}, which isn't the number of one of its "
+                    "scores; give it its class_names, in the order of its scores."
+                )
             return torch.tensor([int(name) for name in names])[rows]
         if known is None:
             raise ToughenError("The black box gives labels alone; give it its class_names.")

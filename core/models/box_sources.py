@@ -18,7 +18,8 @@ from ..task import Task
 from ..tasks.multilabel import MultiLabel
 from ..tasks.regression import Regression
 from .calling import call, takes, unwrapped
-from .hooks import class_names
+from .hooks import class_names, own_task, task_named
+from .onnx_graph import declared_by
 
 Inputs = Mapping[str, Tensor]
 # Samples as an array, or as a list of sentences or of pairs of them.
@@ -139,6 +140,11 @@ class Onnx(Source):
         self.first, *others = inner.get_inputs()
         self.others = {given.name: given for given in others}
         self.whole = "float" not in self.first.type and "double" not in self.first.type
+        path, declared = getattr(inner, "_model_path", None), declared_by(inner)
+        names, task = providers().onnx_meaning(inner, path and Path(path).absolute())
+        self.names, self.task = declared.classes or names, declared.task or task_named(task)
+        # Scores for pairs of classes say nothing by their columns.
+        self.gives = "labels" if declared.pairwise else None
 
     def takes(self, name: str) -> bool:
         return self.whole or name in self.others
@@ -196,7 +202,7 @@ def source_of(given: Any) -> Source:
     if hasattr(given, "task") and hasattr(given, "model"):
         function, names = providers().pipeline(given)
         source = Source(function)
-        source.names, source.gives = names, "scores"
+        source.names, source.gives, source.task = names, "scores", own_task(given.model)
         return source
     if inspect.isclass(given) or not (callable(given) or hasattr(given, "predict")):
         raise ToughenError(

@@ -8,6 +8,8 @@ from typing import Self
 from torch import Tensor, nn
 
 from ..task import Task
+from ..tasks.multilabel import MultiLabel
+from ..tasks.regression import Regression
 
 
 @dataclass(frozen=True)
@@ -49,3 +51,19 @@ def class_names(model: nn.Module) -> Sequence[str] | None:
     listed = [str(labels[n]) for n in sorted(labels)] if isinstance(labels, Mapping) else None
     own = Hooks.of(model).class_names
     return listed if own is None else list(map(str, own))
+
+
+def own_task(model: nn.Module) -> Task | None:
+    """What the model says it was trained for, unless that is classification."""
+    if task := Hooks.of(model).trained_task:
+        return task
+    if type(model).__name__.endswith("ForRegression"):
+        return Regression()
+    return task_named(getattr(getattr(model, "config", None), "problem_type", None))
+
+
+def task_named(name: str | None) -> Task | None:
+    """By its name in a recipe, or as the `problem_type` of transformers."""
+    if name in ("multi-label", "multi_label_classification"):
+        return MultiLabel()
+    return Regression() if name == "regression" else None
