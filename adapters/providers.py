@@ -14,9 +14,15 @@ from .shared.augmentations import augmentations as augmentations
 from .shared.extras import needing
 from .shared.networks.scaled import with_head as with_head
 from .shared.outside.choosing import audit_settings as audit_settings
+from .shared.outside.declarations import published_head as published_head
+from .shared.outside.declarations import with_outputs as with_outputs
 from .shared.outside.files import model_file as model_file
+from .shared.outside.matching import count_classes as count_classes
 from .shared.outside.matching import match_classes as match_classes
+from .shared.outside.names import named_outputs as named_outputs
+from .shared.outside.names import titles as titles
 from .shared.outside.purposes import onnx_meaning as onnx_meaning
+from .shared.outside.purposes import refuse as refuse
 from .shared.outside.purposes import require_classifier as require_classifier
 from .shared.outside.wrapping import as_module as as_module
 from .shared.outside.wrapping import file_factory as file_factory
@@ -51,6 +57,11 @@ def synonyms(source: Any, senses: int, most: int) -> Callable[[str], Sequence[Si
         raise ToughenError(f"There is no file or folder {source.absolute()}; fix threat.source.")
     wordnet = _text("wordnet")
     return _text("english").English(wordnet.opened(source or wordnet.located()), senses, most)
+
+
+def in_english(samples: Samples) -> bool:
+    texts = getattr(samples.lexicon, "samples", ())
+    return _text("language").is_english(text for row in texts for text in row)
 
 
 def typos(text: str) -> Sequence[Site]:

@@ -10,6 +10,10 @@ from torch import Tensor, nn
 
 from toughen.core import Batch, Method, MultiLabel, Regression, Task, ToughenError, as_batch
 
+from .shared.classes import first_few
+from .shared.outside.names import named_outputs
+from .shared.outside.purposes import classes_of
+
 # The axes that transformers gives an input of this name and number of dimensions.
 AXES = {
     ("pixel_values", 4): "CHW",
@@ -37,8 +41,11 @@ class RobustTrainerMixin:
     accelerator: Any
     args: Any
     compute_loss_func: Any
+    eval_dataset: Any
     label_names: Any
+    model: Any
     state: Any
+    train_dataset: Any
 
     def __init__(
         self,
@@ -63,9 +70,40 @@ class RobustTrainerMixin:
                 "would be ignored; leave them out."
             )
         self.method, self.eps_warmup, self._axes = method, eps_warmup, axes
-        self._checked, self._task = False, task
+        self._checked, self._task, self._numbers = False, task, self._renumbering()
         # The loss is a plain mean, which the Trainer must divide when it accumulates gradients.
         self.model_accepts_loss_kwargs = False
+
+    def _prepare_inputs(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        """In training and evaluation alike, labels get the numbers that the model has for them."""
+        inputs = super()._prepare_inputs(inputs)  # type: ignore[misc]
+        if self._numbers and "labels" in inputs and not inputs["labels"].is_floating_point():
+            labels = inputs["labels"]
+            numbers = labels.new_tensor(self._numbers)[labels.clamp_min(0)]
+            inputs["labels"] = numbers.where(labels >= 0, labels)
+        return inputs
+
+    def _renumbering(self) -> list[int] | None:
+        """The model's number for each class, if the data's ClassLabel has another order."""
+        config = getattr(self.model, "config", None)
+        listed = classes_of({"id2label": getattr(config, "id2label", None)})
+        names, own = getattr(self.model, "class_names", listed), _class_names(self.train_dataset)
+        found = named_outputs(own, [str(name) for name in names or ()])
+        if len(found) < len(own) or list(found.values()) == list(range(len(own))):
+            return None
+        held = self.eval_dataset
+        for dataset in held.values() if isinstance(held, dict) else [held]:
+            if dataset is not None and _class_names(dataset) != own:
+                raise ToughenError(
+                    "train_dataset and eval_dataset number their classes differently. Give both "
+                    'the model\'s order, with align_labels_with_mapping(config.label2id, "label").'
+                )
+        warnings.warn(
+            f"The data numbers its classes as {first_few(own)}. They are renumbered to the "
+            "model's order.",
+            stacklevel=3,
+        )
+        return list(found.values())
 
     def compute_loss(
         self,
@@ -126,6 +164,13 @@ class RobustTrainerMixin:
         from .text.trainer import encoder_of
 
         return encoder_of(self)
+
+
+def _class_names(dataset: Any) -> list[str]:
+    if not isinstance(features := getattr(dataset, "features", None), dict):
+        return []
+    columns = [features.get(key) for key in ("label", "labels")]
+    return next((list(column.names) for column in columns if hasattr(column, "names")), [])
 
 
 def _changes_architecture(method: Method) -> bool:

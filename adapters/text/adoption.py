@@ -15,6 +15,8 @@ from torch.utils.data import DataLoader
 
 from toughen.core import BlackBox, Samples, Task, ToughenError
 
+from ..shared.classes import first_few
+from ..shared.outside.names import named_outputs
 from ..shared.tables.table import Table, column_key, from_columns, transposed
 from ..shared.targets.labeller import Labeller
 from .columns import LABELS, Columns, from_features
@@ -113,7 +115,11 @@ def _targets(
     cells = labeller.cells(table, [column])
     found = labeller.classes(cells)
     numbers = [str(number) for number in range(outputs or len(names or found))]
-    classes = names if names and set(found) <= set(names) else labeller.names or numbers
+    outputs_of = named_outputs(found, names or [])
+    classes = labeller.names or numbers
+    if names and len(set(outputs_of.values())) == len(found):
+        spelt = {output: label for label, output in outputs_of.items()}
+        classes = [spelt.get(output, name) for output, name in enumerate(names)]
     return labeller.as_tensor(cells, classes, Path(SOURCE))
 
 
@@ -209,6 +215,12 @@ def _numbers(
     distinct = order or sorted(set(labels))
     if names and (matched := match(distinct, names)):
         return [matched.numbers[label] for label in labels]
+    shared = named_outputs(order, names) if order and names else {}
+    if order and any(order.index(label) != output for label, output in shared.items()):
+        raise ToughenError(
+            f"The data has the classes {first_few(order)}, and the model {first_few(names or [])}. "
+            "Their numbers differ; rename the labels, or set the model's id2label."
+        )
     if order or all(label.isdecimal() for label in distinct):
         return [order.index(label) if order else int(label) for label in labels]
     raise ToughenError(

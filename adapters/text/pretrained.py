@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from toughen.core import ToughenError
 
 from ..shared.networks.hub import BUILDING, fetching, from_settings, load_pretrained, plain, quiet
+from ..shared.outside.purposes import purpose_of
 from .encoder import Encoder
 from .models import TextModel
 
@@ -162,6 +163,9 @@ def fetch_config(source: str) -> tuple[Any, int]:
     """A model's configuration, and the most tokens that it can take."""
     with fetching(source, OTHER_MODEL), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
+        if purpose_of({"architectures": config.architectures}):
+            # The names of a tagger's outputs, for one, aren't those of classes of whole texts.
+            config.id2label = {n: f"LABEL_{n}" for n in range(config.num_labels)}
         return config, most_tokens(CLASSIFIER.from_config(config, **BUILDING))
 
 
@@ -175,7 +179,7 @@ def described(
     return settings | {
         "id2label": {str(number): name for number, name in enumerate(classes)},
         "label2id": {name: number for number, name in enumerate(classes)},
-        "problem_type": PROBLEMS[kind] if len(classes) > 1 else None,
+        "problem_type": PROBLEMS[kind] if len(classes) > 1 or kind != "classes" else None,
         "use_cache": False,
     }
 

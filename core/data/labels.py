@@ -1,6 +1,7 @@
 """Reads labels that are class numbers, class names, or a probability for each class."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +10,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Subset
 
 from ..errors import ToughenError, did_you_mean, listing
-from .arrays import as_tensor
+from .arrays import as_tensor, is_frame
+from .parts import LABELS
+from .providers import providers
 
 
 @dataclass
@@ -22,11 +26,13 @@ class Labels:
         names: The model's classes, if it names them.
         numbers_are_names: Whether a label such as −1 or 2 is looked up among those. It turns false
             for good on labels that aren't among them, and so must be class numbers.
+        renumbered: The model's number for each of the data's, if the data names its own otherwise.
     """
 
     names: Sequence[str] | None = None
     numbers_are_names: bool = False
-    _renumbered: bool = False
+    renumbered: Sequence[int] | None = None
+    _looked_up_any: bool = False
 
     def __call__(self, given: Any) -> tuple[Tensor, Tensor | None]:
         """The class numbers and, unless each sample is all of one class, the probabilities."""
@@ -37,6 +43,8 @@ class Labels:
             y = y[:, 0]
         if y.ndim != 1:
             return _likeliest(y)
+        if self.renumbered is not None:
+            return torch.tensor(self.renumbered, device=y.device)[_class_numbers(y)], None
         return _class_numbers(self._looked_up(y) if self.numbers_are_names else y), None
 
     @cached_property
@@ -53,6 +61,8 @@ class Labels:
         for spelling in (word, word.casefold()):
             if spelling in self._numbers:
                 return self._numbers[spelling]
+        if self.names and (found := providers().named_outputs([word], self.names)):
+            return self._numbers.setdefault(word, found[word])
         if word.isdecimal() and not any(name.isdecimal() for name in self.names or ()):
             return int(word)
         if not self.names:
@@ -70,15 +80,52 @@ class Labels:
         unknown = [value for value in values if value not in self._numbers]
         if not unknown:
             numbers = torch.tensor([self._numbers[v] for v in values], device=y.device).long()
-            self._renumbered |= bool((numbers != y).any())
+            self._looked_up_any |= bool((numbers != y).any())
             return numbers
-        if self._renumbered or not set(values) <= set(range(len(self.names or ()))):
+        if self._looked_up_any or not set(values) <= set(range(len(self.names or ()))):
             raise ToughenError(
                 f"A label is {unknown[0]}, but the model's classes are "
                 f"{listing(self.names or ())}; give labels from among those."
             )
         self.numbers_are_names = False
         return y
+
+
+def renumbering(data: Any, names: Sequence[str]) -> list[int] | None:
+    """The model's number for each class of a data set that names its own in another order.
+
+    Such are a `datasets.Dataset` with a ClassLabel, and torchvision's with their `classes`.
+    """
+    while isinstance(data, DataLoader | Subset):
+        data = data.dataset
+    features = getattr(data, "features", None)
+    columns = [features.get(key) for key in LABELS] if isinstance(features, Mapping) else []
+    own = next((column.names for column in columns if hasattr(column, "names")), None)
+    if hasattr(data, "class_to_idx") and getattr(data, "target_transform", None) is None:
+        own = sorted(data.class_to_idx, key=data.class_to_idx.get)
+    own = [str(name) for name in own or ()]
+    found = providers().named_outputs(own, names) if own else {}
+    numbers = [found[name] for name in own if name in found]
+    if len(numbers) < len(own) or numbers == list(range(len(own))):
+        return None
+    warnings.warn(
+        f"The data numbers its classes as {listing(own)}, and the model as {listing(names)}. The "
+        "labels are renumbered to the model's order.",
+        stacklevel=1,
+    )
+    return numbers
+
+
+def in_order_of(names: Sequence[str] | None, data: Any) -> Any:
+    """(x, y) with a data frame's columns of targets in the order of the outputs that they name."""
+    if not (names and isinstance(data, tuple | list) and len(data) > 1 and is_frame(data[1])):
+        return data
+    columns = [str(column) for column in data[1].columns]
+    found = providers().named_outputs(columns, names)
+    if len(set(found.values())) < len(columns):
+        return data
+    order = sorted(range(len(columns)), key=lambda at: found[columns[at]])
+    return (data[0], data[1].iloc[:, order], *data[2:])
 
 
 def _words(given: Any) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from torch import Tensor, nn
 
@@ -11,6 +11,22 @@ from ..runtime.plugins import provider
 from ..task import Task
 from .samples import Samples
 from .tokens import Lexicon
+
+
+class PublishedHead(Protocol):
+    """What a network from a hub or a saved folder declares.
+
+    Attributes:
+        outputs: How many its head has.
+        names: Theirs, unless they are placeholders.
+        task: The name of its task, unless that is classification or unknown.
+        purpose: What it is, in words, if it neither classifies whole samples nor scores them.
+    """
+
+    outputs: int
+    names: list[str] | None
+    task: str | None
+    purpose: str | None
 
 
 class Providers(Protocol):
@@ -24,6 +40,9 @@ class Providers(Protocol):
 
     def strings(self, x: Tensor) -> list[Any]:
         """The sentences, or pairs of them, that the latter has read as these inputs."""
+
+    def in_english(self, samples: Samples) -> bool:
+        """Whether their sentences are English, as far as can be told."""
 
     def labels_of(self, data: Any, tokenizer: Any) -> tuple[Samples, Sequence[str]]:
         """Sentences as samples, and their labels as they are spelt."""
@@ -66,6 +85,24 @@ class Providers(Protocol):
 
     def onnx_meaning(self, session: Any, file: Path | None) -> tuple[list[str] | None, str | None]:
         """The classes and the task's name that files beside a graph give it. Likewise refuses."""
+
+    def published_head(self, source: str) -> PublishedHead | None:
+        """None if the network can't be described."""
+
+    def refuse(self, name: str, purpose: str) -> NoReturn:
+        """Say that a model with this purpose can't be evaluated."""
+
+    def with_outputs(self, facts: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+        """The facts of a published network, with a head that has an output for each name."""
+
+    def named_outputs(self, labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
+        """The output of each label that names exactly one, in any case or spelling."""
+
+    def titles(self, names: Sequence[str]) -> list[str]:
+        """A short and distinct name for each output."""
+
+    def count_classes(self, given: Any) -> int | None:
+        """How many outputs a value of `eval.classes` names, if it lists them."""
 
     def match_classes(
         self, labels: Sequence[str], names: Sequence[str] | None, outputs: int, given: Any

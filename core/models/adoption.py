@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..batch import Batch
-from ..data.inputs import Data, with_task
-from ..data.labels import Labels
+from ..data.inputs import Data, is_labelled, with_task
+from ..data.labels import Labels, in_order_of, renumbering
 from ..data.parts import are_several, attacked_among, named_inputs, parts_of
 from ..data.providers import providers
 from ..data.reader import Reader
@@ -19,8 +19,9 @@ from ..errors import ToughenError, listing
 from ..runtime.signature import MASKS, signature_of
 from ..task import CLASSIFICATION, Task, is_classification
 from .calling import placement
-from .hooks import Hooks, class_names
+from .hooks import Hooks, class_names, own_task
 from .packing import Packed, takes_dict
+from .purpose import ONE_NUMBER, gives_one_number, require_classifier
 
 
 def task_for(model: Any, data: Any, given: Task | None) -> Task:
@@ -28,19 +29,38 @@ def task_for(model: Any, data: Any, given: Task | None) -> Task:
     brought = data.task if isinstance(data, Batch | Samples) else CLASSIFICATION
     if given is not None or not is_classification(brought):
         return given or brought
-    return (Hooks.of(model).trained_task if isinstance(model, nn.Module) else None) or brought
+    return (own_task(model) if isinstance(model, nn.Module) else None) or brought
 
 
 def adopted(
     model: nn.Module, data: Any, tokenizer: Any, task: Task = CLASSIFICATION
 ) -> tuple[nn.Module, Data]:
     """The model and the data, fitted to each other. With a tokenizer, its adapter does that."""
+    names, config = class_names(model), getattr(model, "config", None)
+    if is_classification(task) or tokenizer is not None:
+        require_classifier(model)
+    # Only the default is this very object, so the caller has named no task.
+    is_assumed = task is CLASSIFICATION and len(names or ()) < 2
+    if is_assumed and getattr(config, "num_labels", None) == 1:
+        raise ToughenError(ONE_NUMBER)
     if tokenizer is not None:
         model, data = providers().tokenized(model, data, tokenizer, task)
     elif not isinstance(data, Samples | Source):
-        data = Source(data, _reader_for(model, task))
+        reader = _reader_for(model, task)
+        if names and is_classification(task):
+            reader.labels.renumbered = renumbering(data, names)
+        data = Source(in_order_of(names, data) if not is_classification(task) else data, reader)
         model = model if (first := data.first()) is None else _fitted(model, data.reader, first)
+    few = _few(data) if is_assumed and not is_labelled(data) else None
+    if few and gives_one_number(model, few):
+        raise ToughenError(ONE_NUMBER)
     return model, data if is_classification(task) else with_task(data, task)
+
+
+def _few(data: Samples | Source) -> Batch | None:
+    if isinstance(data, Samples):
+        return data.batch(torch.arange(min(2, len(data))))
+    return None if (first := data.first()) is None else data.reader(first)[:2]
 
 
 def as_batch(model: nn.Module, item: Any, task: Task | None = None) -> Batch:

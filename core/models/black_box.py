@@ -156,6 +156,8 @@ class BlackBox(nn.Module):
             if self._hard and self.gives == "scores":
                 raise BlackBoxError("The black box gives labels and no scores; leave out gives.")
             self.gives = self.gives or ("labels" if self._hard else "scores")
+        if not self._hard:
+            self._width = self._width or values[0].size
         if values.ndim > 1 if self._hard else values.dtype.kind not in "fiub":
             self._refuse(f"{values.dtype} values shaped {values.shape}", len(x))
         return Reply(values, reply.labels)

@@ -144,7 +144,8 @@ class Onnx(Source):
         names, task = providers().onnx_meaning(inner, path and Path(path).absolute())
         self.names, self.task = declared.classes or names, declared.task or task_named(task)
         # Scores for pairs of classes say nothing by their columns.
-        self.gives = "labels" if declared.pairwise else None
+        self.pairwise = declared.pairwise
+        self.gives = "labels" if self.pairwise and len(self.names or ()) != 2 else None
 
     def takes(self, name: str) -> bool:
         return self.whole or name in self.others
@@ -182,11 +183,17 @@ class Onnx(Source):
             np.concatenate([np.atleast_1d(part) for part in found])[:n]
             for found in zip(*parts, strict=True)
         ]
+        if self.pairwise and isinstance(outputs[-1][0], Mapping):
+            outputs[-1] = np.array([list(row.values()) for row in outputs[-1]])
         # Converted estimators give their label, and then their scores.
         values = [o for o in outputs if o.dtype.kind == "f" or isinstance(o[0], Mapping)]
         named = [o for o in outputs if o.size == n and not any(o is v for v in values)]
         if named and not (scores and values):
             return Reply(named[0])
+        if self.pairwise and named and self.names and values[0].dtype.kind == "f":
+            # The one pair's score favours the first class, where scikit-learn's favours the second.
+            sign = np.where(named[0].ravel() == self.names[1], 1, -1)
+            return Reply(sign[:, None] * np.abs(values[0][:, :1]) * [-1, 1], named[0])
         return Reply((values or outputs)[0], named[0] if named else None)
 
     def _typed(self, name: str, value: Tensor) -> np.ndarray:

@@ -12,6 +12,7 @@ CLASSIFIERS = ("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier")
 REGRESSORS = ("LinearRegressor", "SVMRegressor", "TreeEnsembleRegressor")
 # These operators change the type or the shape of their first input, and keep its values.
 RESHAPING = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Concat")
+SQUASHING = ("Sigmoid", "Softmax", "LogSoftmax")
 LABEL_TYPES = ("tensor(int64)", "tensor(int32)", "tensor(string)", "tensor(bool)")
 
 
@@ -45,15 +46,17 @@ def declared_by(session: Any) -> Declared:
     last = graph.origin(scores[0].name) if scores else None
     operator, settings = (last.op_type, _settings(last)) if last else ("", {})
     if not labels:
-        is_regressor = operator in REGRESSORS and settings.get("post_transform", "NONE") == "NONE"
-        return Declared(task=Regression() if is_regressor else None)
-    widths = [o.shape[-1] for o in scores if len(o.shape) == 2 and isinstance(o.shape[-1], int)]
-    classes = graph.classes(labels[0].name, widths[0] if widths else 0)
-    if not classes and widths and widths[0] > 1 and graph.is_thresholded(labels[0].name):
+        # skl2onnx and onnxmltools give that name to what a regressor predicts.
+        is_regressor = operator in REGRESSORS or [o.name for o in scores] == ["variable"]
+        is_squashed = operator in SQUASHING or settings.get("post_transform", "NONE") != "NONE"
+        return Declared(task=Regression() if is_regressor and not is_squashed else None)
+    width = scores[0].shape[1] if scores and len(scores[0].shape) == 2 else 0
+    width = width if isinstance(width, int) else 0
+    classes = graph.classes(labels[0].name, width)
+    if width > 1 and labels[0].shape[1:] == [width] and operator != "TopK":
         return Declared(task=MultiLabel())
     votes = operator == "SVMClassifier" and "support_vectors" in settings
-    pairwise = votes and "prob_a" not in settings and len(classes) > 2
-    return Declared(classes or None, pairwise=pairwise)
+    return Declared(classes or None, pairwise=votes and "prob_a" not in settings)
 
 
 class _Graph:
@@ -92,14 +95,6 @@ class _Graph:
             if len(offset := self.constant(second)) == 1:
                 return [number + offset[0] for number in self.classes(first, width)]
         return []
-
-    def is_thresholded(self, name: str) -> bool:
-        """Whether each score is compared with a threshold, and so is a label of its own."""
-        node = self.origin(name)
-        if node is None or node.op_type not in ("Binarizer", "Greater", "GreaterOrEqual"):
-            return False
-        scores = self.origin(node.input[0])
-        return scores is not None and scores.op_type in ("Sigmoid", "Concat")
 
     def constant(self, name: str) -> list[Any]:
         """Its values in a flat list, which is empty if they are computed or in another file."""

@@ -39,18 +39,28 @@ def rearranged(model: nn.Module, layout: str | None) -> nn.Module:
 def outputs_and_layout(model: nn.Module, batch: Batch) -> tuple[int, str | None]:
     """How many outputs the model has, and the layout that it needs, unless that is the batch's."""
     try:
-        return _outputs(model, batch), None
+        return _outputs(model, batch)[0].numel(), None
     except CannotRun:
+        found = {}
         for layout in LAYOUTS if batch.x.ndim > 2 and not box_in(model) else ():
             with suppress(CannotRun):
-                return _outputs(Rearranged(model, layout), batch), layout
-        raise
+                found[layout] = _outputs(Rearranged(model, layout), batch)
+        if not found:
+            raise
+    (layout, first), *others = found.items()
+    for other, outputs in others:
+        if outputs.shape != first.shape or not torch.allclose(outputs, first, 1e-3, 1e-4):
+            raise ToughenError(
+                f"The model runs on each sample {layout}, and also {other}, with other answers. "
+                f"Rearrange inputs shaped {tuple(batch.x.shape)} at the start of its forward."
+            )
+    return first[0].numel(), layout
 
 
-def _outputs(model: nn.Module, batch: Batch) -> int:
+def _outputs(model: nn.Module, batch: Batch) -> Tensor:
     try:
         with torch.no_grad(), evaluating(model):
-            return logits(model, batch)[0].numel()
+            return logits(model, batch)
     except Exception as error:  # A model of someone else's can raise anything.
         if is_out_of_memory(error) or isinstance(error, MemoryError):
             raise

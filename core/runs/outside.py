@@ -1,114 +1,38 @@
-"""Plans for a model that was trained elsewhere, whose data needs no training split or labels."""
+"""Plans for a model that was trained elsewhere, with the data's labels matched to its outputs."""
 
-import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
+from ..batch import Batch
 from ..config.document import Document
-from ..config.schema import parameters
 from ..data.providers import providers
-from ..data.samples import Samples, Splits
+from ..data.samples import sample_across_classes
 from ..errors import ToughenError, listing
 from ..methods.base import Design
-from ..models.hooks import Hooks, class_names
+from ..models.hooks import Hooks, class_names, own_task
+from ..models.purpose import gives_one_number, require_classifier
 from ..progress import Progress
 from ..runtime.files import read_tensors
 from ..task import is_classification
-from ..warnings import Caution
-from . import targets
+from . import agreement, heads, targets
 from .folder import RunFolder
-from .layouts import outputs_and_layout
+from .heads import Facts
+from .layouts import outputs_and_layout, rearranged
 from .loading import Trained, rebuilt
 from .merging import grouped
-from .plan import Facts, Plan, apart, new_model
+from .ordering import ALIASES, Order
+from .plan import Plan
+from .reading import Reading
 from .recipe import Recipe
-from .weights import Misfit, load_weights
+from .weights import load_weights
 
-
-@dataclass(frozen=True)
-class Reading:
-    """The data as a trained model takes it, before its labels are matched to the model's."""
-
-    recipe: Recipe
-    splits: Splits
-    samples: Samples
-    facts: Facts
-    test_only: bool
-
-    @classmethod
-    def of(
-        cls, document: Document, facts: Facts | None, test_only: bool, progress: Progress
-    ) -> "Reading":
-        """`facts` are those that toughen has stored with the model, if it has."""
-        draft = Recipe.resolve(document)
-        adapter = draft.adapter()
-        adapter.progress, adapter._queried = progress, hasattr(draft.factories["model"], "_whole")
-        if facts is not None:  # The model's task is settled.
-            adapter.target_kind = draft.task().target_kind
-        progress.start("Reading", None)
-        splits = adapter.read_all(draft.values["model"]["name"], facts, test_only)
-        samples = splits.test or splits.train
-        found = {"classes": max(2, len(splits.classes)), **splits.facts}
-        if facts and found.get("channels") != facts.get("channels"):
-            raise ToughenError(
-                f"The data has {found.get('channels')} channels, but the model takes "
-                f"{facts.get('channels')}; choose one with the same."
-            )
-        document = targets.with_task(document, draft, splits)
-        if splits.classes and not is_classification(task := Recipe.resolve(document).task()):
-            # The model gives its targets in their own units already.
-            measured = targets.facts_of(task, samples, splits.facts)
-            found |= {key: value for key, value in measured.items() if key != "targets"}
-        suggested = adapter.suggest(Splits(samples, None, splits.classes, found))
-        recipe = Recipe.resolve(document, facts=facts or found, suggested=suggested)
-        notes = [f"The data is read by the adapter {recipe.values['adapter']}.", *splits.notes]
-        return cls(recipe, replace(splits, notes=notes), samples, facts or found, test_only)
-
-    @property
-    def labels(self) -> Sequence[str]:
-        return [] if self.recipe.eval_config.classes == "none" else self.splits.classes
-
-    def plan(
-        self,
-        numbers: Mapping[str, int],
-        classes: list[str],
-        notes: Sequence[str],
-        stored: Mapping[str, Any],
-    ) -> Plan:
-        """`numbers` give each label's class."""
-        notes, labels = [*self.splits.notes, *notes], torch.zeros(len(self.samples)).long()
-        task = self.recipe.task(self.facts)
-        notes += targets.note_on(task)
-        if self.labels and not is_classification(task):
-            labels = task.targets(self.samples.labels)
-        elif self.labels:
-            labels = torch.tensor([numbers[label] for label in self.labels])[self.samples.labels]
-        else:
-            notes.append("There are no labels, so the model's own clean answers stand in for them.")
-        test = apart(self.samples.with_targets(labels, task), notes)
-        threat = self.recipe.threat().describe()
-        keys = (
-            f"{k}={_short(v)}"
-            for k, v in threat.items()
-            if k not in ("name", "edits") and v is not None
-        )
-        notes.append(f"The threat is {', '.join([threat['name'], *keys])}.")
-        warnings = list(self.splits.warnings)
-        if self.splits.test is not None and (count := len(self.splits.train)):
-            message = (
-                f"{count:,} of the {len(self.samples):,} samples are from a training split. If the "
-                "model learnt from them, that flatters every figure; give the test split alone."
-            )
-            warnings.append(Caution("training-split", message, doubt=True))
-        outside = {"test_only": self.test_only, "numbers": dict(numbers), **stored}
-        parts = (test.subset(torch.arange(0)), test, classes, self.facts, notes)
-        return Plan(self.recipe, *parts, bool(self.labels), outside, warnings)
+# The mean concordance that another matching of labels must add, for the assumed one to be doubted.
+LEAST_GAIN = 0.1
 
 
 def stored_with(recipe: Recipe) -> dict[str, Any]:
@@ -133,80 +57,182 @@ def first_plan(
     """Build the model, and match the data's labels to its outputs."""
     for note in reading.splits.notes:  # They explain why a model may not fit.
         progress.say(note)
-    model, facts, notes = _built(reading.recipe, reading.facts, stored.get("design"), trust)
-    if reason := Hooks.of(model).untrained:
-        raise ToughenError(f"{reason} Train it with `toughen run`, or name a fine-tuned model.")
+    recipe = reading.recipe
+    model, facts, notes = _built(recipe, reading.facts, stored.get("design"), trust)
+    if (reason := Hooks.of(model).untrained) and "weights" not in recipe.values["model"]:
+        raise ToughenError(f"{reason} Its answers would be random; name a fine-tuned model.")
+    if "task" not in recipe.values:
+        if own := own_task(model):
+            written = targets.named(reading.document, own.name)
+            again = Reading.of(written, None, reading.test_only, progress)
+            return first_plan(again, stored, progress, trust)
+        require_classifier(model)
     few = reading.samples.batch(torch.arange(min(2, len(reading.samples))))
-    task = reading.recipe.task(facts)
+    task = recipe.task(facts)
     outputs, layout = outputs_and_layout(model, replace(few, y=few.y.long(), task=task))
     if layout:
         notes.append(f"The model takes each sample {layout}.")
-    names = (
-        (stored.get("outside") or {}).get("names") or stored.get("classes") or class_names(model)
-    )
+    arranged, stored = rearranged(model, layout), stored or heads.stored_in_weights(recipe)
+    names = heads.stored_names(stored) or class_names(model)
     names = names if names and len(names) == outputs else None
-    given = reading.recipe.eval_config.classes
+    if "task" not in recipe.values and names is None and outputs == 2:
+        _require_two_classes(reading, arranged, few)
     if is_classification(task):
-        outputs_of, names, matching = providers().match_classes(
+        given = _given(reading, stored.get("facts", {}))
+        outputs_of, matched, matching = providers().match_classes(
             reading.labels, names, outputs, given
         )
-        numbers, classes, groups = grouped(outputs_of, _titles(names))
+        doubt = None if given else _doubt(reading, arranged, outputs_of, names, outputs)
+        numbers, classes, groups = grouped(outputs_of, providers().titles(names := matched))
     else:
-        reading, classes, matching = _with_outputs(reading, names, outputs)
-        numbers, groups = {}, None
-    kept = {"names": names, "groups": groups, "layout": layout, "notes": [*notes, *matching]}
+        ordered, classes, matching = _with_outputs(reading, names, outputs)
+        in_order = {label: [n] for n, label in enumerate(reading.labels)}
+        doubt = _doubt(reading, arranged, in_order, None, outputs) if matching else None
+        reading, numbers, groups = _with_tolerance(ordered, arranged), {}, None
+    notes += [*matching, *filter(None, [doubt])]
+    kept = {"names": names, "groups": groups, "layout": layout, "notes": notes}
+    kept |= {"doubt": doubt} if doubt else {}
     facts = facts | {key: reading.facts[key] for key in ("task",) if key in reading.facts}
-    plan = replace(reading, facts=facts).plan(numbers, classes, [*notes, *matching], kept)
+    plan = replace(reading, facts=facts).plan(numbers, classes, notes, kept, doubt)
     for note in plan.notes[len(reading.splits.notes) :]:
         progress.say(note)
     return plan, model
 
 
+def _require_two_classes(reading: Reading, model: nn.Module, few: Batch) -> None:
+    """One number for each sample is a logit only if the data's labels are two classes.
+
+    Not even then for a head of transformers, which takes one output for a regression.
+    """
+    if 0 < len(reading.labels) <= 2 and not heads.is_published(reading.recipe):
+        return
+    if gives_one_number(model, few):
+        raise ToughenError(
+            f"{reading.recipe.values['model']['name']} gives one number for each sample. Set "
+            "task=regression if it is a quantity or a score, as a reranker's is, or "
+            "task=classification if it is the logit or the probability of one of two classes."
+        )
+
+
+def _given(reading: Reading, facts: Mapping[str, Any]) -> Any:
+    """`eval.classes`, or else the classes that a run was told its labels stand for."""
+    aliases = {k: v for k, v in facts.get(ALIASES, {}).items() if k in reading.labels}
+    return reading.recipe.eval_config.classes or aliases or None
+
+
+def _doubt(
+    reading: Reading,
+    model: nn.Module,
+    guess: Mapping[str, Sequence[int]],
+    names: Sequence[str] | None,
+    outputs: int,
+) -> str | None:
+    """Why labels that were matched by their order or number are likely to mean other outputs.
+
+    The other matching isn't adopted, since one that is chosen on the test data flatters the model.
+    """
+    labels, settings = list(reading.labels), reading.recipe.eval_config
+    if len(providers().named_outputs(labels, names or [])) == len(labels):
+        return None
+    # Beyond ten, a data set that sorted its folders as words has another order.
+    if names is None and outputs <= 10 and labels == [str(n) for n in range(outputs)]:
+        return None
+    samples = targets.tasked(reading.samples, reading.recipe.task(reading.facts))
+    most = min(agreement.MOST_SAMPLES, settings.limit or agreement.MOST_SAMPLES)
+    found = agreement.concordance(model, samples, len(labels), settings.fixed_batch_size, most)
+    clear = agreement.clear_matches(found)
+    other = {n: output for n, output in clear.items() if output != guess[labels[n]][0]}
+    gain = sum(found[n, output] - found[n, guess[labels[n]][0]] for n, output in other.items())
+    if gain < LEAST_GAIN * len(labels):
+        return None
+    pairs = listing(f"{labels[n]}: {output}" for n, output in clear.items())
+    return (
+        "The labels were matched to the model's outputs by their order or their numbers, but its "
+        f"answers fit another matching far better. If so, set 'eval.classes={{{pairs}}}'."
+    )
+
+
+def _with_tolerance(reading: Reading, model: nn.Module) -> Reading:
+    """Without targets, a task's open settings follow from the answers that stand in for them."""
+    task, settings = reading.recipe.task(reading.facts), reading.recipe.eval_config
+    if reading.labels or task.describe().get("tolerance", 0) is not None:
+        return reading
+    blank = reading.samples.with_targets(torch.zeros(len(reading.samples)).long(), task)
+    few = sample_across_classes(blank, agreement.MOST_SAMPLES, reading.recipe.seed)
+    y = agreement.answers(model, few, settings.fixed_batch_size)
+    if len(y) < 2 or not (y.std(0) > 0).all() or task.name != "regression":
+        return reading  # The evaluation asks for a tolerance.
+    found = {"tolerance": task.defaults(y)["tolerance"]}
+    return replace(reading, facts=reading.facts | {"task": reading.facts.get("task", {}) | found})
+
+
 def _with_outputs(
     reading: Reading, names: Sequence[str] | None, outputs: int
 ) -> tuple[Reading, list[str], list[str]]:
-    """Under another task: the targets in the order of the outputs, their names, and any note."""
-    given, y = list(reading.labels), reading.samples.labels
-    numbered = [str(number) for number in range(outputs)]
-    if not given:
-        return reading, list(names or numbered), []
-    for known in (names, numbered) if reading.splits.target_kind == "sets" else (names,):
-        if known and y.ndim == 2 and set(given) <= set(known):
-            if len(given) < outputs and reading.splits.target_kind != "sets":
-                break
-            wider = y.new_zeros(len(y), outputs)
-            wider[:, [list(known).index(name) for name in given]] = y
-            samples = reading.samples.with_targets(wider)
-            facts = reading.facts | {"task": reading.recipe.task().defaults(wider)}
-            return replace(reading, samples=samples, facts=facts), list(names or known), []
+    """Under another task: the targets in the order of the outputs, their names, and any note.
+
+    The note says that their order was assumed.
+    """
+    labels, y, given = (
+        list(reading.labels),
+        reading.samples.labels,
+        reading.recipe.eval_config.classes,
+    )
+    numbered, are_sets = [str(n) for n in range(outputs)], reading.splits.target_kind == "sets"
+    if not labels:
+        return reading, list(given if isinstance(given, tuple) else names or numbered), []
+    found = providers().named_outputs(labels, names or [])
+    if given and y.ndim == 2:
+        outputs_of, names, _ = providers().match_classes(labels, names, outputs, given)
+        found = {label: own[0] for label, own in outputs_of.items() if len(own) == 1}
+    elif are_sets and len(found) < len(labels) and set(labels) <= set(numbered):
+        found = {label: int(label) for label in labels}
+    is_whole = are_sets or len(labels) == outputs
+    if y.ndim == 2 and len(set(found.values())) == len(labels) and is_whole:
+        order = Order(list(names or numbered), {label: found[label] for label in labels})
+        task = reading.recipe.task()
+        samples = order.applied(reading.samples.with_targets(y, task))
+        facts = reading.facts | {"task": task.defaults(samples.labels)}
+        return replace(reading, samples=samples, facts=facts), order.classes, []
     if y[0].numel() != outputs:
         raise ToughenError(
             f"The model has {outputs:,} outputs, but the data has {y[0].numel():,} targets a "
-            f"sample: {listing(given)}. Name the right columns in data.label, or the outputs in "
+            f"sample: {listing(labels)}. Name the right columns in data.label, or the outputs in "
             "model.class_names."
         )
-    notes = [f"The model's outputs are taken to be, in order: {listing(given)}."]
-    return reading, given, notes if len(given) > 1 else []
+    if y.ndim == 2 and any(labels.index(label) != output for label, output in found.items()):
+        raise ToughenError(
+            f"The model gives {listing(names or [])}, but the data has {listing(labels)}. "
+            "Map each target to its output in eval.classes."
+        )
+    is_assumed = len(labels) > 1 and y.ndim == 2
+    notes = [f"The model's outputs are taken to be, in order: {listing(labels)}."]
+    return reading, labels, notes if is_assumed else []
 
 
 def later_plan(document: Document, trained: Trained, digest: str, progress: Progress) -> Plan:
     """A plan to evaluate a run again: on its own data, whose hash is `digest`, or other."""
     stored = trained.outside or {}
+    given = Recipe.resolve(document).values["eval"].get("classes")
+    if not stored and given == trained.recipe.values["eval"].get("classes"):
+        return Plan.for_run(document, trained, digest, progress)  # Training has used that key.
     reading = Reading.of(document, trained.facts, stored.get("test_only", True), progress)
     ours, theirs = reading.recipe.values, trained.recipe.values
     same_key = ours["eval"].get("classes") == theirs["eval"].get("classes")
     numbers, notes = stored.get("numbers", {}) if same_key else {}, list[str]()
+    doubt = stored.get("doubt") if same_key else None
     if same_key and numbers.keys() == set(reading.labels):
         notes = stored.get("notes", [])
     if not is_classification(trained.task):
         outputs = len(trained.classes)
         if reading.labels and reading.splits.target_kind != "sets":
             outputs = trained.facts["classes"]
-        reading = replace(
-            _with_outputs(reading, stored.get("names"), outputs)[0], facts=trained.facts
+        names = stored.get("names") or (
+            trained.classes if len(trained.classes) == outputs else None
         )
+        reading = replace(_with_outputs(reading, names, outputs)[0], facts=trained.facts)
     elif not numbers.keys() >= set(reading.labels):
-        names, given = stored.get("names", trained.classes), reading.recipe.eval_config.classes
+        names, given = stored.get("names", trained.classes), _given(reading, trained.facts)
         outputs_of, _, notes = providers().match_classes(reading.labels, names, len(names), given)
         groups = stored.get("groups") or [[output] for output in range(len(names))]
         class_of = {output: number for number, group in enumerate(groups) for output in group}
@@ -216,7 +242,7 @@ def later_plan(document: Document, trained: Trained, digest: str, progress: Prog
                 "These labels would merge the model's outputs otherwise than the run did; use "
                 "`toughen audit` for a new run."
             )
-    plan = reading.plan(numbers, trained.classes, notes, {})
+    plan = reading.plan(numbers, trained.classes, notes, {}, doubt)
     if same_key and ours["data"] == theirs["data"] and plan.data["sha256"] != digest:
         raise ToughenError(
             "The run's data has changed since it was made. Restore it or, to evaluate on other "
@@ -228,28 +254,7 @@ def later_plan(document: Document, trained: Trained, digest: str, progress: Prog
 def _built(
     recipe: Recipe, facts: Facts, design: Design | None, trust: bool
 ) -> tuple[nn.Module, Facts, list[str]]:
-    """The weights decide how many classes a constructor is given, since the data may have few."""
     if design:
         model = rebuilt(recipe, facts, design, trust)
         return model, facts, load_weights(model, Path(recipe.values["model"]["weights"]))
-    try:
-        model, notes = new_model(recipe, facts)
-    except Misfit as misfit:
-        rows = misfit.rows.get(facts["classes"])
-        if not rows or "classes" not in parameters(recipe.factories["model"]):
-            raise
-        model, notes = new_model(recipe, facts := facts | {"classes": rows})
-    return model, facts, notes
-
-
-def _titles(names: Sequence[str]) -> list[str]:
-    """A distinct name for each output. A WordNet synset goes by its first synonym."""
-    firsts = [re.sub(r"(, .*)?, n\d{8}$", "", name) for name in names]
-    counts = Counter(firsts)
-    return [first if counts[first] == 1 else f"{first} ({n})" for n, first in enumerate(firsts)]
-
-
-def _short(value: Any) -> str:
-    if isinstance(value, list | tuple):
-        return f"[{listing(map(_short, value))}]"
-    return f"{value:.4g}" if isinstance(value, float) else str(value)
+    return heads.with_own_head(recipe, facts)

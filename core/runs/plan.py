@@ -1,11 +1,11 @@
 """A recipe together with its data."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -13,23 +13,22 @@ from torch import nn
 
 from ..config.document import Document
 from ..data.adapter import Adapter
-from ..data.samples import Renumbered, Samples, Splits, sample_across_classes, split
+from ..data.providers import providers
+from ..data.samples import Samples, Splits, sample_across_classes, split
 from ..errors import ToughenError, listing
-from ..models.hooks import Hooks
 from ..progress import Progress
-from ..runtime.seeding import seeded
 from ..task import is_classification
 from ..warnings import Caution
-from . import targets
+from . import heads, targets
+from .heads import Facts
 from .loading import Trained
+from .ordering import LABELS, Order, kept_order
 from .recipe import Recipe
-from .weights import load_weights
 
 TEST_SHARE = 0.2
 # The ratio of the largest class to the smallest from which a note says so.
 UNBALANCED = 5
 
-Facts = dict[str, Any]
 Held = dict[str, tuple[Adapter, Splits]]
 
 
@@ -69,17 +68,16 @@ class Plan:
                 f"{file.name} is a finished model, which can be attacked but not trained; use "
                 "`toughen audit`, or give its class and model.weights."
             )
-        if draft.eval_config.classes is not None:
-            raise ToughenError(
-                "eval.classes is for a model that is trained already; in training, the data's "
-                "labels are the classes. Leave it out."
-            )
-        source = json.dumps([values["adapter"], values["data"], values["model"]["name"]])
-        source += draft.task().target_kind if "task" in values else ""
-        if source not in held:
-            held.clear()
-            held[source] = _read(draft, None, progress)
-        adapter, splits = held[source]
+        own = None if "task" in values else heads.declared_task(draft)
+        try:
+            adapter, splits = _read_once(draft, held, progress)
+        except ToughenError:
+            if own is None:
+                raise
+            # The labels may be ambiguous, which the model's own task settles.
+            return cls.of(targets.named(document, own), progress, quiet, held)
+        if own and _suits(own, splits, draft):
+            return cls.of(targets.named(document, own), progress, quiet, held)
         if splits.target_kind == "classes" and len(splits.classes) < 2:
             raise ToughenError(
                 f"The training data has only the class {', '.join(splits.classes)}; a classifier "
@@ -93,8 +91,14 @@ class Plan:
             splits = replace(splits, facts={**splits.facts, **adapter.measure(train)})
         facts = {**splits.facts, "classes": len(splits.classes)}
         facts |= targets.facts_of(task, train, splits.facts)
-        recipe = Recipe.resolve(document, facts=facts, suggested=adapter.suggest(splits))
-        plan = cls._divided(recipe, splits, facts, recipe.seed)
+        suggested = adapter.suggest(splits)
+        recipe = Recipe.resolve(document, facts=facts, suggested=suggested)
+        order, facts, notes = kept_order(recipe, facts, splits.classes, train)
+        measured = targets.facts_of(task, order.applied(train), splits.facts)
+        facts |= {k: v for k, v in measured.items() if k in facts and k != "classes"}
+        recipe = Recipe.resolve(document, facts=facts, suggested=suggested)
+        splits = replace(splits, notes=[*splits.notes, *notes])
+        plan = cls._divided(recipe, splits, order, facts, recipe.seed)
         return plan if quiet else plan.announced(progress)
 
     @classmethod
@@ -104,9 +108,11 @@ class Plan:
         _, splits = _read(recipe, trained.facts, progress)
         task = recipe.task(trained.facts)
         fewest = len(splits.classes) if is_classification(task) else 1
-        if list(splits.classes) == trained.classes and len(splits.train) > fewest:
+        labels = trained.facts.get(LABELS, len(trained.classes))
+        order = Order.of_run(splits.classes, trained.classes, trained.facts)
+        if order and len(splits.train) > fewest and len(order.outputs) == labels:
             # The run's own seed, since another would draw a test split from the training samples.
-            plan = cls._divided(recipe, splits, trained.facts, trained.recipe.seed)
+            plan = cls._divided(recipe, splits, order, trained.facts, trained.recipe.seed)
             if plan.data["sha256"] == digest:
                 return plan.announced(progress)
         if recipe.values["data"] == trained.recipe.values["data"]:
@@ -121,19 +127,28 @@ class Plan:
                 f"With {listing(keys)} changed, the run's test split can't be found among its "
                 "training samples. Leave that out, or give other samples as data.path."
             )
-        trained.require_fit(splits.classes, splits.facts, "The data")
-        notes, test = list(splits.notes), splits.test or splits.train
-        if is_classification(task):
-            test = Renumbered(
-                test, torch.tensor([trained.classes.index(c) for c in splits.classes])
-            )
-        test = apart(targets.tasked(test, task), notes)
+        notes, test = list(splits.notes), targets.tasked(splits.test or splits.train, task)
+        is_partial = splits.target_kind == "numbers" and len(splits.classes) < len(trained.classes)
+        if order and not is_partial and test.labels.ndim < 3:
+            trained.require_fit(trained.classes, splits.facts, "The data")
+            test = order.applied(test)
+        else:
+            trained.require_fit(splits.classes, splits.facts, "The data")
+            if len(splits.classes) > 1 and test.labels.ndim == 2:
+                raise ToughenError(
+                    f"The data has the targets {listing(splits.classes)}, but the model gives "
+                    f"{listing(trained.classes)}. Rename them, or map each to its output in "
+                    "eval.classes."
+                )
+        test = apart(test, notes)
         notes.append(f"Evaluating on {len(test):,} samples, in place of the run's test split.")
         plan = cls(recipe, splits.train, test, trained.classes, trained.facts, notes)
         return replace(plan, warnings=splits.warnings).announced(progress)
 
     @classmethod
-    def _divided(cls, recipe: Recipe, splits: Splits, facts: Facts, seed: int) -> Self:
+    def _divided(
+        cls, recipe: Recipe, splits: Splits, order: Order, facts: Facts, seed: int
+    ) -> Self:
         task = recipe.task(facts)
         train, notes = targets.tasked(splits.train, task), [*splits.notes, *targets.note_on(task)]
         if splits.test is not None:
@@ -149,8 +164,9 @@ class Plan:
                 f"samples were held out {way}."
             )
         test, leaks = apart(test, notes), splits.warnings
+        parts = (order.applied(train), order.applied(test), order.classes)
         if not is_classification(task):
-            return cls(recipe, train, test, list(splits.classes), facts, notes, warnings=leaks)
+            return cls(recipe, *parts, facts, notes, warnings=leaks)
         counts = [part.labels.bincount(minlength=len(splits.classes)) for part in (train, test)]
         if untested := [name for name, n in zip(splits.classes, counts[1], strict=True) if not n]:
             notes.append(f"No test sample is of the class {listing(untested)}.")
@@ -159,7 +175,7 @@ class Plan:
                 f"The classes have from {counts[0].min():,} to {counts[0].max():,} training "
                 "samples. Read the balanced accuracy, and try train.balance=true."
             )
-        return cls(recipe, train, test, list(splits.classes), facts, notes, warnings=leaks)
+        return cls(recipe, *parts, facts, notes, warnings=leaks)
 
     def announced(self, progress: Progress) -> Self:
         for note in self.notes:
@@ -193,19 +209,18 @@ class Plan:
         return sha256(json.dumps([asked, self.data["test_sha256"]]).encode()).hexdigest()[:16]
 
     def new_model(self) -> nn.Module:
-        return new_model(self.recipe, self.facts)[0]
+        return heads.new_model(self.recipe, self.facts)[0]
 
 
-def new_model(recipe: Recipe, facts: Facts) -> tuple[nn.Module, list[str]]:
-    """The model before training, with notes: seeded, then from `model.weights` or `initialise`."""
-    keys, notes = recipe.values["model"], []
-    with seeded(torch.device("cpu"), recipe.seed, "model"):
-        model = recipe.model(facts)
-        if weights := keys.get("weights"):
-            notes = load_weights(model, Path(weights), keys.get("weights_prefix"))
-        elif initialise := Hooks.of(model).initialise:
-            initialise()
-    return model, notes
+def _suits(task: str, splits: Splits, recipe: Recipe) -> bool:
+    """Whether labels that look like classes are the targets of the model's own task."""
+    if splits.target_kind != "classes" or recipe.eval_config.classes == "none":
+        return False
+    if task == "regression":
+        return all(re.fullmatch(r"[-+]?[\d.,]+", label) for label in splits.classes)
+    head = heads.published_head(recipe)
+    names = heads.stored_names(heads.stored_in_weights(recipe)) or (head and head.names) or []
+    return len(providers().named_outputs(splits.classes, names)) == len(splits.classes)
 
 
 def _held_out(samples: Samples, seed: int) -> tuple[Samples, Samples]:
@@ -238,3 +253,13 @@ def _read(recipe: Recipe, facts: Facts | None, progress: Progress) -> tuple[Adap
         adapter.target_kind = recipe.task().target_kind
     progress.start("Reading", None)
     return adapter, adapter.read_for(recipe.values["model"]["name"], facts)
+
+
+def _read_once(recipe: Recipe, held: Held, progress: Progress) -> tuple[Adapter, Splits]:
+    values = recipe.values
+    source = json.dumps([values["adapter"], values["data"], values["model"]["name"]])
+    source += recipe.task().target_kind if "task" in values else ""
+    if source not in held:
+        held.clear()
+        held[source] = _read(recipe, None, progress)
+    return held[source]

@@ -25,8 +25,12 @@ def with_task(written: document.Document, draft: Recipe, splits: Splits) -> docu
         return written
     if splits.target_kind == "classes" and not written.get("task"):
         return written
-    name = "forecast" if "horizon" in splits.facts else USUAL[splits.target_kind]
-    return written | {"task": {**written.get("task", {}), "name": name}}
+    return named(written, "forecast" if "horizon" in splits.facts else USUAL[splits.target_kind])
+
+
+def named(written: document.Document, task: str) -> document.Document:
+    """The recipe with this task, which keeps any keys that the recipe gives it."""
+    return written | {"task": {**written.get("task", {}), "name": task}}
 
 
 def facts_of(task: Task, samples: Samples, facts: Mapping[str, Any]) -> dict[str, Any]:

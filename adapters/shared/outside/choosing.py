@@ -1,4 +1,4 @@
-"""Finds the adapter that suits a model and its data. It imports none of them."""
+"""Finds the adapter that suits a model and its data, and the threats that suit its texts."""
 
 import gzip
 import json
@@ -13,6 +13,7 @@ from typing import Any
 
 from toughen.core import Synonyms, ToughenError
 
+from ..extras import needing
 from ..files.suffixes import AUDIO, IMAGES, VIDEO
 from ..networks.configs import published_config
 from ..tables.formats import SUFFIXES as TABLES
@@ -47,7 +48,7 @@ def audit_settings(model: str, data: str, typed: Mapping[str, Any]) -> dict[str,
     settings: dict[str, Any] = {"adapter": adapter, "model.name": model}
     settings["data.path" if exists or not built_in else "data.name"] = data
     if adapter == "text":
-        settings |= _on_words(typed)
+        settings |= _on_words(settings | dict(typed))
     if (file := model_file(model)) and (task := export_of(file).get("task")):
         settings["task"] = task
     if adapter == "audio":
@@ -57,17 +58,38 @@ def audit_settings(model: str, data: str, typed: Mapping[str, Any]) -> dict[str,
     return settings
 
 
-def _on_words(typed: Mapping[str, Any]) -> dict[str, Any]:
-    """Synonyms lead if they can be had. The audit names any further threat that it leaves out."""
+def _on_words(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Synonyms lead if the texts are English and WordNet can be had, or if a file gives them.
+
+    The audit names any further threat that it leaves out.
+    """
     threats: list[Any] = ["synonyms", "typos", {"name": "linf", "eps": 0.05, "relative": True}]
-    if typed.keys() & {"threat", "threat.name"}:
+    if keys.keys() & {"threat", "threat.name"}:
         return {}
-    if "threat.source" not in typed:
+    if "threat.source" not in keys:
+        if not _holds_english(keys):
+            return {"threat": "typos", "eval.threats": threats[2:]}
         try:
             Synonyms().sites("")
         except ToughenError:
             return {"threat": "typos", "eval.threats": threats[::2]}
     return {"threat": "synonyms", "eval.threats": threats[1:]}
+
+
+def _holds_english(keys: Mapping[str, Any]) -> bool:
+    """True too if the texts can't be read. The audit's own reading then says why."""
+    with needing("text"):
+        from ...text.adapter import Text
+        from ...text.language import is_english
+
+    wanted = ("path", "name", "config", "text", "pair", "label", "encoding")
+    given: dict[str, Any] = {key: keys.get(f"data.{key}") for key in wanted}
+    given = {k: list(map(str, v)) if isinstance(v, list) else str(v) for k, v in given.items() if v}
+    try:
+        splits = Text(**given)._corpus(None, whole=True).splits
+    except (ToughenError, TypeError, LookupError):
+        return True
+    return is_english(text for rows in splits.values() for row in rows for text in row.texts)
 
 
 def _agreed(possible: set[str], path: Path, model: str) -> str:

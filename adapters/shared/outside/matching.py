@@ -14,13 +14,9 @@ from toughen.core import ToughenError
 from ..classes import class_name, first_few
 from ..extras import first_line
 from ..tables.formats import read_text
-from .names import Names, imagenet, with_wordnet
+from .names import IMAGENET, Names, imagenet, named_outputs, with_wordnet
 
 Outputs = dict[str, list[int]]
-
-# Among more names than this, a label such as cat would pass for catamaran.
-MOST_FOR_PREFIXES = 5
-IMAGENET = 1000
 
 
 def match_classes(
@@ -51,16 +47,20 @@ def match_classes(
     return found, known, notes
 
 
+def count_classes(given: Any) -> int | None:
+    """How many outputs `eval.classes` names, if it lists them."""
+    listed = _read(given) if isinstance(given, Path) else given
+    by_numbers = isinstance(given, Path) and set(listed) == set(map(str, range(len(listed))))
+    return len(listed) if by_numbers or isinstance(listed, list | tuple) else None
+
+
 def by_name_or_number(
-    labels: Sequence[str], index: Names, outputs: int, prefixes: bool
+    labels: Sequence[str], index: Names, outputs: int, prefixes: bool = False
 ) -> tuple[str, dict[str, int]] | None:
     """How every label was matched, and each one's output. None if they are other classes."""
-    for loose in (False, True) if prefixes else (False,):
-        named = {label: index.outputs(label, loose) for label in labels}
-        if all(len(found) == 1 for found in named.values()):
-            numbers = {label: found[0] for label, found in named.items()}
-            if len(set(numbers.values())) == len(labels):
-                return "by name", numbers
+    named = named_outputs(labels, index.names)
+    if len(set(named.values())) == len(labels):
+        return "by name", named
     if all(re.fullmatch(r"[0-9]+", label) and int(label) < outputs for label in labels):
         return "by number", {label: int(label) for label in labels}
     return None
@@ -69,8 +69,7 @@ def by_name_or_number(
 def _unaided(
     labels: Sequence[str], index: Names, outputs: int, alone: bool
 ) -> tuple[str, dict[str, int]]:
-    prefixes = outputs <= MOST_FOR_PREFIXES or outputs == len(labels)
-    if matched := by_name_or_number(labels, index, outputs, prefixes):
+    if matched := by_name_or_number(labels, index, outputs):
         return matched
     named = {label: index.outputs(label) for label in labels}
     for label, found in ((label, found) for label, found in named.items() if len(found) > 1):

@@ -2,12 +2,16 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from types import MappingProxyType
 
 from ..classes import class_name
 
 WORDNET_ID = re.compile(r"(?<![a-z0-9])n\d{8}(?!\d)")
+IMAGENET = 1000
+ABBREVIATIONS = MappingProxyType({"pos": "positive", "neg": "negative", "neu": "neutral"})
 
 
 class Names:
@@ -17,22 +21,32 @@ class Names:
         self.names = [class_name(name) for name in names]
         self.synonyms = [_synonyms(name) for name in self.names]
 
-    def outputs(self, label: str, prefixes: bool = False) -> list[int]:
-        """The outputs that fit `label` best. With `prefixes`, pos stands for POSITIVE."""
+    def outputs(self, label: str) -> list[int]:
+        """The outputs that fit `label` best. Names match as whole words, never by their start."""
         words, ids = _synonyms(label), WORDNET_ID.findall(label.lower())
         whole, rows = " ".join(words), list(enumerate(self.synonyms))
-
-        def starts_alike(name: str) -> bool:
-            short, long = sorted((name, whole), key=len)
-            return len(short) >= 3 and long.startswith(short) and not short.isdecimal()
-
+        spelt_out = ABBREVIATIONS.get(whole, whole)
         return (
             [n for n, name in enumerate(self.names) if name == label]
             or [n for n, own in rows if ids and ids[0] in own]
             or [n for n, own in rows if whole in (own[0], " ".join(own), " ".join(own[:-1]))]
             or [n for n, own in rows if set(words) <= set(own)]
-            or [n for n, own in rows if prefixes and starts_alike(own[0])]
+            or [n for n, own in rows if ABBREVIATIONS.get(own[0], own[0]) == spelt_out]
         )
+
+
+def named_outputs(labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:
+    """The output of each label that names exactly one."""
+    index, exact = Names(names), {name: n for n, name in enumerate(names) if name in labels}
+    found = {k: [exact[k]] if names.count(k) == 1 else index.outputs(k) for k in labels}
+    return {label: outputs[0] for label, outputs in found.items() if len(outputs) == 1}
+
+
+def titles(names: Sequence[str]) -> list[str]:
+    """A distinct name for each output. A WordNet synset goes by its first synonym."""
+    firsts = [re.sub(r"(, .*)?, n\d{8}$", "", name) for name in names]
+    counts = Counter(firsts)
+    return [first if counts[first] == 1 else f"{first} ({n})" for n, first in enumerate(firsts)]
 
 
 def _synonyms(name: str) -> list[str]:

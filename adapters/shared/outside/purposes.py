@@ -27,7 +27,10 @@ PURPOSES = (
     (r"QuestionAnswering", ANSWERER),
     (r"ForCTC|^(Whisper|Speech\w*)ForConditionalGeneration", "a speech recogniser"),
     (r"ForMaskedLM|WithLMHead", "a masked language model"),
-    (r"LMHead|CausalLM|ForConditionalGeneration|EncoderDecoderModel", "a generative language model"),
+    (
+        r"LMHead|CausalLM|ForConditionalGeneration|EncoderDecoderModel",
+        "a language model",
+    ),
     (r"ObjectDetection", DETECTOR),
     (r"Segmentation", "a segmentation model, which labels each pixel"),
     (r"ForMultipleChoice", "a multiple-choice model"),

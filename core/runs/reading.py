@@ -1,0 +1,133 @@
+"""The data of a model that was trained elsewhere, which needs no training split or labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from ..config.components import TASKS
+from ..config.document import Document
+from ..data.providers import providers
+from ..data.samples import Samples, Splits
+from ..errors import ToughenError, listing
+from ..models.hooks import own_task
+from ..progress import Progress
+from ..task import is_classification
+from ..warnings import Caution
+from . import heads, targets
+from .heads import Facts
+from .plan import Plan, apart
+from .recipe import Recipe
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The data as a trained model takes it, before its labels are matched to the model's."""
+
+    recipe: Recipe
+    splits: Splits
+    samples: Samples
+    facts: Facts
+    test_only: bool
+    document: Document
+
+    @classmethod
+    def of(
+        cls, document: Document, facts: Facts | None, test_only: bool, progress: Progress
+    ) -> "Reading":
+        """`facts` are those that toughen has stored with the model, if it has."""
+        draft = Recipe.resolve(document)
+        if facts is None and (own := _declared_task(draft)):
+            draft = Recipe.resolve(document := targets.named(document, own))
+        adapter = draft.adapter()
+        adapter.progress, adapter._queried = progress, hasattr(draft.factories["model"], "_whole")
+        if facts is not None:  # The model's task is settled.
+            adapter.target_kind = draft.task().target_kind
+        progress.start("Reading", None)
+        splits = adapter.read_all(draft.values["model"]["name"], facts, test_only)
+        samples = splits.test or splits.train
+        found = {"classes": max(2, len(splits.classes)), **splits.facts}
+        if facts and found.get("channels") != facts.get("channels"):
+            raise ToughenError(
+                f"The data has {found.get('channels')} channels, but the model takes "
+                f"{facts.get('channels')}; choose one with the same."
+            )
+        document = targets.with_task(document, draft, splits)
+        if splits.classes and not is_classification(task := Recipe.resolve(document).task()):
+            # The model gives its targets in their own units already.
+            measured = targets.facts_of(task, samples, splits.facts)
+            found |= {key: value for key, value in measured.items() if key != "targets"}
+        suggested = adapter.suggest(Splits(samples, None, splits.classes, found))
+        recipe = Recipe.resolve(document, facts=facts or found, suggested=suggested)
+        notes = [f"The data is read by the adapter {recipe.values['adapter']}.", *splits.notes]
+        splits = replace(splits, notes=notes)
+        return cls(recipe, splits, samples, facts or found, test_only, document)
+
+    @property
+    def labels(self) -> Sequence[str]:
+        return [] if self.recipe.eval_config.classes == "none" else self.splits.classes
+
+    def plan(
+        self,
+        numbers: Mapping[str, int],
+        classes: list[str],
+        notes: Sequence[str],
+        stored: Mapping[str, Any],
+        doubt: str | None = None,
+    ) -> Plan:
+        """`numbers` give each label's class. `doubt` says why those may be wrong."""
+        notes, labels = [*self.splits.notes, *notes], torch.zeros(len(self.samples)).long()
+        task = self.recipe.task(self.facts)
+        notes += targets.note_on(task)
+        if self.labels and not is_classification(task):
+            labels = task.targets(self.samples.labels)
+        elif self.labels:
+            labels = torch.tensor([numbers[label] for label in self.labels])[self.samples.labels]
+        else:
+            notes.append("There are no labels, so the model's own clean answers stand in for them.")
+        test = apart(self.samples.with_targets(labels, task), notes)
+        threat = self.recipe.threat().describe()
+        keys = (
+            f"{k}={_short(v)}"
+            for k, v in threat.items()
+            if k not in ("name", "edits") and v is not None
+        )
+        notes.append(f"The threat is {', '.join([threat['name'], *keys])}.")
+        if threat["name"] == "typos" and not providers().in_english(self.samples):
+            notes.append("The sentences aren't in English, so English synonyms don't apply.")
+        warnings = list(self.splits.warnings)
+        if doubt:
+            warnings.append(Caution("class-order", doubt, doubt=True))
+        if self.splits.test is not None and (count := len(self.splits.train)):
+            message = (
+                f"{count:,} of the {len(self.samples):,} samples are from a training split. If the "
+                "model learnt from them, that flatters every figure; give the test split alone."
+            )
+            warnings.append(Caution("training-split", message, doubt=True))
+        outside = {"test_only": self.test_only, "numbers": dict(numbers), **stored}
+        parts = (test.subset(torch.arange(0)), test, classes, self.facts, notes)
+        return Plan(self.recipe, *parts, bool(self.labels), outside, warnings)
+
+
+def _declared_task(recipe: Recipe) -> str | None:
+    """The model's own task, if the recipe names none. What is for no such task is refused."""
+    keys, factory = recipe.values["model"], recipe.factories["model"]
+    head = None if "weights" in keys else heads.published_head(recipe)
+    if head and head.purpose:
+        providers().refuse(keys["name"], head.purpose)
+    if "task" in recipe.values:
+        return None
+    if hasattr(factory, "_whole"):
+        model = factory()
+        found = next(filter(None, map(own_task, [model, *model.children()])), None)
+        return found.name if found and found.name in TASKS else None
+    name = head.task if head else heads.declared_task(recipe)
+    # A forecast follows from data.horizon.
+    return None if name == "forecast" else name
+
+
+def _short(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{listing(map(_short, value))}]"
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
