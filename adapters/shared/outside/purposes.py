@@ -16,7 +16,7 @@ from .names import without_placeholders
 Config = Mapping[str, Any]
 
 CLASSIFIER = r"For(Sequence|Image|Audio|Video)?Classification|For\w*Regression"
-EMBEDDER = "an embedder, which gives features and has no head for classes"
+EMBEDDER = "an embedder, which gives features and has no trained head"
 TAGGER = "a token classifier, which labels each token, as in named entity recognition"
 ANSWERER = "a question-answering model, which finds an answer to a question"
 DETECTOR = "an object detector, which gives boxes"
@@ -35,7 +35,7 @@ PURPOSES = (
     (r"Segmentation", "a segmentation model, which labels each pixel"),
     (r"ForMultipleChoice", "a multiple-choice model"),
     (r"ForPrediction", FORECASTER),
-    (r"ForPreTraining|ForMaskedImageModeling", "a pretrained backbone, with no head for classes"),
+    (r"ForPreTraining|ForMaskedImageModeling", "a pretrained backbone, with no trained head"),
     (r"(Model|WithProjection|Backbone|ForXVector)$", EMBEDDER),
     (r"For[A-Z]", "a model for another task than classification"),
 )
