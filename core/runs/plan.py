@@ -20,7 +20,7 @@ from ..progress import Progress
 from ..task import is_classification
 from ..warnings import Caution
 from . import heads, targets
-from .heads import Facts
+from .heads import Facts, new_model
 from .loading import Trained
 from .ordering import LABELS, Order, kept_order
 from .recipe import Recipe
@@ -209,7 +209,7 @@ class Plan:
         return sha256(json.dumps([asked, self.data["test_sha256"]]).encode()).hexdigest()[:16]
 
     def new_model(self) -> nn.Module:
-        return heads.new_model(self.recipe, self.facts)[0]
+        return new_model(self.recipe, self.facts)[0]
 
 
 def _suits(task: str, splits: Splits, recipe: Recipe) -> bool:
