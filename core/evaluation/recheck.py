@@ -8,8 +8,10 @@ from torch import Tensor
 from ..attacks.objectives import margin
 from ..attacks.oracle import Oracle
 from ..attacks.problem import BestSoFar
+from ..attacks.representable import representable
 from ..batch import Batch
 from ..models.calling import check_labels
+from ..models.own_precision import half_input_type
 from ..tasks.views import is_endless
 from ..threats.regions import Region
 
@@ -26,6 +28,7 @@ class Recheck(BestSoFar):
     Attributes:
         predicted: The clean predictions.
         attacked: The reference's prediction at each sample's `delta`, as of the last `check`.
+        half: The type of the model's inputs, if it is half precision. Each δ is fitted to that.
         refused: How many perturbations were thrown out for exceeding the budget.
         limit: The count of passes at which every search has to end.
         trail: The scores each time that an attack asked what is settled.
@@ -38,6 +41,7 @@ class Recheck(BestSoFar):
         super().__init__(batch, region=region)
         self.oracle, self.batch, self.region = reference, batch, region
         self.clean = reference.logits(batch)
+        self.half = half_input_type(reference.model)
         check_labels(batch.y, self.clean.shape[1])
         self.endless = is_endless(batch)
         self.predicted = self._answers(self.clean)
@@ -73,6 +77,7 @@ class Recheck(BestSoFar):
         if not len(rows):
             return
         region = self.region[rows]
+        self.delta[rows] = representable(region, self.delta[rows], self.half)
         inputs = region.apply(self.delta[rows])
         illegal = ~region.contains(inputs)
         self.refused += int(illegal.sum())

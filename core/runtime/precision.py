@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -39,30 +39,67 @@ def autocast(device: torch.device, bf16: bool) -> AbstractContextManager[Any]:
     return torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=False)
 
 
-@contextmanager
-def tf32(allowed: bool) -> Iterator[None]:
-    """Whether CUDA may round float32 products in a block. By default its convolutions do.
+class ProductErrors(NamedTuple):
+    """The relative error of a float32 product whose two operands are shortened first."""
 
-    torch has an older and a newer kind of flag, and refuses to read the older if the two disagree.
+    matrices: float = 0.0
+    convolutions: float = 0.0
+
+
+class Float32Flags(NamedTuple):
+    """torch's settings that let float32 products run in TF32 or bfloat16.
+
+    There is an older and a newer kind of flag, and torch refuses to read the older if the two
+    disagree. So both are kept in step.
+
+    Attributes:
+        newer: For matrix products, convolutions and recurrent layers: on CUDA, then on a CPU.
     """
-    if not torch.cuda.is_available():
-        yield
-        return
-    cudnn: Any = torch.backends.cudnn
-    matmul: Any = torch.backends.cuda.matmul
-    kinds = (matmul, cudnn.conv, cudnn.rnn, torch.backends.mkldnn.matmul)  # type: ignore[attr-defined]
-    older = _older(torch.get_float32_matmul_precision, "highest"), _older(_cudnn_tf32, True)
-    newer = [kind.fp32_precision for kind in kinds]
-    try:
-        matmul.allow_tf32 = cudnn.allow_tf32 = allowed
-        for kind in kinds:
-            kind.fp32_precision = "tf32" if allowed and kind is not kinds[-1] else "ieee"
-        yield
-    finally:
-        torch.set_float32_matmul_precision(older[0])
-        cudnn.allow_tf32 = older[1]
-        for kind, value in zip(kinds, newer, strict=True):
+
+    matmul_precision: str
+    cudnn_tf32: bool
+    newer: tuple[str, ...]
+
+    @classmethod
+    def current(cls) -> "Float32Flags":
+        older = _older(torch.get_float32_matmul_precision, "highest"), _older(_cudnn_tf32, True)
+        return cls(*older, tuple(kind.fp32_precision for kind in _backends()))
+
+    def errors(self, device: torch.device) -> ProductErrors:
+        modes = {"cuda": self.newer[:2], "cpu": self.newer[3:5]}.get(device.type, ())
+        # Hardware may cut an operand short, where rounding it would err by half as much.
+        lost = {"tf32": 2.0**-10, "bf16": 2.0**-7}
+        return ProductErrors(*((1 + lost.get(mode, 0)) ** 2 - 1 for mode in modes))
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        before = self.current()
+        try:
+            self._set()
+            yield
+        finally:
+            before._set()
+
+    def _set(self) -> None:
+        torch.set_float32_matmul_precision(self.matmul_precision)
+        torch.backends.cudnn.allow_tf32 = self.cudnn_tf32
+        for kind, value in zip(_backends(), self.newer, strict=True):
             kind.fp32_precision = value
+
+
+def tf32(allowed: bool) -> AbstractContextManager[None]:
+    """Whether CUDA may round float32 products in a block. By default its convolutions do."""
+    if allowed and not torch.cuda.is_available():
+        return nullcontext()
+    on_cuda = "tf32" if allowed else "ieee"
+    newer = (on_cuda, on_cuda, on_cuda, "ieee", "ieee", "ieee")
+    return Float32Flags("high" if allowed else "highest", allowed, newer).applied()
+
+
+def _backends() -> tuple[Any, ...]:
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    return backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn
 
 
 def _cudnn_tf32() -> bool:

@@ -1,0 +1,111 @@
+"""A model that runs below float32: as it is for verdicts, and in float32 for the search."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..batch import Batch
+from ..errors import is_out_of_memory
+from ..runtime.patching import Settings, changed
+from ..runtime.precision import Float32Flags
+from ..runtime.seeding import rewound
+from .calling import call, logits
+from .unrounded import Unrounded, uses_half
+from .widening import HALVES, widened
+
+PROBED = 16
+
+
+class OwnPrecision(nn.Module):
+    """Takes float32 inputs, and runs the model on them as its user would.
+
+    Attributes:
+        flags: The user's settings for float32 products, if they shorten any.
+        prepared: What puts back the mixed precision of Accelerate.
+        takes: The type that inputs are cast to. The first pass finds it.
+        wide: Holds the model in float32, apart from this module's own weights.
+    """
+
+    def __init__(self, deployed: nn.Module, flags: Float32Flags | None, prepared: Settings) -> None:
+        super().__init__()
+        self.deployed, self.flags, self.prepared = deployed, flags, prepared
+        self.takes: torch.dtype | None = None
+        self.wide: tuple[nn.Module, ...] = ()
+
+    def forward(self, x: Tensor, /, mask: Tensor | None = None, **extras: Tensor) -> Any:
+        if self.takes is not None:
+            return self._run(self.takes, x, mask, extras)
+        *earlier, last = self._candidates(x)
+        for dtype in earlier:
+            try:
+                result = self._run(dtype, x.clone(), mask, extras)
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    raise
+            else:
+                self.takes = dtype
+                return result
+        result, self.takes = self._run(last, x, mask, extras), last
+        return result
+
+    def _candidates(self, x: Tensor) -> list[torch.dtype]:
+        """A model that casts its input takes either type, and then the data's own is preferred."""
+        halves = _halves_in(self.deployed)
+        exact = [dtype for dtype in halves if x.to(dtype).to(x.dtype).equal(x)]
+        return [*exact, x.dtype, *(dtype for dtype in halves if dtype not in exact)]
+
+    def _run(
+        self, dtype: torch.dtype, x: Tensor, mask: Tensor | None, extras: dict[str, Tensor]
+    ) -> Any:
+        if dtype != x.dtype:
+            extras = {k: v.to(dtype) if v.dtype == x.dtype else v for k, v in extras.items()}
+        with changed(self.prepared), self.flags.applied() if self.flags else nullcontext():
+            return call(self.deployed, x.to(dtype), mask, extras)
+
+
+@contextmanager
+def in_own_precision(
+    model: nn.Module, flags: Float32Flags | None = None, prepared: Settings | None = None
+) -> Iterator[nn.Module]:
+    """The model itself if it runs in float32 or float64, and else an `OwnPrecision`."""
+    own = OwnPrecision(model, flags, prepared or [])
+    with ExitStack() as stack:
+        if _halves_in(model):
+            with suppress(RuntimeError, TypeError):  # It can't be copied.
+                own.wide = (copy.deepcopy(model),)
+                stack.enter_context(widened(own.wide[0]))
+            yield own
+        else:
+            own.wide = (model,)
+            yield own if flags or prepared else model
+
+
+def in_float32(model: nn.Module, example: Batch) -> nn.Module:
+    """What a search runs on: the model in float32 if it can run so, and else as it is."""
+    # A model that doesn't fit its data may raise anything, and its next pass explains that.
+    with suppress(Exception), torch.no_grad(), rewound(example.x.device):
+        wide = model
+        if isinstance(model, OwnPrecision):
+            logits(model, example[:PROBED])  # Finds the type that it takes, on clean samples.
+            (wide,) = model.wide
+        with suppress(RuntimeError):  # A tensor that it casts may meet a widened weight.
+            if not uses_half(wide, example[:2]):
+                return wide
+        logits(unrounded := Unrounded(wide), example[:2])
+        return unrounded
+    return model
+
+
+def half_input_type(model: nn.Module) -> torch.dtype | None:
+    """The half-precision type in which the model is given its inputs, if it is."""
+    taken = (module.takes for module in model.modules() if isinstance(module, OwnPrecision))
+    return next((dtype for dtype in taken if dtype in HALVES), None)
+
+
+def _halves_in(model: nn.Module) -> list[torch.dtype]:
+    held = {tensor.dtype for tensor in (*model.parameters(), *model.buffers())}
+    return [dtype for dtype in HALVES if dtype in held]
