@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from .functions import NAMED
-from .nodes import FLOAT32, Mixing, Node, Reshape, Scale
+from .nodes import Mixing, Node, Reshape, Scale, Variance
 from .relaxations import Maximum, Product, ReLU, Smooth
+from .rounding import FLOAT32
 
 # A node, a tensor or a number.
 Operand = Any
@@ -123,9 +124,10 @@ def centred(x: Node, dims: Sequence[int]) -> Node:
     return subtract(x, reduced(torch.mean, x, dims))
 
 
-def standardised(x: Node, dims: Sequence[int], eps: float) -> Node:
+def standardised(x: Node, dims: Sequence[int], eps: float, cancels: bool = False) -> Node:
     deviations = centred(x, dims)
     variance = reduced(torch.mean, named("square", deviations), dims)
+    variance = Variance(variance, x, dims, cancels)
     return multiply(deviations, named("rsqrt", add(variance, eps)))
 
 

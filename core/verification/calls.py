@@ -22,11 +22,13 @@ class Call:
     Attributes:
         arguments: All of them, under the names and in the order of the operator's schema.
         shapes: That of each result.
+        dtype: The type in which the model holds the first result.
     """
 
     operator: Any
     arguments: Mapping[str, Any]
     shapes: Sequence[torch.Size]
+    dtype: torch.dtype
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]

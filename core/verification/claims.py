@@ -11,9 +11,10 @@ from ..batch import Batch
 from ..threats.regions import Ball
 from .domain import Domain
 from .graph import Graph, others_of
-from .intervals import interval_bounds, mapped
+from .intervals import Intervals, interval_bounds, mapped
 from .journal import digest
 from .network import Network
+from .nodes import Box
 from .specification import Specification
 
 # The most elements that a pass over several samples holds at once.
@@ -61,20 +62,22 @@ class Claims:
         specification = self.specification(rows)
         return interval_bounds(self.graph, self.weights, domain, others, specification, True)
 
-    def outputs(self, rows: Tensor, x: Tensor) -> Tensor:
-        """The graph's own, at these inputs, squashed as the model does."""
+    def scores(self, rows: Tensor, x: Tensor) -> tuple[Tensor, Box]:
+        """The graph's at these inputs, and how far rounding may move the model's own."""
 
-        def value(x: Tensor, others: dict[str, Tensor]) -> Tensor:
-            return self.graph.network(self.weights, others, x.dtype).value(x).flatten()
+        def scored(x: Tensor, others: dict[str, Tensor]) -> Tensor:
+            network = self.graph.network(self.weights, others, x.dtype)
+            box = Intervals(network, Domain(Box(x, x), ()), rounding=True).output()
+            return torch.stack([network.value(x), *box]).flatten(1)
 
-        scores = mapped(value)(x.double().unsqueeze(1), others_of(self.batch[rows]))
-        return self.graph.squashed(scores)
+        found = mapped(scored)(x.double().unsqueeze(1), others_of(self.batch[rows]))
+        return found[:, 0], Box(found[:, 1], found[:, 2])
 
     def key(self, row: int, context: object) -> str:
-        """A hash of all that the sample's claim consists of, but for the model."""
+        """A hash of all that the sample's claim consists of, but for the model's weights."""
         _, (box, ball), specification = self.sample(row)
         others = others_of(self.batch[row : row + 1]).values()
-        return digest(context, [*box, *ball, *specification, *others])
+        return digest((context, self.graph.fingerprint), [*box, *ball, *specification, *others])
 
     def _network(self, row: int) -> Network:
         others = {name: rows[row] for name, rows in others_of(self.batch).items()}

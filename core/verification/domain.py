@@ -9,7 +9,8 @@ from torch import Tensor
 from ..batch import Batch, per_sample
 from ..errors import ToughenError
 from ..threats.regions import Ball, L2Ball, LInfBall, Region
-from .nodes import FLOAT32, Box, dot
+from .nodes import Box, dot
+from .rounding import FLOAT32
 
 # The recheck lets a perturbation exceed its budget by half of this share, and by a rounding.
 ALLOWANCE = 2e-5

@@ -17,6 +17,7 @@ Map = Callable[[Tensor], Tensor]
 # Beyond this, the activations that need a search are straight to within float64's rounding.
 STRAIGHT_FROM = 45.0
 BISECTIONS = 30
+EXP_OVERFLOWS_FROM = 88.0
 
 
 @dataclass(frozen=True)
@@ -92,7 +93,11 @@ def elu(alpha: float, scale: float, rate: float) -> Function:
 def softplus(beta: float, threshold: float) -> Function:
     """At the threshold it jumps to the identity."""
     jump = [threshold / beta + side * 1e-12 * (1 + abs(threshold / beta)) for side in (-1, 1)]
-    value = partial(functional.softplus, beta=beta, threshold=threshold)
+
+    def value(z: Tensor) -> Tensor:
+        overflows = (beta * z > EXP_OVERFLOWS_FROM) & (beta * z <= threshold)
+        return functional.softplus(z, beta, threshold).masked_fill(overflows, torch.nan)
+
     return Function(value, lambda slope: [slope.logit() / beta], jump, cancels=True)
 
 

@@ -6,7 +6,7 @@ import operator
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stderr
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -17,18 +17,22 @@ from ..batch import Batch
 from ..errors import ToughenError, is_out_of_memory
 from ..models.calling import as_outputs, call
 from ..models.modes import evaluating
-from ..runtime.precision import autocast
+from ..models.own_precision import OwnPrecision
+from ..runtime.precision import ProductErrors, autocast
 from ..task import is_classification
 from ..tasks.views import plain
 from .algebra import finite
 from .calls import Call, NoRule, by_name
+from .journal import digest
 from .network import Network
-from .nodes import FLOAT32, Input, Node
-from .rules import MOVES, ONE_TO_ONE, RESHAPES, RULES
+from .nodes import Cast, Input, Node
+from .rounding import FLOAT32, Arithmetic, as_stored
+from .rules import CLAMPS, CONVOLUTIONS, FILLS, MOVES, ONE_TO_ONE, RESHAPES, RULES
 
 # A sample's mask and extras, by name.
 Others = dict[str, Tensor]
 
+FLOATS = (torch.float64, torch.float32, torch.float16, torch.bfloat16)
 # Endings that keep the order of the classes, from the last operator back. A sigmoid does so only
 # on a lone score: several may round to 1, and so tie.
 SQUASHING = (["softmax"], ["log_softmax"], ["log", "softmax"], ["exp", "log_softmax"])
@@ -62,9 +66,12 @@ class Graph:
     Attributes:
         squashing: The operators that were left off, from the last back.
         width: The number of scores.
+        products: How far the device shortens the operands of float32 products.
     """
 
     def __init__(self, model: nn.Module, batch: Batch) -> None:
+        flags = model.flags if isinstance(model, OwnPrecision) else None
+        self.products = flags.errors(batch.x.device) if flags else ProductErrors()
         sample = batch[:1].map(lambda tensor: tensor.detach().clone())
         program = _exported(model, sample)
         specs, placeholders = program.graph_signature, program.graph.find_nodes(op="placeholder")
@@ -96,7 +103,8 @@ class Graph:
         self.steps = [n for n in program.graph.nodes if n in needed and n.op != "placeholder"]
         with torch.no_grad():
             others = {name: rows[0] for name, rows in others_of(sample).items()}
-            self.network(weights_of(model), others, batch.x.dtype)  # Refuses what has no rule.
+            dtype = torch.promote_types(batch.x.dtype, torch.float32)
+            self.network(weights_of(model), others, dtype)  # Refuses what has no rule.
 
     def network(self, weights: Mapping[str, Tensor], others: Others, dtype: torch.dtype) -> Network:
         """The nodes for one sample, which compute in `dtype`. Gradients reach the weights."""
@@ -115,11 +123,11 @@ class Graph:
             )
         return Network(values[self.output])
 
-    def squashed(self, scores: Tensor) -> Tensor:
-        """The model's own outputs, from scores shaped (N, width)."""
-        for name in reversed(self.squashing):
-            scores = getattr(scores, name)(*([1] if "softmax" in name else []))
-        return scores
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of all that it computes with, but for the weights."""
+        steps = [(step.format_node(), step.meta.get("val")) for step in self.steps]
+        return digest((steps, self.products), self.constants.values())
 
     def _lowered(self, step: fx.Node, values: Mapping[fx.Node, Any], dtype: torch.dtype) -> Any:
         target: Any = step.target
@@ -141,19 +149,61 @@ class Graph:
         results = example if isinstance(example, list | tuple) else [example]
         if target._opname not in RULES:
             raise NoRule
-        cast = partial(_cast, dtype=dtype, fills=target._opname in (*MOVES, *ONE_TO_ONE))
-        arguments = fx.node.map_aggregate(by_name(target, args, kwargs), cast)
-        found = RULES[target._opname](Call(target, arguments, [r.shape for r in results]))
+        name, own = target._opname, results[0].dtype
+
+        def operand(source: fx.Node) -> Any:
+            value = values[source]
+            narrowed = isinstance(value, Node) and not _holds(own, source.meta["val"].dtype)
+            return Cast(value) if narrowed and name not in FILLS else value
+
+        args, kwargs = fx.map_arg((step.args, step.kwargs), operand)  # type: ignore[misc]
+        constant = partial(_constant, name=name, own=own, dtype=dtype)
+        arguments = fx.node.map_aggregate(by_name(target, args, kwargs), constant)
+        found = RULES[name](Call(target, arguments, [r.shape for r in results], own))
         if isinstance(found, Tensor):
-            return found.to(self.device, results[0].dtype)
-        if results[0].dtype not in (torch.float32, torch.float64):
-            raise NoRule(f"that gives {str(results[0].dtype).removeprefix('torch.')}")
+            return found.to(self.device, own)
+        if own not in FLOATS:
+            raise NoRule(f"that gives {str(own).removeprefix('torch.')}")
+        if (arithmetic := self._arithmetic(name, own)) != Arithmetic():
+            _mark(
+                found,
+                {values[s] for s in step.all_input_nodes if isinstance(values[s], Node)},
+                arithmetic,
+            )
         return found
 
+    def _arithmetic(self, name: str, own: torch.dtype) -> Arithmetic:
+        if own.itemsize < 4:
+            return Arithmetic(half=own)
+        error = self.products.convolutions if name in CONVOLUTIONS else self.products.matrices
+        return Arithmetic(products=error if own == torch.float32 else 0.0)
 
-def _cast(value: Any, dtype: torch.dtype, fills: bool) -> Any:
+
+def _holds(dtype: torch.dtype, other: torch.dtype) -> bool:
+    return dtype not in FLOATS or torch.promote_types(dtype, other) == dtype
+
+
+def _mark(found: Any, sources: set[Node], arithmetic: Arithmetic) -> None:
+    """Gives the arithmetic to the nodes that a rule has made from `sources`."""
+    pending, seen = list(found) if isinstance(found, list) else [found], set(sources)
+    while pending:
+        if (node := pending.pop()) not in seen:
+            node.arithmetic = arithmetic
+            seen.add(node)
+            pending += node.inputs
+
+
+def _constant(value: Any, name: str, own: torch.dtype, dtype: torch.dtype) -> Any:
+    """An operator's argument, rounded as the operator does. `own` is the type of its result."""
+    fills = name in (*MOVES, *ONE_TO_ONE)
+    copied = fills or name in (*CLAMPS, *FILLS, "maximum", "minimum", "max", "min")
     if isinstance(value, Tensor) and value.is_floating_point():
-        return value.to(dtype).clamp(FLOAT32.min, FLOAT32.max) if fills else value.to(dtype)
+        value = (value.to(own) if copied else value).to(dtype)
+        most = min(FLOAT32.max, torch.finfo(dtype).max)
+        return value.clamp(-most, most) if fills else value
+    # Training's bounds need no such care, and a scale factor stays a Python number.
+    if isinstance(value, float) and dtype == torch.float64 != own and "upsample" not in name:
+        value = as_stored(value, own if copied else torch.promote_types(own, torch.float32))
     return finite(value) if fills and isinstance(value, float) else value
 
 
@@ -178,7 +228,10 @@ def _unsquashed(output: fx.Node, width: int) -> tuple[fx.Node, list[str]]:
 def _refusal(step: fx.Node, use: str) -> ToughenError:
     name = getattr(step.target, "_opname", None) or getattr(step.target, "__name__", step.target)
     path, kind = [("", ""), *step.meta.get("nn_module_stack", {}).values()][-1]
-    path, kind = path.removeprefix("model").lstrip("."), str(kind).rpartition(".")[2]
+    path, kind = (
+        path.removeprefix("model").removeprefix(".deployed").lstrip("."),
+        str(kind).rpartition(".")[2],
+    )
     where = f"its layer {path} ({kind})" if path else "its forward"
     return ToughenError(
         f"The model can't be bounded: in {where}, there is no rule for the operator "

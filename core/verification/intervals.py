@@ -46,6 +46,14 @@ class Intervals:
         if error is not None:
             self.errors[node] = error
 
+    def output(self) -> Box:
+        for node, finished in self.network.steps():
+            self.advance(node)
+            for done in finished:
+                del self.boxes[done]
+                self.errors.pop(done, None)
+        return self.boxes[self.network.output]
+
     def lowest(self, specification: Specification) -> Tensor:
         """A lower bound of each row, which is folded into the last layer first."""
         network, head = self.network, self.network.head

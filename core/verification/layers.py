@@ -9,18 +9,20 @@ from torch import Tensor
 
 from . import algebra
 from .calls import Call, NoRule
-from .nodes import FLOAT32, Mixing, Node, Reshape, Scale, Weighted
+from .nodes import Mixing, Node, Reshape, Scale, Weighted
 from .relaxations import Maximum
+from .rounding import FLOAT32
 
 
 def weighted(call: Call) -> Node:
     """A convolution, transposed or not, or a linear layer."""
-    x, weight = call.x, call["weight"]
+    x, weight, pieces = call.x, call["weight"], 1
     if call.name == "linear":
         terms, columns = weight.shape[-1], 0
     elif "transpose" in call.name or call.get("transposed"):
         terms = weight.numel() // weight.shape[1]
         columns = x.shape.numel() * weight[0].numel() // weight.shape[0]
+        pieces += weight.shape[2:].numel()  # It adds each place of its kernel to the result.
     else:
         terms = weight[0].numel()
         columns = terms * call.shape.numel() // weight.shape[0]
@@ -28,7 +30,7 @@ def weighted(call: Call) -> Node:
     def function(value: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         return call.run(value, weight=weight, bias=bias)
 
-    return Weighted(function, x, weight, call["bias"], call.shape, terms, columns)
+    return Weighted(function, x, weight, call["bias"], call.shape, terms, columns, pieces)
 
 
 def matrix_product(call: Call) -> Node:
@@ -47,6 +49,8 @@ def einsum(call: Call) -> Node:
     operands = call["tensors"]
     if len(operands) != 2 or len(call.nodes) != 1:
         raise NoRule("unless it has two operands, of which one is constant")
+    if call.dtype.itemsize < 4:
+        raise NoRule("in half precision, where it may round and overflow along the way")
     (x,), leads = call.nodes, isinstance(operands[0], Node)
     weight = operands[leads]
 
@@ -122,7 +126,9 @@ def group_norm(call: Call) -> Node:
         return batch_norm(call)
     groups = call.get("num_groups") or x.shape[1]
     grouped = Reshape(x, (x.shape[0], groups, x.shape[1:].numel() // groups))
-    normalised = Reshape(algebra.standardised(grouped, [2], call["eps"]), x.shape)
+    # The kernel for channels-last images finds the variance as E[x²] − E[x]².
+    cancels = call.name == "group_norm" and len(x.shape) > 3
+    normalised = Reshape(algebra.standardised(grouped, [2], call["eps"], cancels), x.shape)
     return algebra.scaled(normalised, *_per_channel(call, x))
 
 

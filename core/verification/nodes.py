@@ -1,6 +1,5 @@
 """The affine nodes of a network. Every tensor here is that of one sample; `vmap` does batches."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -9,9 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-FLOAT32 = torch.finfo(torch.float32)
-# Each operation may err by this many float32 roundings of its terms' sizes, and a sum by more.
-ROUNDINGS = 8
+from .rounding import HALF_ROUNDINGS, Arithmetic
+
 # Passing over an element takes about as long as this many multiply-adds in a convolution.
 WORK_PER_ELEMENT = 10
 
@@ -41,16 +39,6 @@ class Box(NamedTuple):
         return Box(self.lower.maximum(other.lower), self.upper.minimum(other.upper))
 
 
-def rounded(size: Tensor, terms: float = 1) -> Tensor:
-    """The slack for a float32 sum of so many terms, whose absolute values add up to `size`.
-
-    Rounding errors grow as √terms (Higham & Mary, 2019). Where float32 may overflow, there is no
-    bound.
-    """
-    slack = size * ((ROUNDINGS + math.sqrt(terms)) * FLOAT32.eps / 2)
-    return torch.where(size < FLOAT32.max / 2, slack, torch.inf)
-
-
 def dot(first: Tensor, second: Tensor) -> Tensor:
     return first.flatten() @ second.expand(first.shape).flatten()
 
@@ -62,7 +50,10 @@ class Node(ABC):
         serial: Greater than that of each of its inputs.
         work: What one pass through it costs, in multiply-adds.
         memory: The elements that one pass allocates.
+        arithmetic: What the model computes it in.
     """
+
+    arithmetic = Arithmetic()
 
     def __init__(self, inputs: Sequence["Node"], shape: Sequence[int]) -> None:
         self.inputs, self.shape, self.serial = tuple(inputs), torch.Size(shape), next(_SERIALS)
@@ -162,7 +153,7 @@ class Scale(Affine):
         return Box(first, second) if self.factor >= 0 else Box(second, first)
 
     def rounding(self, result: Box, *boxes: Box) -> Tensor:
-        return rounded(boxes[0].size * abs(self.factor) + self.size)
+        return self.arithmetic.slack(boxes[0].size * abs(self.factor) + self.size)
 
     def transposed(self, form: Tensor) -> tuple[Sequence[Tensor], Tensor]:
         shift = self.shift
@@ -170,11 +161,22 @@ class Scale(Affine):
         return [form * self.factor], offset
 
 
+class Cast(Scale):
+    """The same values in a narrower type."""
+
+    def __init__(self, x: Node) -> None:
+        super().__init__(x, 1.0, 0.0)
+
+    def rounding(self, result: Box, *boxes: Box) -> Tensor:
+        return self.arithmetic.slack(result.size, half_roundings=1)
+
+
 class Mixing(Affine):
     """An affine function without negative weights: it moves, copies, adds or averages elements.
 
     Args:
         terms: How many it adds up in each, or 0 if it only moves them. A sum has no constant.
+        narrow: Whether it adds up in its result's type, and not in float32.
     """
 
     def __init__(
@@ -184,9 +186,11 @@ class Mixing(Affine):
         shape: Sequence[int],
         terms: float = 0,
         one_to_one: bool = False,
+        narrow: bool = False,
     ) -> None:
         super().__init__(inputs, shape)
         self.function, self.terms, self.one_to_one = function, terms, one_to_one
+        self.narrow = narrow
 
     def value(self, *values: Tensor) -> Tensor:
         return self.function(*values).to(values[0].dtype)
@@ -194,7 +198,43 @@ class Mixing(Affine):
     def rounding(self, result: Box, *boxes: Box) -> Tensor | None:
         if not self.terms:
             return None
-        return rounded(self.value(*(box.size for box in boxes)), self.terms)
+        size = self.value(*(box.size for box in boxes))
+        if not self.narrow:
+            return self.arithmetic.slack(size, self.terms)
+        overflows = self.arithmetic.slack(size * self.terms).isnan()
+        slack = self.arithmetic.slack(size, self.terms, half_roundings=HALF_ROUNDINGS + self.terms)
+        return slack.masked_fill(overflows, torch.nan)
+
+
+class Interpolated(Mixing):
+    """Its weights come from rounded positions, so their error grows with the length of an axis."""
+
+    def rounding(self, result: Box, *boxes: Box) -> Tensor:
+        lengths = self.inputs[0].shape[2:]
+        peak = boxes[0].size.amax(list(range(2, 2 + len(lengths))), keepdim=True)
+        roundings = HALF_ROUNDINGS * len(lengths)
+        slack = self.arithmetic.slack(peak, 8 * sum(lengths), half_roundings=roundings)
+        return slack.expand(self.shape)
+
+
+class Variance(Affine):
+    """The variance of `x` as a normalisation finds it, which fails where x² overflows.
+
+    Args:
+        cancels: Whether it may be found as E[x²] − E[x]².
+    """
+
+    def __init__(self, variance: Node, x: Node, dims: Sequence[int], cancels: bool) -> None:
+        super().__init__([variance, x], variance.shape)
+        self.dims, self.cancels = list(dims), cancels
+
+    def value(self, *values: Tensor) -> Tensor:
+        return values[0]
+
+    def rounding(self, result: Box, *boxes: Box) -> Tensor:
+        squares = boxes[1].size.square().mean(self.dims, keepdim=True)
+        slack = Arithmetic().slack(3 * squares, self.inputs[1].shape.numel() / self.shape.numel())
+        return slack if self.cancels else slack.where(slack.isnan(), 0)
 
 
 class Weighted(Affine):
@@ -202,6 +242,7 @@ class Weighted(Affine):
 
     Args:
         columns: The elements that it unrolls its input into.
+        pieces: How many partial sums it adds up in its result's type, and not in float32.
     """
 
     def __init__(
@@ -213,11 +254,13 @@ class Weighted(Affine):
         shape: Sequence[int],
         terms: int,
         columns: int = 0,
+        pieces: int = 1,
     ) -> None:
         super().__init__([x], shape)
         self.function, self.weight, self.bias, self.terms = function, weight, bias, terms
         self.work += terms * self.memory + WORK_PER_ELEMENT * columns
         self.memory += columns
+        self.pieces = pieces
 
     def value(self, *values: Tensor) -> Tensor:
         return self.function(values[0], self.weight, self.bias)
@@ -238,4 +281,13 @@ class Weighted(Affine):
 
     def rounding(self, result: Box, *boxes: Box) -> Tensor:
         bias = None if self.bias is None else self.bias.abs()
-        return rounded(self.function(boxes[0].size, self.weight.abs(), bias), self.terms)
+        inputs = boxes[0].size
+        size = self.function(inputs, self.weight.abs(), bias)
+        # Adding a zero is exact, and after a ReLU many terms are.
+        terms = self.function(inputs.sign(), self.weight.sign().abs(), None) + 1
+        # No partial sum exceeds the total of the positive terms, or that of the negative ones.
+        partial = (size + result.size) / 2
+        # In half precision the pieces are rounded, and then the result.
+        roundings = self.pieces + (result.size / size).nan_to_num()
+        slack = self.arithmetic.slack(size, terms, partial, roundings)
+        return slack + self.arithmetic.products * size

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .functions import Function
-from .nodes import Box, Node, dot, rounded
+from .nodes import Box, Node, dot
 
 TINY = 1e-300
 
@@ -141,7 +141,7 @@ class Product(Nonlinear):
         return Box(corners.amin(0), corners.amax(0))
 
     def rounding(self, result: Box, *boxes: Box) -> Tensor:
-        return rounded(result.size)
+        return self.arithmetic.slack(result.size)
 
     def lines(self, box: Box, choice: Tensor) -> Lines:
         (low_a, low_b), (high_a, high_b) = box.lower.unbind(-1), box.upper.unbind(-1)
@@ -174,7 +174,8 @@ class Smooth(Nonlinear):
         return self.function.range(boxes[0])
 
     def rounding(self, result: Box, *boxes: Box) -> Tensor:
-        return rounded(result.size + (1 + boxes[0].size if self.function.cancels else 0))
+        cancelled = 1 + boxes[0].size if self.function.cancels else 0
+        return self.arithmetic.slack(result.size + cancelled)
 
     def lines(self, box: Box, choice: Tensor) -> Lines:
         width, values = (box.upper - box.lower).clamp_min(TINY), self.interval(box)

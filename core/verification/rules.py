@@ -9,8 +9,9 @@ from torch import Tensor
 
 from . import algebra, functions, layers
 from .calls import Call, NoRule, Rule
-from .nodes import Mixing, Node, Reshape
+from .nodes import Interpolated, Mixing, Node, Reshape
 from .relaxations import ReLU, Smooth
+from .rounding import as_stored
 
 
 def _per_axis(*patterns: str) -> list[str]:
@@ -29,13 +30,16 @@ MOVES = [
     *("hstack", "vstack", "split", "split_with_sizes", "unbind", "unfold", "im2col", "diagonal"),
     *("index", "index_select", "gather", "slice_scatter", "select_scatter", "tril", "triu"),
     *("where", "masked_fill", "pad", "pixel_shuffle", "pixel_unshuffle", "channel_shuffle"),
-    *_per_axis("reflection_pad{}d", "replication_pad{}d", "upsample_nearest{}d"),
+    *_per_axis("reflection_pad{}d", "replication_pad{}d"),
 ]
 SUMS = [
-    *("sum", "mean", "cumsum", "upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"),
+    *("sum", "mean", "cumsum"),
     *_per_axis("avg_pool{}d", "adaptive_avg_pool{}d"),
     *("_adaptive_avg_pool2d", "_adaptive_avg_pool3d"),
 ]
+INTERPOLATIONS = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"]
+CLAMPS = ["clamp", "clip", "hardtanh", "clamp_min", "clamp_max"]
+CONVOLUTIONS = ["convolution", *_per_axis("conv{}d", "conv_transpose{}d")]
 # These take no more from their first argument than its shape.
 FILLS = [
     *("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "fill", "zero"),
@@ -55,11 +59,35 @@ def _moved(call: Call) -> Any:
 
 
 def _summed(call: Call) -> Node:
-    x, window = call.x, call.get("kernel_size") or ()
+    x = call.x
     if (call.get("divisor_override") or 1) < 0:
         raise NoRule("with a negative divisor")
-    terms = x.shape[call["dim"]] if call.name == "cumsum" else x.shape.numel() / call.shape.numel()
-    return Mixing(call.run, [x], call.shape, max(terms, math.prod(window), 8))
+    if call.name == "cumsum":
+        terms = x.shape[call["dim"]]
+    elif "adaptive" in call.name:  # Its windows overlap by up to an element at each end.
+        sizes = zip(x.shape, call.shape, strict=True)
+        terms = math.prod(n // m + (2 if n % m else 0) for n, m in sizes)
+    elif window := call.get("kernel_size"):
+        terms = math.prod(window) if len(window) > 1 else window[0] ** int(call.name[-2])
+    else:
+        terms = x.shape.numel() // call.shape.numel()
+    # Some kernels of these keep their running total in the result's type.
+    narrow = call.name == "cumsum" or call.name.endswith("3d")
+    return Mixing(call.run, [x], call.shape, terms, narrow=narrow)
+
+
+def _nearest(call: Call) -> Node:
+    """Which element is nearest depends on rounding, so the model's own type decides it."""
+    x = call.x
+    if x.shape.numel() > 2**24:
+        raise NoRule("on so large a tensor")
+    kind = torch.promote_types(call.dtype, torch.float32)
+
+    def picked(value: Tensor) -> Tensor:
+        numbers = torch.arange(x.shape.numel(), dtype=kind, device=value.device)
+        return value.flatten()[call.run(numbers.view(x.shape)).long()]
+
+    return Mixing(picked, [x], call.shape)
 
 
 def _filled(call: Call) -> Tensor:
@@ -108,6 +136,8 @@ def _extreme(call: Call) -> Any:
 def _power(call: Call) -> Node:
     if not isinstance(exponent := call["exponent"], int | float):
         raise NoRule("with a tensor of exponents")
+    if call.dtype.itemsize < 4 and as_stored(exponent, call.dtype) != exponent:
+        raise NoRule("with an exponent that half precision would round")
     return Smooth(call.x, functions.power(exponent))
 
 
@@ -126,13 +156,15 @@ RULES: Mapping[str, Rule] = {
     **_each(RESHAPES, _reshaped),
     **_each(ONE_TO_ONE + MOVES, _moved),
     **_each(SUMS, _summed),
+    **_each(INTERPOLATIONS, lambda call: Interpolated(call.run, [call.x], call.shape)),
+    **_each(_per_axis("upsample_nearest{}d"), _nearest),
     **_each(FILLS, _filled),
     "copy": _copied,
     **_each(["add", "sub", "rsub"], _added),
     **_each(["mul", "multiply"], lambda call: algebra.multiply(*call.operands)),
     **_each(["div", "divide", "true_divide"], _divided),
     "neg": lambda call: algebra.scaled(call.x, -1.0),
-    **_each(["linear", "convolution", *_per_axis("conv{}d", "conv_transpose{}d")], layers.weighted),
+    **_each(["linear", *CONVOLUTIONS], layers.weighted),
     **_each(["matmul", "mm", "bmm", "mv"], layers.matrix_product),
     "addmm": layers.addmm,
     "einsum": layers.einsum,

@@ -16,7 +16,8 @@ TOLERANCE = 1e-5
 def solve(question: dict[str, Any]) -> tuple[bool, np.ndarray | None]:
     """Whether objective·v + constant is surely above 0, and else the lowest point found, if any.
 
-    The solver's word counts only if it ends in time, and calls the program infeasible.
+    The solver's word counts only if it ends in time, and calls the program infeasible. Presolve
+    is off, because it is known to call some feasible programs infeasible.
     """
     objective, constant = question["objective"], question["constant"]
     numbers = [objective, constant, *(matrix.data for matrix, _, _ in question["constraints"])]
@@ -31,7 +32,11 @@ def solve(question: dict[str, Any]) -> tuple[bool, np.ndarray | None]:
         integrality=np.append(question["integral"], False),
         bounds=Bounds(np.append(np.zeros_like(objective), 1), 1),
         constraints=padded,
-        options={"time_limit": question["seconds"], "mip_rel_gap": question["gap"]},
+        options={
+            "time_limit": question["seconds"],
+            "mip_rel_gap": question["gap"],
+            "presolve": False,
+        },
     )
     # scipy gives a faulty model the same status.
     infeasible = result.status == 2 and result.message.startswith("The problem is infeasible")

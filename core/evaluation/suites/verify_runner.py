@@ -11,13 +11,13 @@ from ...attacks.objectives import margin
 from ...batch import Batch
 from ...errors import ToughenError
 from ...models.black_box import box_in
-from ...models.calling import as_outputs, call
 from ...runtime import distributed
 from ...task import is_classification
 from ...tasks.views import plain
 from ...verification.cascade import LINEAR_WORK, MOST_HELD, MOST_KEPT, Cascade
 from ...verification.claims import Claims
 from ...verification.domain import provable
+from ...verification.faithful import require_one_path, require_same_scores
 from ...verification.graph import Graph, signature, weights_of
 from ...verification.journal import Journal, digest
 from ...verification.linear import LinearBounds
@@ -41,8 +41,6 @@ from .verify_warnings import cautions
 
 # A class must lead by this much, so that no softmax or sigmoid after the scores rounds to a tie.
 LEAD = 1e-5
-# How far, for their size, the graph's outputs may lie from the model's.
-FAITHFUL = 1e-3
 # Bounds hold each weight twice, in float64.
 MOST_WEIGHTS = 6 * 10**7
 # What linear bounds may spend on the outputs of all samples together, and the most samples.
@@ -59,7 +57,8 @@ class Prover:
 
     def __init__(self, suite: Verify, job: EvalJob, tested: ModelUnderTest, first: Batch) -> None:
         self.suite, self.job, self.tested, self.columns = suite, job, tested, Columns(job)
-        self.weights, self.graphs = weights_of(tested.model), dict[tuple, Graph]()
+        self.model = tested.model
+        self.weights, self.graphs = weights_of(self.model), dict[tuple, Graph]()
         if box_in(tested.model):
             raise ToughenError(
                 "A black box can't be bounded, because it has no graph. Give the model as an "
@@ -135,6 +134,7 @@ class Prover:
         bounds = chunk.x.new_full((len(chunk), 2 * own.y[0].numel()), -torch.inf).double()
         if self.fits and claims.typical.peak_memory <= MOST_HELD:
             bounds = torch.cat([claims.lowest(rows) for rows in every.split(claims.piece)])
+            self._compare(claims, every.tolist(), chunk)
         tightened = self.fits and claims.typical.memory <= MOST_KEPT and claims.typical.nonlinear
         for row in every.tolist() if tightened else ():
             if self.tightening <= 0:
@@ -169,7 +169,8 @@ class Prover:
 
     def _graph(self, batch: Batch) -> Graph:
         if (key := signature(batch)) not in self.graphs:
-            self.graphs = {key: Graph(self.tested.model, batch)}
+            self.graphs = {key: Graph(self.model, batch)}
+            require_one_path(self.model, batch, self.tested.passes.fit or self.job.batch_size)
         return self.graphs[key]
 
     def _claims(self, batch: Batch, level: float) -> Claims:
@@ -184,26 +185,11 @@ class Prover:
         region = provable(self.job.threat.at(level).bind(batch), batch, "the suite verify")
         return Claims(graph, self.weights, batch, region, specification)
 
-    @torch.no_grad()
-    def _compare(self, claims: Claims, settled: list[int], worst: Batch) -> None:
-        """A proof is about the graph, so on each proved sample that has to agree with the model."""
+    def _compare(self, claims: Claims, settled: list[int], inputs: Batch) -> None:
+        """On each sample that the graph's bounds speak for, it has to agree with the model."""
         size = min(claims.piece, self.job.batch_size)
-        for rows in torch.tensor(settled, device=worst.x.device).split(size) if settled else ():
-            part = worst[rows]
-            found = call(self.tested.model, part.x.clone(), part.mask, part.extras)
-            theirs, ours = (
-                as_outputs(found, len(rows)).flatten(1).double(),
-                claims.outputs(rows, part.x),
-            )
-            # A log of a softmax underflows to −∞ in float32, for a class that is far behind.
-            gaps = (theirs - ours).abs().where(theirs != -torch.inf, 0)
-            sizes = theirs.nan_to_num(0, 0, 0).abs().amax(1, keepdim=True).clamp_min(1)
-            if not (gaps <= FAITHFUL * sizes).all():
-                raise ToughenError(
-                    f"The model can't be bounded, because its outputs differ from its exported "
-                    f"graph's by up to {float(gaps.max()):.2g}. Its forward must do the same on "
-                    "every call and for every batch size, and not lose float32's precision."
-                )
+        for rows in torch.tensor(settled, device=inputs.x.device).split(size) if settled else ():
+            require_same_scores(self.model, claims, rows, inputs[rows])
 
     def _rechecked(self, claims: Claims, points: dict[int, Tensor], found: Outcomes) -> Outcomes:
         """A counterexample breaks a sample only as an attack's does: on the model itself."""
