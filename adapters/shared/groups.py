@@ -1,10 +1,13 @@
 """Which samples a split must keep together."""
 
+from collections import Counter
 from collections.abc import Hashable, Sequence
 
 import torch
 from scipy.cluster.hierarchy import DisjointSet
 from torch import Tensor
+
+from .leaks import MOST_COPIES
 
 
 def linked(*keys: Sequence[Hashable | None]) -> Tensor:
@@ -20,10 +23,15 @@ def linked(*keys: Sequence[Hashable | None]) -> Tensor:
 
 
 def kept_together(groups: Sequence[str], contents: Sequence[Hashable]) -> Tensor | None:
-    """As `linked`, by each sample's group and by its content. None if neither joins anything."""
+    """As `linked`, by each sample's group and by its content. None if neither joins anything.
+
+    A very common content, such as a row of zeros, joins nothing, since it could fill a test split.
+    """
     keys: list[Sequence[Hashable | None]] = []
     if any(groups):
         keys.append([group or None for group in groups])
-    if len(set(contents)) < len(contents):
-        keys.append(contents)
+    most = max(10, MOST_COPIES * len(contents))
+    copied = {content for content, count in Counter(contents).items() if 1 < count <= most}
+    if copied:
+        keys.append([content if content in copied else None for content in contents])
     return linked(*keys) if keys else None

@@ -32,12 +32,19 @@ def require_features(table: Table, columns: Sequence[int]) -> None:
             f"data.group={name}, so that no source is on both sides of a split. If not, name it "
             "in data.ignore, or with the other features in data.channels."
         )
-    cells = [] if table.names or columns[0] or table.rows < FEWEST_ROWS else table.texts(0)
-    if cells and any(cells == [str(first + row) for row in range(len(cells))] for first in (0, 1)):
+    first_two = not table.names and list(columns[:2]) == [0, 1] and table.rows >= FEWEST_ROWS
+    if first_two and _counts(table.texts(0)) and not _counts(table.texts(1)):
         raise ToughenError(
             f"{table.source}: its first column counts the rows. Leave it out with data.ignore=[1] "
             "or, if it is a value, give all columns of values in data.channels."
         )
+
+
+def _counts(cells: Sequence[str]) -> bool:
+    """Whether they are whole numbers that mostly rise and seldom repeat, as serial numbers do."""
+    if not all(map(str.isdecimal, cells)) or len(set(cells)) < 0.9 * len(cells):
+        return False
+    return bool((np.diff(np.array(cells, float)) > 0).mean() > 0.7)
 
 
 def looks_like_steps(table: Table, label: int, columns: Sequence[int]) -> bool:
@@ -50,7 +57,7 @@ def looks_like_steps(table: Table, label: int, columns: Sequence[int]) -> bool:
 
 
 def follow_each_other(values: np.ndarray, labels: Sequence[str]) -> bool:
-    """Whether most columns change far less from row to row than among the rows of one class.
+    """Whether most columns change from row to row, but far less than within a class.
 
     Args:
         values: Shaped (columns, rows).
@@ -65,4 +72,4 @@ def follow_each_other(values: np.ndarray, labels: Sequence[str]) -> bool:
         np.quantile(np.abs(np.nan_to_num(np.diff(values[:, rows]))), 0.75, axis=1)
         for rows in (codes.argsort(kind="stable"), shuffled)
     )
-    return 2 * int((3 * near < far).sum()) > len(values)
+    return 2 * int(((near > 0) & (3 * near < far)).sum()) > len(values)

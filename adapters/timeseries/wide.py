@@ -25,6 +25,7 @@ from .series import Panel
 from .trained import Header, features_of, require_columns, require_width
 
 FIX_OR_WINDOW = f"{FIX_OR_IGNORE} or, if each row is a time step, set data.window"
+MOST_GUESSED_CLASSES = 10
 
 
 @dataclass
@@ -247,7 +248,8 @@ class WideTable:
         column = (likely or whole)[0]
         # Features come in any order, and a count such as an age often comes first.
         featured = headed and not all(re.search(r"\d", self.table.names[at]) for at in columns[1:])
-        if featured and column == columns[0] and all(map(is_number, ends[column])):
+        unlikely = column == columns[0] or len(ends[column]) > MOST_GUESSED_CLASSES
+        if featured and unlikely and all(map(is_number, ends[column])):
             raise ToughenError(
                 f"{self.path}: which column holds the labels? {self.table.choices('data.label')}"
             )

@@ -164,6 +164,8 @@ def test_copies_of_a_row_stay_on_one_side(tmp_path):
     parts = split(TimeSeries(tmp_path).read().train, 0.2, 0)
     rest, held_out = ({row % 20 for row in part.positions().tolist()} for part in parts)
     assert len(held_out) == 4 and not rest & held_out
+    lines(tmp_path / "a.csv", ["label,a,b", *(f"{n % 2},{max(n, 30)}.5,1" for n in range(60))])
+    assert len(split(TimeSeries(tmp_path).read().train, 0.2, 0)[1]) == 12
 
 
 @pytest.mark.parametrize("kind", ["texts", "table", "recording", "images"])
