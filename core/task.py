@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from .batch import Batch
+    from .data.samples import Samples
 
 # How the cells of a column of labels are read: as class names, as numbers, or as sets of names.
 TargetKind = Literal["classes", "numbers", "sets"]
@@ -109,12 +110,21 @@ class Task(ABC):
         """The outputs of a trivial model, which results are shown beside."""
         return None
 
+    def trivial_answers(self, batch: "Batch") -> dict[str, Tensor]:
+        """By title, the outputs of every trivial model. A model has to beat them all."""
+        outputs = self.baseline(batch)
+        return {} if outputs is None else {self.baseline_title: outputs}
+
     def strata(self, y: Tensor) -> Tensor:
         """A number from 0 for each sample. A split holds out a like share of each number."""
         return torch.zeros(len(y), dtype=torch.long)
 
     def defaults(self, y: Tensor) -> dict[str, Any]:
         """JSON values, from all targets of a data set, for the attributes that are still None."""
+        return {}
+
+    def defaults_from_inputs(self, samples: "Samples") -> dict[str, Any]:
+        """Better ones, if the inputs tell more. It is asked once it has those of `defaults`."""
         return {}
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:

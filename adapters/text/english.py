@@ -11,6 +11,7 @@ import regex
 from toughen.core import Site
 
 from . import grammar
+from .language import foreign_language
 from .language import is_english as is_english
 from .substitutes import cased_like
 from .wordnet import PARTS, Entry, Synset, WordNet
@@ -42,6 +43,8 @@ class English:
     A word's part of speech follows from its neighbours and from how often each was attested.
     Where that leaves a doubt, the word stays.
     """
+
+    foreign_language = staticmethod(foreign_language)
 
     def __init__(self, wordnet: WordNet, senses: int, most: int) -> None:
         self.wordnet, self.senses, self.most = wordnet, senses, most

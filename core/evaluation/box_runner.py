@@ -2,11 +2,13 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from ..attacks.base import Attack
 from ..attacks.cgba import CGBA
@@ -16,11 +18,12 @@ from ..attacks.problem import Problem
 from ..attacks.rays import RayS
 from ..batch import Batch
 from ..runtime.files import read_tensors, write_tensors
+from ..runtime.rng import Noise
 from ..tasks.views import is_narrowed
 from ..threats.regions import Region
 from .probing.box_under_test import BoxUnderTest
 from .probing.oracles import GuardedOracle
-from .queries import CountedOracle, QueryRecheck
+from .queries import CountedOracle, QueryRecheck, curve_counts
 from .runner import Outcomes, Runner
 from .suites.by_queries import Sight, stages
 
@@ -30,10 +33,15 @@ PROBES = 4
 
 
 class BoxRunner(Runner):
-    """Each attack gets a share of the queries that are left. Each that ends is saved."""
+    """Each attack gets a share of the queries that are left. Each that ends is saved.
+
+    Attributes:
+        spare: The queries that each sample had left after the search at the threat's own budget.
+    """
 
     tested: BoxUnderTest
     recheck: QueryRecheck
+    spare: Tensor
     begun: Batch | None = None
 
     def so_far(self) -> Outcomes | None:
@@ -49,6 +57,37 @@ class BoxRunner(Runner):
         inputs = worst.apply(worst.project(recheck.delta))
         return Outcomes(self.batch.y, recheck.predicted, attacked, breaking, inputs)
 
+    def run(self, batch: Batch, levels: Sequence[float] = ()) -> Iterator[Outcomes]:
+        for outcomes in super().run(batch, levels):
+            yield outcomes
+        if self.job.threat.level and not is_narrowed(batch):
+            self._try_fewer_queries(outcomes.breaking_eps)
+
+    def _try_fewer_queries(self, breaking: Tensor) -> None:
+        """Attacks anew at each count of the curve, the samples that took more queries to break.
+
+        An attacker with fewer queries shares them out otherwise, and spends none on other budgets.
+        These searches use what each sample has left of its own limit, and change no verdict.
+        """
+        account, batch, level = self.tested.account, self.batch, self.job.threat.level
+        broken, spare = (breaking > 0) & (breaking <= level), self.spare
+        seen, self.level = set(self.tested.seen), level
+        for count in curve_counts(self.tested.box.queries):
+            slow = broken & (account.broke_at(batch) > count) & (spare >= count)
+            if not len(rows := slow.nonzero()[:, 0]):
+                continue
+            some, before = batch[rows], account.spent(batch[rows])
+            again = replace(self, job=replace(self.job, scratch=None), records={})
+            again.begin(self.chunk, lambda _: None)
+            again.batch, again.noise = some, Noise.keyed(self.job.seed, some)
+            again.level, again.runs, again.fallbacks = level, Counter(), self.fallbacks
+            with self._recorded("fewer-queries", len(rows)):
+                again.recheck = again._recheck(some, self.job.threat.bind(some))
+                again.recheck.first, again.recheck.last = before, before + count - RESERVED
+                again._search()
+            spare[rows] -= account.spent(some) - before
+        self.tested.seen &= seen  # What too few queries can't do says nothing of the figure.
+
     def _recheck(self, batch: Batch, region: Region) -> QueryRecheck:
         reference = self.tested.for_batch(self.tested.reference, batch)
         recheck = QueryRecheck(reference, batch, region, self.tested.classes)
@@ -63,7 +102,21 @@ class BoxRunner(Runner):
         recheck.last = before + tested.box.queries // self.searches - RESERVED
         # What only a larger budget finds, and then shrinks, took more than this one's queries.
         recheck.first = before - tested.box.queries * (self.level > self.job.threat.level)
-        smaller = recheck.delta.clone()
+        smaller, last = recheck.delta.clone(), recheck.last
+        suited = self._search()
+        # It comes last, or the curve would credit one query with all that the smaller budget took.
+        recheck.last = tested.account.spent(self.batch) + 1
+        self._carry_over(stretch, smaller)
+        if self.level == self.job.threat.level:
+            self.spare = last - tested.account.spent(self.batch)
+        if not suited and not recheck.broken.all():
+            tested.seen.add("no-decision-attack")
+        if recheck.refused:
+            tested.seen.add("over-budget")
+
+    def _search(self) -> bool:
+        """Runs the attacks. Returns whether any of them can work with what the box gives."""
+        tested, recheck = self.tested, self.recheck
         done, sight = self._restore() or (0, None)
         if sight is None:
             sight = self._sight()
@@ -78,14 +131,8 @@ class BoxRunner(Runner):
             self._try(attack)
             self._save(number, sight)
             self.advance_level(min(share, 0.99))
-        # It comes last, or the curve would credit one query with all that the smaller budget took.
-        recheck.last = tested.account.spent(self.batch) + 1
-        self._carry_over(stretch, smaller)
         decided = done or any(isinstance(attack, RayS | CGBA | RandomEdits) for attack in ran)
-        if sight != "scores" and not (decided or recheck.endless) and not recheck.broken.all():
-            tested.seen.add("no-decision-attack")
-        if recheck.refused:
-            tested.seen.add("over-budget")
+        return sight == "scores" or bool(decided) or recheck.endless
 
     def _attacks(self, sight: Sight, done: int) -> Iterator[tuple[Attack, float]]:
         """Each with the share of the queries that is spent once it ends."""

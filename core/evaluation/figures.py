@@ -51,18 +51,27 @@ class Measured:
 
     def score(self, task: Task, share: Score, values: Tensor) -> TaskScore:
         """`share` counts the samples that hold. Intervals come from resampling the samples."""
-        generator, n = torch.Generator().manual_seed(0), len(values)
-        draws = (torch.randint(n, (n,), generator=generator) for _ in range(RESAMPLES))
-        flat, means = values.flatten(1), values.mean(0)
-        resampled = torch.stack([rows.bincount(minlength=n).double() @ flat / n for rows in draws])
+        means, spreads = values.mean(0), self._resampled(task, values)
         ends = values.new_tensor([0.025, 0.975])
-        spreads = self._figures(task, resampled.view(-1, *means.shape))
         return TaskScore(
             **{name: getattr(share, name) for name in Score.__dataclass_fields__},
             figures={name: float(v) for name, v in self._figures(task, means).items()},
             intervals={name: tuple(v.quantile(ends).tolist()) for name, v in spreads.items()},
             by_output={k: v.tolist() for k, v in self._figures(task, means.T[..., None]).items()},
         )
+
+    def headline(self, task: Task, values: Tensor) -> tuple[str, float, Tensor]:
+        """The first figure's name, its value, and its value on each resample of the samples."""
+        name, value = next(iter(self._figures(task, values.mean(0)).items()))
+        return name, float(value), self._resampled(task, values)[name]
+
+    def _resampled(self, task: Task, values: Tensor) -> dict[str, Tensor]:
+        """Every call draws the same resamples, so two answers can be compared in pairs."""
+        generator, n = torch.Generator().manual_seed(0), len(values)
+        draws = (torch.randint(n, (n,), generator=generator) for _ in range(RESAMPLES))
+        flat = values.flatten(1)
+        means = torch.stack([rows.bincount(minlength=n).double() @ flat / n for rows in draws])
+        return self._figures(task, means.view(-1, *values.shape[1:]))
 
     def _figures(self, task: Task, means: Tensor) -> dict[str, Tensor]:
         found = task.figures(dict(zip(self.names, means.unbind(-2), strict=True)))

@@ -14,6 +14,11 @@ from .recheck import Recheck
 LATE_RECHECKS = 2
 
 
+def curve_counts(limit: int) -> list[int]:
+    """The counts of queries below the limit at which the accuracy is reported: 10, 30, 100, …"""
+    return [n * 10**power for power in range(1, 10) for n in (1, 3) if n * 10**power < limit]
+
+
 class Account:
     """By each sample's index: the queries made for it, and how many its break took."""
 

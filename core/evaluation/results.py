@@ -161,7 +161,7 @@ class Evaluation:
 
     @property
     def trusted(self) -> bool:
-        """False if a warning says that the robust accuracy may be too high."""
+        """False if a warning says that a figure may be too high, or mean nothing."""
         return not any(warning.doubt for warning in self.warnings)
 
     @property

@@ -16,20 +16,25 @@ from ..errors import ToughenError
 from ..models.black_box import BlackBoxError
 from ..task import is_classification
 from ..threats.discrete import Choices, Piece
+from .baselines import with_baseline_checks
 from .box_runner import BoxRunner
 from .examples import Example, examples_in, fewest
 from .job import Columns, EvalJob
 from .probing.box_under_test import BoxUnderTest, under_test
 from .probing.isolation import isolated
 from .probing.model_under_test import ModelUnderTest
+from .probing.setup_checks import with_budget_doubt
 from .results import AttackRecord, Evaluation, Point, Score
 from .runner import Outcomes, Records, Runner
-from .sentences import with_sentences
+from .sentences import with_language_check, with_sentences
 from .suites.base import AttackSuite, Suite
 from .suites.verify import verify_in
 from .suites.verify_runner import Prover
 from .targeted import toward_target
 from .worst_cases import WorstCases, measure_names, with_figures
+
+# Samples of the target class hold without an attack. Above this share they make the figure.
+MOST_ON_TARGET = 0.75
 
 
 def attack(
@@ -113,8 +118,10 @@ def attack(
                 raise
 
     columns, worst = gathered.whole(), job.pooled(worst)
-    if job.target and columns["wanted"].equal(columns["labels"]):
+    if job.target and (columns["wanted"] == columns["labels"]).double().mean() > MOST_ON_TARGET:
         tested.seen.add("nothing-to-target")
+    if not threat.level:
+        tested.seen.add("zero-budget")
     tested.pool(job)
     records, sweeps = runner.records, sum(job.from_others(runner.sweeps), runner.sweeps)
     _pool(records, job)
@@ -151,10 +158,12 @@ def attack(
         read = list(chain.from_iterable(job.pooled(pieces)))
         read = [read[row] for row in job.in_order(torch.arange(len(read))).tolist()]
         result = with_sentences(result, read, columns["editable"], positions(job.data))
+        result = with_language_check(result, threat)
     result = tested.completed(result, columns, job)
     result = prover.concluded(result) if prover else result
     if tasked:
         result = with_figures(result, job, names, columns)
+    result = with_budget_doubt(with_baseline_checks(result, job.task, first))
     if failure is not None:
         failure.result = result
         raise failure

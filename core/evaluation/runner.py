@@ -16,6 +16,7 @@ from ..attacks.problem import Convergence, Problem
 from ..attacks.square import Square
 from ..attacks.surrogate import transferred
 from ..batch import Batch
+from ..models.calling import placement
 from ..runtime.rng import Noise
 from ..tasks.views import is_endless, is_narrowed
 from ..threats.regions import Ball, Region
@@ -28,7 +29,7 @@ from .probing.findings import CHANCE, MASKING, UNSTEADY
 from .probing.jumps import has_jumps
 from .probing.model_under_test import DRAWS, ModelUnderTest
 from .probing.oracles import GuardedOracle, unless_refused
-from .probing.setup_checks import setup_counts
+from .probing.setup_checks import is_between_values, setup_counts
 from .probing.steering import Steering
 from .probing.wrappers import Reversed
 from .recheck import Recheck
@@ -99,8 +100,9 @@ class Runner:
         recheck = self._recheck(batch, threat.bind(batch))
         self.recheck = recheck
         checked = threat.level and recheck.region.continuous and not is_narrowed(batch)
-        for code, count in setup_counts(threat, batch).items() if checked else ():
-            tested.tally[code, threat.level] += count
+        if checked:
+            for code, count in setup_counts(threat, batch, placement(tested.model)[1]).items():
+                tested.tally[code, threat.level] += count
         self.fallbacks = fallbacks(threat)
         breaking = torch.where(recheck.broken, 0, torch.inf).double()
         worst, attacked = recheck.region.x.clone(), recheck.predicted.clone()
@@ -111,6 +113,8 @@ class Runner:
                 self._attack(stretch=level / earlier if earlier else None)
             if level == threat.level:
                 worst, attacked = recheck.region.apply(recheck.delta), recheck.attacked.clone()
+                if checked and self._is_rounded_away():
+                    tested.tally["budget-between-values", level] += len(batch)
             rows = (recheck.broken & ~before).nonzero()[:, 0]
             if len(rows):
                 with self._recorded("line-search", len(rows)):
@@ -121,6 +125,16 @@ class Runner:
                 worst[rows[late]] = recheck.region[rows].apply(delta)[late]
                 attacked[rows[late]] = wrong[late]
             yield Outcomes(batch.y, recheck.predicted, attacked, breaking, worst)
+
+    def _is_rounded_away(self) -> bool:
+        """Whether nothing broke on a grid of values, and the budget's edge changes no output."""
+        recheck, batch = self.recheck, self.batch
+        right = recheck.predicted == batch.y
+        if (recheck.broken & right).any() or not is_between_values(self.job.threat, batch):
+            return False
+        edge = recheck.region.extreme(self.noise.fork("edge").normal(batch.x))
+        outputs = recheck.oracle.logits(batch.with_inputs(recheck.region.apply(edge)))
+        return outputs.equal(recheck.clean)
 
     def _recheck(self, batch: Batch, region: Region) -> Recheck:
         self.attacks = attacks_of(self.suite, self.job.threat, self.tested.seen)

@@ -5,7 +5,9 @@ from dataclasses import replace
 from torch import Tensor
 
 from ..errors import listing
+from ..threats.base import Threat
 from ..threats.discrete import Piece
+from ..threats.words import Synonyms
 from ..warnings import Caution
 from .results import Evaluation
 
@@ -32,4 +34,18 @@ def with_sentences(
         held = result.survived[editable].double().mean()
         message += f" Of the {int(editable.sum()):,} samples that have one, {held:.1%} held."
     caution = Caution("nothing-to-swap", message, doubt=count > FEW * int(result.survived.sum()))
+    return replace(result, warnings=[*result.warnings, caution])
+
+
+def with_language_check(result: Evaluation, threat: Threat) -> Evaluation:
+    """With a doubt if WordNet's English synonyms were tried on texts in another language."""
+    texts = ("".join(old or new for new, old in sentence) for sentence in result._pieces)
+    if not isinstance(threat, Synonyms) or not (language := threat.foreign_language(texts)):
+        return result
+    message = (
+        f"WordNet's synonyms are English, and many of these texts seem to be in {language}, so "
+        "the threat misses most of their words. Choose threat=typos, or give a table of synonyms "
+        "in their language as threat.source."
+    )
+    caution = Caution("foreign-language", message, doubt=True)
     return replace(result, warnings=[*result.warnings, caution])

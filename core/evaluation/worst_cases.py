@@ -12,12 +12,13 @@ import torch
 from torch import Tensor
 
 from ..batch import Batch, end_to_end, per_sample
-from ..task import is_classification
+from ..task import Task, is_classification
 from ..tasks.views import narrowed, plain
 from ..threats.regions import Region
 from ..warnings import Caution
+from .baselines import against_trivial_answers
 from .box_runner import BoxRunner
-from .figures import Measured, described, stacked, standing
+from .figures import Measured, described, stacked
 from .job import EvalJob
 from .probing.model_under_test import ModelUnderTest
 from .results import Evaluation, Point
@@ -28,6 +29,8 @@ from .scores import Score
 MOST_ELEMENTS = 2**23
 # Queries follow whichever output is nearest to failing, so each other takes several tries to find.
 RESTARTS = 10
+# Begins the name of each column that holds the measures of a trivial answer. Its title follows.
+TRIVIAL = "trivial: "
 
 
 class WorstCases:
@@ -139,6 +142,8 @@ class WorstCases:
         trivial = task.baseline(self.batch) if labelled else None
         for name, outputs in {"baseline": trivial, "alone": self.alone}.items():
             found |= {} if outputs is None else self.scored(name, outputs)
+        for title, outputs in task.trivial_answers(self.batch).items() if labelled else ():
+            found[TRIVIAL + title] = stacked(task, outputs, y)
         return found
 
     def scored(self, name: str, outputs: Tensor) -> dict[str, Tensor]:
@@ -203,15 +208,17 @@ def with_figures(
         task=described(task, clean),
         _measured=measured,
     )
-    return replace(result, warnings=result.warnings + _cautions(result))
+    trivial = {k.removeprefix(TRIVIAL): v for k, v in columns.items() if k.startswith(TRIVIAL)}
+    return replace(result, warnings=result.warnings + _cautions(result, task, trivial))
 
 
-def _cautions(result: Evaluation) -> list[Caution]:
-    assert result.task is not None
+def _cautions(result: Evaluation, task: Task, trivial: dict[str, Tensor]) -> list[Caution]:
+    assert result.task is not None and result._measured is not None
     answers, targets, name = result.predicted, result.labels, result.task["figures"][0]
-    if (answers == answers[0]).all() and (targets != targets[0]).any():
+    varied = bool((targets != targets[0]).any())
+    if (answers == answers[0]).all() and varied:
         message = "The model gives one answer for every sample, which no attack needs to change."
-        return [Caution("constant-model", message)]
+        return [Caution("constant-model", message, doubt=True)]
     ours, attacked = getattr(result.clean, name), getattr(result.robust, name)
     found = []
     if result.task["settings"].get("direction", "both") != "both" and attacked < ours:
@@ -220,12 +227,5 @@ def _cautions(result: Evaluation) -> list[Caution]:
             f"{ours:.4g} to {attacked:.4g}. For its worst error, attack in both."
         )
         found.append(Caution("one-direction", message, doubt=True))
-    if result.baseline is None:
-        return found
-    trivial = getattr(result.baseline, name)
-    message = (
-        f"Even when clean, the model's {name} of {ours:.4g} is no better than the {trivial:.4g} of "
-        f"{result.task['baseline']}. Check the units and the order of its outputs."
-    )
-    own, other = (standing(result.task, {name: value}) for value in (ours, trivial))
-    return found if own > other else [*found, Caution("below-baseline", message)]
+    # One target for all samples is its own mean, which no model could beat.
+    return found + (against_trivial_answers(task, result._measured, trivial) if varied else [])

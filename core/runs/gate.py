@@ -1,5 +1,6 @@
 """The release gate, for `toughen eval --require` and for tests in Python."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from ..config.schema import NUMBER
 from ..errors import ToughenError, listing
 from ..evaluation.results import Evaluation
 from ..threats.conversions import has_budget
+from ..warnings import gate_rule
 from .folder import RunFolder
 from .results_file import Json, kind_of, own
 
@@ -56,11 +58,13 @@ class Requirement:
                 name.replace("robust stability", "stability"),
                 [s["interval"] for s in scores],
             )
-        elif not (ends := [s["intervals"][self.measure] for s in scores if self.measure in s]):
+        elif not (ends := [i for s in scores if (i := s.get("intervals", {}).get(self.measure))]):
             known = listing(task["figures"]) if task else "only accuracies"
             return f"no {self.figure} {self.measure} was measured; the task has {known}."
         else:
             name = f"{self.figure} {self.measure}"
+        if any(end is None or math.isnan(end) for pair in ends for end in pair):
+            return f"the interval of the {name} isn't a number."
         if self.measure == "bias" and not self.sign:
             name, ends = f"the size of the {name}", [(0, max(map(abs, pair))) for pair in ends]
         rises = self.measure == "accuracy" or self.measure in (task or {})["higher_is_better"]
@@ -94,7 +98,8 @@ def require(
     Args:
         result: What `evaluate` returned, or a run folder, all of whose evaluations must pass.
         verified: The share that the suite `verify` has to prove.
-        allow_doubt: Whether a robust accuracy may pass though a warning casts doubt on it.
+        allow_doubt: Whether a figure may pass though a warning casts doubt on it. A trivial model,
+            a budget of 0 and samples that the model was trained on fail all the same.
         figures: Those of another task, such as robust_rmse=22 or clean_f1=0.5. The interval of an
             error must lie at or below its number.
     """
@@ -102,7 +107,7 @@ def require(
     requirements = [Requirement(name, least) for name, least in given.items() if least is not None]
     shares = all(_is_share(requirement.least) for requirement in requirements)
     requirements += [Requirement.of(name, number) for name, number in figures.items()]
-    known = all(r.figure and isinstance(r.least, float | int) for r in requirements)
+    known = all(r.figure and _is_number(r.least) for r in requirements)
     if not (requirements and shares and known):
         raise ToughenError(
             "Give robust=, clean= or verified= a number from 0 to 1, as in robust=0.7, or another "
@@ -132,14 +137,28 @@ def failures(
     """
     if (results := folder.results()) is None:
         raise ToughenError(f"{folder.path} holds no results; give a finished run.")
+    if not requirements:
+        return []
+    stored, new = results["evaluations"], results["evaluations"][first:]
+    if not new:
+        return ["nothing was evaluated, since every part was left out; add fast to eval.suite."]
+    headline = []
+    if any(evaluation["title"] for evaluation in new):
+        if not all(evaluation in own(results) for evaluation in new):
+            return ["no attack under the threat was run on this data; add fast to eval.suite."]
+        counted = [e for e in stored if e["headline"]]
+        scores = {name: results[name] for name in FIGURES.values() if name in results}
+        warnings = [warning for evaluation in counted for warning in evaluation["warnings"]]
+        headline = [counted[0] | scores | {"combined": results["robust"], "warnings": warnings}]
     proofs = {"verified": results["verified"]} if "verified" in results else {}
-    new = [proofs | e if e["headline"] else e for e in results["evaluations"][first:]]
-    if not requirements or not all(evaluation["title"] for evaluation in new):
-        return _reasons(new, [], requirements, allow_doubt) if requirements else []
-    if not all(evaluation in own(results) for evaluation in new):
-        return ["no attack under the threat was run on this data; add fast to eval.suite."]
-    warnings = [w for e in results["evaluations"] if e["headline"] for w in e["warnings"]]
-    return _reasons(new, [results | {"warnings": warnings}], requirements, allow_doubt)
+    new = [_with_lasting_doubts(proofs | e if e["headline"] else e, stored[:first]) for e in new]
+    return _reasons(new, headline, requirements, allow_doubt)
+
+
+def _with_lasting_doubts(evaluation: Json, earlier: Sequence[Json]) -> Json:
+    alike = (e for e in earlier if e["threat"] == evaluation["threat"] and not e["attacker"])
+    lasting = [w for e in alike for w in e["warnings"] if gate_rule(w["code"]).lasting]
+    return {**evaluation, "warnings": [*evaluation["warnings"], *lasting]}
 
 
 def _reasons(
@@ -148,40 +167,51 @@ def _reasons(
     requirements: Sequence[Requirement],
     allow_doubt: bool,
 ) -> list[str]:
-    counted = [e for e in evaluations if has_budget(e["threat"])] or evaluations
+    counted = [*([e for e in evaluations if has_budget(e["threat"])] or evaluations), *headline]
     # A certificate's clean accuracy is that of the smoothed model.
-    plain = [e for e in counted if kind_of(e) != "proof"] or ([] if headline else counted)
-    scores = {
-        "robust": [e.get("combined", e["robust"]) for e in (*counted, *headline)],
-        "clean": [e["clean"] for e in (*plain, *headline)],
-        "verified": [e["verified"] for e in (*counted, *headline) if "verified" in e],
-    }
-    labelled, reasons = all(e.get("labelled", True) for e in evaluations), []
-    task = next((evaluation.get("task") for evaluation in evaluations), None)
-    for figure, requirement in ((requirement.figure, requirement) for requirement in requirements):
+    plain = [e for e in counted if kind_of(e) != "proof"] or counted
+    sources = {"robust": counted, "clean": plain, "verified": [e for e in plain if "verified" in e]}
+    labelled, task = all(e.get("labelled", True) for e in counted), counted[0].get("task")
+    reasons, doubts = [], dict[str, str]()
+    for requirement in requirements:
+        figure = requirement.figure
+        scores = [_score(evaluation, figure) for evaluation in sources[figure]]
         if figure == "clean" and not labelled:
             reasons.append("the data has no labels, so no clean accuracy was measured.")
-        elif not scores[figure]:
+        elif not scores:
             reasons.append("nothing was proved on all of these samples; run the suite verify.")
-        elif fault := requirement.fault(scores[figure], task, labelled):
+        elif fault := requirement.fault(scores, task, labelled):
             reasons.append(fault)
-    # A limited attacker's figure is never the one that passes.
-    whole = [e for e in (*counted, *headline) if not e.get("attacker")]
-    warnings = [warning for evaluation in whole for warning in evaluation["warnings"]]
-    doubts = sorted({warning["code"] for warning in warnings if warning["doubt"]})
-    if any(warning["code"] == "constant-model" for warning in warnings):
-        reasons.append("the model is constant: it gives one answer for every sample.")
-    if "seen-in-training" in doubts:
-        doubts.remove("seen-in-training")
-        reasons.append("over 1% of the samples are in the model's training data.")
-    if "proof-refuted" in doubts and any(r.figure == "verified" for r in requirements):
-        reasons.append("an attack broke a sample that had been proved.")
-    if doubts and not allow_doubt and any(r.figure == "robust" for r in requirements):
+        doubts |= _doubts(sources[figure], figure)
+    allowable = sorted(code for code in doubts if gate_rule(code).allowable)
+    reasons += [f"{code}: {message}" for code, message in doubts.items() if code not in allowable]
+    if allowable and not allow_doubt:
         reasons.append(
-            f"the robust accuracy may be too high ({listing(doubts)}). Fix the cause or, to accept "
+            f"the figures may be too high ({listing(allowable)}). Fix the cause or, to accept "
             "that, pass --allow-doubt, or allow_doubt=True in Python."
         )
     return reasons
+
+
+def _score(evaluation: Json, figure: str) -> Json:
+    """In a run, what any like evaluation broke counts as broken."""
+    return evaluation["combined" if figure == "robust" and "combined" in evaluation else figure]
+
+
+def _doubts(evaluations: Sequence[Json], figure: str) -> dict[str, str]:
+    """By code, the message of each warning that fails a requirement on this figure."""
+    # Beside an attack on the whole model, a limited attacker's figure is never the one that passes.
+    whole = [e for e in evaluations if not e.get("attacker")] or evaluations
+    found = {}
+    for warning in (warning for evaluation in whole for warning in evaluation["warnings"]):
+        rule = gate_rule(warning["code"])
+        if (warning["doubt"] or rule.always) and figure in rule.fails:
+            found[warning["code"]] = warning["message"]
+    return found
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, float | int) and not math.isnan(value)
 
 
 def _is_share(value: object) -> bool:

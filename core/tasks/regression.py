@@ -1,8 +1,8 @@
 """Regression, and forecasts as one kind of it."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -12,10 +12,16 @@ from ..errors import ToughenError, require_choice
 from ..task import Task
 from .shapes import like_targets
 
+if TYPE_CHECKING:
+    from ..data.samples import Samples
+
 Direction = Literal["both", "over", "under"]
 SIGNS = {"both": (1, -1), "over": (1,), "under": (-1,)}
 # An output that isn't a number counts as an error of this size.
 ENORMOUS = 1e18
+# In standard deviations, for targets that a trivial answer gets exactly.
+LEAST_TOLERANCE = 0.01
+MOST_WINDOWS = 512
 MOST_STRATA, FEWEST_IN_A_STRATUM = 5, 25
 
 
@@ -26,7 +32,8 @@ class Regression(Task):
 
     Args:
         tolerance: A sample holds if no error is larger; a number, or one for each output. By
-            default half of each output's standard deviation.
+            default half of each output's standard deviation, or less if the mean would then hold
+            on over half of the samples.
         direction: "over" counts only overestimates as failures, and attacks toward them alone.
             "under" is its opposite.
     """
@@ -111,11 +118,21 @@ class Regression(Task):
     def defaults(self, y: Tensor) -> dict[str, Any]:
         spread, mean = torch.std_mean(_by_output(y).double(), (0, 2), correction=0)
         scale = [value or 1.0 for value in spread.tolist()]
-        tolerance = _sizes([float(f"{self.usual_tolerance * value:.2g}") for value in scale])
+        tolerance = self._tolerance(scale, [_by_output(y).double() - mean[:, None]])
         return {"mean": mean.tolist(), "scale": scale, "tolerance": tolerance}
 
     def describe(self) -> dict[str, Any]:
         return {"name": self.name, "tolerance": self.tolerance, "direction": self.direction}
+
+    def _tolerance(self, scale: list[float], trivial: Iterable[Tensor]) -> float | list[float]:
+        """The usual one, narrowed until none of these errors holds on over half of the samples."""
+        spread = torch.tensor(scale, dtype=torch.float64)
+        share = self.usual_tolerance
+        for errors in trivial:
+            worst = (errors.cpu().abs().amax(2) / spread).amax(1)
+            # A little less, so that rounding to two digits can't lift it past the median.
+            share = min(share, max(0.95 * float(worst.median()), LEAST_TOLERANCE))
+        return _sizes([float(f"{share * value:.2g}") for value in scale])
 
     def _errors(self, outputs: Tensor, y: Tensor) -> Tensor:
         worst = ENORMOUS * SIGNS[self.direction][0]
@@ -144,7 +161,8 @@ class Forecast(Regression):
     """Regression of the steps that follow a window. Targets are shaped (N, channels, horizon).
 
     Args:
-        tolerance: It holds for every step, so by default it is two standard deviations.
+        tolerance: It holds for every step. By default it is two standard deviations, or less if a
+            trivial forecast would then hold on over half of the windows.
         season: The baseline repeats so many of the window's last steps; by default one.
         channels: The inputs' channels that are forecast, from 0; by default all.
     """
@@ -166,17 +184,41 @@ class Forecast(Regression):
 
     @property
     def baseline_title(self) -> str:  # type: ignore[override]
-        return f"repeating the last {f'{self.season} steps' if (self.season or 1) > 1 else 'step'}"
+        return _repeating(self.season or 1)
 
     def describe(self) -> dict[str, Any]:
         channels = None if self.channels is None else list(self.channels)
         return super().describe() | {"season": self.season, "channels": channels}
 
     def baseline(self, batch: Batch) -> Tensor:
+        return self._repeated(batch, self.season or 1)
+
+    def trivial_answers(self, batch: Batch) -> dict[str, Tensor]:
+        found = {_repeating(n): self._repeated(batch, n) for n in (1, self.season or 1)}
+        level = self._window(batch).mean(2, keepdim=True)
+        horizon = batch.y[0].numel() // level.shape[1]
+        found["the window's mean"] = level.expand(-1, -1, horizon).reshape(batch.y.shape)
+        mean = super().baseline(batch)
+        return found if mean is None else found | {"the mean": mean}
+
+    def defaults_from_inputs(self, samples: "Samples") -> dict[str, Any]:
+        rows = torch.linspace(0, len(samples) - 1, min(len(samples), MOST_WINDOWS)).long()
+        batch = samples.batch(rows)
+        try:
+            answers = self.trivial_answers(batch).values()
+        except ToughenError:  # The axes may be named only later. If not, the evaluation says so.
+            return {}
+        errors = [_by_output(answer.double() - batch.y) for answer in answers]
+        return {"tolerance": self._tolerance(self.scale, errors)} if self.scale else {}
+
+    def _window(self, batch: Batch) -> Tensor:
+        """The channels that are forecast, shaped (N, channels, steps)."""
         time = batch.x.ndim - 1 if batch.axes is None else batch.dim("T", "A forecast")
         window = batch.x.movedim(time, -1).reshape(len(batch), -1, batch.x.shape[time])
-        window = window if self.channels is None else window[:, list(self.channels)]
-        season, horizon = self.season or 1, batch.y.shape[-1] if batch.y.ndim > 1 else 1
+        return window if self.channels is None else window[:, list(self.channels)]
+
+    def _repeated(self, batch: Batch, season: int) -> Tensor:
+        window, horizon = self._window(batch), batch.y.shape[-1] if batch.y.ndim > 1 else 1
         if season > window.shape[2] or window.shape[1] * horizon != batch.y[0].numel():
             raise ToughenError(
                 f"The last {season} steps of inputs shaped {tuple(batch.x.shape[1:])} don't give "
@@ -185,6 +227,10 @@ class Forecast(Regression):
             )
         steps = torch.arange(horizon, device=window.device) % season - season
         return window[..., steps].reshape(batch.y.shape)
+
+
+def _repeating(season: int) -> str:
+    return f"repeating the last {f'{season} steps' if season > 1 else 'step'}"
 
 
 def _by_output(values: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from os import PathLike
 from os.path import expanduser
@@ -73,6 +73,10 @@ class Synonyms(Rewrites):
         super().check(batch)
         self.sites("")
 
+    def foreign_language(self, texts: Iterable[str]) -> str | None:
+        """The texts' language, if the synonyms are WordNet's and that isn't English."""
+        return None if self._own else self._finder.foreign_language(texts)
+
     def files(self) -> dict[str, Path]:
         return {"source": self.source} if isinstance(self.source, Path) and self._own else {}
 
@@ -81,7 +85,7 @@ class Synonyms(Rewrites):
         return super().describe() | {"name": "synonyms", **origin, "most": self.most}
 
     @cached_property
-    def _finder(self) -> Callable[[str], Sequence[Site]]:
+    def _finder(self) -> Any:
         return provider("builtin").synonyms(self.source, self.senses, self.most)
 
     @cached_property

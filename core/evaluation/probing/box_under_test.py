@@ -14,7 +14,7 @@ from ...runtime.precision import Precision
 from ...task import is_classification
 from ...threats.regions import Region
 from ...warnings import Caution
-from ..queries import Account, CountedOracle
+from ..queries import Account, CountedOracle, curve_counts
 from ..results import Evaluation, Queries, Score
 from .findings import FINDINGS
 from .model_under_test import ModelUnderTest, differ
@@ -83,7 +83,7 @@ class BoxUnderTest(ModelUnderTest):
         broke_at = columns["broke_at"].masked_fill(~right, 0).clamp_max(limit).double()
         broke_at[right & (broke_at == 0)] = limit  # The search for its worst case broke it.
         broke_at[result.survived] = torch.inf
-        counts = [n * 10**power for power in range(1, 10) for n in (1, 3) if n * 10**power < limit]
+        counts = curve_counts(limit)
         curve = [(n, Score.of(broke_at > n, labels, self.classes)) for n in (0, *counts, limit)]
         late = int((~result.survived & (broke_at > limit / 2)).sum()) > max(1, LATE * len(labels))
         hard = gives == "labels" or "coarse-scores" in self.seen

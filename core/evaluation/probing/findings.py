@@ -42,15 +42,21 @@ FINDINGS = {
             doubt=True,
         ),
         Caution(
+            "zero-budget",
+            "ε is 0, so nothing was attacked, and the robust accuracy is only the clean figure.",
+            doubt=True,
+        ),
+        Caution(
             "nothing-to-perturb",
-            "The mask, the support or the budget leaves nothing to change in some samples. They "
-            "count as survivors, so the robust accuracy is too high. A mask is true on the data.",
+            "The mask, the support, the band, the bounds or the budget leaves nothing to change in "
+            "some samples. They count as survivors, so the robust accuracy is too high. A mask is "
+            "true on the data.",
             doubt=True,
         ),
         Caution(
             "nothing-to-target",
-            "Every sample is of its target class already, so none was attacked. The target is the "
-            "wrong answer that an attacker wants.",
+            "All or most samples are of their target class already, so they hold without being "
+            "attacked. The target is the wrong answer that an attacker wants; see its success.",
             doubt=True,
         ),
         Caution(
@@ -63,6 +69,19 @@ FINDINGS = {
             "budget-below-resolution",
             "The inputs are large whole numbers, and ε is below 1, the smallest change that they "
             "can hold. It is in the data's own units: on values from 0 to 255, 8/255 is written 8.",
+            doubt=True,
+        ),
+        Caution(
+            "budget-lost",
+            "ε is too small for the precision of the inputs or of the model, so rounding undoes "
+            "most of a perturbation. Raise ε; it is in the inputs' own units.",
+            doubt=True,
+        ),
+        Caution(
+            "budget-between-values",
+            "The inputs take only a few values, such as whole numbers or codes, and ε reaches at "
+            "most halfway from one to the next. No perturbation changed the model's outputs, as "
+            "when it rounds. Raise ε to a step between values.",
             doubt=True,
         ),
         Caution(
@@ -166,12 +185,14 @@ FINDINGS = {
         ),
         Caution(
             "budget-units",
-            "ε is under 0.2% of the inputs' standard deviation. Check that it is in their units.",
+            "ε is under 0.2% of the inputs' standard deviation. Check that it is in their units: "
+            "on values from 0 to 255, 8/255 is written 8.",
         ),
         Caution(
             "constant-model",
             "The model gives one class for every sample. Its robust accuracy is only that class's "
             "share of the data; see the balanced accuracy.",
+            doubt=True,
         ),
         Caution(
             "batches-split",

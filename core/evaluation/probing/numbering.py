@@ -37,4 +37,4 @@ def misnumbered(labels: Tensor, predicted: Tensor, outputs: int) -> list[Caution
         "Check the order of the classes, the preprocessing, and that a model which returns several "
         "tensors gives its logits first."
     )
-    return [Caution("below-chance", message)]
+    return [Caution("below-chance", message, doubt=True)]

@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...batch import Batch
 from ...errors import ToughenError, did_you_mean, listing
 from ...threats.conversions import has_budget
+from ..baselines import with_baseline_checks
 from ..figures import standing
 from ..job import EvalJob
 from ..results import Evaluation
@@ -37,7 +38,10 @@ class CompositeSuite(Suite, ABC):
         return {title: parts[title] for title in self.only or parts}
 
     def run(self, title: str, part: Callable[[], Evaluation]) -> Evaluation:
-        return replace(part(), suite=self.name, title=title, kind=self.kind)
+        result = part()
+        if self.kind == "proof":  # Attacks and corruptions come checked.
+            result = with_baseline_checks(result)
+        return replace(result, suite=self.name, title=title, kind=self.kind)
 
     def weakest(self, trial: EvalJob) -> Evaluation:
         parts = self.parts(trial)
@@ -46,7 +50,8 @@ class CompositeSuite(Suite, ABC):
         if not found:
             raise ToughenError(" ".join(dict.fromkeys(skipped.values())))
         worst = min(found.values(), key=lambda e: (not has_budget(e.threat), _standing(e)))
-        warnings = {warning.code: warning for e in found.values() for warning in e.warnings}
+        every = sorted((w for e in found.values() for w in e.warnings), key=lambda w: w.doubt)
+        warnings = {warning.code: warning for warning in every}
         return replace(worst, parts=found, skipped=skipped, warnings=list(warnings.values()))
 
 

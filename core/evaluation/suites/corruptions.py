@@ -17,6 +17,7 @@ from ...runtime.rng import Noise
 from ...task import is_classification
 from ...tasks.views import plain
 from ...threats.bounds import Bounds, limits
+from ..baselines import with_baseline_checks
 from ..job import Columns, EvalJob
 from ..probing.box_under_test import under_test
 from ..probing.model_under_test import ModelUnderTest
@@ -97,9 +98,9 @@ def _measure(job: EvalJob, title: str, corruption: Corruption) -> Evaluation:
         attacked=answers.gather(1, first_wrong[:, None])[:, 0],
         breaking_eps=first_wrong.double().masked_fill(survived, torch.inf),
     )
-    if is_classification(job.task):
-        return result
-    return with_figures(result, job, names, found, lambda measured, n: measured.values[:, int(n)])
+    if not is_classification(job.task):
+        result = with_figures(result, job, names, found, lambda each, n: each.values[:, int(n)])
+    return with_baseline_checks(result, job.task, first)
 
 
 def _answers(

@@ -2,8 +2,10 @@
 
 import pytest
 
+from tests.corpora import write_wordnet
 from toughen.adapters.text.english import is_english
 from toughen.adapters.text.language import foreign_language
+from toughen.core import BlackBox, Synonyms, evaluate
 
 ENGLISH = ["The soup was cold, and nobody came to ask.", "Best purchase of the year"]
 GERMAN = ["Die Suppe war leider kalt.", "Die Lieferung war überraschend schnell."]
@@ -40,3 +42,14 @@ def test_short_and_informal_english_is_english(texts):
 )
 def test_another_language_is_named(texts, name):
     assert not is_english(texts) and name in foreign_language(texts)
+
+
+def test_english_synonyms_on_german_texts_are_a_doubt_but_ones_own_are_not(tmp_path):
+    source = write_wordnet(tmp_path / "wordnet")
+    model = BlackBox(lambda texts: [int("kalt" in text) for text in texts], queries=50)
+    data = (GERMAN, [1, 0])
+    result = evaluate(model, data, Synonyms(1, source))
+    (doubt,) = (warning for warning in result.warnings if warning.code == "foreign-language")
+    assert doubt.doubt and "German" in doubt.message
+    own = Synonyms(1, {"leider": ["bedauerlicherweise"], "schnell": ["rasch"]})
+    assert evaluate(model, data, own).trusted

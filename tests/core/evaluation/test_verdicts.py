@@ -123,7 +123,7 @@ def test_a_budget_in_other_units_is_named():
         set(),
         set(),
     ]
-    assert [result.trusted for result in found] == [False, True, True, True]
+    assert [result.trusted for result in found] == [False, False, True, True]
 
 
 def test_a_certificate_counts_only_if_it_covers_the_threat():
