@@ -4,7 +4,7 @@ import copy
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 if TYPE_CHECKING:
     from .batch import Batch
-    from .data.samples import Samples
 
 # How the cells of a column of labels are read: as class names, as numbers, or as sets of names.
 TargetKind = Literal["classes", "numbers", "sets"]
@@ -123,8 +122,11 @@ class Task(ABC):
         """JSON values, from all targets of a data set, for the attributes that are still None."""
         return {}
 
-    def defaults_from_inputs(self, samples: "Samples") -> dict[str, Any]:
-        """Better ones, if the inputs tell more. It is asked once it has those of `defaults`."""
+    def defaults_from_inputs(self, read: Callable[[Tensor], "Batch"], n: int) -> dict[str, Any]:
+        """Better defaults, where the inputs tell more. `read` gives any rows of the n samples.
+
+        The task has those of `defaults` by then.
+        """
         return {}
 
     def with_defaults(self, defaults: Mapping[str, Any]) -> Self:

@@ -7,6 +7,7 @@ import numpy as np
 
 from toughen.core.runs.results_file import kind_of, label_of
 from toughen.core.studies.significance import LEVEL
+from toughen.core.warnings import gate_rule
 
 Json = Mapping[str, Any]
 
@@ -259,17 +260,19 @@ def verdict(results: Json) -> str:
             f"The model gives one class for all {clean['n']:,} test samples, so its robust "
             f"accuracy of {percent(robust['accuracy'])} is no sign of robustness."
         )
-    doubt = ", a figure that may be too high" if any(warning["doubt"] for warning in found) else ""
     first, held, n = headline[0], percent(robust["accuracy"]), clean["n"]
+    risk = "flatter it" if first.get("task") else "be too high"
+    doubt = f", a figure that may {risk}" if any(warning["doubt"] for warning in found) else ""
     harm = "under attack"
+    # A proof settles a doubt about the attacks, but none about the data, the model or the threat.
+    void = any(w["doubt"] and "verified" in gate_rule(w["code"]).fails for w in found)
+    if void:
+        doubt = ", a figure that may mean nothing"
     if first.get("task"):
         return _task_verdict(results, first, doubt)
     if verified := results.get("verified"):
-        held, harm, doubt = (
-            f"at least {percent(verified['accuracy'])} and at most {held}",
-            "under any attack",
-            "",
-        )
+        held = f"at least {percent(verified['accuracy'])} and at most {held}"
+        harm, doubt = "under any attack", doubt if void else ""
     if queries := first.get("queries"):
         harm += f" by {queries['limit']:,} queries for its {queries['gives']}"
     harm = {"attack": harm, "corruption": "under a corruption", "proof": "for certain"}[
@@ -308,7 +311,7 @@ def _task_verdict(results: Json, first: Json, doubt: str) -> str:
         harm += f" by {queries['limit']:,} queries"
     described = threat(first["threat"], results.get("channels", ()))
     attacked = f"{words.shown(results['robust'])} {harm} ({described})"
-    attacked += ", a figure that may flatter it" if doubt else ""
+    attacked += doubt
     if words.key in verified and abs(verified[words.key]) < 1e15:
         attacked += f", and provably no worse than {words.shown(verified)}"
     if not words.labelled:

@@ -133,7 +133,9 @@ def _one_answer(result: Evaluation, task: Task | None, inputs: Batch | None) -> 
     which = f"all {n:,}" if same == n else f"{same:,} of the {n:,}"
     message = f"The model gives one answer for {which} samples, as a constant model would. "
     if inputs is not None and inputs.lexicon is not None:
-        message += "Check that the texts are of the language and the kind that it was trained on"
+        message += (
+            "Check that the sentences are of the language and the kind that it was trained on"
+        )
     elif inputs is not None and inputs.tokens is None:
         message += (
             f"The inputs range from {float(inputs.x.min()):.3g} to {float(inputs.x.max()):.3g}: "

@@ -26,7 +26,7 @@ from .probing.model_under_test import ModelUnderTest
 from .probing.setup_checks import with_budget_doubt
 from .results import AttackRecord, Evaluation, Point, Score
 from .runner import Outcomes, Records, Runner
-from .sentences import with_language_check, with_sentences
+from .sentences import with_sentences
 from .suites.base import AttackSuite, Suite
 from .suites.verify import verify_in
 from .suites.verify_runner import Prover
@@ -157,8 +157,7 @@ def attack(
     if edits:
         read = list(chain.from_iterable(job.pooled(pieces)))
         read = [read[row] for row in job.in_order(torch.arange(len(read))).tolist()]
-        result = with_sentences(result, read, columns["editable"], positions(job.data))
-        result = with_language_check(result, threat)
+        result = with_sentences(result, threat, read, columns["editable"], positions(job.data))
     result = tested.completed(result, columns, job)
     result = prover.concluded(result) if prover else result
     if tasked:

@@ -7,7 +7,6 @@ from torch import Tensor
 from ..errors import listing
 from ..threats.base import Threat
 from ..threats.discrete import Piece
-from ..threats.words import Synonyms
 from ..warnings import Caution
 from .results import Evaluation
 
@@ -16,11 +15,17 @@ FEW = 0.1
 
 
 def with_sentences(
-    result: Evaluation, pieces: list[list[Piece]], editable: Tensor, positions: Tensor | None
+    result: Evaluation,
+    threat: Threat,
+    pieces: list[list[Piece]],
+    editable: Tensor,
+    positions: Tensor | None,
 ) -> Evaluation:
     """`positions` are the samples' in their data set, by which a warning names them."""
     sentences = ["".join(part for part, _ in sentence) for sentence in pieces]
     result = replace(result, sentences=sentences, editable=editable, _pieces=pieces)
+    originals = ("".join(old or new for new, old in sentence) for sentence in pieces)
+    result = replace(result, warnings=[*result.warnings, *threat.cautions(originals)])
     spared = result.survived & ~editable
     if not result.threat["eps"] or not (count := int(spared.sum())):
         return result
@@ -34,18 +39,4 @@ def with_sentences(
         held = result.survived[editable].double().mean()
         message += f" Of the {int(editable.sum()):,} samples that have one, {held:.1%} held."
     caution = Caution("nothing-to-swap", message, doubt=count > FEW * int(result.survived.sum()))
-    return replace(result, warnings=[*result.warnings, caution])
-
-
-def with_language_check(result: Evaluation, threat: Threat) -> Evaluation:
-    """With a doubt if WordNet's English synonyms were tried on texts in another language."""
-    texts = ("".join(old or new for new, old in sentence) for sentence in result._pieces)
-    if not isinstance(threat, Synonyms) or not (language := threat.foreign_language(texts)):
-        return result
-    message = (
-        f"WordNet's synonyms are English, and many of these texts seem to be in {language}, so "
-        "the threat misses most of their words. Choose threat=typos, or give a table of synonyms "
-        "in their language as threat.source."
-    )
-    caution = Caution("foreign-language", message, doubt=True)
     return replace(result, warnings=[*result.warnings, caution])

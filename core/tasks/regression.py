@@ -1,8 +1,8 @@
 """Regression, and forecasts as one kind of it."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor
@@ -11,9 +11,6 @@ from ..batch import Batch
 from ..errors import ToughenError, require_choice
 from ..task import Task
 from .shapes import like_targets
-
-if TYPE_CHECKING:
-    from ..data.samples import Samples
 
 Direction = Literal["both", "over", "under"]
 SIGNS = {"both": (1, -1), "over": (1,), "under": (-1,)}
@@ -201,9 +198,8 @@ class Forecast(Regression):
         mean = super().baseline(batch)
         return found if mean is None else found | {"the mean": mean}
 
-    def defaults_from_inputs(self, samples: "Samples") -> dict[str, Any]:
-        rows = torch.linspace(0, len(samples) - 1, min(len(samples), MOST_WINDOWS)).long()
-        batch = samples.batch(rows)
+    def defaults_from_inputs(self, read: Callable[[Tensor], Batch], n: int) -> dict[str, Any]:
+        batch = read(torch.linspace(0, n - 1, min(n, MOST_WINDOWS)).long())
         try:
             answers = self.trivial_answers(batch).values()
         except ToughenError:  # The axes may be named only later. If not, the evaluation says so.

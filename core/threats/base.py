@@ -3,6 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from fractions import Fraction
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -11,6 +12,7 @@ import torch
 
 from ..batch import Batch
 from ..errors import ToughenError
+from ..warnings import Caution
 from .bounds import Bounds
 from .regions import Region
 
@@ -36,6 +38,10 @@ class Threat(ABC):
 
     def check(self, batch: Batch) -> None:  # noqa: B027
         """Raise a ToughenError if the threat makes no sense for this data."""
+
+    def cautions(self, sentences: Iterable[str]) -> list[Caution]:
+        """For a threat that edits words: warnings that it doesn't suit these sentences."""
+        return []
 
     def describe(self) -> dict[str, Any]:
         """JSON values that tell this threat from any other."""

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from ..batch import Batch
 from ..errors import ToughenError
 from ..runtime.plugins import provider
+from ..warnings import Caution
 from .discrete import Candidates, Discrete
 from .neighbours import Neighbours
 
@@ -73,9 +74,15 @@ class Synonyms(Rewrites):
         super().check(batch)
         self.sites("")
 
-    def foreign_language(self, texts: Iterable[str]) -> str | None:
-        """The texts' language, if the synonyms are WordNet's and that isn't English."""
-        return None if self._own else self._finder.foreign_language(texts)
+    def cautions(self, sentences: Iterable[str]) -> list[Caution]:
+        if self._own or not (language := self._finder.foreign_language(sentences)):
+            return []
+        message = (
+            f"WordNet's synonyms are English, and many of the samples seem to be in {language}, "
+            "so the threat misses most of their words. Choose threat=typos, or give a table of "
+            "synonyms in their language as threat.source."
+        )
+        return [Caution("foreign-language", message, doubt=True)]
 
     def files(self) -> dict[str, Path]:
         return {"source": self.source} if isinstance(self.source, Path) and self._own else {}

@@ -78,7 +78,7 @@ class FeaturesFirst(Linear):
 def test_labels_that_do_not_match_the_outputs_are_named():
     model, (x, y) = Linear(SHAPE, 3), DATA
     (warning,) = evaluate(model, (x, (y + 1) % 3), THREAT).warnings
-    assert warning.code == "below-chance" and not warning.doubt
+    assert warning.code == "below-chance" and warning.doubt
     assert "(0 → 2, 1 → 0, 2 → 1) would make it 100.0%" in warning.message
     assert "below-chance" in codes(evaluate(FeaturesFirst(SHAPE, 3), DATA, THREAT))
-    assert not evaluate(model, (x, torch.arange(90) % 3), THREAT).warnings
+    assert codes(evaluate(model, (x, torch.arange(90) % 3), THREAT)) == {"below-baseline"}

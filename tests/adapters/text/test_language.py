@@ -46,7 +46,7 @@ def test_another_language_is_named(texts, name):
 
 def test_english_synonyms_on_german_texts_are_a_doubt_but_ones_own_are_not(tmp_path):
     source = write_wordnet(tmp_path / "wordnet")
-    model = BlackBox(lambda texts: [int("kalt" in text) for text in texts], queries=50)
+    model = BlackBox(lambda texts: [int("kalt" in text) for text in texts], queries=1000)
     data = (GERMAN, [1, 0])
     result = evaluate(model, data, Synonyms(1, source))
     (doubt,) = (warning for warning in result.warnings if warning.code == "foreign-language")

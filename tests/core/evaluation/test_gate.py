@@ -180,7 +180,7 @@ def test_no_trivial_answer_holds_on_most_samples_by_default():
     assert ((skewed - skewed.mean()).abs() <= task.tolerance).float().mean() <= 0.5
     x, y = windows(noise.cumsum(0))
     samples = as_samples(with_task((x, y), Forecast()))
-    tolerance = samples.task.defaults_from_inputs(samples)["tolerance"]
+    tolerance = samples.task.defaults_from_inputs(samples.batch, len(samples))["tolerance"]
     assert 0.35 < ((y - x[..., -1:]).abs().amax(2) <= tolerance).float().mean() <= 0.5
 
 
