@@ -217,7 +217,7 @@ def test_identifiers_are_no_features(tmp_path):
     frame.assign(shop_id=np.arange(COUNT) % 3).to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(ToughenError, match=r"data\.group=shop_id"):
         TimeSeries(tmp_path).read()
-    frame[["acid", "age", "label"]].to_csv(tmp_path / "a.csv", header=False)
+    frame[["age", "acid", "label"]].to_csv(tmp_path / "a.csv", header=False)
     with pytest.raises(ToughenError, match=r"counts the rows.*data\.ignore=\[1\]"):
         TimeSeries(tmp_path).read()
 

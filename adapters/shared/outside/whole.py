@@ -108,8 +108,11 @@ class Whole(Generic[Item]):
         if not all(sides):
             return []
         groups = [list(map(group_of, side)) for side in sides]
-        copied = shared_samples(map(content_of, sides[0]), list(map(content_of, sides[1])), noun)
-        return self.division.leaks(groups[0], groups[1], noun) + copied
+        found = self.division.leaks(groups[0], groups[1], noun)
+        if any(is_training(name) for name, *_ in self.rows):
+            return found  # Attacking the training split is a doubt of its own, copies or not.
+        tested = list(map(content_of, sides[1]))
+        return found + shared_samples(map(content_of, sides[0]), tested, noun)
 
     @property
     def items(self) -> list[Item]:
