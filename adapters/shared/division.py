@@ -50,6 +50,7 @@ class Division:
         skip_bad: Whether to go on, however much of the data can't be used.
         annotated: See `ANNOTATED`.
         guarded: See `GUARDED`.
+        trained: Whether the model is trained already, so that no new split is made.
         guessed: The name of whatever was taken for the groups, though no key chose it.
         found: Which of `group` and `split` have named a column of some table.
     """
@@ -61,6 +62,7 @@ class Division:
     skip_bad: bool = False
     annotated: bool = True
     guarded: bool = True
+    trained: bool = False
     guessed: list[str] = field(default_factory=list, compare=False)
     found: set[str] = field(default_factory=set, compare=False)
 
@@ -68,7 +70,8 @@ class Division:
         return replace(self.as_audited(facts), annotated=facts is None or ANNOTATED in facts)
 
     def as_audited(self, facts: Mapping[str, Any] | None) -> Self:
-        return replace(self, guarded=facts is None or GUARDED in facts, guessed=[])
+        guarded = facts is None or GUARDED in facts
+        return replace(self, guarded=guarded, trained=facts is not None, guessed=[])
 
     @property
     def facts(self) -> dict[str, bool]:
@@ -137,7 +140,7 @@ class Division:
     ) -> None:
         """Refuse guessed groups of which none can be held out. `classes` are the samples' own."""
         pairs = set(zip(classes, groups, strict=True))
-        if self.guessed and all(groups) and len(pairs) == len(set(classes)):
+        if self.guessed and not self.trained and all(groups) and len(pairs) == len(set(classes)):
             raise ToughenError(
                 f"{source} has only one {self.guessed[0]} for each label, so a test split would "
                 "share it with training. Add others or, if the model is meant for these very ones, "

@@ -53,4 +53,4 @@ def copies(count: int, tested: int, noun: str) -> list[Caution]:
 def _count_rows(groups: Sequence[str | None]) -> bool:
     """Whether they number the samples from 0 or 1, as a row's id does anew in each file."""
     runs = ({str(start + row) for row in range(len(groups))} for start in (0, 1))
-    return len(groups) > 1 and set(groups) in runs
+    return len(groups) > 1 and any(set(groups) == run for run in runs)

@@ -183,7 +183,8 @@ class TimeSeries(Adapter):
     def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
         if not path.is_file():
             raise ToughenError(f"There is no file {path}; give files of series to predict on.")
-        keys = self._keys(self.keys.division.as_audited(facts), facts)
+        # Nothing is split, so no groups are looked for.
+        keys = self._keys(replace(self.keys.division.as_audited(facts), same_groups=True), facts)
         if recordings := self._recordings(keys):
             return recordings.read_new(path, facts)
         if listed.BY_FILE in facts:

@@ -42,7 +42,7 @@ class Panels:
         labels = [panel.labels or [] for panel in panels]
         classes, samples, train = labeller.classes(labels[0]), list[Samples](), panels[0]
         notes += labeller.remarks(labels[0], train.source)
-        require_names(train.source, train.names, trained and trained.get("names"))
+        require_names(train.source, train.names, (trained or {}).get("names"))
         groups = [[mark.group for mark in panel.marks] for panel in panels]
         if len(panels) == 1:
             division.require_separable(groups[0], labeller.strata(labels[0]), path)
@@ -130,7 +130,8 @@ def train_keys(keys: TableKeys, train: Panel | None) -> TableKeys:
 
 def _require_independent(panel: Panel, division: Division) -> None:
     """Neighbouring steps of a recording are nearly copies, which a random split would separate."""
-    if panel.in_time and division.guesses_groups and not any(mark.group for mark in panel.marks):
+    ungrouped = division.guesses_groups and not any(mark.group for mark in panel.marks)
+    if panel.in_time and ungrouped and not division.trained:
         raise ToughenError(
             f"{panel.source}: each row is much like the one before, so a random split would test "
             "on near copies of training rows. If each row is a time step, set data.window. If the "

@@ -119,7 +119,7 @@ class Recordings:
         """A forecast is made from the end of each group or file."""
         cutter, part = self.cutter, Windowed(dict(facts["columns"]))
         if cutter.horizon:
-            cutter = Cutter(cutter.size - cutter.horizon, 1, cutter.date_format, even=cutter.even)
+            cutter = Cutter(cutter.size - cutter.horizon, 1, cutter.date_format, even=True)
         replace(self, cutter=cutter, keys=self._of_new_files)._add(part, [path], "", labelled=False)
         if self.cutter.horizon:
             part.windows = _last(part.windows)

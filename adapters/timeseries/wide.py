@@ -185,7 +185,7 @@ class WideTable:
         elif label is None and known and not column_keys(given):
             label = known[0]
         elif label is None and given and self.labeller:
-            expected = trained and column_keys(given) <= {trained.label}
+            expected = trained and column_keys(given) <= column_keys(trained.label)
             label = table.lookup(given) if expected else table.find(given, "data.label")
             label = None if label in self.ignored else label
         if extra := [table.title(at) for at in self._values(label) if at not in known]:
@@ -293,7 +293,7 @@ class WideTable:
             panel.header = Header(names, title, bool(np.isnan(values[-1]).any()))
         if self.training and panel.labels and len(channels) == 1:
             panel.in_time = follow_each_other(values, panel.labels)
-        if label is not None and looks_like_steps(table, label, ordered):
+        if label is not None and not self.matched and looks_like_steps(table, label, ordered):
             table.note("each row is taken for a series. If it is a time step, set data.window.")
         if label is not None:
             panel.label_column = 0 if label < columns[0] else -1

@@ -102,6 +102,9 @@ def test_a_topic_and_ids_that_start_anew_in_each_file_are_no_sources(tmp_path):
 def test_one_source_for_each_class_is_asked_about(tmp_path):
     with pytest.raises(ToughenError, match=r"only one patient for each label.*same_groups"):
         written("texts", tmp_path, {"patient": PATIENTS % 2}).read()
+    facts = written("texts", tmp_path / "old", {"patient": PATIENTS}).read().facts
+    other = written("texts", tmp_path / "new", {"patient": 10 + PATIENTS % 2})
+    assert len(other.read_for("lstm", facts).train) == COUNT  # No split is made of other data.
 
 
 @pytest.mark.parametrize("path", ["{0}/patient{1:02}/{2}.png", "{0}/sub-{1}_slice{2}.png"])
