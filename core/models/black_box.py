@@ -185,7 +185,13 @@ class BlackBox(nn.Module):
         if n == 1 and found is not None and values.shape[:1] != (1,):
             values = values[None]  # A model that ends in squeeze() loses a batch of one.
         values = values.squeeze(tuple(d for d in range(1, values.ndim) if values.shape[d] == 1))
-        if values.shape[:1] != (n,) or values.ndim > 2 or not values.size:
+        if values.shape[:1] == (n,) and values.ndim > 2:
+            raise BlackBoxError(
+                f"The black box returned shape {values.shape} for {n:,} samples: a value for each "
+                "token or position, as an embedder, a tagger or a detector gives. A classifier "
+                "must return a label for each sample or a row of scores."
+            )
+        if values.shape[:1] != (n,) or not values.size:
             self._refuse(f"shape {values.shape}" if values.ndim else repr(found)[:60], n)
         return values
 

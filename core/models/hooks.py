@@ -47,6 +47,8 @@ class Hooks:
 
 def class_names(model: nn.Module) -> Sequence[str] | None:
     """The model's own, or those in its configuration if it comes from transformers."""
+    if Hooks.of(model).class_names is None and isinstance(model, nn.Module):
+        model = without_wrappers(model)
     labels = getattr(getattr(model, "config", None), "id2label", None)
     listed = [str(labels[n]) for n in sorted(labels)] if isinstance(labels, Mapping) else None
     own = Hooks.of(model).class_names
@@ -57,6 +59,7 @@ def own_task(model: nn.Module) -> Task | None:
     """What the model says it was trained for, unless that is classification."""
     if task := Hooks.of(model).trained_task:
         return task
+    model = without_wrappers(model)
     if type(model).__name__.endswith("ForRegression"):
         return Regression()
     return task_named(getattr(getattr(model, "config", None), "problem_type", None))
@@ -64,6 +67,14 @@ def own_task(model: nn.Module) -> Task | None:
 
 def task_named(name: str | None) -> Task | None:
     """By its name in a recipe, or as the `problem_type` of transformers."""
-    if name in ("multi-label", "multi_label_classification"):
+    if name in ("multi-label", "multilabel", "multi_label_classification"):
         return MultiLabel()
-    return Regression() if name == "regression" else None
+    return Regression() if name in ("regression", "forecast") else None
+
+
+def without_wrappers(model: nn.Module) -> nn.Module:
+    """The model inside those of DataParallel, DDP and torch.compile."""
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return without_wrappers(model.module)
+    inner = model._modules.get("_orig_mod")
+    return model if inner is None else without_wrappers(inner)

@@ -12,6 +12,7 @@ from ..runtime.seeding import rewound
 from ..tasks.regression import Regression
 from .black_box import box_in
 from .calling import logits, placement
+from .hooks import without_wrappers
 from .misfits import MISFITS
 from .modes import evaluating
 
@@ -25,6 +26,7 @@ ONE_NUMBER = (
 
 def require_classifier(model: nn.Module) -> None:
     """Refuse a library's model that says it is for something else, such as an embedder."""
+    model = without_wrappers(model)
     if type(model).__module__.partition(".")[0] in LIBRARIES:
         providers().require_classifier(model)
 

@@ -12,6 +12,7 @@ from ..data.providers import providers
 from ..data.samples import Samples, Splits
 from ..errors import ToughenError, listing
 from ..models.hooks import own_task
+from ..models.purpose import require_classifier
 from ..progress import Progress
 from ..task import is_classification
 from ..warnings import Caution
@@ -119,12 +120,15 @@ def _declared_task(recipe: Recipe) -> str | None:
     if "task" in recipe.values:
         return None
     if hasattr(factory, "_whole"):
-        model = factory()
-        found = next(filter(None, map(own_task, [model, *model.children()])), None)
-        return found.name if found and found.name in TASKS else None
-    name = head.task if head else heads.declared_task(recipe)
-    # A forecast follows from data.horizon.
-    return None if name == "forecast" else name
+        network = (model := factory()).network
+        own = own_task(network)
+        name = (model.export.get("task") or {}).get("name") or (own and own.name)
+        if name is None:
+            require_classifier(network)
+    else:
+        name = head.task if head else heads.declared_task(recipe)
+    # A forecast follows from data.horizon, and a task that is code must be named by the user.
+    return name if name in TASKS and name not in ("classification", "forecast") else None
 
 
 def _short(value: Any) -> str:

@@ -11,6 +11,7 @@ from torch import nn
 
 from toughen.core import ToughenError
 
+from .files import export_of
 from .names import without_placeholders
 
 Config = Mapping[str, Any]
@@ -95,10 +96,13 @@ def require_classifier(model: nn.Module) -> None:
 
 
 def onnx_meaning(session: Any, file: Path | None) -> tuple[list[str] | None, str | None]:
-    """The classes and the task's name that an export of transformers has in its config.json.
+    """The classes and the task's name in the export.json or the config.json beside a graph.
 
     A graph that is known to be for something else is refused.
     """
+    if export := export_of(file) if file else {}:
+        task = export["task"].get("name") if isinstance(export.get("task"), dict) else None
+        return None if task not in (None, "classification") else export.get("classes"), task
     name, config = file.name if file else "The ONNX model", _config_beside(session, file)
     outputs = [output.name for output in session.get_outputs()]
     if purpose := purpose_of(config) or _purpose_of_outputs(outputs):
