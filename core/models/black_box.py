@@ -76,6 +76,8 @@ class BlackBox(nn.Module):
         self._hard: bool | None = None
         self._chances: bool | None = None
         self._width: int | None = None
+        # Whether its latest answers were a single score each, and not labels.
+        self._one_score = False
         # A search needs only the scores, unless the source's decisions have overruled them.
         self._searching = self._overruled = False
         # Under any other task than classification, its answers are passed on as they are.
@@ -156,8 +158,7 @@ class BlackBox(nn.Module):
             if self._hard and self.gives == "scores":
                 raise BlackBoxError("The black box gives labels and no scores; leave out gives.")
             self.gives = self.gives or ("labels" if self._hard else "scores")
-        if not self._hard:
-            self._width = self._width or values[0].size
+        self._one_score = not self._hard and values.ndim == 1
         if values.ndim > 1 if self._hard else values.dtype.kind not in "fiub":
             self._refuse(f"{values.dtype} values shaped {values.shape}", len(x))
         return Reply(values, reply.labels)

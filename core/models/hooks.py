@@ -47,7 +47,7 @@ class Hooks:
 
 def class_names(model: nn.Module) -> Sequence[str] | None:
     """The model's own, or those in its configuration if it comes from transformers."""
-    if Hooks.of(model).class_names is None and isinstance(model, nn.Module):
+    if Hooks.of(model).class_names is None:
         model = without_wrappers(model)
     labels = getattr(getattr(model, "config", None), "id2label", None)
     listed = [str(labels[n]) for n in sorted(labels)] if isinstance(labels, Mapping) else None
@@ -76,5 +76,5 @@ def without_wrappers(model: nn.Module) -> nn.Module:
     """The model inside those of DataParallel, DDP and torch.compile."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return without_wrappers(model.module)
-    inner = model._modules.get("_orig_mod")
+    inner = getattr(model, "_orig_mod", None)
     return model if inner is None else without_wrappers(inner)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from ..errors import ToughenError
 from ..task import Task
 from ..tasks.multilabel import MultiLabel
 from ..tasks.regression import Regression
@@ -32,8 +33,10 @@ class Declared:
 
 
 def declared_by(session: Any) -> Declared:
-    import onnx
-
+    try:
+        import onnx
+    except ModuleNotFoundError as error:
+        raise ToughenError('An ONNX model needs onnx; run: pip install ".[export]"') from error
     # A session has no public way to its graph.
     if path := getattr(session, "_model_path", None):
         graph = _Graph(onnx.load(path, load_external_data=False).graph)

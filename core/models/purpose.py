@@ -35,7 +35,7 @@ def gives_one_number(model: nn.Module, batch: Batch) -> bool:
     """False too if it can't run on the batch, which its first real pass will explain."""
     box = box_in(model)
     if box is not None and box._hard is not None:
-        return not box._hard and box._width == 1
+        return box._one_score
     device, dtype = placement(model)
     batch = replace(batch.to(device or batch.x.device), task=Regression())
     if dtype and batch.x.is_floating_point():
@@ -47,4 +47,4 @@ def gives_one_number(model: nn.Module, batch: Batch) -> bool:
         if box is not None and isinstance(error, ToughenError):
             raise
         return False
-    return width == 1 if box is None else not box._hard and box._width == 1
+    return width == 1 if box is None else box._one_score

@@ -17,7 +17,7 @@ from .names import without_placeholders
 Config = Mapping[str, Any]
 
 CLASSIFIER = r"For(Sequence|Image|Audio|Video)?Classification|For\w*Regression"
-EMBEDDER = "an embedder, which gives features and has no trained head"
+EMBEDDER = "an embedder, which has no trained head and gives no logits"
 TAGGER = "a token classifier, which labels each token, as in named entity recognition"
 ANSWERER = "a question-answering model, which finds an answer to a question"
 DETECTOR = "an object detector, which gives boxes"
