@@ -36,7 +36,7 @@ def overlap(folder: RunFolder, samples: Samples) -> list[Caution]:
     if not (shared := count_seen(folder, samples)):
         return []
     message = (
-        f"{shared:,} of the {len(samples):,} samples are in the training data too, the model's own "
-        "or that of a run it builds on. That flatters every figure."
+        f"{shared:,} of the {len(samples):,} samples are in the model's training data too, or in "
+        "that of a run it builds on. That flatters every figure."
     )
     return [Caution("seen-in-training", message, doubt=shared > len(samples) / 100)]

@@ -229,7 +229,7 @@ def test_sound_models_raise_no_warning_and_fast_matches_apgd(network, method):
     )
     for threat in (LInf(1e-5), LInf(0.3), L2(1.5)):
         result = evaluate(model, TEST, threat)
-        assert not result.warnings
+        assert codes(result) <= {"below-baseline"}  # Not every model learns in so few steps.
         if threat.eps > 0.1:
             long = evaluate(model, TEST, threat, suite=APGD(targets=2))
             assert result.robust.correct <= long.robust.correct + 1

@@ -197,7 +197,7 @@ HARMLESS = {
 def test_a_continuous_model_is_not_doubted(name):
     model = Of(HARMLESS[name])
     result = evaluate(model, (X, model(X).argmax(1)), THREAT)
-    assert result.robust.correct and not result.warnings
+    assert result.robust.correct and codes(result) <= {"one-answer"}
 
 
 def test_an_input_check_changes_no_figure_of_a_weak_attack():

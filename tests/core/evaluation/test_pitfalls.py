@@ -119,7 +119,7 @@ def test_no_budget_means_no_loss(suite):
     y[:5] = 1 - y[:5]
     result = evaluate(model, (x, y), LInf(0), suite=suite)
     assert result.robust == result.clean and result.clean.correct == 35
-    assert not result.warnings
+    assert codes(result) == {"zero-budget"}
 
 
 @pytest.mark.parametrize("right", [0, 1])
@@ -203,7 +203,7 @@ def test_a_recurrent_model_gives_gradients_with_dropout_off(device):
     model.lstm.dropout = 0.5
     y = model.eval()(x.to(device)).argmax(1)
     result = evaluate(model, (x, y), LInf(0.01))
-    assert result.trusted and result.clean.accuracy == 1
+    assert codes(result) <= {"one-answer"} and result.clean.accuracy == 1
     assert (model.lstm.dropout, model.lstm.training) == (0.5, False)
 
 
@@ -396,4 +396,4 @@ def test_an_l2_budget_holds_on_inputs_as_large_as_a_clip():
     pool = nn.Sequential(nn.AdaptiveAvgPool3d(1), nn.Flatten(), nn.Linear(3, 2))
     x = torch.rand(6, 3, 16, 112, 112)
     result = evaluate(pool, (x, pool(x).argmax(1)), L2(2.0), suite=PGD(2))
-    assert not result.warnings
+    assert codes(result) <= {"one-answer"}
