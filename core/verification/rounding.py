@@ -39,8 +39,8 @@ class Arithmetic:
     ) -> Tensor:
         """The worst error of a sum of so many terms, whose absolute values add up to `size`.
 
-        It holds for any order of summation (Higham, 2002, section 4.2), and with underflow to
-        zero. Where the sum may overflow it is NaN, which no later operation can turn into a bound.
+        It holds for any order of summation, and with underflow to zero. Where the sum may overflow
+        it is NaN, which no later operation can turn into a bound.
 
         Args:
             partial: A bound on each partial sum, if one below `size` is known.

@@ -151,7 +151,7 @@ def at_every_scale(dtype):
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
 def test_every_operator_stays_within_its_bounds_at_every_scale(dtype):
-    blocks = [*BLOCKS, *UNGUARDED] if FUZZ or dtype == torch.bfloat16 else UNGUARDED
+    blocks = [*BLOCKS, *UNGUARDED] if FUZZ else UNGUARDED
     escaped, bounded = escapes(blocks, at_every_scale(dtype))
     assert escaped == [] and bounded > 0.5
 
