@@ -114,6 +114,10 @@ class Task(ABC):
         outputs = self.baseline(batch)
         return {} if outputs is None else {self.baseline_title: outputs}
 
+    def constant_answers(self, y: Tensor) -> dict[str, Tensor]:
+        """Likewise those that need only the targets, of which `y` holds all that were tested."""
+        return {}
+
     def strata(self, y: Tensor) -> Tensor:
         """A number from 0 for each sample. A split holds out a like share of each number."""
         return torch.zeros(len(y), dtype=torch.long)

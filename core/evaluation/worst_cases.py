@@ -209,6 +209,8 @@ def with_figures(
         _measured=measured,
     )
     trivial = {k.removeprefix(TRIVIAL): v for k, v in columns.items() if k.startswith(TRIVIAL)}
+    for title, outputs in task.constant_answers(result.labels).items() if job.labelled else ():
+        trivial[title] = stacked(task, outputs, result.labels)
     return replace(result, warnings=result.warnings + _cautions(result, task, trivial))
 
 

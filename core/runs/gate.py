@@ -184,7 +184,8 @@ def _reasons(
             reasons.append(fault)
         doubts |= _doubts(sources[figure], figure)
     allowable = sorted(code for code in doubts if gate_rule(code).allowable)
-    reasons += [f"{code}: {message}" for code, message in doubts.items() if code not in allowable]
+    accepted = allowable if allow_doubt else []
+    reasons += [f"{code}: {message}" for code, message in doubts.items() if code not in accepted]
     if allowable and not allow_doubt:
         reasons.append(
             f"the figures may be too high ({listing(allowable)}). Fix the cause or, to accept "

@@ -102,7 +102,11 @@ class MultiLabel(Task):
     def baseline(self, batch: Batch) -> Tensor | None:
         if self.commonest is None:
             return None
-        return (self._edge + 2 * batch.y.new_tensor(self.commonest) - 1).expand_as(batch.y)
+        return self.constant_answers(batch.y)[self.baseline_title]
+
+    def constant_answers(self, y: Tensor) -> dict[str, Tensor]:
+        given = y.new_tensor(self.commonest or self.defaults(y)["commonest"])
+        return {self.baseline_title: (self._edge + 2 * given - 1).expand_as(y)}
 
     def strata(self, y: Tensor) -> Tensor:
         """Each sample's rarest label, among those that have enough samples to share out."""

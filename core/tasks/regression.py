@@ -101,10 +101,10 @@ class Regression(Task):
         return y - below, y + above
 
     def baseline(self, batch: Batch) -> Tensor | None:
-        if self.mean is None:
-            return None
-        y = _by_output(batch.y)
-        return y.new_tensor(self.mean)[:, None].expand_as(y).reshape(batch.y.shape)
+        return None if self.mean is None else _constant(self.mean, batch.y)
+
+    def constant_answers(self, y: Tensor) -> dict[str, Tensor]:
+        return {"the mean": _constant(self.mean or self.defaults(y)["mean"], y)}
 
     def strata(self, y: Tensor) -> Tensor:
         """Ranges of the mean target that hold equally many samples."""
@@ -195,13 +195,12 @@ class Forecast(Regression):
         level = self._window(batch).mean(2, keepdim=True)
         horizon = batch.y[0].numel() // level.shape[1]
         found["the window's mean"] = level.expand(-1, -1, horizon).reshape(batch.y.shape)
-        mean = super().baseline(batch)
-        return found if mean is None else found | {"the mean": mean}
+        return found
 
     def defaults_from_inputs(self, read: Callable[[Tensor], Batch], n: int) -> dict[str, Any]:
         batch = read(torch.linspace(0, n - 1, min(n, MOST_WINDOWS)).long())
         try:
-            answers = self.trivial_answers(batch).values()
+            answers = (self.trivial_answers(batch) | self.constant_answers(batch.y)).values()
         except ToughenError:  # The axes may be named only later. If not, the evaluation says so.
             return {}
         errors = [_by_output(answer.double() - batch.y) for answer in answers]
@@ -223,6 +222,11 @@ class Forecast(Regression):
             )
         steps = torch.arange(horizon, device=window.device) % season - season
         return window[..., steps].reshape(batch.y.shape)
+
+
+def _constant(values: list[float], y: Tensor) -> Tensor:
+    """Each output's value, for every sample and step."""
+    return y.new_tensor(values)[:, None].expand_as(_by_output(y)).reshape(y.shape)
 
 
 def _repeating(season: int) -> str:

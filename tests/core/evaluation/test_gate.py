@@ -184,6 +184,15 @@ def test_no_trivial_answer_holds_on_most_samples_by_default():
     assert 0.35 < ((y - x[..., -1:]).abs().amax(2) <= tolerance).float().mean() <= 0.5
 
 
+def test_a_regressor_has_to_beat_the_mean_of_a_stream_too():
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return ((x, x[1]) for x in X)
+
+    result = quickly(Function(lambda x: x[:, 0]), Stream(), task=Regression(tolerance=9))
+    assert result.baseline is None and failed(result, allow_doubt=True) == EVERY
+
+
 def test_labels_no_better_than_the_commonest_fail():
     y = torch.stack([torch.ones(100), (X[:, 0] > 1).float()], 1)
     guess = Function(lambda x: torch.stack([x[:, 2] + 9, x[:, 1] - 1], 1))
