@@ -8,6 +8,7 @@ from ..models.calling import first_pass, placement
 from ..models.modes import evaluating
 from ..runtime.seeding import seeded
 from ..task import is_classification
+from .targets import WithoutTargets
 
 MOST_SAMPLES, MOST_PER_CLASS, FEWEST_PER_LABEL = 512, 64, 3
 # A clear match has this concordance, and is so many standard errors from none.
@@ -19,7 +20,7 @@ LEAD = 0.8
 def answers(model: nn.Module, samples: Samples, batch_size: int) -> Tensor:
     """The model's outputs under the samples' task, shaped (N, outputs), on the CPU."""
     # Class numbers stand for missing targets, so that the outputs needn't have their shape.
-    blank = samples.with_targets(torch.zeros(len(samples), dtype=torch.long))
+    blank = WithoutTargets(samples, samples.task)
     device, dtype = placement(model)
     found = []
     with torch.no_grad(), evaluating(model), seeded(device or torch.device("cpu"), "answers"):

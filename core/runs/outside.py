@@ -157,7 +157,7 @@ def _with_tolerance(reading: Reading, model: nn.Module) -> Reading:
     task, settings = reading.recipe.task(reading.facts), reading.recipe.eval_config
     if reading.labels or task.describe().get("tolerance", 0) is not None:
         return reading
-    blank = reading.samples.with_targets(torch.zeros(len(reading.samples)).long(), task)
+    blank = targets.WithoutTargets(reading.samples, task)
     few = sample_across_classes(blank, agreement.MOST_SAMPLES, reading.recipe.seed)
     y = agreement.answers(model, few, settings.fixed_batch_size)
     if len(y) < 2 or not (y.std(0) > 0).all() or task.name != "regression":

@@ -78,16 +78,18 @@ class Reading:
         doubt: str | None = None,
     ) -> Plan:
         """`numbers` give each label's class. `doubt` says why those may be wrong."""
-        notes, labels = [*self.splits.notes, *notes], torch.zeros(len(self.samples)).long()
+        notes = [*self.splits.notes, *notes]
         task = self.recipe.task(self.facts)
         notes += targets.note_on(task)
         if self.labels and not is_classification(task):
-            labels = task.targets(self.samples.labels)
+            test = targets.tasked(self.samples, task)
         elif self.labels:
             labels = torch.tensor([numbers[label] for label in self.labels])[self.samples.labels]
+            test = self.samples.with_targets(labels, task)
         else:
+            test = targets.WithoutTargets(self.samples, task)
             notes.append("There are no labels, so the model's own clean answers stand in for them.")
-        test = apart(self.samples.with_targets(labels, task), notes)
+        test = apart(test, notes)
         threat = self.recipe.threat().describe()
         keys = (
             f"{k}={_short(v)}"

@@ -39,6 +39,7 @@ def test_labels_find_their_outputs(labels, names, outputs, given, expected):
     [
         (["crane"], PETS, 6, None, r"2 \(crane\); 3 \(crane\)"),
         (["col"], PETS, 6, None, "none of its 6 outputs is col"),
+        (["car", "cat"], ["carrot", "cattle", "dog"], 3, None, "outputs is car, cat"),
         (["a", "b"], None, 10, None, "10 outputs without names.*eval.classes"),
         (["a", "b"], ["cat", "dog"], 2, None, "tells cat, dog apart"),
         (["a"], None, 2, ("a",), "names 1 outputs, but the model has 2"),

@@ -24,6 +24,7 @@ from toughen.core import (
     ToughenError,
     evaluate,
 )
+from toughen.core.data.samples import sample_across_classes
 from toughen.core.models.adoption import task_for
 from toughen.core.runs.workflow import read_plan
 
@@ -123,6 +124,7 @@ def test_a_head_of_transformers_brings_its_task(planned, tmp_path, problem, outp
     data = write_table(tmp_path / "d.csv", [[text] for text in texts], ["text"])
     plan, _ = planned(save_model(tmp_path / "m", model, tokenizer), data, "threat=typos")
     assert plan.test.task.name == task and len(plan.classes) == outputs
+    assert len(sample_across_classes(plan.attacked(3), 2, seed=0)) == 2
     assert task_for(model, texts, None).name == task
 
 
