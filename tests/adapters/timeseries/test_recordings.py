@@ -239,7 +239,7 @@ def test_training_rows_are_known_in_other_windows(toughen, tmp_path):
     gate = ["data.window=45", "--require", "clean=0.1"]
     toughen("eval", run, f"data.path={tmp_path / 'new.csv'}", *gate)
     said = toughen("eval", run, f"data.path={tmp_path / 'again.csv'}", *gate, code=1).stderr
-    assert "are in the training data too" in said
+    assert "in the model's training data" in said
 
     turns = long.sort_values("time", kind="stable")
     turns.to_csv(tmp_path / "turns.csv", index=False)
