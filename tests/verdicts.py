@@ -136,7 +136,6 @@ class Reader(nn.Module):
         return self.table(ids)
 
     def forward(self, x, mask):
-        x = x if x.is_floating_point() else self.embed(x)
         return self.head((x * mask[..., None]).sum(1) / mask.sum(1, keepdim=True))
 
 

@@ -30,7 +30,6 @@ class EvalConfig:
         target: The class that the attacker wants, by its name or else its number.
         classes: For a model that was trained elsewhere: a mapping from labels to its outputs, a
             list of its outputs' names, a file of either, or `none` to ignore the labels.
-        split: For such a model: "test" keeps to the data's test split, if it marks one.
     """
 
     suite: tuple[str | dict[str, Any], ...] = ("fast",)
@@ -49,7 +48,6 @@ class EvalConfig:
     target: str | None = None
     classes: Literal["none"] | dict[str, Any] | tuple[str, ...] | Path | None = None
     threats: tuple[str | dict[str, Any], ...] = ()
-    split: Literal["test", "all"] = "test"
 
     @property
     def fixed_batch_size(self) -> int:

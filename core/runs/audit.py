@@ -122,9 +122,8 @@ def _planned(
     trust: bool,
 ) -> tuple[Plan, nn.Module]:
     """If the model fails on the data, the adapter's other ways to read that are tried."""
-    test_only = Recipe.resolve(written).eval_config.split == "test"
-    reading = Reading.of(written, stored.get("facts"), test_only, progress)
-    if command == "eval" and test_only and _trained_on(reading):
+    reading = Reading.of(written, stored.get("facts"), True, progress)
+    if command == "eval" and _trained_on(reading):
         plan = Plan.of(written, progress)
         return plan, plan.new_model()
     try:
@@ -135,9 +134,7 @@ def _planned(
                 progress.say(f"The model fails on that, so data.{key}={value} is tried.")
                 other = document.with_values(written, [(f"data.{key}", value)])
                 with suppress(CannotRun):
-                    return first_plan(
-                        Reading.of(other, None, test_only, progress), {}, progress, trust
-                    )
+                    return first_plan(Reading.of(other, None, True, progress), {}, progress, trust)
         raise
 
 

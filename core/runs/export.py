@@ -28,6 +28,8 @@ Format = Literal["onnx", "pt2", "hf"]
 Inputs = dict[str, Tensor]
 Reloaded = Callable[[Inputs], Tensor]
 
+# The facts that name a table's columns, by which an audit of the export reads its data.
+COLUMNS = ("header", "names")
 DESCRIPTION = "export.json"
 TOLERANCE = 1e-3
 
@@ -72,7 +74,7 @@ def export(folder: RunFolder, form: Format, out: Path | None, trust: bool) -> di
                 "classes": trained.classes,
                 **{key: values for key, values in trained.recipe.values.items() if key == "task"},
                 "adapter": trained.recipe.values["adapter"],
-                "facts": {k: v for k, v in trained.facts.items() if type(v) is int},
+                "facts": {k: v for k, v in trained.facts.items() if type(v) is int or k in COLUMNS},
                 "channels": channel_names(trained.facts) or None,
                 "inputs": {key: _shape(x, free.get(key)) for key, x in inputs.items()},
                 "largest_error": error,
@@ -178,6 +180,7 @@ def _onnx(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> 
     try:
         import onnxruntime
         import onnxscript  # noqa: F401
+        from onnx_ir.passes.common import ClearMetadataAndDocStringPass
     except ModuleNotFoundError as error:
         raise ToughenError(
             f"ONNX needs {error.name}, which isn't installed. In toughen's checkout, run: "
@@ -189,6 +192,7 @@ def _onnx(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> 
     }
     program = torch.onnx.export(plain, example, dynamic_shapes=shapes, verbose=False, **names)
     assert program is not None
+    ClearMetadataAndDocStringPass()(program.model)  # Each node holds a traceback, with its paths.
     program.save(out / "model.onnx")
     session = onnxruntime.InferenceSession(out / "model.onnx", providers=["CPUExecutionProvider"])
     return lambda xs: torch.from_numpy(session.run(None, {k: x.numpy() for k, x in xs.items()})[0])

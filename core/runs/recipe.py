@@ -31,7 +31,7 @@ from .trust import Admit, Code
 
 # At their defaults these keys aren't stored, so that runs from before them keep their hash.
 LATER_KEYS = {
-    "eval": ("effort", "target", "classes", "threats", "split"),
+    "eval": ("effort", "target", "classes", "threats"),
     "train": ("graph", "eps_hold", "eps_scale", "head_first", "minutes", "augment"),
 }
 # Keys of `model` that every model takes, and that don't go to its constructor.

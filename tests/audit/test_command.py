@@ -85,7 +85,7 @@ def test_an_audit_attacks_the_test_split_unless_all_are_asked_for(toughen, net, 
         "".join((data / "Waves_TEST.tsv").read_text().splitlines(keepends=True)[:10])
     )
     command = ["audit", net, data, *QUICK, "eval.classes=[a,b]"]
-    for name, keys, n in (("test", [], 10), ("all", ["eval.split=all"], 34)):
+    for name, keys, n in (("test", [], 10), ("all", ["data.split=all"], 34)):
         toughen(*command, *keys, "--out", tmp_path / name)
         toughen("eval", tmp_path / name)
         for evaluation in results_of(tmp_path / name)["evaluations"]:

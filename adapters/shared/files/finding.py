@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from ..splits import split_among_words
+from .folders import METADATA
 
 
 class Finder:
@@ -24,6 +25,7 @@ class Finder:
             [f for f in self._by_name.get(parts[-1], ()) if self._fits(f, parts)] if parts else []
         )
         if len(found) > 1:
+            found = [file for file in found if not self._annotates(file)] or found
             found = [file for file in found if beside in file.parents] or found
             found = [file for file in found if split in self._splits(file)] or found
         return found
@@ -44,6 +46,10 @@ class Finder:
         own = [_key(part) for part in file.parts[len(self.root.parts) : -1]]
         written = [part for part in parts[:-1] if part != ".."]
         return all(a == b for a, b in zip(reversed(own), reversed(written), strict=False))
+
+    def _annotates(self, file: Path) -> bool:
+        """A mask may have its image's name, and lie beside the table."""
+        return any(map(METADATA.fullmatch, file.parts[len(self.root.parts) : -1]))
 
     def _splits(self, file: Path) -> set[str | None]:
         return set(map(split_among_words, file.parts[len(self.root.parts) : -1]))

@@ -125,6 +125,9 @@ def corrupted(
     """The corruption sees values from 0 to 1 where there are bounds, and can't change padding."""
     if batch.tokens is not None or batch.lexicon is not None:
         damaged = corruption(batch, severity, noise).to(batch.x.device)
+        if batch.embed is not None and not damaged.x.is_floating_point():
+            x = batch.embed(damaged.x)
+            damaged = replace(damaged, x=x, axes="TC", tokens=damaged.x, embed=batch.embed)
         return replace(damaged, truth=batch.truth, task=batch.task)
     low, high = limits(bounds, batch) or (0, 1)
     width = high - low + (high == low)  # A channel may be constant.

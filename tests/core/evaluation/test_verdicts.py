@@ -73,6 +73,7 @@ def test_no_model_costs_more_than_the_cap(monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.as_shipped
 def test_a_published_network_leaves_what_far_longer_attacks_leave(real_data):
     """AutoAttack and a long search leave 289 of the first 300 too, and the first ascents 291."""
     if not (folder := real_data / "reference").is_dir():
