@@ -169,7 +169,7 @@ class RobustTrainerMixin:
 def _class_names(dataset: Any) -> list[str]:
     if not isinstance(features := getattr(dataset, "features", None), dict):
         return []
-    columns = [features.get(key) for key in ("label", "labels")]
+    columns: list[Any] = [features.get(key) for key in ("label", "labels")]
     return next((list(column.names) for column in columns if hasattr(column, "names")), [])
 
 

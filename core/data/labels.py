@@ -99,7 +99,9 @@ def renumbering(data: Any, names: Sequence[str]) -> list[int] | None:
     while isinstance(data, DataLoader | Subset):
         data = data.dataset
     features = getattr(data, "features", None)
-    columns = [features.get(key) for key in LABELS] if isinstance(features, Mapping) else []
+    columns: list[Any] = []
+    if isinstance(features, Mapping):
+        columns = [features.get(key) for key in LABELS]
     own = next((column.names for column in columns if hasattr(column, "names")), None)
     if hasattr(data, "class_to_idx") and getattr(data, "target_transform", None) is None:
         own = sorted(data.class_to_idx, key=data.class_to_idx.get)

@@ -92,8 +92,8 @@ class _Graph:
         if node.op_type in ("LabelEncoder", "CategoryMapper"):
             keys = next(_lists(settings, "keys_"), settings.get("cats_int64s", []))
             values = next(_lists(settings, "values_"), settings.get("cats_strings", []))
-            table = dict(zip(keys, values, strict=False))
-            return [table.get(key, key) for key in self.classes(node.input[0], len(table))]
+            mapping = dict(zip(keys, values, strict=False))
+            return [mapping.get(key, key) for key in self.classes(node.input[0], len(mapping))]
         for first, second in (node.input, node.input[::-1]) if node.op_type == "Add" else ():
             if len(offset := self.constant(second)) == 1:
                 return [number + offset[0] for number in self.classes(first, width)]

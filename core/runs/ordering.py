@@ -110,8 +110,8 @@ class Head:
             return
         self.count, published = self._width(), heads.published_head(self.recipe)
         own = None if heads.is_published(self.recipe) else class_names(self.model)
-        names = own or (published.names if published else None)
-        self.names = names if names and len(names) == self.count else None
+        listed = own or (published.names if published else None)
+        self.names = listed if listed and len(listed) == self.count else None
         self.binding = bool(own) or self.names is None
 
     def _read_published(self) -> None:
@@ -156,6 +156,7 @@ def kept_order(
     if given == "none":
         return as_read, _for_new_head(recipe, facts, as_read), []
     head = Head(recipe, facts, train)
+    order: Order | None
     if given is not None:
         order, way = _as_given(head, labels, given), "eval.classes"
     elif head.count:

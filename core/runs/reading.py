@@ -124,7 +124,7 @@ def _declared_task(recipe: Recipe) -> str | None:
     if hasattr(factory, "_whole"):
         network = (model := factory()).network
         own = own_task(network)
-        name = (model.export.get("task") or {}).get("name") or (own and own.name)
+        name = (model.export.get("task") or {}).get("name") or (own.name if own else None)
         if name is None:
             require_classifier(network)
     else:
