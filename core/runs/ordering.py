@@ -276,9 +276,9 @@ def _question(head: Head, labels: Sequence[str]) -> ToughenError:
 
 
 def _has_learnt(model: nn.Module) -> bool:
-    """Not if its head is missing, or still has the zero bias that transformers starts from."""
-    last = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1:]
-    is_blank = any(layer.bias is not None and not layer.bias.any() for layer in last)
+    """Not if its head is missing, or its last bias is still the zero that it started from."""
+    biases = [weight for name, weight in model.named_parameters() if name.endswith(".bias")]
+    is_blank = bool(biases) and not biases[-1].any()
     return not (Hooks.of(model).untrained or is_blank)
 
 
