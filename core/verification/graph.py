@@ -156,7 +156,7 @@ class Graph:
             narrowed = isinstance(value, Node) and not _holds(own, source.meta["val"].dtype)
             return Cast(value) if narrowed and name not in FILLS else value
 
-        args, kwargs = fx.map_arg((step.args, step.kwargs), operand)  # type: ignore[misc]
+        args, kwargs = fx.map_arg((step.args, step.kwargs), operand)
         constant = partial(_constant, name=name, own=own, dtype=dtype)
         arguments = fx.node.map_aggregate(by_name(target, args, kwargs), constant)
         found = RULES[name](Call(target, arguments, [r.shape for r in results], own))

@@ -126,7 +126,7 @@ def group_norm(call: Call) -> Node:
         return batch_norm(call)
     groups = call.get("num_groups") or x.shape[1]
     grouped = Reshape(x, (x.shape[0], groups, x.shape[1:].numel() // groups))
-    # The kernel for channels-last images finds the variance as E[x²] − E[x]².
+    # The kernel for the channels-last layout finds the variance as E[x²] − E[x]².
     cancels = call.name == "group_norm" and len(x.shape) > 3
     normalised = Reshape(algebra.standardised(grouped, [2], call["eps"], cancels), x.shape)
     return algebra.scaled(normalised, *_per_channel(call, x))

@@ -2,21 +2,12 @@
 
 import pytest
 import torch
+from test_verify import Unaided
 from torch import nn
 
-from toughen.core import Attack, Batch, LInf, Regression, ToughenError, Verify, evaluate
+from toughen.core import Batch, LInf, Regression, ToughenError, evaluate
 from toughen.core.verification import solver
 from toughen.core.verification.graph import Graph
-
-
-class Idle(Attack):
-    def search(self, problem):
-        pass
-
-
-class Unaided(Verify):
-    def attacks(self, threat, findings):
-        return [Idle()]
 
 
 class Lambda(nn.Module):
