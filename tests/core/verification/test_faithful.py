@@ -2,8 +2,8 @@
 
 import pytest
 import torch
-from test_verify import Unaided
 from torch import nn
+from unaided import Unaided
 
 from toughen.core import Batch, LInf, Regression, ToughenError, evaluate
 from toughen.core.verification import solver

@@ -9,13 +9,13 @@ import pytest
 import torch
 from scipy.optimize import linprog
 from torch import nn
+from unaided import Unaided
 
 from helpers import NORMS, Linear, codes, labelled_by, splitting_threat, table, waves, worst_margin
 from toughen.adapters import image, timeseries
 from toughen.core import (
     L1,
     L2,
-    Attack,
     Batch,
     BlackBox,
     GateFailure,
@@ -28,18 +28,6 @@ from toughen.core import (
     require,
 )
 from toughen.core.verification import cascade
-
-
-class Idle(Attack):
-    def search(self, problem):
-        pass
-
-
-class Unaided(Verify):
-    """Leaves every sample to the proofs."""
-
-    def attacks(self, threat, findings):
-        return [Idle()]
 
 
 def tiny(seed=0):
