@@ -49,12 +49,17 @@ Require = Annotated[
     typer.Option(
         metavar="robust=0.7",
         help="Exit 1 unless the 95% interval of this accuracy, robust or clean, lies at or above "
-        "the number (for another task, a figure such as robust.rmse=22), no warning casts "
-        "doubt on it, and the model isn't constant.",
+        "the number (for another task, a figure such as robust.rmse=22), and no warning casts "
+        "doubt on it.",
     ),
 ]
 AllowDoubt = Annotated[
-    bool, typer.Option("--allow-doubt", help="Let a robust accuracy pass that may be too high.")
+    bool,
+    typer.Option(
+        "--allow-doubt",
+        help="Let a figure pass despite a doubt. A trivial model, a budget of 0 and training "
+        "samples still fail.",
+    ),
 ]
 
 

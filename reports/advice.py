@@ -22,6 +22,10 @@ MOST_STEPS = 3
 LARGE_LOSS = 0.1
 # The doubts that a stronger attack can settle. Each other warning names its own remedy.
 WEAK_ATTACK = {*MASKING, "effort-exhausted", "still-not-converged", "gradient-free-stronger"}
+TRIVIAL = {
+    "constant-model": "The model gives one answer for every sample.",
+    "below-baseline": "The model is no better than a trivial answer.",
+}
 OWN_RECIPES = {"text": "text/table"}
 # The keys of `data` that say what the samples are, whatever the model.
 READING = (
@@ -46,8 +50,9 @@ class Adviser:
     def steps(self) -> list[Step]:
         """A figure that can't be trusted comes first, and one that could be surer comes last."""
         rules = self._doubt, self._budget, self._harden, self._channel, self._balance, self._further
-        if self.results["training"] and "constant-model" in self._codes:
-            return [self._learn()]
+        if trivial := [fact for code, fact in TRIVIAL.items() if code in self._codes]:
+            # Nothing else is worth measuring of such a model. An audit's warning has the remedy.
+            return [self._learn(trivial[0])] if self.results["training"] else []
         return list(islice((step for rule in rules for step in rule()), MOST_STEPS))
 
     @cached_property
@@ -78,11 +83,10 @@ class Adviser:
         headline = [e for e in self.results["evaluations"] if e["headline"]]
         return [warning["code"] for warning in wording.warnings(None, headline)]
 
-    def _learn(self) -> Step:
-        """Nothing else is worth measuring of a constant model."""
+    def _learn(self, finding: str) -> Step:
         keys = [f"train.epochs={3 * self.recipe['train']['epochs']}"]
         keys += ["train.minutes=null"] if self.recipe["train"].get("minutes") else []
-        fact = "The model gives one answer for every sample. Train for longer"
+        fact = f"{finding} Train for longer"
         if not self._defended:
             return Step(f"{fact}.", self._run(*keys))
         return Step(f"{fact}, against half of ε.", self._run(*keys, "train.eps_scale=0.5"))

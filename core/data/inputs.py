@@ -88,12 +88,21 @@ def with_task(data: Data, task: Task) -> Data:
         return unlabelled
     if isinstance(data, Samples):
         y = task.targets(data.labels)
-        return data.with_targets(y, task.with_defaults(task.defaults(y)))
+        return data.with_targets(
+            y, task.with_defaults(defaults_of(task, data.with_targets(y, task)))
+        )
     source = _source(data)
     source.reader.task = task
     if type(task).defaults is not Task.defaults and not source.is_stream and is_labelled(source):
-        source.reader.task = task.with_defaults(task.defaults(as_samples(source).labels))
+        source.reader.task = task.with_defaults(defaults_of(task, as_samples(source)))
     return source
+
+
+def defaults_of(task: Task, samples: Samples, known: dict[str, Any] | None = None) -> dict:
+    """A task's open settings, from the targets and then the inputs. The `known` ones stand."""
+    found = task.defaults(samples.labels) | (known or {})
+    better = task.with_defaults(found).defaults_from_inputs(samples.batch, len(samples))
+    return found | better | (known or {})
 
 
 def count(data: Data) -> int | None:

@@ -12,6 +12,7 @@ from ..errors import ToughenError, listing
 from ..evaluation.results import Evaluation
 from ..threats.conversions import has_budget
 from ..warnings import gate_rule
+from .fingerprint import changed_source
 from .folder import RunFolder
 from .results_file import Json, kind_of, own
 
@@ -139,6 +140,8 @@ def failures(
         raise ToughenError(f"{folder.path} holds no results; give a finished run.")
     if not requirements:
         return []
+    if path := changed_source(folder):
+        return [f"{path} has changed since it was audited; audit it again."]
     stored, new = results["evaluations"], results["evaluations"][first:]
     if not new:
         return ["nothing was evaluated, since every part was left out; add fast to eval.suite."]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from ..config import document
+from ..data.inputs import defaults_of
 from ..data.samples import Relabelled, Samples, Splits
 from ..errors import ToughenError
 from ..task import Task, is_classification
@@ -52,7 +53,7 @@ def facts_of(task: Task, samples: Samples, facts: Mapping[str, Any]) -> dict[str
     if is_classification(task):
         return {}
     y = task.targets(samples.labels)
-    found: dict[str, Any] = {"task": task.defaults(y) | facts.get("task", {})}
+    found: dict[str, Any] = {"task": defaults_of(task, tasked(samples, task), facts.get("task"))}
     found["classes"] = facts.get("classes", y[0].numel())
     if task.target_kind == "numbers" and y.is_floating_point():
         columns = y.reshape(len(y), y.shape[1] if y.ndim > 1 else 1, -1).double()

@@ -62,6 +62,7 @@ def test_series_of_any_length(toughen, deployed, tmp_path, model, forms):
     toughen("run", "timeseries/folder", *keys, "--out", tmp_path / "run")
     series = waves(5, channels=1, steps=37)[0]
     assert_exports_agree(toughen, deployed, tmp_path / "run", forms, series, tmp_path / "x")
+    assert b"site-packages" not in (tmp_path / "run/onnx/model.onnx").read_bytes()
 
 
 @pytest.mark.parametrize(

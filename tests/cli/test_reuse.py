@@ -10,7 +10,7 @@ import pytest
 import torch
 from onnx import helper, numpy_helper
 
-from toughen.core import require
+from toughen.core import GateFailure, require
 from toughen.core.config.imports import source_files
 from toughen.core.runtime.files import read_tensors, write_tensors
 
@@ -103,6 +103,8 @@ def test_onnx_weights_in_a_file_of_any_name_count(toughen, location):
     Path(location).write_bytes(retrain(FRAGILE).tobytes())
     assert "differed" in toughen(*command, "--out", "run", code=2).stderr
     assert "has changed since" in toughen("eval", "run", code=2).stderr
+    with pytest.raises(GateFailure, match="has changed since"):
+        require("run", robust=0.8, allow_doubt=True)
     toughen(*command, code=1)
 
 
