@@ -18,7 +18,7 @@ from ..models.embedding import embedded
 from ..models.hooks import class_names
 from ..models.misfits import MISFITS, explaining_gradients
 from ..models.modes import evaluating, exclusive, frozen
-from ..models.widening import widened
+from ..models.own_precision import in_float32, in_own_precision
 from ..runtime.arguments import checked
 from ..runtime.rng import Noise
 from ..task import Task, is_classification
@@ -30,6 +30,7 @@ from .goal import Target
 from .objectives import margin
 from .oracle import Oracle
 from .problem import BestSoFar, Problem
+from .representable import as_addend
 
 PRUNE_EVERY = 2
 # The samples in a batch, of data that is read a part at a time.
@@ -92,12 +93,11 @@ class Attack(ABC):
             size = 2**31 if whole else STREAMED
             # A batch of the caller's own keeps its indices, by which its draws are keyed.
             index = batch.index if isinstance(batch, Batch) and wanted is None else None
-            with evaluating(model), frozen(model), widened(model):
+            with evaluating(model), frozen(model), in_own_precision(model) as running:
                 for part in stream(data, size, mask, axes):
                     part = part if index is None else replace(part, index=index)
-                    delta = self._alone(model, part, threat, seed, wanted, labelled)
-                    floating = part.x.is_floating_point()
-                    deltas.append(delta.to(part.x.device, part.x.dtype if floating else None))
+                    delta = self._alone(model, running, part, threat, seed, wanted, labelled)
+                    deltas.append(as_addend(delta.to(part.x.device), part, threat))
         if not deltas:
             raise ToughenError("The data holds no samples.")
         return end_to_end(deltas)
@@ -105,6 +105,7 @@ class Attack(ABC):
     def _alone(
         self,
         model: nn.Module,
+        running: nn.Module,
         batch: Batch,
         threat: Threat,
         seed: int | None,
@@ -117,12 +118,15 @@ class Attack(ABC):
             batch = embedded(model, batch.to(device or batch.x.device).map(torch.clone))
             require_embeddings(threat, batch)
             threat.check(batch)
-            batch = batch.with_inputs(batch.x.to(dtype or batch.x.dtype))
+            batch = batch.with_inputs(
+                batch.x.to(torch.promote_types(dtype or batch.x.dtype, torch.float32))
+            )
+            model = model if running is model else in_float32(running, batch)
             if target is not None:
                 target.check(batch, first_pass(model, batch[:2]).shape[1])
                 batch = replace(batch, y=torch.zeros_like(batch.y))
             elif not labelled:
-                batch = replace(batch, y=batch.task.predict(first_pass(model, batch)))
+                batch = replace(batch, y=batch.task.predict(first_pass(running, batch)))
         if is_classification(batch.task):
             return self._best(Oracle(model, target=target), batch, threat, seed)
         task, oracle, region = batch.task, Oracle(model), threat.bind(batch)

@@ -73,7 +73,7 @@ def evaluate(
         attacker: The model as a limited attacker knows it. Attacks then search on this one alone,
             so the figure is not the model's robust accuracy.
         keep_adversarial: Whether to return each sample's worst input.
-        precision: "float32" keeps bfloat16 out of the search. Verdicts never use it.
+        precision: "float32" keeps bfloat16 out of the search. Verdicts are in the model's own.
         shard: Whether several processes share the work. Each must make this call, with the same
             model and all of the data, and each gets the whole result.
     """

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..attacks.base import Attack
 from ..attacks.fab import FAB
+from ..attacks.jitter import Jitter
 from ..attacks.problem import Convergence, Problem
 from ..attacks.square import Square
 from ..attacks.surrogate import transferred
@@ -101,7 +102,7 @@ class Runner:
         self.recheck = recheck
         checked = threat.level and recheck.region.continuous and not is_narrowed(batch)
         if checked:
-            for code, count in setup_counts(threat, batch, placement(tested.model)[1]).items():
+            for code, count in setup_counts(threat, batch, placement(tested.deployed)[1]).items():
                 tested.tally[code, threat.level] += count
         self.fallbacks = fallbacks(threat)
         breaking = torch.where(recheck.broken, 0, torch.inf).double()
@@ -170,6 +171,8 @@ class Runner:
             self._diagnose(attacks, swept)
         if recheck.exhausted:
             tested.seen.add("effort-exhausted")
+        if tested.deployed is not tested.model and "limited-attacker" not in tested.seen:
+            self._try(Jitter(tested.for_batch(tested.exact, self.batch)), oracle=tested.reference)
         if unchecked := int((recheck.unchecked & ~recheck.broken).sum()):
             with self._recorded("recheck", unchecked):
                 recheck.check(recheck.unchecked & ~recheck.broken)

@@ -1,19 +1,21 @@
 """A model that runs below float32: as it is for verdicts, and in float32 for the search."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 
 from ..batch import Batch
 from ..errors import is_out_of_memory
 from ..runtime.patching import Settings, changed
 from ..runtime.precision import Float32Flags
 from ..runtime.seeding import rewound
-from .calling import call, logits
+from .calling import call, logits, placement
+from .hooks import Hooks
 from .unrounded import Unrounded, uses_half
 from .widening import HALVES, widened
 
@@ -35,6 +37,7 @@ class OwnPrecision(nn.Module):
         self.deployed, self.flags, self.prepared = deployed, flags, prepared
         self.takes: torch.dtype | None = None
         self.wide: tuple[nn.Module, ...] = ()
+        vars(self).update(vars(Hooks.of(deployed)))
 
     def forward(self, x: Tensor, /, mask: Tensor | None = None, **extras: Tensor) -> Any:
         if self.takes is not None:
@@ -54,7 +57,7 @@ class OwnPrecision(nn.Module):
 
     def _candidates(self, x: Tensor) -> list[torch.dtype]:
         """A model that casts its input takes either type, and then the data's own is preferred."""
-        halves = _halves_in(self.deployed)
+        halves = _halves_in(self.deployed) if x.is_floating_point() else []
         exact = [dtype for dtype in halves if x.to(dtype).to(x.dtype).equal(x)]
         return [*exact, x.dtype, *(dtype for dtype in halves if dtype not in exact)]
 
@@ -82,6 +85,34 @@ def in_own_precision(
         else:
             own.wide = (model,)
             yield own if flags or prepared else model
+
+
+def as_it_runs(model: nn.Module) -> nn.Module:
+    """The model, such that it takes float32 inputs even if it has weights in half precision."""
+    return OwnPrecision(model, None, []) if _halves_in(model) else model
+
+
+def saved_halves(model: nn.Module) -> dict[str, str]:
+    """By name, the parts that were built in float32, but that their library runs in this type."""
+    saved = {name: vars(module).get("saved_dtype") for name, module in model.named_modules()}
+    return {name: dtype for name, dtype in saved.items() if dtype in ("float16", "bfloat16")}
+
+
+def restore_halves(model: nn.Module, halves: Mapping[str, str]) -> None:
+    """Casts the weights of the `saved_halves`, and has each part cast what it is given."""
+    for name, dtype in halves.items():
+        part = model.get_submodule(name)
+        for tensor in part.state_dict(keep_vars=True).values():
+            if tensor.is_floating_point():
+                tensor.data = tensor.data.to(getattr(torch, dtype))
+        part.register_forward_pre_hook(_in_its_type, with_kwargs=True)
+
+
+def _in_its_type(module: nn.Module, args: Any, kwargs: Any) -> Any:
+    dtype = placement(module)[1]
+    return tree_map_only(
+        Tensor, lambda t: t.to(dtype) if t.is_floating_point() else t, (args, kwargs)
+    )
 
 
 def in_float32(model: nn.Module, example: Batch) -> nn.Module:

@@ -23,6 +23,7 @@ from ..evaluation.suites.standard import AutoAttack, Fast
 from ..models.black_box import box_in
 from ..models.calling import logits
 from ..models.hooks import Hooks
+from ..models.own_precision import as_it_runs
 from ..progress import Progress
 from ..runtime.distributed import is_first, on_first
 from ..runtime.files import write_tensors
@@ -128,7 +129,7 @@ def _explain(folder: RunFolder, plan: Plan, job: EvalJob) -> None:
         return
     if plan.outside and best_device().type == "cpu" and not box_in(job.model):
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
-            logits(job.model, plan.test.batch(torch.arange(1)))
+            logits(as_it_runs(job.model), plan.test.batch(torch.arange(1)))
         cost = counter.get_total_flops()
     if cost > MOST_FLOPS:
         job.progress.say("The report's explaining figures are left out, being too slow on a CPU.")

@@ -17,6 +17,7 @@ from ..data.providers import providers
 from ..errors import ToughenError
 from ..models.calling import as_logits, as_outputs, call, takes
 from ..models.hooks import Hooks
+from ..models.own_precision import as_it_runs
 from ..runtime.files import FORMAT, read_tensors, write_text
 from ..task import is_classification
 from .channels import channel_names
@@ -106,7 +107,7 @@ def _examples(folder: RunFolder, trained: Trained) -> tuple[Plain, Inputs, dict[
     stored, facts = read_tensors(folder.examples_file)
     x, mask, axes = stored["clean"], stored.get("mask"), facts["axes"] or ""
     extras = {k.removeprefix("extras/"): v for k, v in stored.items() if k.startswith("extras/")}
-    call(model, x, mask, extras)  # Shows whether it takes the mask.
+    call(running := as_it_runs(model), x, mask, extras)  # Shows whether it takes the mask.
     first, second = providers().input_names(tokens=not x.is_floating_point())
     inputs = {first: x}
     if mask is not None and takes(model, "mask"):
@@ -117,7 +118,8 @@ def _examples(folder: RunFolder, trained: Trained) -> tuple[Plain, Inputs, dict[
         steps = x.shape[1 + axes.index("T")]
         time = {key: 1 for key, value in inputs.items() if value.shape[1:] == (steps,)}
         time[first] = 1 + axes.index("T")
-    return Plain(model, list(inputs), second, is_classification(trained.task)).eval(), inputs, time
+    plain = Plain(running, list(inputs), second, is_classification(trained.task))
+    return plain.eval(), inputs, time
 
 
 def _written(plain: Plain, form: Format, inputs: Inputs, time: dict[str, int], out: Path) -> float:

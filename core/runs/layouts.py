@@ -12,6 +12,7 @@ from ..errors import ToughenError, is_out_of_memory
 from ..models.black_box import box_in
 from ..models.calling import call, logits
 from ..models.modes import evaluating
+from ..models.own_precision import as_it_runs
 
 LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
     "flattened": lambda x: x.flatten(1),
@@ -60,7 +61,7 @@ def outputs_and_layout(model: nn.Module, batch: Batch) -> tuple[int, str | None]
 def _outputs(model: nn.Module, batch: Batch) -> Tensor:
     try:
         with torch.no_grad(), evaluating(model):
-            return logits(model, batch)
+            return logits(as_it_runs(model), batch)
     except Exception as error:  # A model of someone else's can raise anything.
         if is_out_of_memory(error) or isinstance(error, MemoryError):
             raise

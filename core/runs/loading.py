@@ -12,6 +12,7 @@ from ..data.samples import Samples, by_length, length_order
 from ..errors import ToughenError, listing
 from ..methods.base import Design
 from ..models.calling import logits
+from ..models.own_precision import as_it_runs, restore_halves
 from ..runtime import distributed
 from ..runtime.files import read_tensors
 from ..runtime.seeding import seeded
@@ -101,13 +102,15 @@ class Trained:
         samples = samples.with_targets(torch.zeros(len(samples), dtype=torch.long), self.task)
         batches = by_length(samples).batches(self.recipe.eval_config.fixed_batch_size)
         with torch.no_grad():
-            scores = [logits(self.model, batch.to(device)).cpu() for batch in batches]
+            model = as_it_runs(self.model)
+            scores = [logits(model, batch.to(device)).cpu() for batch in batches]
         return torch.cat(scores)[length_order(samples).argsort()]
 
 
 def matched(model: nn.Module, outside: Mapping[str, Any] | None) -> nn.Module:
     """The model as it takes a run's inputs and gives its classes."""
     found = outside or {}
+    restore_halves(model, found.get("halves", {}))
     return merged(rearranged(model, found.get("layout")), found.get("groups"))
 
 

@@ -15,6 +15,7 @@ from ..data.samples import sample_across_classes
 from ..errors import ToughenError, listing
 from ..methods.base import Design
 from ..models.hooks import Hooks, class_names, own_task
+from ..models.own_precision import saved_halves
 from ..models.purpose import gives_one_number, require_classifier
 from ..progress import Progress
 from ..runtime.files import read_tensors
@@ -90,8 +91,9 @@ def first_plan(
         doubt = _doubt(reading, arranged, in_order, None, outputs) if matching else None
         reading, numbers, groups = _with_tolerance(ordered, arranged), {}, None
     notes += [*matching, *filter(None, [doubt])]
-    kept = {"names": names, "groups": groups, "layout": layout, "notes": notes}
+    kept: dict[str, Any] = {"names": names, "groups": groups, "layout": layout, "notes": notes}
     kept |= {"doubt": doubt} if doubt else {}
+    kept |= {"halves": halves} if (halves := saved_halves(model)) else {}
     facts = facts | {key: reading.facts[key] for key in ("task",) if key in reading.facts}
     plan = replace(reading, facts=facts).plan(numbers, classes, notes, kept, doubt)
     for note in plan.notes[len(reading.splits.notes) :]:

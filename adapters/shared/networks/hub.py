@@ -11,7 +11,7 @@ import transformers
 from toughen.core import ToughenError
 
 from ..classes import first_few
-from .configs import cannot_load
+from .configs import cannot_load, published_config
 from .heads import last_layer
 
 # A stored configuration is data. These keys would make transformers fetch or run code.
@@ -85,6 +85,9 @@ def load_pretrained(network: Any, source: str, remedy: str) -> bool:
             "again with save_pretrained."
         )
     network.load_state_dict(loaded.state_dict())
+    # Training needs float32, but `from_pretrained` runs it in this type, and so does an audit.
+    published = published_config(source, remedy)
+    network.saved_dtype = published.get("dtype") or published.get("torch_dtype")
     return not absent
 
 

@@ -1,6 +1,5 @@
 """Takes a user's model for an evaluation, and gives it back as it was."""
 
-import copy
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,42 +7,41 @@ from contextlib import contextmanager, nullcontext
 import torch
 from torch import nn
 
-from ...models.calling import placement
 from ...models.modes import evaluating, exclusive, frozen
-from ...models.widening import HALVES, widened
+from ...models.own_precision import in_own_precision
 from ...runtime.patching import Settings, changed
-from ...runtime.precision import autocast, tf32
+from ...runtime.precision import Float32Flags, ProductErrors, autocast, tf32
 from ...runtime.seeding import seeded
 
 
 @contextmanager
 def isolated(model: nn.Module, device: torch.device, seed: int) -> Iterator[nn.Module]:
-    """The model in eval mode and full precision. Afterwards it is as it was, and so is the RNG."""
+    """The model in eval mode. Afterwards it is as it was, and so is the RNG.
+
+    It runs in its own precision, and all else in the block in full precision.
+    """
     while isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         model = model.module
-    if half := placement(model)[1] in HALVES:
-        model = copy.deepcopy(model)
     # A model that Accelerate has prepared stays in low precision, whatever encloses it.
-    exact: Settings = [
-        (module, "forward", vars(module)["_original_forward"])
-        for module in model.modules()
-        if "_original_forward" in vars(module)
-    ]
+    wrapped = [module for module in model.modules() if "_original_forward" in vars(module)]
+    prepared: Settings = [(module, "forward", module.forward) for module in wrapped]
+    flags = Float32Flags.current()
+    shortened = flags.errors(device) != ProductErrors()
     # A compiled model allows one backward pass for each forward one, and recompiles for each size.
     compiled = "torch._dynamo" in sys.modules
     with (
         exclusive(model),
-        widened(model) if half else nullcontext(),
         torch.compiler.set_stance("force_eager") if compiled else nullcontext(),
         _buffers_restored(model),
-        changed(exact),
+        changed([(module, "forward", module._original_forward) for module in wrapped]),
         evaluating(model),
         frozen(model),
         seeded(device, seed, "evaluation"),
         autocast(device, bf16=False),
         tf32(False),
+        in_own_precision(model, flags if shortened else None, prepared) as running,
     ):
-        yield model
+        yield running
 
 
 @contextmanager

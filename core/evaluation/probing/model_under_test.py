@@ -23,6 +23,7 @@ from ...models.calling import (
     explaining_misfit,
     unused_extras,
 )
+from ...models.own_precision import in_float32
 from ...runtime.precision import Precision, uses_bf16
 from ...runtime.rng import Noise
 from ...speedups.bfloat16 import in_bf16
@@ -52,6 +53,8 @@ class ModelUnderTest:
     """A model's oracles, chosen by how it behaves on a few samples.
 
     Attributes:
+        deployed: The user's model as it runs.
+        model: The same, or a stand-in in float32 if it runs below that.
         classes: How many it scores; 1 under any other task.
         reference: The user's own model, which alone decides a verdict.
         exact: What attacks search with, in full precision.
@@ -75,13 +78,17 @@ class ModelUnderTest:
     ) -> None:
         """Without a `region` to search, it only has the reference."""
         self.model, self.seen, self.passes = model, set[str](), Passes()
+        self.deployed = model
         self.extras, self.target, self.flow = list(batch.extras), target, Flow()
         self.batch_size, self.tally = batch_size, Counter[tuple[str, float]]()
         self.probed = Counter[float]()
         self._examine(batch, region, precision)
+        if model is not self.model:
+            self.reference = self.oracle(model)
 
     def _examine(self, batch: Batch, region: Region | None, precision: Precision) -> None:
-        model = self.model
+        model = self.model = in_float32(self.deployed, batch)
+        self.passes.forward += len(batch[:2])
         few = torch.arange(min(len(batch), PROBED, self.batch_size), device=batch.x.device)
         probe = batch[few]
         with explaining_misfit(batch):

@@ -77,6 +77,9 @@ def _lost(x: Tensor, reach: Tensor, dtype: torch.dtype) -> Tensor:
     """The samples in most of whose elements rounding undoes a move. Any move changes a zero."""
     meant = (reach > 0) & (x != 0)
     kept = ((x + reach).to(dtype) == x.to(dtype)) & ((x - reach).to(dtype) == x.to(dtype))
+    # An input of that type moves only by whole steps, which have to fit in the budget.
+    held = x.to(dtype)
+    kept |= (held == x) & ((held.nextafter(torch.zeros_like(held)) - x).abs() > reach)
     return 2 * (meant & kept).flatten(1).sum(1) > meant.flatten(1).sum(1)
 
 

@@ -57,7 +57,7 @@ class Prover:
 
     def __init__(self, suite: Verify, job: EvalJob, tested: ModelUnderTest, first: Batch) -> None:
         self.suite, self.job, self.tested, self.columns = suite, job, tested, Columns(job)
-        self.model = tested.model
+        self.model = tested.deployed
         self.weights, self.graphs = weights_of(self.model), dict[tuple, Graph]()
         if box_in(tested.model):
             raise ToughenError(

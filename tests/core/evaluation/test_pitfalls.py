@@ -302,13 +302,6 @@ def test_bf16_may_search_but_float32_judges(trained):
     assert types == {torch.float32} and torch.equal(exact.survived, result.survived)
 
 
-def test_a_model_in_half_precision_is_judged_in_float32():
-    model, x, y, _ = binary()
-    result = evaluate(model.bfloat16(), (x, y), THREAT)
-    assert torch.equal(result.survived, worst_margin(model, x, y, THREAT) < 0)
-    assert model.weight.dtype == torch.bfloat16
-
-
 PREPARED = """
 import torch
 from accelerate import Accelerator
@@ -318,13 +311,13 @@ model = Accelerator(cpu=True, mixed_precision="bf16").prepare(model)
 types = []
 model[0].register_forward_hook(lambda _, args, output: types.append(output.dtype))
 evaluate(model, (torch.randn(9, 3), torch.arange(9) % 2), LInf(0.1))
-assert set(types) == {torch.float32}
+assert set(types) == {torch.float32, torch.bfloat16}
 model(torch.randn(1, 3))
 assert types[-1] == torch.bfloat16
 """
 
 
-def test_a_model_that_accelerate_prepared_is_judged_in_float32(tmp_path):
+def test_a_model_that_accelerate_prepared_is_searched_in_float32_and_judged_as_it_runs(tmp_path):
     (tmp_path / "prepared.py").write_text(PREPARED)
     forking.python(tmp_path / "prepared.py")
 
