@@ -24,6 +24,7 @@ from ..shared.classes import first_few
 from ..shared.division import Division
 from ..shared.keys import ignored_keys
 from ..shared.outside.files import kind_of, model_file
+from ..shared.outside.names import named_outputs
 from ..shared.outside.whole import Whole
 from ..shared.schedule import HARDENING, suggested_training
 from ..shared.tables.formats import read_text, suffix_of
@@ -118,13 +119,6 @@ class Text(Adapter):
         if matched.classes != labels:
             pairs = ", ".join(f"{k} as {matched.classes[n]}" for k, n in matched.numbers.items())
             notes.append(f"The labels are read as the model's classes: {pairs}.")
-        elif facts.get("unnamed_head") and labels != list(map(str, range(len(labels)))):
-            pairs = ", ".join(f"{name} as {n}" for n, name in enumerate(labels))
-            notes.append(
-                f"The model doesn't name its classes, so the labels are numbered in order: "
-                f"{pairs}. If it was trained with other numbers, use those as labels, or set its "
-                "id2label."
-            )
         encoder, samples = Encoder(**facts["tokenizer"]), []
         parts = {"training texts": train, "test texts": test} if test else {"texts": train}
         for part, rows in parts.items():
@@ -282,6 +276,8 @@ class Text(Adapter):
             labels = [str(n) for n in range(config.num_labels)] if labels is None else labels
             labels = names if as_it_is and names else labels
             matched = match(labels, names) if names and not as_it_is else Matched.as_given(labels)
+            if names and not as_it_is and len(named_outputs(labels, names)) < len(labels):
+                matched = None  # Numbers are matched later, by the model's answers.
             if kind != "classes":  # A head serves only if it has these very outputs.
                 same = names is None or sorted(names) == sorted(labels) or len(names) == 1
                 names = names if names and kind == "sets" and same else None
@@ -290,9 +286,6 @@ class Text(Adapter):
             theirs, ours = first_few(names or []), first_few(labels)
             misfit = f"{model} tells {theirs} apart, but the data's labels are {ours}."
             facts["label_names"] = names if matched else None
-            kinds = getattr(config, "architectures", None) or ()
-            headed = kind == "classes" and any("SequenceClassif" in name for name in kinds)
-            facts["unnamed_head"] = not names and headed
             facts["network"] = {
                 "source": model,
                 "misfit": None if matched else misfit,

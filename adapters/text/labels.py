@@ -27,7 +27,7 @@ def label_names(config: Any) -> list[str] | None:
 
 def match(labels: Sequence[str], names: Sequence[str]) -> Matched | None:
     """By name, where pos stands for POSITIVE, or else by number. None if they are other classes."""
-    if not (found := by_name_or_number(labels, Names(names), len(names), prefixes=True)):
+    if not (found := by_name_or_number(labels, Names(names), len(names))):
         return None
     way, numbers = found
     own = {number: label for label, number in numbers.items() if way == "by name"}

@@ -16,7 +16,7 @@ REACH = 3
 
 
 class Jitter(Attack):
-    """Climbs at random from each sample's best δ, on the model as it runs.
+    """A random search from each sample's best δ, on the model as it runs.
 
     Rounding adds noise to the margin, which no gradient shows.
 

@@ -71,8 +71,8 @@ class Providers(Protocol):
     def model_file(self, name: str) -> Path | None:
         """The file of a whole model, if `name` stands for one. Nothing is loaded."""
 
-    def file_factory(self, file: Path, trust: bool) -> Callable[..., nn.Module]:
-        """What loads that file. Without `trust`, a kind that can run code is refused."""
+    def file_factory(self, file: Path) -> Callable[..., nn.Module]:
+        """What loads that file. Any kind but ONNX can run code, and must have been admitted."""
 
     def object_factory(self, found: Any) -> Callable[..., Any]:
         """What builds a model from the class, function or instance that an import path names."""

@@ -34,6 +34,7 @@ from . import examples, explanations, leakage, results_file
 from .fingerprint import Candidate
 from .folder import RunFolder
 from .loading import Trained, best_device
+from .merging import merged
 from .plan import Plan
 
 Keys = dict[str, Any]
@@ -285,4 +286,7 @@ def _transfer_source(run: Path | None, trained: Trained, trust: bool) -> nn.Modu
     source = Trained.open(RunFolder(run), trust)
     trained.require_fit(source.classes, source.facts, "eval.transfer")
     source.require_fit(trained.classes, trained.facts, "This run")
+    if source.classes != trained.classes and set(source.classes) == set(trained.classes):
+        order = [[source.classes.index(name)] for name in trained.classes]
+        return merged(source.model, order).to(best_device())
     return source.model.to(best_device())

@@ -46,7 +46,7 @@ def component(
     if file := providers().model_file(name):
         if file.suffix.lower() != ".onnx":
             admit(Code(section, name, {}, pickle=file))
-        return providers().file_factory(file, True), str(file)
+        return providers().file_factory(file), str(file)
     published = getattr(adapter, "published", None)
     if published and ":" not in name and not name.endswith(".py"):
         path = Path(expanduser(name))

@@ -143,7 +143,8 @@ class Plan:
         test = apart(test, notes)
         notes.append(f"Evaluating on {len(test):,} samples, in place of the run's test split.")
         plan = cls(recipe, splits.train, test, trained.classes, trained.facts, notes)
-        return replace(plan, warnings=splits.warnings).announced(progress)
+        leaks = () if splits.test is None else splits.warnings  # Data taken whole has no sides.
+        return replace(plan, warnings=leaks).announced(progress)
 
     @classmethod
     def _divided(

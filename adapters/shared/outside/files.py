@@ -52,14 +52,6 @@ def model_file(name: str) -> Path | None:
     return path if is_file else None
 
 
-def require_trust(file: Path, trust: bool) -> None:
-    if not trust and file.suffix.lower() != ".onnx":
-        raise ToughenError(
-            f"The model is {file}, and loading such a file can run code. If you trust whoever made "
-            "it, pass --trust, or trust=True in Python."
-        )
-
-
 def load(file: Path) -> Loaded:
     """The caller must have the user's trust. The last file is kept, as a run asks for it often."""
     if not file.is_file():
@@ -79,10 +71,12 @@ def export_of(file: Path) -> dict[str, Any]:
 
 
 def kind_of(file: Path) -> str:
-    """By its content, except that a file named .onnx is never unpickled."""
+    """By its content, except that a file named .onnx or .safetensors is never unpickled."""
     suffix = file.suffix.lower()
     if suffix == ".onnx":
         return "ONNX"
+    if suffix == ".safetensors":
+        raise _weights_alone(file)
     members = set()
     if zipfile.is_zipfile(file):
         with zipfile.ZipFile(file) as archive:
@@ -161,7 +155,8 @@ def _weights_alone(file: Path) -> ToughenError:
 
 def declared(model: str) -> tuple[Shape, dict[str, Any]]:
     """The shape of a sample, and facts such as its `features`, if the model's file tells them."""
-    if (file := model_file(model)) is None:
+    # A recipe stores a file by its absolute path. A short name is no file, whatever lies about.
+    if not Path(model).is_absolute() or (file := model_file(model)) is None:
         return (), {}
     loaded = load(file)
     facts = dict(loaded.export.get("facts", {}))

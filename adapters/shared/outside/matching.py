@@ -55,7 +55,7 @@ def count_classes(given: Any) -> int | None:
 
 
 def by_name_or_number(
-    labels: Sequence[str], index: Names, outputs: int, prefixes: bool = False
+    labels: Sequence[str], index: Names, outputs: int
 ) -> tuple[str, dict[str, int]] | None:
     """How every label was matched, and each one's output. None if they are other classes."""
     named = named_outputs(labels, index.names)

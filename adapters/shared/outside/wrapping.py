@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from toughen.core import Batch, BlackBox, Regression, ToughenError, logits
 
 from ..networks.layers import Standardise
-from .files import Loaded, Shape, load, require_trust
+from .files import Loaded, Shape, load
 
 # A function whose one parameter has such a name classifies; any other builds a model.
 INPUT_NAMES = {"x", "xs", "input", "inputs", "batch", "data", "samples", "array", "features"}
@@ -56,8 +56,7 @@ class Wrapped(nn.Module):
         return torch.cat([_scores(part).reshape(size, -1) for part in parts])[: len(x)]
 
 
-def file_factory(file: Path, trust: bool) -> Callable[..., nn.Module]:
-    require_trust(file, trust)
+def file_factory(file: Path) -> Callable[..., nn.Module]:
     return _factory(lambda: load(file))
 
 
