@@ -144,7 +144,7 @@ def test_another_file_is_evaluated_whole_and_training_samples_are_named(toughen,
     lines = (tmp_path / "data" / "Waves_TRAIN.tsv").read_text().splitlines()
     (tmp_path / "only_b.tsv").write_text("\n".join(lines[1::2]))
     shown = toughen("eval", run, f"data.path={tmp_path}/only_b.tsv").stdout
-    assert "12 of the 12 samples are in the training data" in shown
+    assert "12 of the 12 samples are in the model's training data" in shown
     first, second = results_of(run)["evaluations"]
     assert second["clean"]["per_class"] == [[0, 0], [12, 12]]
     assert not second["headline"] and not first["warnings"]

@@ -3,7 +3,7 @@ import pytest
 from torch import nn
 
 from helpers import Linear, labelled_by
-from toughen.core import L2, BlackBox, Certify, LInf, Square, ToughenError, evaluate
+from toughen.core import L2, BlackBox, Certify, Classification, LInf, Square, ToughenError, evaluate
 from toughen.reports import write_report
 
 mpl.use("agg")
@@ -82,7 +82,8 @@ def test_without_labels_the_figure_is_called_stability(result, tmp_path):
 
 def test_one_probability_gives_the_models_own_answers():
     model = nn.Sequential(Linear(SHAPE, 1), nn.Sigmoid())
-    assert evaluate(model, X, LInf(0)).labels.equal((model(X)[:, 0] > 0.5).long())
+    result = evaluate(model, X, LInf(0), task=Classification())
+    assert result.labels.equal((model(X)[:, 0] > 0.5).long())
 
 
 def test_progress_shows_a_bar(capsys):

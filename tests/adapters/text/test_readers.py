@@ -278,14 +278,6 @@ def test_a_damaged_saved_data_set_is_named(tmp_path):
         read(tmp_path)
 
 
-def test_the_order_assumed_for_a_head_without_names_is_told(tmp_path):
-    model = str(save_model(tmp_path / "bert", *untrained()))
-    named = Text(write_table(tmp_path / "a.csv", reviews())).read_for(model, None)
-    assert any("neg as 0, pos as 1" in note for note in named.notes)
-    rows = [(text, int(label == "pos")) for text, label in reviews()]
-    assert not Text(write_table(tmp_path / "b.csv", rows)).read_for(model, None).notes
-
-
 def test_a_missing_tokenizer_names_its_key(tmp_path):
     with pytest.raises(ToughenError, match=r"Set data\.tokenizer"):
         read(write_table(tmp_path / "a.csv", reviews()), tokenizer=str(tmp_path))

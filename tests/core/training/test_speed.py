@@ -197,4 +197,5 @@ def test_a_batch_that_does_not_fit_is_split_with_a_note():
 
     whole, split = (evaluate(model, data, LInf(0.01)) for model in (roomy, cramped))
     assert torch.equal(whole.survived, split.survived) and 0 < whole.robust.correct < 32
-    assert codes(split) - codes(whole) == {"batches-split"} and split.trusted
+    assert codes(split) - codes(whole) == {"batches-split"}
+    assert not next(w for w in split.warnings if w.code == "batches-split").doubt
