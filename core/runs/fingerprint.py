@@ -8,27 +8,18 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from ..batch import Batch
 from ..config import components
-from ..data.samples import sample_across_classes
 from ..evaluation.probing.findings import UNSTEADY
-from ..evaluation.probing.isolation import isolated
 from ..models.black_box import box_in
-from ..models.calling import as_logits, as_outputs, call, placement
+from ..models.calling import as_logits
 from ..models.digest import digest, weights_digest
-from ..models.embedding import embedded
 from ..runtime.files import read_tensors, write_tensors
 from ..task import is_classification
+from . import probe
 from .folder import RunFolder
 from .naming import model_digest
 from .plan import Plan
-
-# A black box may give only labels, each of which tells little, so its probe is larger.
-SAMPLES, BOX_SAMPLES = 4, 32
-# Blends of two samples cross the decision boundary, where a retrained model answers differently.
-BLENDS, BOX_BLENDS = (0.0, 0.5), (0.0, 0.3, 0.45, 0.55, 0.7)
-# Of the answers' standard deviation, since another processor rounds differently.
-TOLERANCE = 1e-3
+from .recipe import components_in
 
 
 @dataclass(frozen=True)
@@ -51,6 +42,8 @@ class Fingerprint:
     def of(cls, model: nn.Module, plan: Plan, remodelled: bool = False) -> Self:
         """`remodelled` says that the method has changed the model, so that its code counts too."""
         box, recipe = box_in(model), plan.recipe
+        # First, since a pass may load the weights, or project them as a max-norm constraint does.
+        answers = {plan.data["test_sha256"]: probe.answers(model, plan)}
         weights = weights_digest(model.state_dict())
         if file := recipe.model_file:
             weights += model_digest(file)
@@ -58,7 +51,7 @@ class Fingerprint:
             weights += digest(box._source.inner)
         roles = {"adapter", "model", "method"} if remodelled else {"adapter", "model"}
         code = {role: files for role, files in recipe.sources().items() if role in roles}
-        return cls(weights, code, {plan.data["test_sha256"]: _answers(model, plan)})
+        return cls(weights, code, answers)
 
     @classmethod
     def stored_in(cls, folder: RunFolder) -> Self | None:
@@ -71,15 +64,8 @@ class Fingerprint:
         facts = {"weights": self.weights, "code": self.code, "since": self.since}
         write_tensors(folder.fingerprint_file, self.answers, facts)
 
-    def changes(self, other: Self) -> list[str]:
-        """What differs between the two: "weights", "code" or "answers"."""
-        shared = self.answers.keys() & other.answers.keys()
-        differs = {
-            "weights": self.weights != other.weights,
-            "code": self.code != other.code,
-            "answers": not all(_agree(self.answers[key], other.answers[key]) for key in shared),
-        }
-        return [part for part, changed in differs.items() if changed]
+    def has_weights_of(self, file: Path) -> bool:
+        return self.weights.startswith(weights_digest(read_tensors(file)[0]))
 
 
 @dataclass(frozen=True)
@@ -95,13 +81,16 @@ class Candidate:
         return cls(model, plan, Fingerprint.of(model, plan, remodelled))
 
     def changes(self, folder: RunFolder) -> list[str]:
-        """How it differs from the model whose results the folder holds, if it does."""
+        """What differs from the model of the folder's results: "weights", "code" or "answers"."""
+        ours = self.fingerprint
         if stored := Fingerprint.stored_in(folder):
-            return stored.changes(self.fingerprint)
+            same = {"weights": stored.weights == ours.weights, "code": stored.code == ours.code}
+            if changed := [part for part, is_same in same.items() if not is_same]:
+                return changed
+            return [] if self._answers_as(stored) else ["answers"]
         if not folder.model_file.exists():
             return []
-        weights = weights_digest(read_tensors(folder.model_file)[0])
-        if not self.fingerprint.weights.startswith(weights):
+        if not ours.has_weights_of(folder.model_file):
             return ["weights"]
         return [] if self._predicts_as_stored(folder) else ["answers"]
 
@@ -116,6 +105,12 @@ class Candidate:
         found.store(folder)
         return found.since
 
+    def _answers_as(self, stored: Fingerprint) -> bool:
+        ((data, now),) = self.fingerprint.answers.items()
+        if (then := stored.answers.get(data)) is None or probe.agree(then, now):
+            return True
+        return probe.agree(then, now, probe.noise_of(self.model, self.plan, now))
+
     def _predicts_as_stored(self, folder: RunFolder) -> bool:
         """Without a fingerprint, the first evaluation's clean predictions serve as the probe."""
         test, first = self.plan.test, next(iter(folder.evaluations()), None)
@@ -124,14 +119,14 @@ class Candidate:
         if not is_classification(test.task) or UNSTEADY & {w["code"] for w in first["warnings"]}:
             return True
         stored = read_tensors(folder.outcomes_file(1))[0]
-        rows = torch.linspace(0, len(stored["index"]) - 1, BOX_SAMPLES).long().unique()
+        rows = torch.linspace(0, len(stored["index"]) - 1, probe.BOX_SAMPLES).long().unique()
         batch = test.batch(torch.searchsorted(test.positions(), stored["index"][rows]))
-        scores = as_logits(_outputs(self.model, [batch], self.plan), len(batch))
+        scores = as_logits(probe.outputs(self.model, [batch], self.plan), len(batch))
         then = stored["predicted"][rows, None]
         if then.max() >= scores.shape[1]:
             return False
         behind = scores.amax(1, keepdim=True) - scores.gather(1, then.clamp_min(0))
-        return not (behind > TOLERANCE * scores.abs().max()).any()
+        return not (behind > probe.TOLERANCE * scores.abs().max()).any()
 
 
 def changed_source(folder: RunFolder) -> Path | None:
@@ -148,31 +143,13 @@ def changed_source(folder: RunFolder) -> Path | None:
     return None
 
 
-def _answers(model: nn.Module, plan: Plan) -> Tensor:
-    count, blends = (BOX_SAMPLES, BOX_BLENDS) if box_in(model) else (SAMPLES, BLENDS)
-    samples = sample_across_classes(plan.test, count, seed=0)
-    batch = samples.batch(torch.randperm(len(samples), generator=torch.Generator().manual_seed(0)))
-    if not batch.x.is_floating_point():
-        return _outputs(model, [batch], plan)
-    blended = (batch.x.lerp(batch.x.roll(1, 0), share) for share in blends)
-    return _outputs(model, [replace(batch, x=x) for x in blended], plan)
-
-
-@torch.no_grad()
-def _outputs(model: nn.Module, batches: list[Batch], plan: Plan) -> Tensor:
-    device, dtype = placement(model)
-    size, found = plan.recipe.eval_config.fixed_batch_size, []
-    parts = (batch[at : at + size] for batch in batches for at in range(0, len(batch), size))
-    with isolated(model, device or torch.device("cpu"), seed=0) as alone:
-        for part in parts:
-            part = embedded(alone, part.to(device or part.x.device))
-            x = part.x.to(torch.promote_types(dtype or part.x.dtype, part.x.dtype), copy=True)
-            found.append(as_outputs(call(alone, x, part.mask, part.extras), len(x)).flatten(1))
-    return torch.cat(found).cpu().double()
-
-
-def _agree(first: Tensor, second: Tensor) -> bool:
-    spread = float(first.nan_to_num(0, 0, 0).std(correction=0))
-    return first.shape == second.shape and first.allclose(
-        second, atol=TOLERANCE * spread, equal_nan=True
-    )
+def changed_file(folder: RunFolder) -> Path | None:
+    """Any file of the model's weights or code that has changed since its results were stored."""
+    if (path := changed_source(folder)) or not (stored := Fingerprint.stored_in(folder)):
+        return path
+    identity, weights = folder.identity(), folder.model_file
+    if identity["command"] == "run" and weights.exists() and not stored.has_weights_of(weights):
+        return weights
+    named = components_in(identity["recipe"])
+    files = ((file, hashes) for role, hashes in stored.code.items() for file in named[role].files())
+    return next((file for file, hashes in files if components.digest(file) not in hashes), None)

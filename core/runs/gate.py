@@ -12,9 +12,9 @@ from ..errors import ToughenError, listing
 from ..evaluation.results import Evaluation
 from ..threats.conversions import has_budget
 from ..warnings import gate_rule
-from .fingerprint import changed_source
 from .folder import RunFolder
 from .results_file import Json, kind_of, own
+from .workflow import why_outdated
 
 FIGURES = {"robust": "robust", "stability": "robust", "clean": "clean", "verified": "verified"}
 USUAL_MEASURES = ("rmse", "mae", "bias", "f1", "macro_f1", "precision", "recall")
@@ -120,7 +120,9 @@ def require(
         if result.parts and any(r.figure == "robust" for r in requirements) and not reasons:
             reasons = ["no attack under the threat was run; require that of the suite fast."]
     elif isinstance(result, str | Path):
-        reasons = failures(RunFolder(result), 0, requirements, allow_doubt)
+        reasons = failures(folder := RunFolder(result), 0, requirements, allow_doubt)
+        if outdated := why_outdated(folder):
+            reasons = [outdated]
     else:
         raise ToughenError(f"require takes an Evaluation or a run folder, not {result!r}.")
     if reasons:
@@ -140,8 +142,6 @@ def failures(
         raise ToughenError(f"{folder.path} holds no results; give a finished run.")
     if not requirements:
         return []
-    if path := changed_source(folder):
-        return [f"{path} has changed since it was audited; audit it again."]
     stored, new = results["evaluations"], results["evaluations"][first:]
     if not new:
         return ["nothing was evaluated, since every part was left out; add fast to eval.suite."]

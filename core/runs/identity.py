@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ToughenError
+from ..models.black_box import box_in
 from ..models.digest import digest, weights_digest
 from ..runtime.distributed import on_first
 from .fingerprint import Candidate
@@ -17,6 +18,10 @@ from .trust import remember
 
 EVALUATE_A_COPY = "Restore what changed, or give `toughen eval` a new --out, to start afresh there."
 AUDIT_AGAIN = "Audit the model as it is now, with no --out or a new one."
+
+
+class AnotherModel(ToughenError):
+    """A folder's results aren't those of the model as it is now."""
 
 
 def identity_of(plan: Plan, command: str) -> dict[str, Any]:
@@ -52,7 +57,9 @@ def claim(folder: RunFolder, plan: Plan, identity: dict[str, Any]) -> None:
 
 def require_same(folder: RunFolder, candidate: Candidate, remedy: str) -> None:
     if changes := on_first(lambda: candidate.changes(folder)):
-        raise ToughenError(
+        if changes == ["answers"] and box_in(candidate.model):
+            remedy += " A black box whose answers are random never counts as the same model."
+        raise AnotherModel(
             f"{folder.path} holds the results of another model, whose {' and '.join(changes)} "
             f"differed from this one's. {remedy}"
         )

@@ -14,8 +14,14 @@ from .recipe import Recipe
 def store(folder: RunFolder, recipe: Recipe, train: Samples | None) -> None:
     """Keep the hashes of `train`, and those of each run whose weights the recipe builds on."""
     hashes = [] if train is None else [train.fingerprints(), train.origins()]
-    for weights in (recipe.values["model"].get("weights"), *recipe.method().files().values()):
-        if weights and (file := RunFolder(Path(weights).parent).seen_file).exists():
+    model = recipe.values["model"]
+    sources = [model.get("weights"), *recipe.method().files().values()]
+    if Path(model["name"]).is_absolute():
+        sources.append(model["name"])
+    for source in filter(None, sources):
+        # The weights lie in their run's folder, or in that of an export inside it.
+        files = (RunFolder(parent).seen_file for parent in Path(source).parents[:2])
+        if file := next(filter(Path.exists, files), None):
             hashes.append(read_tensors(file)[0]["fingerprints"])
     if hashes:
         write_tensors(folder.seen_file, {"fingerprints": torch.cat(hashes).unique()}, {})

@@ -11,7 +11,6 @@ from torch import nn
 from ..config import components
 from ..config.components import METHODS, TASKS, THREATS
 from ..config.document import COMPONENTS, Document
-from ..config.imports import source_files
 from ..config.schema import Errors, as_json, convert, parameters, validate
 from ..data.adapter import Adapter
 from ..data.providers import providers
@@ -249,12 +248,7 @@ class Recipe:
 
     def sources(self) -> dict[str, list[str]]:
         """For each component that is the user's own code, the hashes of its source files."""
-        names = {section: self.values.get(section, {}).get("name", "") for section in COMPONENTS}
-        names["adapter"] = self.values["adapter"]
-        for key in ("suite", "threats"):
-            items = enumerate(self.settings["eval"].get(key, ()))
-            names |= {f"eval.{key}.{n}": _name_and_keys(item)[0] for n, item in items}
-        files = {role: source_files(name) for role, name in names.items()}
+        files = {role: code.files() for role, code in components_in(self.values).items()}
         return {role: list(map(components.digest, own)) for role, own in files.items() if own}
 
     def _build(self, section: str, kind: type, supplied: Mapping[str, Any] | None = None) -> Any:
@@ -270,6 +264,16 @@ class Recipe:
                 f"of {kind.__name__}."
             )
         return built
+
+
+def components_in(values: Mapping[str, Any]) -> dict[str, Code]:
+    """By its role, each component that a resolved recipe names. Nothing is imported."""
+    named = {role: _name_and_keys(values[role]) for role in COMPONENTS if role in values}
+    named["adapter"] = values["adapter"], values["data"]
+    for key in ("suite", "threats"):
+        items = enumerate(values["eval"].get(key, ()))
+        named |= {f"eval.{key}.{n}": _name_and_keys(item) for n, item in items}
+    return {role: Code(role, name, keys) for role, (name, keys) in named.items()}
 
 
 def _suite_items(written: Any, errors: Errors, admit: Admit) -> tuple[str | dict[str, Any], ...]:

@@ -18,8 +18,8 @@ from ..config.imports import source_files
 from ..config.schema import inferred
 from ..errors import ToughenError
 
-# The files that mark a folder as written by toughen.
-MARKERS = ("run.json", "export.json", "study.json")
+# The files that mark a folder as written by toughen, each with the key that its reader needs.
+MARKERS = (("run.json", "recipe"), ("export.json", "files"), ("study.json", "cells"))
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,15 @@ class Code:
     arguments: Mapping[str, Any]
     pickle: Path | None = None
 
+    def files(self) -> list[Path]:
+        """The user's source files behind it."""
+        return source_files(self.name, list(_strings(self.arguments)))
+
     def hashes(self) -> dict[str, str]:
         """By what it covers, a hash of the code, of each module it imports and of each string."""
         if self.pickle is not None:
             return {self.name: components.digest(self.pickle) if self.pickle.is_file() else ""}
-        files = source_files(self.name)
+        files = self.files()
         entry = [
             self.name.removeprefix(components.file_of(self.name) or ""),
             *map(_hash_of, files[:1]),
@@ -102,7 +106,8 @@ class Consent:
 
     def _names(self, code: Code) -> bool:
         if code.pickle is not None:
-            return code.name == self.model and not _is_stored(code.pickle)
+            typed = code.name == self.model and not Path(code.name).expanduser().is_dir()
+            return typed and not _is_stored(code.pickle)
         return {code.name, *_strings(code.arguments)} <= self.named
 
 
@@ -131,9 +136,9 @@ def _reason(code: Code, unknown: Sequence[str]) -> str:
 def _is_stored(file: Path) -> bool:
     """Whether the file lies in the folder of a run, an export or a study."""
     for folder in {*file.absolute().parents, *file.resolve().parents}:
-        for marker in filter(os.path.isfile, (folder / name for name in MARKERS)):
+        for marker, key in MARKERS:
             with suppress(OSError, ValueError, TypeError, RecursionError):
-                if {"format", "files", "cells"} & set(json.loads(marker.read_bytes())):
+                if key in json.loads((folder / marker).read_bytes()):
                     return True
     return False
 

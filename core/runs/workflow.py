@@ -1,6 +1,7 @@
 """What the commands do: train and evaluate a recipe, or evaluate what is already trained."""
 
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -21,9 +22,17 @@ from ..training.passes import WAYS
 from ..training.validation import Epoch
 from . import leakage, tracking
 from .assessment import assess, check_suites
-from .fingerprint import Candidate, changed_source
+from .fingerprint import Candidate, changed_file, changed_source
 from .folder import RunFolder
-from .identity import AUDIT_AGAIN, EVALUATE_A_COPY, claim, default_folder, identity_of, require_same
+from .identity import (
+    AUDIT_AGAIN,
+    EVALUATE_A_COPY,
+    AnotherModel,
+    claim,
+    default_folder,
+    identity_of,
+    require_same,
+)
 from .loading import Trained, matched
 from .outside import later_plan
 from .plan import Plan, new_model
@@ -124,6 +133,23 @@ def evaluate_run(
         trained = Trained.open(folder, trust, plan.recipe)
         assess(folder, trained, candidate, progress, trust, since=earlier)
     return Done(folder, [suite.name for suite, _ in plan.recipe.suites()], earlier)
+
+
+def why_outdated(folder: RunFolder) -> str | None:
+    """Why the folder's results are no longer its model's, as far as that can be found out."""
+    if path := changed_file(folder):
+        return f"{path} has changed since {folder.path} was evaluated; evaluate the new model."
+    identity = folder.identity()
+    if identity["command"] == "run" or "model" not in identity.get("code", {}):
+        return None
+    try:  # Only running an audited model's code shows which weights it loads now.
+        trained = Trained.open(folder, trust=False)
+        _as_it_is_now(folder, trained, _plan_again(folder.document(), trained, folder, Progress()))
+    except AnotherModel as error:
+        return str(error)
+    except (ToughenError, OSError):
+        return None  # The code is someone else's, or its files or data aren't on this machine.
+    return None
 
 
 def _as_it_is_now(folder: RunFolder, trained: Trained, plan: Plan) -> Candidate:
@@ -258,7 +284,9 @@ def _copy(source: RunFolder, target: RunFolder, with_results: bool) -> None:
             ignored = shutil.ignore_patterns(
                 ".*", *([] if with_results else source.of_evaluation())
             )
-            copy = shutil.copytree(source.path, f"{drafts}/run", ignore=ignored)
-            Path(copy).replace(target.path)
+            copy = Path(shutil.copytree(source.path, f"{drafts}/run", ignore=ignored))
+            for path in (copy, *copy.rglob("*")):  # The run may be read-only.
+                path.chmod(path.stat().st_mode | stat.S_IWUSR)
+            copy.replace(target.path)
     elif target.identity() != source.identity():
         raise ToughenError(f"{target.path} holds another run; choose another --out.")
