@@ -6,7 +6,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import cache, reduce
 from importlib.metadata import entry_points
 from os.path import expanduser
 from pathlib import Path
@@ -85,7 +85,9 @@ SUITES: Registry = {
 }
 
 
+@cache
 def adapters() -> Registry:
+    """Cached, since this reads the metadata of every installed package."""
     return {point.name: point.value for point in entry_points(group="toughen.adapters")}
 
 

@@ -34,6 +34,15 @@ class Errors(list[str]):
 
 def parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     """The parameters that can be given by name, with their annotations resolved."""
+    return dict(_of_class(factory)) if isinstance(factory, type) else _parameters(factory)
+
+
+@lru_cache(maxsize=256)
+def _of_class(factory: type) -> dict[str, inspect.Parameter]:
+    return _parameters(factory)
+
+
+def _parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     owner = factory.__init__ if inspect.isclass(factory) and not is_dataclass(factory) else factory
     try:
         hints = typing.get_type_hints(owner, include_extras=True)

@@ -1,6 +1,7 @@
 """The frozen network that ABNN takes its statistics from."""
 
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from typing import Protocol, Self
 
@@ -26,9 +27,14 @@ class Source(Protocol):
 
 def source(name: str, design: Design | None = None) -> Source:
     """A finished run, or else a published network. A design names its source by a key."""
-    points = entry_points(group="toughen.substitutes")
+    points = _entry_points()
     local = "run" in design if design else points["run"].load()().file(name)
     return points["run" if local else "network"].load()()
+
+
+@cache
+def _entry_points() -> EntryPoints:
+    return entry_points(group="toughen.substitutes")
 
 
 class Substitute(nn.Module):
