@@ -92,7 +92,9 @@ class Providers(Protocol):
     def refuse(self, name: str, purpose: str) -> NoReturn:
         """Say that a model with this purpose can't be evaluated."""
 
-    def with_outputs(self, facts: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    def with_outputs(
+        self, facts: Mapping[str, Any], names: Sequence[str], stored: Mapping[str, Any]
+    ) -> dict[str, Any]:
         """The facts of a published network, with a head that has an output for each name."""
 
     def named_outputs(self, labels: Sequence[str], names: Sequence[str]) -> dict[str, int]:

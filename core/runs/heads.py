@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..config.components import TASKS
 from ..config.schema import parameters
@@ -54,7 +54,9 @@ def with_own_head(recipe: Recipe, facts: Facts) -> tuple[nn.Module, Facts, list[
 def with_outputs(recipe: Recipe, facts: Facts, names: Sequence[str]) -> Facts:
     """The facts from which the model is built with an output for each of these names."""
     facts = facts | {"classes": len(names)}
-    return providers().with_outputs(facts, names) if is_published(recipe) else facts
+    if not is_published(recipe):
+        return facts
+    return providers().with_outputs(facts, names, stored_in_weights(recipe).get("facts", {}))
 
 
 def is_published(recipe: Recipe) -> bool:
@@ -97,8 +99,16 @@ def declared_task(recipe: Recipe) -> str | None:
 def loads_own_weights(recipe: Recipe, facts: Facts, model: nn.Module) -> bool:
     """Whether the last layer of a model that was built from code is the same under any seed."""
     reseeded = replace(recipe, values=recipe.values | {"seed": recipe.seed + 1})
-    ours, theirs = (
-        [w for w in built.parameters() if not nn.parameter.is_lazy(w) and w.ndim > 1][-1:]
-        for built in (model, new_model(reseeded, facts)[0])
-    )
-    return bool(ours and theirs) and ours[0].equal(theirs[0])
+    ours, theirs = _last_weight(model), _last_weight(new_model(reseeded, facts)[0])
+    return ours is not None and theirs is not None and ours.equal(theirs)
+
+
+def looks_untrained(model: nn.Module) -> bool:
+    """Whether its last layer lies within ±1/√fan_in, where PyTorch starts one by default."""
+    weight = _last_weight(model)
+    return weight is None or bool(weight.abs().max() <= weight[0].numel() ** -0.5)
+
+
+def _last_weight(model: nn.Module) -> Tensor | None:
+    weights = [w for w in model.parameters() if not nn.parameter.is_lazy(w) and w.ndim > 1]
+    return weights[-1] if weights else None

@@ -131,12 +131,16 @@ class Head:
         self.names = class_names(self.model)
         if self.names and all(name.startswith("LABEL_") for name in self.names):
             self.names = None
+        is_configured = self.names and Hooks.of(self.model).class_names is None
+        if is_configured and len(self.names or ()) != self._width():
+            self.names = None  # The code has replaced the head that its configuration describes.
         self.is_trained = heads.loads_own_weights(self.recipe, self.facts, self.model)
         if self.names:
             self.count, self.binding = len(self.names), True
             self.facts = self.facts | {"classes": self.count}
         elif self.is_trained:
-            self.count = self._width()
+            # Code that fixes its own seed, or starts its head at zero, has loaded nothing.
+            self.count, self.binding = self._width(), not heads.looks_untrained(self.model)
 
     def _width(self) -> int:
         few = self.train.subset(torch.arange(min(2, len(self.train))))

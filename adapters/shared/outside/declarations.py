@@ -41,12 +41,22 @@ def published_head(source: str) -> PublishedHead | None:
     return PublishedHead(len(labels), names and with_wordnet(names), None, purpose)
 
 
-def with_outputs(facts: Mapping[str, Any], names: Sequence[str]) -> dict[str, Any]:
-    """The facts of a published network, with a head that has an output for each name."""
+def with_outputs(
+    facts: Mapping[str, Any], names: Sequence[str], stored: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The facts of a published network, with a head that has an output for each name.
+
+    Args:
+        stored: The facts of the run whose weights it will get, if any. That run's outputs may be
+            some columns of a wider head.
+    """
     if "network" not in facts:
         return dict(facts)
     network = {**facts["network"], "names": list(names)}
-    if "columns" in network:
+    earlier = stored.get("network", {})
+    if len(earlier.get("columns") or ()) == len(names):
+        network |= {"outputs": earlier["outputs"], "columns": earlier["columns"], "whole": False}
+    elif "columns" in network:
         network |= {"outputs": len(names), "columns": None, "whole": True}
     else:
         labels = {

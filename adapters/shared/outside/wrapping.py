@@ -35,8 +35,9 @@ class Wrapped(nn.Module):
 
     @property
     def class_names(self) -> Sequence[str] | None:
-        """A black box may learn its own from its first answer."""
-        return getattr(self.network, "class_names", None) or self.export.get("classes")
+        """Those that `load` gave it, or else its own, which a black box may learn as it answers."""
+        own = getattr(self.network, "class_names", None) or self.export.get("classes")
+        return vars(self).get("class_names", own)
 
     def forward(self, x: Tensor, mask: Tensor | None = None, **extras: Tensor) -> Tensor:
         steps, x = x.shape[-1], self.scaling(x)
