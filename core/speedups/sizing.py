@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from ..batch import Batch
 from ..models.calling import logits
 from ..models.modes import evaluating, frozen
+from ..models.own_precision import as_it_runs
 from ..runtime.seeding import rewound
 
 # On a CPU, larger batches leave the cache and gain nothing.
@@ -19,7 +20,7 @@ SHARE_OF_A_GPU = 0.25
 
 def batch_size_for(model: nn.Module, example: Batch) -> int:
     """The largest power of two whose activations fit. It goes by all memory, free or not."""
-    room, most = _room(example.x.device)
+    model, (room, most) = as_it_runs(model), _room(example.x.device)
     one, two = (_saved_bytes(model, Batch.join([example[:1]] * count)) for count in (1, 2))
     return 2 ** int(math.log2(min(most, max(1, room / max(1, two - one)))))
 

@@ -20,7 +20,6 @@ from ..errors import ToughenError, did_you_mean
 from ..methods.base import Method
 from ..models.adoption import adopted, task_for
 from ..models.black_box import box_in
-from ..models.widening import widened
 from ..progress import Progress, as_progress
 from ..task import Task
 from ..threats.base import Threat, require_threat
@@ -100,8 +99,6 @@ def fit(
             validation = _labelled(held_out, shared, axes, "The validation data")
         order, config = following_loader(data, samples, config, settings)
         stack.enter_context(optimizing.leaving_out(model))
-        # In float16 the optimiser's moments underflow.
-        stack.enter_context(widened(learner, [torch.float16]))
         own = OwnSetup(validation, order, optimizing, held_in_eval(learner))
         trainer = Trainer(learner, method, threat or LInf(0), config, seed, shown, own)
         _HISTORIES[model] = []

@@ -25,6 +25,7 @@ from ..models.calling import (
 )
 from ..models.embedding import embedded
 from ..models.modes import evaluating, exclusive, mixes_samples, train_except
+from ..models.widening import widened
 from ..progress import Progress
 from ..runtime import distributed
 from ..runtime.distributed import on_first
@@ -100,7 +101,9 @@ class Trainer:
     ) -> Outcome:
         """Train, carrying on from `checkpoint` if it exists and rewriting it after each epoch."""
         threat = changed([(self.method, "threat", self.threat)])
-        with exclusive(self.model), threat, torch.enable_grad():
+        # In float16 the optimiser's moments underflow.
+        with exclusive(self.model), threat, torch.enable_grad(), widened(self.model, [torch.half]):
+            self.dtype = placement(self.model)[1]
             data = data.to(self.device)
             example = self.check(data)
             train, validation = data, self.own.validation
@@ -122,7 +125,7 @@ class Trainer:
             ):
                 state = self._train(pace, train, validation, checkpoint, on_epoch)
             pace.align()
-        return conclude(self.model, state, self.method.defends, self.settings.keep, self.bf16)
+            return conclude(self.model, state, self.method.defends, self.settings.keep, self.bf16)
 
     def check(self, train: Samples) -> Batch:
         """Find what would go wrong, before any time is spent. Returns a small batch."""
