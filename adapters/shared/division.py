@@ -10,7 +10,7 @@ from toughen.core import Caution, ToughenError
 
 from .classes import class_name, first_few, ordered_classes
 from .leaks import shared_groups
-from .sources import source_column
+from .sources import NOBODY, source_column
 from .splits import VALIDATION_AS_TEST, VALIDATION_JOINED, split_of
 from .tables.header import SPLIT_NAMES
 from .tables.table import Table, column_keys
@@ -162,6 +162,8 @@ class Division:
             table.texts(columns[key]) if key in columns else [""] * table.rows
             for key in ("fold", "group")
         )
+        if "group" in columns and table.title(columns["group"]) in self.guessed:
+            groups = ["" if NOBODY.fullmatch(cell) else cell for cell in groups]
         numbers = {cell: fold_name(cell) for cell in set(folds)}
         odd = {cell for cell, name in numbers.items() if not re.fullmatch(r"-?\d+", name)}
         if odd and 2 * sum(cell in odd for cell in folds) < len(folds):

@@ -25,6 +25,10 @@ IDENTIFIER = re.compile(r"(.*[\W_])?(id|uid|uuid|guid)")
 # Once CustomerId is in lower case, only a list tells it from a word.
 ENDS_IN_ID = re.compile(r".*(?<!ac)(?<!pa)(?<!flu)(?<!liqu)(?<![aoi][lp])(?<![grmb])id")
 IN_A_PATH = re.compile(rf"(?<![a-z])({PEOPLE}|sub|person|machine|device)[\W_]*\d+")
+# What stands for a source that isn't known, and so joins no samples.
+NOBODY = re.compile(
+    r"\W*(anon(ymous)?|unknown|deleted|removed|guest|n/?a|nan|none|null|-1)?\W*", re.I
+)
 # A column in which no value repeats says something only in a table of so many rows.
 FEWEST_ROWS = 20
 

@@ -116,8 +116,9 @@ class Text(Adapter):
         if not labeller.of_classes:
             labels, names = names or labels, None
         matched = (names and match(labels, names)) or Matched.as_given(labels)
-        if matched.classes != labels:
-            pairs = ", ".join(f"{k} as {matched.classes[n]}" for k, n in matched.numbers.items())
+        read_as = {label: matched.classes[n] for label, n in matched.numbers.items()}
+        if any(label != name for label, name in read_as.items()):
+            pairs = ", ".join(f"{label} as {name}" for label, name in read_as.items())
             notes.append(f"The labels are read as the model's classes: {pairs}.")
         encoder, samples = Encoder(**facts["tokenizer"]), []
         parts = {"training texts": train, "test texts": test} if test else {"texts": train}

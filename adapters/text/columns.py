@@ -105,9 +105,9 @@ class Columns:
     def load(self, path: Path, encoding: str) -> Table:
         chosen = any(key and key not in ("text", "label") for key in (self.text, self.label))
         lines = labelled_lines(path, encoding) if self.division.annotated and not chosen else None
-        return lines or read_table(
-            path, encoding, Schema(self.names, every_sheet=self.division.guarded), any_suffix=True
-        )
+        names = self.names | set(filter(None, self.trained.others if self.trained else ()))
+        schema = Schema(names, every_sheet=self.division.guarded)
+        return lines or read_table(path, encoding, schema, any_suffix=True)
 
     def read(self, table: Table, classes: Collection[str] = (), labelled: bool = True) -> Passages:
         """The table's samples. `classes` help to tell a header that has no usual name.
@@ -191,7 +191,7 @@ class Columns:
         return table, chosen._text_columns(table, at), at
 
     def _other_text_columns(self, table: Table, label: int | None, trained: Layout) -> list[int]:
-        """A header without the training table's names must have usual ones in their place."""
+        """Usual names may stand in for the training table's, if no other new column holds prose."""
         lacking = ", ".join(name for name in trained.texts if name not in table.names)
         refusal = ToughenError(
             f"{table.source} has no column {lacking}, which the model reads; add it, or rename "
@@ -203,8 +203,14 @@ class Columns:
             raise refusal from error
         names = tuple(table.names[at] for at in found)
         usual = names in PAIRS or (len(names) == 1 and names[0] in TEXTS)
-        if not usual or set(names) & set(trained.others):
+        rivals = (at for at in table.without(set(trained.others)) if at not in (*found, label))
+        if (
+            not usual
+            or set(names) & set(trained.others)
+            or any(_is_prose(table, a) for a in rivals)
+        ):
             raise refusal
+        table.note(f"it has no column {lacking}, so {' and '.join(names)} is read instead.")
         return found
 
     def label_column(self, table: Table, required: bool) -> int | None:
@@ -321,10 +327,15 @@ def _unread(table: Table, read: Collection[int | None]) -> list[str]:
         f"{table.source}: the column {table.title(at)} wasn't read; data.text and data.pair choose "
         "the texts."
         for at in range(len(table.columns))
-        if at not in read
-        and table.is_plain(at)
-        and 2 * sum(cell.count(" ") > 1 for cell in table.texts(at)) > table.rows
+        if at not in read and _is_prose(table, at)
     ]
+
+
+def _is_prose(table: Table, column: int) -> bool:
+    """Whether most of its cells have three words or more."""
+    if not table.is_plain(column):
+        return False
+    return 2 * sum(cell.count(" ") > 1 for cell in table.texts(column)) > table.rows
 
 
 def _texts(table: Table, column: int) -> list[str]:

@@ -247,7 +247,8 @@ class WideTable:
             )
         column = (likely or whole)[0]
         # Features come in any order, and a count such as an age often comes first.
-        featured = headed and not all(re.search(r"\d", self.table.names[at]) for at in columns[1:])
+        others = (self.table.title(at) for at in columns if at != column)
+        featured = headed and not all(re.search(r"\d", name) for name in others)
         unlikely = column == columns[0] or len(ends[column]) > MOST_GUESSED_CLASSES
         if featured and unlikely and all(map(is_number, ends[column])):
             raise ToughenError(

@@ -16,7 +16,10 @@ QUANTITY = re.compile(r"(?<![a-z])(age|count|days|life|price|rating|rul|score|ye
 # More distinct fractions than this may be one too.
 MOST_FRACTIONS = 3
 # What a column of classes is called. A number is the place of a column without a name.
-OF_CLASSES = re.compile(r"\d+|.*(label|class|categor).*|y|target")
+OF_CLASSES = re.compile(
+    r"\d+|y|target|.*(label|class|categor).*|(.*[\W_])?(id|code|type|kind|intent|topic|fault"
+    r"|activity|action|gesture|emotion|genre|species|breed|letter|language|speaker|subject|author)"
+)
 CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|(?:USD|EUR|GBP|CHF|Rs\.?) )"
 MEASURE = re.compile(
     rf"([-+−]?)({CURRENCY}?) ?([-+−]?\d+(?:[.,'\s]\d+)*)\s?((?:[%‰°$€£¥]|[^\W\d_])[^\s\d]{{0,7}}|)"
