@@ -178,7 +178,7 @@ class WideTable:
         """With the training table's columns of values, and with labels if it has any."""
         table, given, trained = self.table, self.keys.label, self.keys.header
         self.ignored |= set(self.matched or ())
-        known = table.named({trained.label} if trained else ())
+        known = table.named({trained.label} if trained and trained.label else ())
         label = self._named_label_column()
         if given == NO_LABELS:
             label = None
