@@ -131,11 +131,12 @@ class Candidate:
 
 def changed_source(folder: RunFolder) -> Path | None:
     """The file that an audited model came from, if it has changed since. No code is run."""
-    identity = folder.identity()
+    if (identity := folder.identity())["command"] == "run":
+        return None
     keys, hashes = identity["recipe"]["model"], identity.get("files", {})
     sources = {"model": components.file_of(keys["name"]) or keys["name"]}
     sources["model.weights"] = keys.get("weights")
-    for key in sources.keys() & hashes.keys() if identity["command"] != "run" else ():
+    for key in sources.keys() & hashes.keys():
         if (path := Path(sources[key])).exists():
             now = model_digest(path) if path.is_file() else components.digest(path)
             if not now.startswith(hashes[key]):

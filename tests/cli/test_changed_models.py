@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from toughen.core import GateFailure, require
+from toughen.core import GateFailure, load, require
 from toughen.core.config.imports import source_files
 from toughen.core.runtime.files import read_tensors, write_tensors
 
@@ -139,18 +139,18 @@ def test_a_module_whose_name_is_computed_counts(source, argument):
 
 
 def test_an_export_in_its_run_is_not_gated_on_the_training_samples(toughen):
-    toughen(*TRAIN, "train.epochs=30")
-    toughen("export", "run", "--format", "pt2")
-    command = ["audit", "run/pt2", "data.csv", "eval.suite=fgsm", "eval.eps=[]"]
+    toughen(*TRAIN)
+    Path("run/pt2").mkdir()
+    torch.save(load("run"), "run/pt2/model.pt")
+    command = ["audit", "run/pt2/model.pt", "data.csv", "eval.suite=fgsm", "eval.eps=[]", "--trust"]
     failed = toughen(*command, "--require", "clean=0", "--allow-doubt", code=1).stderr
     assert "seen-in-training" in failed
 
 
-def test_a_copy_of_a_read_only_run_can_be_written_to(toughen):
-    toughen(*TRAIN)
-    for path in (*Path("run").rglob("*"), Path("run")):
+def test_a_copy_of_a_read_only_run_can_be_written_to(toughen, run):
+    for path in (*run.rglob("*"), run):
         path.chmod(0o555)
-    toughen("eval", "run", "--out", "copy")
+    toughen("eval", run, "eval.suite=fgsm", "eval.limit=2", "--out", "copy")
     assert all(path.stat().st_mode & 0o200 for path in (Path("copy"), *Path("copy").rglob("*")))
 
 
