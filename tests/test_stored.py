@@ -35,7 +35,7 @@ def test_a_stored_run_answers_as_it_did_and_takes_further_evaluations(toughen, t
     before = stored(run / "results.json")
     flags = trust(folder)
     names = load(run, trust=bool(flags)).class_names
-    assert names == before["data"]["classes"] or (source.name, names) == ("black-box", None)
+    assert names == before["data"]["classes"]
     assert f"{before['robust']['accuracy']:.1%}" in write_report(run).read_text("utf-8")
 
     answers = table(toughen("predict", run, folder / expected["sample"], *flags).stdout)

@@ -141,7 +141,9 @@ class Image(Media):
             self.noun,
         )
         notes = [*packed.notes, self._preprocessing(facts)]
-        return whole.splits(self._fitted(images, facts), facts, notes, leaks)
+        groups = [packed.marks[row].group for row in whole.items]
+        samples = self._fitted(images, facts).with_places(group=groups)
+        return whole.splits(samples, facts, notes, leaks)
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         count, side = len(splits.train), splits.facts["side"]

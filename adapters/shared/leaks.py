@@ -18,7 +18,7 @@ def shared_groups(
     """
     trained = set(filter(None, train))
     shared = [group for group in test if group in trained]
-    if not shared or (_count_rows(train) and _count_rows(test)):
+    if not shared or (count_rows(train) and count_rows(test)):
         return []
     message = (
         f"{len(shared):,} of the {len(test):,} test {noun} share a source or group, such as "
@@ -50,7 +50,7 @@ def copies(count: int, tested: int, noun: str) -> list[Caution]:
     return [Caution("shared-samples", message, doubt=True)]
 
 
-def _count_rows(groups: Sequence[str | None]) -> bool:
+def count_rows(groups: Sequence[str | None]) -> bool:
     """Whether they number the samples from 0 or 1, as a row's id does anew in each file."""
     runs = ({str(start + row) for row in range(len(groups))} for start in (0, 1))
     return len(groups) > 1 and any(set(groups) == run for run in runs)

@@ -128,7 +128,9 @@ class Video(Media):
     def source(self, entry: Entry) -> str | None:
         """HMDB-51 cuts several actions from one film, and keeps each action's clips together."""
         video = source_video(entry)
-        return entry.mark.group or (video and f"{video} ({entry.label})")
+        if video and f"v_{entry.label}_g" not in video:
+            video = f"{video} ({entry.label})"
+        return entry.mark.group or video
 
     def survey(self, files: Sequence[Path]) -> Facts:
         return {"channels": 3}

@@ -103,6 +103,9 @@ class Providers(Protocol):
     def titles(self, names: Sequence[str]) -> list[str]:
         """A short and distinct name for each output."""
 
+    def count_rows(self, groups: Sequence[str | None]) -> bool:
+        """Whether the samples' groups only number them, from 0 or 1."""
+
     def count_classes(self, given: Any) -> int | None:
         """How many outputs a value of `eval.classes` names, if it lists them."""
 

@@ -11,6 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ..attacks.base import require_classes
 from ..attacks.goal import Target
+from ..data.providers import providers
 from ..data.samples import Samples, sample_across_classes
 from ..errors import ToughenError, did_you_mean, listing
 from ..evaluation.job import EvalJob
@@ -273,6 +274,7 @@ class Assessment:
         self, samples: Samples, result: Evaluation, keys: Keys, attacker: str | None, threat: Threat
     ) -> None:
         result.warnings.extend([*leakage.overlap(self.folder, samples), *self.plan.warnings])
+        result.warnings.extend(leakage.shared_groups(self.folder, self.plan))
         origin: Keys = {"keys": keys, "attacker": attacker}
         if code := self._code(threat):
             origin["code"] = code
@@ -284,9 +286,10 @@ def _transfer_source(run: Path | None, trained: Trained, trust: bool) -> nn.Modu
     if run is None:
         return None
     source = Trained.open(RunFolder(run), trust)
+    outputs = list(providers().named_outputs(trained.classes, source.classes).values())
+    if source.classes != trained.classes and len(set(outputs)) == len(trained.classes):
+        trained.require_fit(trained.classes, source.facts, "eval.transfer")
+        return merged(source.model, [[output] for output in outputs]).to(best_device())
     trained.require_fit(source.classes, source.facts, "eval.transfer")
     source.require_fit(trained.classes, trained.facts, "This run")
-    if source.classes != trained.classes and set(source.classes) == set(trained.classes):
-        order = [[source.classes.index(name)] for name in trained.classes]
-        return merged(source.model, order).to(best_device())
     return source.model.to(best_device())

@@ -213,7 +213,7 @@ class Media(Adapter):
         arrays = [decoded[entry.path] for entry in entries]
         groups = linked([self.group(entry) for entry in entries], [a.sha256 for a in arrays])
         files = [entry.name or self._shown(entry.path) for entry in entries]
-        sources = [self.group(entry) or "" for entry in entries]
+        sources = [self.source(entry) or "" for entry in entries]
         return self.samples(arrays, labels, groups, facts).with_places(file=files, group=sources)
 
     def _shown(self, file: Path) -> str:
