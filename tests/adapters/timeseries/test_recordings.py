@@ -237,7 +237,10 @@ def test_training_rows_are_known_in_other_windows(toughen, tmp_path):
     keys = ["data.window=40", "data.group=1", "model.widths=[8]", "train.epochs=30", "eval.eps=[]"]
     toughen("run", "timeseries/folder", f"data.path={tmp_path / 'log.csv'}", *keys, "--out", run)
     gate = ["data.window=45", "--require", "clean=0.1"]
-    toughen("eval", run, f"data.path={tmp_path / 'new.csv'}", *gate)
+    # Its rows are new, but its machines have the names of those in training.
+    new = ["eval", run, f"data.path={tmp_path / 'new.csv'}", *gate]
+    assert "Failed: shared-groups" in toughen(*new, code=1).stderr
+    toughen(*new, "data.same_groups=true")
     said = toughen("eval", run, f"data.path={tmp_path / 'again.csv'}", *gate, code=1).stderr
     assert "in the model's training data" in said
 
