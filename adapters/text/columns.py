@@ -15,7 +15,7 @@ from ..shared.outside.whole import NO_LABELS
 from ..shared.tables.formats import read_table
 from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES, Schema
 from ..shared.tables.numbers import is_number
-from ..shared.tables.table import Table, column_key, column_keys, from_columns, is_position
+from ..shared.tables.table import Dialect, Table, column_key, column_keys, from_columns, is_position
 from ..shared.targets.kinds import parts_of
 from ..shared.targets.labeller import JOIN, Labeller
 from .lines import labelled_lines
@@ -106,8 +106,8 @@ class Columns:
         chosen = any(key and key not in ("text", "label") for key in (self.text, self.label))
         lines = labelled_lines(path, encoding) if self.division.annotated and not chosen else None
         names = self.names | set(filter(None, self.trained.others if self.trained else ()))
-        schema = Schema(names, every_sheet=self.division.guarded)
-        return lines or read_table(path, encoding, schema, any_suffix=True)
+        schema = Schema(names)
+        return lines or read_table(path, Dialect(encoding), schema)
 
     def read(self, table: Table, classes: Collection[str] = (), labelled: bool = True) -> Passages:
         """The table's samples. `classes` help to tell a header that has no usual name.

@@ -21,14 +21,13 @@ from ..shared.tables.formats import suffix_of
 from ..shared.tables.numbers import Decimal
 from ..shared.targets.labeller import Labeller, label_keys
 from . import cmapss, listed
-from .archives import ARCHIVES, read_archive
 from .cutting import Cutter
 from .defaults import suggestions
 from .everything import exported_channels, read_all
 from .files import ALIASED, fetch
 from .forecasting import Corrected, Linear
 from .lstm import LSTM
-from .named import Axes
+from .named import ARCHIVES, Axes, read_archive
 from .panels import Panels, one_of
 from .recordings import Recordings
 from .roles import TableKeys

@@ -7,37 +7,36 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import repeat
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from toughen.core import ToughenError
 
-from ..shared.arrays import ARRAYS, read_arrays
 from ..shared.limits import require_series, require_values
 from ..shared.tables.formats import read_text, suffix_of
-from .named import Axes, panels_of
-from .roles import TableKeys
-from .series import Panel, stacked
 
-ARCHIVES = {".ts", ".arff", *ARRAYS}
 # All of a line of ARFF that stands before any comment.
 BEFORE_A_COMMENT = re.compile(r"""(?:[^%'"]|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|['"])*+""")
 
 
-def read_archive(
-    path: Path, keys: TableKeys, axes: Axes | None, aliases: bool, every: bool = False
-) -> dict[str, Panel]:
-    """The series by split, or under "". With `aliases`, validation may stand in for a test.
+class Archive(NamedTuple):
+    """Series shaped (channels, steps), with NaN for what is missing, and any labels as spelt.
 
-    With `every`, it is always read.
+    Attributes:
+        numeric: Whether the file says that its labels are numeric targets.
     """
-    if suffix_of(path) in ARRAYS:
-        return panels_of(read_arrays(path), path, keys, axes, aliases, every)
-    return {"": (_read_ts if suffix_of(path) == ".ts" else _read_arff)(path, keys.encoding)}
+
+    series: list[np.ndarray]
+    labels: list[str] | None
+    numeric: bool = False
 
 
-def _read_ts(path: Path, encoding: str) -> Panel:
+def parse_archive(path: Path, encoding: str) -> Archive:
+    return (_read_ts if suffix_of(path) == ".ts" else _read_arff)(path, encoding)
+
+
+def _read_ts(path: Path, encoding: str) -> Archive:
     from sktime.datasets import load_from_tsfile_to_dataframe
 
     header, rows = _sections(path, encoding, comments="#%")
@@ -49,10 +48,10 @@ def _read_ts(path: Path, encoding: str) -> Panel:
     timestamps = "true" if tags.get("@timestamps") == ["true"] else "false"
     tagged = ["@problemName x", f"@timeStamps {timestamps}", "@univariate false"]
     lines = [*tagged, "@classLabel false", "@data", *rows]
-    return Panel(path, _parsed(load_from_tsfile_to_dataframe, lines, path), labels, numeric=numeric)
+    return Archive(_parsed(load_from_tsfile_to_dataframe, lines, path), labels, numeric=numeric)
 
 
-def _read_arff(path: Path, encoding: str) -> Panel:
+def _read_arff(path: Path, encoding: str) -> Archive:
     from sktime.datasets import load_from_arff_to_dataframe
 
     header, rows = _sections(path, encoding, comments="%", trailing=True)
@@ -77,7 +76,7 @@ def _read_arff(path: Path, encoding: str) -> Panel:
             )
     lines = ["@attribute x relational", "@data", *rows] if relational else ["@data", *rows]
     load = partial(load_from_arff_to_dataframe, has_class_labels=False)
-    return Panel(path, _parsed(load, lines, path), labels)
+    return Archive(_parsed(load, lines, path), labels)
 
 
 def _sections(
@@ -124,3 +123,11 @@ def _parsed(load: Callable[[str], Any], lines: Sequence[str], path: Path) -> lis
                 f"{path} isn't a valid {suffix_of(path)} file: {error}. Give every series the same "
                 "channels, of numbers with a decimal point."
             ) from error
+
+
+def stacked(channels: Sequence[np.ndarray]) -> np.ndarray:
+    """Channels of any lengths as one array, with NaN after the shorter ones."""
+    values = np.full((len(channels), max(map(len, channels), default=0)), np.nan)
+    for row, channel in zip(values, channels, strict=True):
+        row[: len(channel)] = channel
+    return values

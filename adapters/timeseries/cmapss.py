@@ -11,7 +11,7 @@ from toughen.core import ToughenError
 from ..shared.tables.formats import read_table, read_text
 from ..shared.tables.header import Schema
 from ..shared.tables.numbers import is_number
-from ..shared.tables.table import Table
+from ..shared.tables.table import Dialect, Table
 from .files import Files
 
 NAME = re.compile(r"(train|test)_(FD\d{3})\.txt", re.IGNORECASE)
@@ -44,7 +44,7 @@ def read(file: Path, encoding: str) -> Table:
 
     Training engines run until they fail. RUL_*.txt has the cycles that each test engine has left.
     """
-    table = read_table(file, encoding, Schema((), is_number, wide=True))
+    table = read_table(file, Dialect(encoding), Schema((), is_number, wide=True))
     columns = [column for at, column in enumerate(table.columns) if any(table.texts(at))]
     if len(columns) != len(COLUMNS):
         raise ToughenError(f"{file} has {len(columns)} columns, and C-MAPSS has 26; get it again.")

@@ -13,8 +13,8 @@ from ..shared.classes import missing_labels
 from ..shared.outside.files import declared, export_of, model_file
 from ..shared.outside.whole import Whole
 from ..shared.tables.formats import suffix_of
-from .archives import ARCHIVES, read_archive
 from .files import find_all
+from .named import ARCHIVES, read_archive
 from .panels import Panels, train_keys
 from .series import Panel, facts_of
 from .trained import Header, features_of, require_names

@@ -15,7 +15,7 @@ from ..shared.files.tables import ABOUT_FILES, PROSE, names_files
 from ..shared.splits import by_split, children, split_of_list
 from ..shared.tables.formats import SPREADSHEETS, suffix_of
 from ..shared.tables.header import LABEL_NAMES
-from ..shared.tables.table import Table
+from ..shared.tables.table import Dialect, Table
 from ..shared.targets.labeller import Labeller
 from .channels import TIME_NAMES
 from .files import SUFFIXES
@@ -69,7 +69,9 @@ def tables_of(entries: Sequence[Entry], keys: TableKeys, known: Sequence[str]) -
     names = {*LABEL_NAMES, *TIME_NAMES, *known, *keys.names}
     for entry in (entry for entry in entries if not entry.path.is_file()):
         raise ToughenError(f"{entry.path} is listed, but missing; add it, or remove its row.")
-    tables = [read_signals(entry.path, keys, names, headed=False) for entry in entries]
+    tables = [
+        read_signals(entry.path, Dialect(keys.encoding), names, headed=False) for entry in entries
+    ]
     shared = set.intersection(*(set(table.names) for table in tables))
     if known or keys.channels or not (odd := sorted({n for t in tables for n in t.names} - shared)):
         return tables

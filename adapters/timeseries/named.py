@@ -8,14 +8,16 @@ import numpy as np
 
 from toughen.core import ToughenError
 
-from ..shared.arrays import Arrays
+from ..shared.arrays import ARRAYS, Arrays, read_arrays
 from ..shared.classes import class_name, first_few
 from ..shared.division import SOURCES, Mark, fold_name
 from ..shared.limits import require_series
 from ..shared.sources import rank
 from ..shared.splits import cut_split, split_of
+from ..shared.tables.formats import suffix_of
 from ..shared.tables.table import column_key
 from ..shared.targets.labeller import JOIN
+from .archives import parse_archive
 from .roles import TableKeys
 from .series import Panel
 
@@ -169,3 +171,16 @@ def _split(cell: str, path: Path) -> str:
 
 def _text(label: object) -> str:
     return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
+
+
+ARCHIVES = {".ts", ".arff", *ARRAYS}
+
+
+def read_archive(
+    path: Path, keys: TableKeys, axes: Axes | None, aliases: bool, every: bool = False
+) -> dict[str, Panel]:
+    """The series by split, or under ""."""
+    if suffix_of(path) in ARRAYS:
+        return panels_of(read_arrays(path), path, keys, axes, aliases, every)
+    found = parse_archive(path, keys.encoding)
+    return {"": Panel(path, found.series, found.labels, numeric=found.numeric)}

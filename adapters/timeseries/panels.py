@@ -14,9 +14,8 @@ from ..shared.keys import ignored_keys
 from ..shared.tables.formats import suffix_of
 from ..shared.targets.labeller import Labeller, without_missing
 from . import companions, listed, shards
-from .archives import ARCHIVES, read_archive
 from .files import ALIASED, find_files
-from .named import Axes
+from .named import ARCHIVES, Axes, read_archive
 from .roles import TableKeys
 from .series import Panel, facts_of
 from .trained import compared, require_names

@@ -14,7 +14,7 @@ from ..shared.division import SOURCES, Division
 from ..shared.sources import rank
 from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES
 from ..shared.tables.numbers import Decimal, is_number
-from ..shared.tables.table import TEXT, Table, column_key, column_keys
+from ..shared.tables.table import TEXT, Dialect, Table, column_key, column_keys
 from .channels import TIME_NAMES
 from .signals import read_signals
 from .trained import Header
@@ -90,7 +90,9 @@ def read_recording(path: Path, keys: TableKeys, channels: Sequence[str]) -> Tabl
     """`channels` are those of the training data, if that has been read."""
     names = keys.names | set(channels) | (set() if keys.label else LABEL_NAMES)
     numbered = any(name.startswith("channel_") for name in channels)
-    table = read_signals(path, keys, names | column_keys(*keys.group_parts), headed=not numbered)
+    table = read_signals(
+        path, Dialect(keys.encoding), names | column_keys(*keys.group_parts), headed=not numbered
+    )
     if not (keys.group and keys.group_parts):
         return table
     parts = [_find(table, name, "data.group") for name in keys.group_parts]

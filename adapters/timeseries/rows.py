@@ -13,7 +13,7 @@ from ..shared.classes import class_name
 from ..shared.sources import is_identifier
 from ..shared.tables.formats import suffix_of
 from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES
-from ..shared.tables.table import Table
+from ..shared.tables.table import Dialect, Table
 from .roles import ID_NAMES, TableKeys, marks_of_rows
 from .signals import read_columns
 from .trained import Header
@@ -101,7 +101,7 @@ def read_cells(file: Path, keys: TableKeys, labels: bool) -> Rows:
     """A column of labels or subjects, or several of targets, less any index."""
     if suffix_of(file) == ".npy":
         return read_values(file, keys)
-    table = read_columns(file, keys, {*ID_NAMES - {""}, *keys.names}, words=True)
+    table = read_columns(file, Dialect(keys.encoding), {*ID_NAMES - {""}, *keys.names}, words=True)
     wanted = [table.lookup(name) for name in (keys.label, *keys.further) if name and labels]
     chosen = [at for at in wanted if at is not None] or table.named(LABEL_NAMES)
     free = table.without(ID_NAMES if len(table.columns) > 1 else INDEX_NAMES)

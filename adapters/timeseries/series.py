@@ -135,14 +135,6 @@ class Panel:
         return values[:, : np.flatnonzero(known.any(0))[-1] + 1].astype(np.float32)
 
 
-def stacked(channels: Sequence[np.ndarray]) -> np.ndarray:
-    """Channels of any lengths as one array, with NaN after the shorter ones."""
-    values = np.full((len(channels), max(map(len, channels), default=0)), np.nan)
-    for row, channel in zip(values, channels, strict=True):
-        row[: len(channel)] = channel
-    return values
-
-
 def require_resolution(series: Sequence[np.ndarray], source: Path | str) -> None:
     if sum(map(_rounds_away, series)) > len(series) / 2:
         raise ToughenError(

@@ -11,9 +11,8 @@ from ..shared.files.entries import files_under
 from ..shared.files.tables import PROSE
 from ..shared.splits import cut_split, split_of
 from ..shared.tables.formats import suffix_of
-from .archives import read_archive
 from .files import FURTHER, SUFFIXES
-from .named import Axes, role_of
+from .named import Axes, read_archive, role_of
 from .roles import TableKeys
 from .series import Panel
 

@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow
@@ -18,10 +17,7 @@ from ..shared.limits import require_values
 from ..shared.tables.formats import read_table, suffix_of
 from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES, Schema
 from ..shared.tables.numbers import MISSING, is_number
-from ..shared.tables.table import TEXT, Table, column_key
-
-if TYPE_CHECKING:
-    from .roles import TableKeys
+from ..shared.tables.table import TEXT, Dialect, Table, column_key
 
 SIGNALS = (".hea", *ARRAYS)
 MOST_CHANNELS = 1024
@@ -31,11 +27,11 @@ BEATS = frozenset("NLRBAaJSVrFejnE/fQ?")
 FARTHEST_BEAT = 3
 
 
-def read_signals(path: Path, keys: "TableKeys", names: Collection[str], headed: bool) -> Table:
+def read_signals(path: Path, dialect: Dialect, names: Collection[str], headed: bool) -> Table:
     """`names` mark the header. Unless it must be `headed`, columns without one are numbered."""
     if (suffix := suffix_of(path)) in SIGNALS:
-        return _of_record(path, keys.division.guarded) if suffix == ".hea" else _of_arrays(path)
-    table = read_columns(path, keys, names=names)
+        return _of_record(path) if suffix == ".hea" else _of_arrays(path)
+    table = read_columns(path, dialect, names=names)
     if not table.names and headed:
         raise ToughenError(
             f"{path} needs a header that names its columns, and under it a row for each time "
@@ -48,14 +44,14 @@ def read_signals(path: Path, keys: "TableKeys", names: Collection[str], headed: 
 
 
 def read_columns(
-    path: Path, keys: "TableKeys", names: Collection[str] = (), words: bool = False
+    path: Path, dialect: Dialect, names: Collection[str] = (), words: bool = False
 ) -> Table:
     """With `words`, its cells may be labels. Above numbers, any word is a header."""
     known = {*LABEL_NAMES, *(INDEX_NAMES - {""}), "group", "subject"} if words else set()
     known |= set(names)
     schema = Schema(known, is_number, is_header=lambda rows, row: rows.count_names(row, known) > 0)
-    schema = replace(Schema(known) if words else schema, every_sheet=keys.division.guarded)
-    table = read_table(path, keys.encoding, schema, any_suffix=True)
+    schema = Schema(known) if words else schema
+    table = read_table(path, dialect, schema)
     if table.names or table.rows < 2:
         return table
     first, second = ([column[row].as_py() for column in table.columns] for row in (0, 1))
@@ -106,12 +102,8 @@ def _of_arrays(path: Path) -> Table:
     return table
 
 
-def _of_record(path: Path, rescaled: bool = True) -> Table:
-    """WFDB's signals in their physical units, with the labels of any .atr file beside them.
-
-    Args:
-        rescaled: Whether annotations that count time at a rate of their own are converted.
-    """
+def _of_record(path: Path) -> Table:
+    """WFDB's signals in their physical units, with the labels of any .atr file beside them."""
     with needing("formats", "A WFDB record"):
         import wfdb
 
@@ -135,7 +127,7 @@ def _of_record(path: Path, rescaled: bool = True) -> Table:
         ) from error
     names = [column_key(given or f"channel_{n}") for n, given in enumerate(record.sig_name, 1)]
     table = Table(str(path), names, list(map(_column, values)))
-    if notes is not None and rescaled and notes.fs and notes.fs != record.fs:
+    if notes is not None and notes.fs and notes.fs != record.fs:
         notes.sample = np.rint(notes.sample * (record.fs / notes.fs)).astype(int)
     if notes is not None and len(labels := _labels(notes, values.shape[1])):
         table.names.append("label")

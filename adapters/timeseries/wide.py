@@ -16,7 +16,7 @@ from ..shared.outside.whole import NO_LABELS
 from ..shared.tables.formats import read_table, suffix_of
 from ..shared.tables.header import LABEL_NAMES, Schema
 from ..shared.tables.numbers import MISSING, is_number
-from ..shared.tables.table import FIX_OR_IGNORE, column_key, column_keys
+from ..shared.tables.table import FIX_OR_IGNORE, Dialect, column_key, column_keys
 from ..shared.targets.labeller import Labeller
 from .channels import TIME_NAMES, channels_of, numbers_the_steps
 from .identifiers import follow_each_other, identifiers, looks_like_steps, require_features
@@ -44,14 +44,12 @@ class WideTable:
         keys = self.keys
         self.label_names = names = LABEL_NAMES if keys.label is None else column_keys(keys.label)
         is_header = partial(numbers_the_steps, label_names=names)
-        schema = Schema(
-            names, is_number, is_header=is_header, wide=True, every_sheet=keys.division.guarded
-        )
+        schema = Schema(names, is_number, is_header=is_header, wide=True)
         if suffix_of(self.path) == ".hea":
             raise ToughenError(
                 f"{self.path} is a long recording; set data.window to a sample's steps."
             )
-        self.table = table = read_table(self.path, keys.encoding, schema, any_suffix=True)
+        self.table = table = read_table(self.path, Dialect(keys.encoding), schema)
         while len(table.columns) > 1 and table.is_plain(-1) and not any(table.texts(-1)):
             table.columns, table.names = table.columns[:-1], table.names[:-1]
         find = partial(table.find, key="data.ignore") if self.training else table.lookup

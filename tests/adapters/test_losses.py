@@ -131,7 +131,6 @@ def test_sheets_with_one_header_are_joined(tmp_path):
     adapter = book(old=first.iloc[:, ::-1], new=second, view=second[:4], notes=notes)
     samples = adapter.read().train
     assert np.allclose(samples.whole.x[:, 0], pandas.concat([first, second])[["a", "b"]])
-    assert len(adapter.read_for("", {"annotated": True}).train) == 8  # As an earlier run read it.
     assert len(book(data=second, test=first).read().test) == 6
     with pytest.raises(ToughenError, match="differ in the columns c"):
         book(old=first, new=second.assign(c=1.5)).read()

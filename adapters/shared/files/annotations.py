@@ -12,7 +12,7 @@ from ..splits import split_of
 from ..tables.formats import is_delimited, read_table, read_text
 from ..tables.header import LABEL_NAMES, Schema
 from ..tables.numbers import is_number
-from ..tables.table import Table, column_key, column_keys, from_columns
+from ..tables.table import Dialect, Table, column_key, column_keys, from_columns
 from ..targets.labeller import JOIN, Labeller, without_missing
 from .entries import FOLDER, Entry, Reading
 from .finding import Finder, as_written
@@ -201,9 +201,8 @@ def _as_table(path: Path, reading: Reading, is_file: Callable[[str], bool]) -> T
         is_file,
         lambda cell: bool(Path(cell).suffix),
         ragged=True,
-        every_sheet=reading.division.guarded,
     )
-    return read_table(path, reading.encoding, schema, any_suffix=reading.division.annotated)
+    return read_table(path, Dialect(reading.encoding), schema)
 
 
 def _file_columns(table: Table, is_file: Callable[[str], bool], by_suffix: bool) -> list[int]:

@@ -11,7 +11,7 @@ from toughen.core import ToughenError
 from ..limits import require_series, require_values
 from .header import Schema, commonest, find_header
 from .rows import Rows, split_rows
-from .table import Table, column_key
+from .table import Dialect, Table, column_key
 
 SEPARATORS = "\t;|, "
 SNIFFED_LINES, SNIFFED_CHARACTERS = 500, 2000
@@ -38,7 +38,13 @@ def from_rows(separator: str, rows: Rows, path: Path, schema: Schema) -> Table:
         _refuse_totals(rows, data[-1], path, schema)
     names = [] if header is None else [column_key(cell) for cell in rows[header][:width]]
     lines = rows.lines[data].tolist()
-    table = Table(str(path), names, rows.columns(data, width), lines, separator=separator)
+    table = Table(
+        str(path),
+        names,
+        rows.columns(data, width),
+        lines,
+        dialect=Dialect(separator=separator or None),
+    )
     if skipped := np.delete(rows.lines, data if header is None else np.r_[header, data]).tolist():
         table.note(f"the text on line {', '.join(map(str, skipped[:20]))} was skipped.")
     return table

@@ -17,7 +17,7 @@ from ..limits import MOST_BYTES, require_values, require_within
 from .delimited import parse_delimited
 from .header import Schema
 from .sheets import read_sheet
-from .table import Table, column_key, from_columns, transposed
+from .table import Dialect, Table, column_key, from_columns, transposed
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".json", ".parquet", ".txt")
 SPREADSHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
@@ -47,13 +47,11 @@ def is_delimited(path: Path) -> bool:
     return suffix_of(path) not in (".json", ".jsonl", ".parquet", *SPREADSHEETS, *OTHERS)
 
 
-def read_table(path: Path, encoding: str, schema: Schema, any_suffix: bool = False) -> Table:
-    """With `any_suffix`, a file such as log.dat is taken for delimited text."""
-    suffix = suffix_of(path)
+def read_table(path: Path, dialect: Dialect, schema: Schema) -> Table:
+    """A file of an unknown suffix, such as log.dat, is taken for delimited text."""
+    suffix, encoding = suffix_of(path), dialect.encoding
     if suffix in OTHERS:
         raise ToughenError(f"{path} isn't a table, but {OTHERS[suffix]}.")
-    if not (any_suffix or suffix in (*SUFFIXES, *SPREADSHEETS)):
-        raise ToughenError(f"{path} isn't a table; save it as {', '.join(SUFFIXES)} or .xlsx.")
     match suffix:
         case ".parquet":
             table = _parquet(path)

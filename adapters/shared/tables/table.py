@@ -34,6 +34,22 @@ def column_keys(*chosen: str | None) -> set[str]:
     return {column_key(name) for name in chosen if name and not is_position(name)}
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """How a table's file is written. What is None is found from the file.
+
+    Attributes:
+        separator: One character. A space stands for any run of blanks.
+        header: The line of the column names, from 1, or 0 if there is none.
+        sheet: The one sheet of a workbook to read, by its name or its number from 1.
+    """
+
+    encoding: str = "utf-8"
+    separator: str | None = None
+    header: int | None = None
+    sheet: str | None = None
+
+
 @dataclass
 class Table:
     """Arrow columns of equal length. Rows and columns count from 0.
@@ -43,6 +59,7 @@ class Table:
         names: The header, as column keys. It is empty if there is none.
         lines: Each row's line, if the table is a text file.
         class_names: By column, the names that its class numbers stand for.
+        dialect: What was given or found, as far as its format has such things.
     """
 
     source: str
@@ -51,7 +68,7 @@ class Table:
     lines: Sequence[int] = ()
     class_names: dict[int, list[str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    separator: str = ""
+    dialect: Dialect = Dialect()
     decimal: Decimal = "."
 
     @property
@@ -131,7 +148,8 @@ class Table:
     def settle_decimal(self, columns: Sequence[int], given: Decimal | None) -> None:
         """One mark holds for all numbers, so any cell of these columns may show which it is."""
         written = [column for column in columns if self.columns[column].type == TEXT]
-        self.decimal = given or decimal_mark(self._strings(written), self.source, self.separator)
+        separator = self.dialect.separator or ""
+        self.decimal = given or decimal_mark(self._strings(written), self.source, separator)
 
     def numbers(self, columns: Sequence[int], remedy: str = FIX_OR_IGNORE) -> np.ndarray:
         """Shaped (columns, rows), with NaN for missing values."""
