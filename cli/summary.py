@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from rich.table import Table
 
 from toughen.core.runs.folder import RunFolder
-from toughen.core.runs.results_file import kind_of
 from toughen.core.studies.comparison import gain_of
 from toughen.reports import digest, wording
 from toughen.reports.remarks import remarks
@@ -18,10 +17,10 @@ def show_results(folder: RunFolder, first: int, suites: Sequence[str]) -> None:
     results, out = folder.results(), console()
     assert results is not None
     shown, terms = results["evaluations"][first:], wording.terms(results["evaluations"][0])
-    corruptions = [evaluation for evaluation in shown if kind_of(evaluation) == "corruption"]
+    corruptions = [evaluation for evaluation in shown if evaluation["kind"] == "corruption"]
     others = [evaluation for evaluation in shown if evaluation not in corruptions]
     if others:
-        out.print((_figures if terms.task else _attacks)(others, results.get("channels", ())))
+        out.print((_figures if terms.task else _attacks)(others, results["channels"]))
     if corruptions:
         out.print(_corruptions(corruptions))
     lines = [line for e in others for line in remarks(e, results["data"]["classes"])]

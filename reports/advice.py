@@ -58,7 +58,7 @@ class Adviser:
     @cached_property
     def _has_one_step(self) -> bool:
         """As with the rows of a table, which the recipes and the further suites don't fit."""
-        return read_tensors(self.folder.model_file)[1].get("facts", {}).get("steps") == 1
+        return read_tensors(self.folder.model_file)[1]["facts"].get("steps") == 1
 
     @property
     def _first(self) -> Json:
@@ -85,7 +85,7 @@ class Adviser:
 
     def _learn(self, finding: str) -> Step:
         keys = [f"train.epochs={3 * self.recipe['train']['epochs']}"]
-        keys += ["train.minutes=null"] if self.recipe["train"].get("minutes") else []
+        keys += ["train.minutes=null"] if self.recipe["train"]["minutes"] else []
         fact = f"{finding} Train for longer"
         if not self._defended:
             return Step(f"{fact}.", self._run(*keys))
@@ -93,7 +93,7 @@ class Adviser:
 
     def _doubt(self) -> Iterator[Step]:
         codes = [code for code in self._codes if code in WEAK_ATTACK]
-        if codes and not self._suites & {"auto", "autoattack"} and not self._first.get("queries"):
+        if codes and "auto" not in self._suites and not self._first["queries"]:
             fact = f"The warning {codes[0]} says that the figure may be too high. Attack harder."
             yield Step(fact, self._eval("eval.suite=autoattack", "eval.effort=4"))
 
@@ -108,14 +108,10 @@ class Adviser:
         if self._defended and not self.folder.twin.evaluations():
             fact = "No undefended twin was trained, so what the defence gained is unknown."
             yield Step(fact, self._run("--baseline", "--out", self.folder.path.as_posix()))
-        if (
-            self._defended
-            or robust >= (1 - LARGE_LOSS) * clean
-            or self._first.get("kind", "attack") != "attack"
-        ):
+        if self._defended or robust >= (1 - LARGE_LOSS) * clean or self._first["kind"] != "attack":
             return
         fact = f"The attack breaks {1 - robust / clean:.0%} of the answers that hold without it. "
-        labelled = self._first.get("labelled", True)
+        labelled = self._first["labelled"]
         if self.results["training"]:
             yield Step(fact + "Train with a defence.", self._run("method=auto", "--baseline"))
         elif self.recipe["adapter"] in BUILT_IN and labelled and not self._has_one_step:
@@ -130,7 +126,7 @@ class Adviser:
         is_file = ".py:" in model or Path(model).is_file() or Path(model, "export.json").exists()
         if adapter != "timeseries" and "/" in model and not is_file:
             yield f"model={model}"
-        for section in filter(self.recipe.__contains__, ("threat", "task")):
+        for section in ("threat", "task") if self._first.get("task") else ("threat",):
             keys = {key: value for key, value in self.recipe[section].items() if value}
             yield f"{section}={keys.pop('name')}"
             yield from (f"{section}.{key}={_written(value)}" for key, value in keys.items())
@@ -162,13 +158,10 @@ class Adviser:
             yield Step(fact, self._run("train.balance=true"))
 
     def _further(self) -> Iterator[Step]:
-        if (
-            not (left := self.results["robust"]["correct"])
-            or self._first.get("kind", "attack") != "attack"
-        ):
+        if not (left := self.results["robust"]["correct"]) or self._first["kind"] != "attack":
             return
         held = f"{left:,} sample{'s' if left > 1 else ''} held"
-        if not self._suites & {"auto", "autoattack", "verify"} and not self._first.get("queries"):
+        if not self._suites & {"auto", "verify"} and not self._first["queries"]:
             fact = f"{held} against the quick attacks only. Confirm that."
             yield Step(fact, self._eval("eval.suite=autoattack"))
         untried = [s for s in ("unseen", "corruptions") if s not in self.results["skipped"]]

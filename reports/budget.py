@@ -19,8 +19,8 @@ MOST_CHANNELS, BINS = 16, 12
 
 def budget(results: Json, worst: Outcomes, axes: str | None) -> dict[str, Any] | None:
     """None if the threat is no norm, and no sample broke."""
-    first, known = results["evaluations"][0], results.get("yardsticks", {})
-    if first.get("kind", "attack") != "attack" or wording.swaps_words(first["threat"]):
+    first, known = results["evaluations"][0], results["yardsticks"]
+    if first["kind"] != "attack" or wording.swaps_words(first["threat"]):
         return None
     names = names_of(results, len(known.get("change", ())), axes)
     noises = known.get("noise", [None] * len(names))
@@ -38,7 +38,7 @@ def budget(results: Json, worst: Outcomes, axes: str | None) -> dict[str, Any] |
 
 def overlap(results: Json) -> float | None:
     """If half of the samples can be moved onto another class: the share of ε that avoids it."""
-    apart = results.get("yardsticks", {}).get("apart")
+    apart = results["yardsticks"].get("apart")
     return apart[0] / 4 if apart and apart[1] < 2 else None
 
 

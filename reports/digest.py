@@ -6,7 +6,7 @@ from statistics import mean
 from typing import Any
 
 from toughen.core.evaluation.figures import standing
-from toughen.core.runs.results_file import kind_of, own
+from toughen.core.runs.results_file import own
 from toughen.core.threats.conversions import has_budget
 
 from .wording import Json, terms
@@ -27,7 +27,12 @@ def composites(results: Json, kind: str) -> dict[str, list[Json]]:
         ]
         for suite, parts in found.items()
     }
-    return {s: p for s, p in chosen.items() if kind_of(p[0] if p else {"suite": s}) == kind}
+    return {s: p for s, p in chosen.items() if (p[0]["kind"] if p else _kind(s)) == kind}
+
+
+def _kind(suite: str) -> str:
+    """That of a suite whose parts were all left out."""
+    return {"certify": "proof", "corruptions": "corruption"}.get(suite, "attack")
 
 
 def skipped(results: Json, suite: str) -> dict[str, list[str]]:
@@ -37,7 +42,7 @@ def skipped(results: Json, suite: str) -> dict[str, list[str]]:
     """
     found: dict[str, list[str]] = {}
     ran = [evaluation for evaluation in results["evaluations"] if evaluation["suite"] == suite]
-    asked = len(ran) < 2 or any(evaluation.get("keys", {}).get("only") for evaluation in ran)
+    asked = len(ran) < 2 or any(evaluation["keys"].get("only") for evaluation in ran)
     for title, reason in results["skipped"].get(suite, {}).items():
         if asked or not FOR_OTHER_DATA.match(reason):
             found.setdefault(reason, []).append(title)
@@ -47,11 +52,11 @@ def skipped(results: Json, suite: str) -> dict[str, list[str]]:
 def with_transitions(results: Json) -> list[Json]:
     """The first evaluation and, toward each target, the largest and then most successful."""
     first = results["evaluations"][0]
-    aimed = [e for e in own(results) if e.get("success") and not e["title"]]
+    aimed = [e for e in own(results) if e["success"] and not e["title"]]
     aimed.sort(key=lambda e: (e["success"]["n"], e["success"]["correct"]))
     targeted = {str(evaluation["threat"]): evaluation for evaluation in aimed}
     return [
-        *([first] if first.get("transitions") and not first["success"] else []),
+        *([first] if first["transitions"] and not first["success"] else []),
         *targeted.values(),
     ]
 
@@ -61,7 +66,7 @@ def by_threat(results: Json) -> list[Json]:
 
     An attack without a budget says nothing by succeeding, and a certificate is no attack.
     """
-    tried = [e for e in own(results) if has_budget(e["threat"]) and kind_of(e) != "proof"]
+    tried = [e for e in own(results) if has_budget(e["threat"]) and e["kind"] != "proof"]
     alike = {
         str(e["threat"]): e for e in sorted(tried or own(results), key=lambda e: e["combined"]["n"])
     }

@@ -10,7 +10,7 @@ import torch
 from toughen.core.errors import ToughenError
 from toughen.core.evaluation.results import Evaluation
 from toughen.core.runs.examples import sentences_in
-from toughen.core.runs.folder import RunFolder, read_json
+from toughen.core.runs.folder import RunFolder
 from toughen.core.runs.results_file import Outcomes, on_own_data, own, worst_case
 from toughen.core.runtime.files import write_text
 from toughen.core.studies.comparison import gain_of
@@ -74,7 +74,7 @@ def _of_run(folder: RunFolder) -> str:
     if (results := folder.results()) is None:
         raise ToughenError(f"{folder.path} holds no results; finish it with `toughen run`.")
     history, training = folder.history(), results["training"]
-    task, file = results["evaluations"][0].get("task"), folder.sentences_file
+    task = results["evaluations"][0].get("task")
     recipe, classes = folder.identity()["recipe"], results["data"]["classes"]
     worst, gain = worst_case(folder, results["evaluations"], 1), gain_of(folder)
     with styled():
@@ -93,11 +93,9 @@ def _of_run(folder: RunFolder) -> str:
             history=history,
             loss=curves.training_loss(history) if history else None,
             accuracy=curves.training_accuracy(history, training["kept_epoch"]) if history else None,
-            examples=examples(folder, classes, task, Shown(results.get("channels", ()), channel)),
+            examples=examples(folder, classes, task, Shown(results["channels"], channel)),
             scatter=task and _scatter(task, worst),
-            edited=edited(
-                results, read_json(file, "sentences")["sentences"] if file.exists() else []
-            ),
+            edited=edited(results, folder.sentences()),
             explained=explained,
         )
 

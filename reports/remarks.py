@@ -19,12 +19,12 @@ def remarks(evaluation: Json, classes: Sequence[str]) -> Iterator[str]:
         )
         if rows[0]["alone"] != rows[0]["clean"]:
             yield f"{name}, the weakest labels by F1, each attacked alone: {', '.join(weakest)}"
-    if evaluation.get("success") and not evaluation["title"]:
+    if evaluation["success"] and not evaluation["title"]:
         changes = (f"{a} → {b}: {n:,}" for a, b, n in wording.transitions(evaluation, classes))
         yield " ".join([f"{name}:", wording.success(evaluation), "; ".join(changes)])
-    if (found := evaluation.get("convergence")) and found["broken"] and not evaluation["title"]:
+    if (found := evaluation["convergence"]) and found["broken"] and not evaluation["title"]:
         yield f"{name}: {wording.convergence(found)}"
-    if (queries := evaluation.get("queries")) and not evaluation["title"]:
+    if (queries := evaluation["queries"]) and not evaluation["title"]:
         left = (f"{wording.percent(s['accuracy'])} at {n:,}" for n, s in queries["curve"][1:])
         yield f"{name}, {held} by queries a sample: {', '.join(left)} ({queries['total']:,} in all)"
     if "verified" in evaluation:

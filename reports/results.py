@@ -25,7 +25,7 @@ PLAIN = str.maketrans({"∞": "inf", "ε": "eps", "σ": "sigma", "–": "-", "�
 def as_results(result: Evaluation) -> dict[str, Any]:
     """In the form of a run's `results.json`."""
     entries: list[dict[str, Any]] = [
-        part.summary() | {"attacker": None, "test_sha256": None, "notes": []}
+        part.summary() | {"attacker": None, "test_sha256": None, "notes": [], "keys": {}}
         for part in sorted(result.parts.values(), key=lambda p: p.title != result.title) or [result]
     ]
     for entry in entries:
@@ -35,6 +35,8 @@ def as_results(result: Evaluation) -> dict[str, Any]:
         "evaluations": entries,
         "skipped": {result.suite: result.skipped} if result.title else {},
         "training": None,
+        "channels": [],
+        "yardsticks": {},
         "versions": versions(),
         "data": {"classes": class_names(result), "test": result.clean.n, "notes": []},
     }

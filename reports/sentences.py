@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from toughen.core.runs.examples import threat_of
-
 from . import wording
 from .examples import class_named
 
@@ -20,7 +18,7 @@ def edited(results: wording.Json, stored: Sequence[wording.Json]) -> list[dict[s
         {
             "title": TITLES.get(name, name),
             "evaluation": evaluation,
-            "sentences": [_named(own, classes) for own in stored if threat_of(own) == name],
+            "sentences": [_named(own, classes) for own in stored if own["threat"] == name],
         }
         for name, evaluation in latest.items()
     ]

@@ -21,7 +21,7 @@ LATEX = {
     **{"†": r"$^\dagger$", "–": "--", "σ": r"$\sigma$", "λ": r"$\lambda$", "β": r"$\beta$"},
 }
 SETTABLE = re.compile("[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
-SUITES = {"pgd": "PGD-20", "fast": "Fast", "auto": "AutoAttack", "autoattack": "AutoAttack"}
+SUITES = {"pgd": "PGD-20", "fast": "Fast", "auto": "AutoAttack"}
 
 
 def spread(row: Row, measure: str) -> str:
@@ -39,7 +39,7 @@ def _size(row: Row, value: float) -> str:
 
 
 def terms(row: Row) -> wording.Terms:
-    return wording.terms({"task": row.task})
+    return wording.terms({"task": row.task, "labelled": True})
 
 
 def attack(row: Row) -> str:
@@ -116,7 +116,7 @@ def as_latex(comparison: Comparison) -> str:
 
 
 def _threat(run: Run) -> str:
-    return wording.threat(run.threat, run.results.get("channels", ()))
+    return wording.threat(run.threat, run.results["channels"])
 
 
 def _setting(row: Row) -> str:

@@ -70,7 +70,7 @@ def weak_spots(folder: RunFolder, results: Json) -> WeakSpots:
 
 
 def names_of(results: Json, count: int, axes: str | None = None) -> list[str]:
-    if len(names := results.get("channels", ())) == count:
+    if len(names := results["channels"]) == count:
         return list(names)
     coloured = count == len(COLOURS) and "HW" in (axes or "")
     return list(COLOURS) if coloured else [f"channel {number + 1}" for number in range(count)]

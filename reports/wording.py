@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toughen.core.runs.results_file import kind_of, label_of
+from toughen.core.runs.results_file import label_of
 from toughen.core.studies.significance import LEVEL
 from toughen.core.warnings import gate_rule
 
@@ -78,7 +78,7 @@ class Terms(NamedTuple):
 
 
 def terms(evaluation: Json) -> Terms:
-    labelled = evaluation.get("labelled", True)
+    labelled = evaluation["labelled"]
     if task := evaluation.get("task"):
         share = "exact match" if task["targets"] == "sets" else "share that holds"
         share = "share within the tolerance" if "tolerance" in task["settings"] else share
@@ -157,7 +157,7 @@ def success(evaluation: Json) -> str:
 def transitions(evaluation: Json, classes: Sequence[str]) -> list[tuple[str, str, int]]:
     """The commonest changes of class under attack, by name."""
     names = dict(enumerate(classes))
-    found = evaluation.get("transitions", ())[:MOST_TRANSITIONS]
+    found = evaluation["transitions"][:MOST_TRANSITIONS]
     return [(names[label], names.get(answer, "no class"), n) for label, answer, n in found]
 
 
@@ -273,10 +273,10 @@ def verdict(results: Json) -> str:
     if verified := results.get("verified"):
         held = f"at least {percent(verified['accuracy'])} and at most {held}"
         harm, doubt = "under any attack", doubt if void else ""
-    if queries := first.get("queries"):
+    if queries := first["queries"]:
         harm += f" by {queries['limit']:,} queries for its {queries['gives']}"
     harm = {"attack": harm, "corruption": "under a corruption", "proof": "for certain"}[
-        kind_of(first)
+        first["kind"]
     ]
     harm += f" ({threat(first['threat'], results.get('channels', ()))}){doubt}"
     if not terms(first).labelled:
@@ -304,12 +304,12 @@ def gain(results: Json, twin: Json, differences: Mapping[str, tuple[float, float
 
 def _task_verdict(results: Json, first: Json, doubt: str) -> str:
     words, clean, verified = terms(first), results["clean"], results.get("verified", {})
-    harm = "under attack" if kind_of(first) == "attack" else "under a corruption"
+    harm = "under attack" if first["kind"] == "attack" else "under a corruption"
     if (direction := first["task"]["settings"].get("direction", "both")) != "both":
-        harm += f" toward {direction}estimates" if kind_of(first) == "attack" else ""
-    if queries := first.get("queries"):
+        harm += f" toward {direction}estimates" if first["kind"] == "attack" else ""
+    if queries := first["queries"]:
         harm += f" by {queries['limit']:,} queries"
-    described = threat(first["threat"], results.get("channels", ()))
+    described = threat(first["threat"], results["channels"])
     attacked = f"{words.shown(results['robust'])} {harm} ({described})"
     attacked += doubt
     if words.key in verified and abs(verified[words.key]) < 1e15:

@@ -58,7 +58,6 @@ TASKS: Registry = {
     "regression": "toughen.core:Regression",
     "forecast": "toughen.core:Forecast",
     "multi-label": "toughen.core:MultiLabel",
-    "multilabel": "toughen.core:MultiLabel",
 }
 # A single attack serves as a suite. PGD's short name is that of its suite.
 SUITES: Registry = {

@@ -2,16 +2,17 @@
 
 import copy
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from ..errors import ToughenError, did_you_mean, listing
 from ..runtime.files import check_format
 from . import catalogue, components, yaml_text
-from .schema import parameters
+from .schema import as_json, inferred, parameters
 
 SECTIONS = ("data", "task", "model", "method", "threat", "train", "eval")
 COMPONENTS = ("task", "model", "method", "threat")
-KEYS = ("adapter", *SECTIONS, "seed")
+KEYS = ("adapter", *SECTIONS, "seed", "guessed")
 
 Document = dict[str, Any]
 Pairs = Sequence[tuple[str, Any]]
@@ -22,14 +23,17 @@ def empty() -> Document:
 
 
 def read(recipe: str) -> Document:
+    """The recipe of this name or file. One that a run stored keeps its `format`."""
     path = catalogue.locate(recipe)
     written = yaml_text.parse(catalogue.read(path), str(path))
     if not isinstance(written, dict):
         raise ToughenError(f"{path} isn't a recipe; start from one with `toughen cp RECIPE FILE`.")
     if "recipes" in written:
         raise ToughenError(f"{path} is a study; run it with `toughen study`.")
-    check_format({"format": written.pop("format", 1)}, path)
+    check_format(written, path)
     document = empty()
+    if "format" in written:
+        document["format"] = written.pop("format")
     for key, value in written.items():
         _set(document, key, value, swap=False)
     return document
@@ -45,6 +49,7 @@ def with_values(document: Document, pairs: Pairs) -> Document:
 
     So the order of different keys doesn't matter, and a value that the user gave always wins.
     """
+    original = document
     document, pairs = copy.deepcopy((document, pairs))
     pairs = [("eval.suite" if key == "eval.suite.name" else key, value) for key, value in pairs]
     pairs.sort(key=lambda pair: pair[0].startswith("eval.suite."))
@@ -60,7 +65,40 @@ def with_values(document: Document, pairs: Pairs) -> Document:
         _apply_preset(document, section)
     for key, value in (pair for pair in pairs if pair not in presets):
         _set(document, key, value, swap=False)
+    if document.get("guessed") and "guessed" not in dict(pairs):
+        _drop_guesses(document, original["data"], _data_keys(pairs))
     return document
+
+
+def _data_keys(pairs: Pairs) -> set[str]:
+    """The keys of `data` that these overrides give."""
+    given = empty()
+    for key, value in pairs:
+        if key.partition(".")[0] == "data":
+            _set(given, key, value, swap=False)
+    return set(given["data"])
+
+
+def _drop_guesses(document: Document, before: dict[str, Any], stated: set[str]) -> None:
+    """A key that is stated is no guess any more, and other `data` settings need new guesses."""
+    data = document["data"]
+    guessed = [key for key in _as_list(document["guessed"]) if str(key) not in stated]
+    if all(_meaning(key, before.get(key)) == _meaning(key, data[key]) for key in stated):
+        document["guessed"] = guessed
+    else:
+        document["data"] = {key: value for key, value in data.items() if key not in guessed}
+        document["guessed"] = []
+
+
+def _meaning(key: str, value: Any) -> Any:
+    """What is equal for two spellings of a `data` value, such as 1 and [1], or two paths."""
+    if key == "path" and isinstance(value, str | Path):
+        return as_json(Path(value))
+    return _as_list(inferred(value))
+
+
+def _as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 def split_override(text: str) -> tuple[str, Any]:

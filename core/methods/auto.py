@@ -32,7 +32,6 @@ class Auto(Method):
     any_task = True
     single_step = True
     preferred = {"optimizer": "muon", "average": 0.99}  # noqa: RUF012
-    _later_keys = ("beta", "label_smoothing")
 
     def __init__(
         self,

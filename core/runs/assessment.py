@@ -30,10 +30,10 @@ from ..runtime.distributed import is_first, on_first
 from ..runtime.files import write_tensors
 from ..speedups.sizing import batch_size_for
 from ..threats.base import Threat
-from ..threats.words import WordSwaps
 from . import examples, explanations, leakage, results_file
 from .fingerprint import Candidate
 from .folder import RunFolder
+from .identity import request_in
 from .loading import Trained, best_device
 from .merging import merged
 from .plan import Plan
@@ -77,7 +77,7 @@ def check_suites(plan: Plan, model: nn.Module) -> None:
     job = _job(plan, model, Progress())
     _composites(plan, job)
     # An audit names what it has to leave out, and goes on.
-    for threat in (job.threat, *(() if plan.outside else _further_threats(plan))):
+    for threat in (job.threat, *(() if plan.outside else plan.recipe.further_threats())):
         if (
             threat.attack_family == "discrete"
             or job.lexicon is not None
@@ -87,14 +87,6 @@ def check_suites(plan: Plan, model: nn.Module) -> None:
     for suite, _ in plan.recipe.suites():
         if isinstance(suite, AttackSuite) and type(suite) not in (Fast, AutoAttack):
             try_out(job, suite)
-
-
-def _further_threats(plan: Plan) -> list[Threat]:
-    """Word swaps go with a threat to the embeddings, whose figure says little about words."""
-    recipe, own = plan.recipe, plan.recipe.threat()
-    found, swaps = recipe.further_threats(), recipe.eval_config.swaps
-    found += [WordSwaps(swaps)] if swaps and own.attack_family != "discrete" else []
-    return [threat for threat in found if threat.describe() != own.describe()]
 
 
 def _job(plan: Plan, model: nn.Module, progress: Progress) -> EvalJob:
@@ -177,16 +169,16 @@ class Assessment:
     ) -> None:
         plan, unknown = candidate.plan, on_first(lambda: candidate.record(folder))
         self.folder, self.plan, self.trust = folder, plan, trust
-        self.trained = trained
+        self.trained, self.request = trained, on_first(lambda: request_in(folder, plan))
         self.job = _job(plan, self.trained.model.to(best_device()), progress)
-        self.job = replace(self.job, scratch=folder.scratch / plan.request)
+        self.job = replace(self.job, scratch=folder.scratch / self.request)
         self.stored = on_first(folder.evaluations)
         self.reusable = self.stored[unknown:]
-        self.done = [e for e in self.stored[max(since, unknown) :] if e["request"] == plan.request]
+        self.done = [e for e in self.stored[max(since, unknown) :] if e["request"] == self.request]
         if self.done:
             suites = listing(dict.fromkeys(results_file.label_of(e) for e in self.done))
             progress.say(f"Reusing the stored results of {suites}: {SAME_MODEL}")
-        if (folder.scratch / plan.request).exists():
+        if (folder.scratch / self.request).exists():
             progress.say(f"Reusing what an unfinished evaluation had found: {SAME_MODEL}")
 
     def attack(self, suites: list[tuple[AttackSuite, Keys]]) -> None:
@@ -201,7 +193,7 @@ class Assessment:
                     self._attack(suite, keys, threat, name, None if name else source, attacker)
         if suites and threat.level:  # A budget of zero asks for clean accuracy alone.
             thorough = any(isinstance(suite, AutoAttack) for suite, _ in suites)
-            for further in _further_threats(self.plan):
+            for further in self.plan.recipe.further_threats():
                 self._further(AutoAttack() if thorough else Fast(), further, source)
 
     def _further(self, suite: AttackSuite, threat: Threat, source: nn.Module | None) -> None:
@@ -211,7 +203,7 @@ class Assessment:
             e
             for e in self.reusable
             if (e["suite"], e["threat"], e["test_sha256"]) == key
-            and e.get("code", []) == self._code(threat)
+            and e["code"] == self._code(threat)
             and e["clean"]["n"] >= len(self.plan.attacked())
         ]
         if same:
@@ -262,7 +254,7 @@ class Assessment:
         self._add(samples, result, keys, name, threat)
 
     def _done(self, suite: Suite, keys: Keys) -> list[dict[str, Any]]:
-        return [e for e in self.done if (e["suite"], e.get("keys", {})) == (suite.name, keys)]
+        return [e for e in self.done if (e["suite"], e["keys"]) == (suite.name, keys)]
 
     def _code(self, threat: Threat) -> list[str]:
         """The hashes of the user's code for the task and this threat, which decide the verdicts."""
@@ -276,8 +268,7 @@ class Assessment:
         result.warnings.extend([*leakage.overlap(self.folder, samples), *self.plan.warnings])
         result.warnings.extend(leakage.shared_groups(self.folder, self.plan))
         origin: Keys = {"keys": keys, "attacker": attacker}
-        if code := self._code(threat):
-            origin["code"] = code
+        origin |= {"code": self._code(threat), "request": self.request}
         results_file.add(self.folder, self.trained, self.plan, samples, result, origin)
         shutil.rmtree(self.folder.scratch, ignore_errors=True)
 

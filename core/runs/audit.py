@@ -13,7 +13,7 @@ from ..data.providers import providers
 from ..errors import ToughenError, listing
 from ..progress import Progress
 from ..runtime.distributed import on_first
-from . import leakage
+from . import leakage, migrate
 from .assessment import assess, check_suites
 from .fingerprint import Candidate
 from .folder import RunFolder
@@ -50,7 +50,7 @@ def recipe_for(model: str, data: str, overrides: Sequence[str], trust: bool) -> 
     if (run := RunFolder(model)).recipe_file.exists():
         written = document.with_values(_of_run(run), [("data.path", data)])
     else:
-        settings = providers().audit_settings(model, data, dict(pairs))
+        settings = migrate.audit_settings(providers().audit_settings(model, data, dict(pairs)))
         written = document.with_values(document.empty(), list(settings.items()))
     written = document.with_values(written, pairs)
     consent = Consent.of(trust, [("model", model), ("data.path", data), *pairs])
@@ -73,6 +73,7 @@ def _of_run(run: RunFolder) -> document.Document:
     written["data"] = {
         k: v for k, v in written["data"].items() if k not in ("name", "config", "split", "fold")
     }
+    written["guessed"] = [key for key in written.get("guessed") or () if key in written["data"]]
     return written | {"eval": {"batch_size": written["eval"]["batch_size"]}}
 
 

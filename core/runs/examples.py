@@ -1,6 +1,6 @@
 """Stores a few clean and attacked test samples, for the report."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from ..data.samples import Samples
 from ..evaluation.examples import ANSWERS, varied
 from ..evaluation.results import Evaluation
 from ..runtime.files import FORMAT, write_tensors
-from .folder import RunFolder, read_json, write_json
+from .folder import RunFolder, write_json
 from .plan import Plan
 from .spreadsheet import answer_columns
 
@@ -47,15 +47,10 @@ def store_sentences(
     folder: RunFolder, samples: Samples, result: Evaluation, classes: Sequence[str]
 ) -> None:
     """They replace those of any earlier evaluation under a threat of this name."""
-    file, name = folder.sentences_file, result.threat["name"]
-    earlier = read_json(file, "sentences")["sentences"] if file.exists() else []
-    kept = [sentence for sentence in earlier if threat_of(sentence) != name]
+    name = result.threat["name"]
+    kept = [sentence for sentence in folder.sentences() if sentence["threat"] != name]
     new = sentences_in(result, samples.positions().tolist(), classes)
-    write_json(file, {"format": FORMAT, "sentences": kept + new})
-
-
-def threat_of(sentence: Mapping[str, Any]) -> str:
-    return str(sentence.get("threat", "word-swaps"))
+    write_json(folder.sentences_file, {"format": FORMAT, "sentences": kept + new})
 
 
 def sentences_in(

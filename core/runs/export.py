@@ -58,6 +58,7 @@ def export(folder: RunFolder, form: Format, out: Path | None, trust: bool) -> di
     if not folder.examples_file.exists():
         raise ToughenError(f"{folder.path} hasn't been evaluated; finish it with `toughen run`.")
     plain, inputs, time = _examples(folder, trained)
+    task = {} if is_classification(trained.task) else {"task": trained.recipe.values["task"]}
     out.parent.mkdir(parents=True, exist_ok=True)
     # The length is left open where the model allows that. Tokens come in no one length.
     choices = [time, {}] if time and inputs[plain.names[0]].is_floating_point() else [time]
@@ -73,7 +74,7 @@ def export(folder: RunFolder, form: Format, out: Path | None, trust: bool) -> di
                 "format": FORMAT,
                 "export": form,
                 "classes": trained.classes,
-                **{key: values for key, values in trained.recipe.values.items() if key == "task"},
+                **task,
                 "adapter": trained.recipe.values["adapter"],
                 "facts": {k: v for k, v in trained.facts.items() if type(v) is int or k in COLUMNS},
                 "channels": channel_names(trained.facts) or None,

@@ -5,17 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-import torch
 from torch import Tensor, nn
 
 from ..config import components
-from ..evaluation.probing.findings import UNSTEADY
 from ..models.black_box import box_in
-from ..models.calling import as_logits
 from ..models.digest import digest, weights_digest
 from ..runtime.files import read_tensors, write_tensors
-from ..task import is_classification
-from . import probe
+from . import migrate, probe
 from .folder import RunFolder
 from .naming import model_digest
 from .plan import Plan
@@ -92,7 +88,7 @@ class Candidate:
             return []
         if not ours.has_weights_of(folder.model_file):
             return ["weights"]
-        return [] if self._predicts_as_stored(folder) else ["answers"]
+        return [] if migrate.predicts_as_stored(folder, self.model, self.plan) else ["answers"]
 
     def record(self, folder: RunFolder) -> int:
         """Returns the number of stored evaluations that aren't known to be of this model."""
@@ -111,29 +107,12 @@ class Candidate:
             return True
         return probe.agree(then, now, probe.noise_of(self.model, self.plan, now))
 
-    def _predicts_as_stored(self, folder: RunFolder) -> bool:
-        """Without a fingerprint, the first evaluation's clean predictions serve as the probe."""
-        test, first = self.plan.test, next(iter(folder.evaluations()), None)
-        if not first or first["test_sha256"] != self.plan.data["test_sha256"]:
-            return True
-        if not is_classification(test.task) or UNSTEADY & {w["code"] for w in first["warnings"]}:
-            return True
-        stored = read_tensors(folder.outcomes_file(1))[0]
-        rows = torch.linspace(0, len(stored["index"]) - 1, probe.BOX_SAMPLES).long().unique()
-        batch = test.batch(torch.searchsorted(test.positions(), stored["index"][rows]))
-        scores = as_logits(probe.outputs(self.model, [batch], self.plan), len(batch))
-        then = stored["predicted"][rows, None]
-        if then.max() >= scores.shape[1]:
-            return False
-        behind = scores.amax(1, keepdim=True) - scores.gather(1, then.clamp_min(0))
-        return not (behind > probe.TOLERANCE * scores.abs().max()).any()
-
 
 def changed_source(folder: RunFolder) -> Path | None:
     """The file that an audited model came from, if it has changed since. No code is run."""
     if (identity := folder.identity())["command"] == "run":
         return None
-    keys, hashes = identity["recipe"]["model"], identity.get("files", {})
+    keys, hashes = identity["recipe"]["model"], identity["files"]
     sources = {"model": components.file_of(keys["name"]) or keys["name"]}
     sources["model.weights"] = keys.get("weights")
     for key in sources.keys() & hashes.keys():

@@ -1,7 +1,7 @@
 """The files of a run."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os.path import expanduser
 from pathlib import Path
@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 from ..config import document, yaml_text
 from ..errors import ToughenError, listing
 from ..runtime.files import FORMAT, check_format, write_text
+from . import migrate
+from .recipe import Recipe
 
 
 class RunFolder:
@@ -56,11 +58,12 @@ class RunFolder:
                 draft.unlink()
             yield
 
-    def claim(self, recipe: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
+    def claim(self, recipe: Recipe, identity: Mapping[str, Any]) -> None:
         """Store the recipe, unless the folder belongs to another recipe, code or data."""
         if self.identity_file.exists():
             stored = self.identity()
-            changes = differences(stored["recipe"], recipe)
+            values = recipe.completed(stored["recipe"])
+            changes = differences(values, recipe.values)
             # Defaults follow the data, so new data is the cause unless it was read in a new way.
             read_anew = any(change.startswith(("its data.", "its seed")) for change in changes)
             if stored["data"] != identity["data"] and not read_anew:
@@ -79,10 +82,17 @@ class RunFolder:
                     f"{self.path} holds a run whose {changed[0]} differed from this one's. "
                     "Restore what changed, or choose another --out."
                 )
-            if stored["recipe"] == recipe and self.recipe_file.exists():
+            if values == recipe.values and self.recipe_file.exists():
                 return
-        write_json(self.identity_file, {"format": FORMAT, **identity, "recipe": recipe})
-        write_text(self.recipe_file, yaml_text.dump({"format": FORMAT, **recipe}))
+        write_json(self.identity_file, {"format": FORMAT, **identity, "recipe": recipe.values})
+        write_text(self.recipe_file, yaml_text.dump({"format": FORMAT, **recipe.values}))
+
+    def requests(self) -> set[str]:
+        """Those for which an evaluation has been stored or begun."""
+        found = {evaluation["request"] for evaluation in self.evaluations()}
+        if self.unfinished_file.exists():
+            found.add(read_json(self.unfinished_file, "request")["request"])
+        return found | {path.name for path in self.scratch.glob("*")}
 
     @contextmanager
     def evaluating(self, request: str) -> Iterator[int]:
@@ -96,7 +106,8 @@ class RunFolder:
         self.unfinished_file.unlink()
 
     def identity(self) -> dict[str, Any]:
-        return read_json(self.identity_file, "recipe")
+        with _damage_explained(self.identity_file):
+            return migrate.identity(read_json(self.identity_file, "recipe"))
 
     def require_model(self) -> None:
         if not self.recipe_file.is_file():
@@ -108,13 +119,21 @@ class RunFolder:
             )
 
     def document(self) -> document.Document:
-        return document.read(str(self.recipe_file))
+        return read_document(str(self.recipe_file))
 
     def results(self) -> dict[str, Any] | None:
-        return read_json(self.results_file, "evaluations") if self.results_file.exists() else None
+        if not self.results_file.exists():
+            return None
+        with _damage_explained(self.results_file):
+            return migrate.results(read_json(self.results_file, "evaluations"))
 
     def evaluations(self) -> list[dict[str, Any]]:
         return list((self.results() or {}).get("evaluations", []))
+
+    def sentences(self) -> list[dict[str, Any]]:
+        if not self.sentences_file.exists():
+            return []
+        return list(migrate.sentences(read_json(self.sentences_file, "sentences"))["sentences"])
 
     def history(self) -> list[dict[str, Any]]:
         if not self.metrics_file.exists():
@@ -124,6 +143,11 @@ class RunFolder:
 
     def write_history(self, history: Sequence[Mapping[str, Any]]) -> None:
         write_text(self.metrics_file, "".join(f"{json.dumps(epoch)}\n" for epoch in history))
+
+
+def read_document(recipe: str) -> document.Document:
+    """The recipe of this name or file, which may be one that a run stored."""
+    return migrate.document(document.read(recipe))
 
 
 @contextmanager
@@ -155,16 +179,38 @@ def _data_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
     return f"the values, labels or order of the {part} samples have changed"
 
 
-def differences(old: Mapping[str, Any], new: Mapping[str, Any], prefix: str = "") -> list[str]:
-    """The settings in which two recipes differ. The data may move, since its hash is compared."""
+def is_run_of(stored: Mapping[str, Any], recipe: Recipe, identity: Mapping[str, Any]) -> bool:
+    """Whether a `run.json` is of this recipe, code and data."""
+    if any(stored.get(key) != value for key, value in identity.items()):
+        return False
+    return not differences(recipe.completed(stored["recipe"]), recipe.values)
+
+
+def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
+    """The settings in which two recipes differ.
+
+    The data's path and what was guessed about it don't count, since its hash is compared.
+    """
+    guessed = [f"data.{key}" for key in (*old["guessed"], *new["guessed"])]
+    return changed_keys(old, new, ignored={"guessed", "data.path", *guessed})
+
+
+def changed_keys(
+    old: Mapping[str, Any], new: Mapping[str, Any], ignored: Collection[str] = (), prefix: str = ""
+) -> list[str]:
+    """A phrase for each. Of two different components, only the names are compared."""
     found = []
     for key, before in old.items():
         after = new.get(key)
+        if f"{prefix}{key}" in ignored:
+            continue
         if isinstance(before, Mapping) and isinstance(after, Mapping):
-            name, whole = before.get("name"), dict.fromkeys(after) | dict(before)
-            compared = whole if name == after.get("name") else {"name": name}
-            found += differences(compared, after, f"{prefix}{key}.")
-        elif before != after and f"{prefix}{key}" != "data.path":
+            is_alike = before.get("name") == after.get("name") or f"{key}.name" in ignored
+            compared = dict.fromkeys(after) | dict(before)
+            if not is_alike:
+                compared = {"name": before.get("name")}
+            found += changed_keys(compared, after, ignored, f"{prefix}{key}.")
+        elif before != after:
             found.append(f"its {prefix}{key} is {before} and not {after}")
     return found
 
@@ -186,5 +232,5 @@ def read_json(path: Path, expected: str) -> dict[str, Any]:
 def _damage_explained(path: Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, TypeError, RecursionError) as error:
+    except (OSError, LookupError, ValueError, TypeError, RecursionError) as error:
         raise ToughenError(f"{path} is missing or damaged ({error}); restore it.") from error

@@ -13,7 +13,7 @@ from ..evaluation.results import Evaluation
 from ..threats.conversions import has_budget
 from ..warnings import gate_rule
 from .folder import RunFolder
-from .results_file import Json, kind_of, own
+from .results_file import Json, own
 from .workflow import why_outdated
 
 FIGURES = {"robust": "robust", "stability": "robust", "clean": "clean", "verified": "verified"}
@@ -172,9 +172,9 @@ def _reasons(
 ) -> list[str]:
     counted = [*([e for e in evaluations if has_budget(e["threat"])] or evaluations), *headline]
     # A certificate's clean accuracy is that of the smoothed model.
-    plain = [e for e in counted if kind_of(e) != "proof"] or counted
+    plain = [e for e in counted if e["kind"] != "proof"] or counted
     sources = {"robust": counted, "clean": plain, "verified": [e for e in plain if "verified" in e]}
-    labelled, task = all(e.get("labelled", True) for e in counted), counted[0].get("task")
+    labelled, task = all(e["labelled"] for e in counted), counted[0].get("task")
     reasons, doubts = [], dict[str, str]()
     for requirement in requirements:
         figure = requirement.figure

@@ -90,7 +90,7 @@ def declared_task(recipe: Recipe) -> str | None:
     if weights := recipe.values["model"].get("weights"):
         folder = RunFolder(Path(weights).parent)
         if Path(weights) == folder.model_file and folder.identity_file.exists():
-            name = folder.identity()["recipe"].get("task", {}).get("name")
+            name = folder.identity()["recipe"]["task"]["name"]
             return name if name in TASKS and name != "classification" else None
     head = published_head(recipe)
     return head.task if head else None

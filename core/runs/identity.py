@@ -1,7 +1,9 @@
 """Which folder a command's results belong in, and whose results a folder holds."""
 
+import glob
 import hashlib
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,9 @@ from ..errors import ToughenError
 from ..models.black_box import box_in
 from ..models.digest import digest, weights_digest
 from ..runtime.distributed import on_first
+from . import migrate
 from .fingerprint import Candidate
-from .folder import RunFolder
+from .folder import RunFolder, is_run_of
 from .plan import Plan, new_model
 from .recipe import Recipe
 from .trust import remember
@@ -46,13 +49,30 @@ def _loaded_weights(plan: Plan) -> str:
 def default_folder(recipe: str, label: str, plan: Plan, identity: dict[str, Any]) -> Path:
     """A name that the same command finds again, and that another command doesn't."""
     key = hashlib.sha256(json.dumps([plan.recipe.values, identity]).encode()).hexdigest()[:6]
-    return Path("runs") / f"{Path(recipe).stem}-{label.rpartition(':')[2].lower()}-{key}"
+    stem = f"{Path(recipe).stem}-{label.rpartition(':')[2].lower()}"
+    if (usual := Path("runs", f"{stem}-{key}")).exists():
+        return usual
+    # Equal recipes can have different keys, as when one states what the other guessed.
+    data = plan.recipe.values["data"].get("path")
+    for path in sorted(usual.parent.glob(f"{glob.escape(stem)}-??????")):
+        with suppress(ToughenError):
+            stored = RunFolder(path).identity()
+            is_in_place = stored["recipe"]["data"].get("path") == data
+            if is_in_place and is_run_of(stored, plan.recipe, identity):
+                return path
+    return usual
 
 
 def claim(folder: RunFolder, plan: Plan, identity: dict[str, Any]) -> None:
     """Make the folder this run's. Its code is then the user's own, and needs no --trust."""
-    folder.claim(plan.recipe.values, identity)
+    folder.claim(plan.recipe, identity)
     Recipe.resolve(plan.recipe.values, facts=plan.facts, admit=remember)
+
+
+def request_in(folder: RunFolder, plan: Plan) -> str:
+    """The hash by which the folder knows the plan's evaluations."""
+    known = folder.requests()
+    return next((each for each in migrate.former_requests(plan) if each in known), plan.request)
 
 
 def require_same(folder: RunFolder, candidate: Candidate, remedy: str) -> None:

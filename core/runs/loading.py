@@ -17,7 +17,7 @@ from ..runtime import distributed
 from ..runtime.files import read_tensors
 from ..runtime.seeding import seeded
 from ..task import Task, is_classification
-from .folder import RunFolder, differences
+from .folder import RunFolder, changed_keys
 from .layouts import rearranged
 from .merging import merged
 from .naming import model_digest
@@ -49,22 +49,22 @@ class Trained:
         """A `recipe` that the user gave stands in for the folder's, and so needs no trust."""
         folder.require_model()
         state, stored = read_tensors(folder.model_file)
-        facts, design = stored["facts"], stored.get("design")
+        facts, design = stored["facts"], stored["design"]
         admit = Consent(trust).admit
         recipe = recipe or Recipe.resolve(folder.document(), facts=facts, admit=admit)
-        file, hashes = recipe.model_file, folder.identity().get("files", {})
+        file, hashes = recipe.model_file, folder.identity()["files"]
         if file and not model_digest(file).startswith(hashes.get("model") or "unknown"):
             raise ToughenError(
                 f"{file} has changed since {folder.path} was made from it. Restore it, or audit "
                 "the new file in another folder."
             )
         model = rebuilt(recipe, facts, design, trust)
+        built = recipe.completed(folder.identity()["recipe"])
         for section in ("model", "method") if design else ("model",):
-            built = folder.identity()["recipe"][section]
-            # An argument that a later release has added is no edit.
-            named = {key: recipe.values[section].get(key) for key in built}
-            edits = differences(built, named, f"{section}.")
-            if edits and built["name"] == named["name"]:
+            then, now = built[section], recipe.values[section]
+            if then["name"] == now["name"] and (
+                edits := changed_keys({section: then}, {section: now})
+            ):
                 raise ToughenError(
                     f"{folder.recipe_file} was edited after training: {listing(edits)}. Undo "
                     "that, and edit a copy."

@@ -49,7 +49,7 @@ def stored_with(recipe: Recipe) -> dict[str, Any]:
         return {}
     stored = read_tensors(folder.model_file)[1]
     same_method = theirs["method"]["name"] == recipe.values["method"]["name"]
-    return stored | {"design": stored.get("design") if same_method else None}
+    return stored | {"design": stored["design"] if same_method else None}
 
 
 def first_plan(
@@ -62,7 +62,7 @@ def first_plan(
     model, facts, notes = _built(recipe, reading.facts, stored.get("design"), trust)
     if (reason := Hooks.of(model).untrained) and "weights" not in recipe.values["model"]:
         raise ToughenError(f"{reason} Its answers would be random; name a fine-tuned model.")
-    if "task" not in recipe.values:
+    if not recipe.names_task:
         if own := own_task(model):
             written = targets.named(reading.document, own.name)
             again = Reading.of(written, None, reading.test_only, progress)
@@ -76,7 +76,7 @@ def first_plan(
     arranged, stored = rearranged(model, layout), stored or heads.stored_in_weights(recipe)
     names = heads.stored_names(stored) or class_names(model)
     names = names if names and len(names) == outputs else None
-    if "task" not in recipe.values and names is None and outputs == 2:
+    if not recipe.names_task and names is None and outputs == 2:
         _require_two_classes(reading, arranged, few)
     if is_classification(task):
         given = _given(reading, stored.get("facts", {}))
@@ -215,12 +215,12 @@ def _with_outputs(
 def later_plan(document: Document, trained: Trained, digest: str, progress: Progress) -> Plan:
     """A plan to evaluate a run again: on its own data, whose hash is `digest`, or other."""
     stored = trained.outside or {}
-    given = Recipe.resolve(document).values["eval"].get("classes")
-    if not stored and given == trained.recipe.values["eval"].get("classes"):
+    given = Recipe.resolve(document).values["eval"]["classes"]
+    if not stored and given == trained.recipe.values["eval"]["classes"]:
         return Plan.for_run(document, trained, digest, progress)  # Training has used that key.
     reading = Reading.of(document, trained.facts, stored.get("test_only", True), progress)
     ours, theirs = reading.recipe.values, trained.recipe.values
-    same_key = ours["eval"].get("classes") == theirs["eval"].get("classes")
+    same_key = ours["eval"]["classes"] == theirs["eval"]["classes"]
     numbers, notes = stored.get("numbers", {}) if same_key else {}, list[str]()
     doubt = stored.get("doubt") if same_key else None
     if same_key and numbers.keys() == set(reading.labels):

@@ -62,13 +62,12 @@ class Plan:
             held: Keeps the data that was read last, for the next plan.
         """
         draft, held = Recipe.resolve(document), {} if held is None else held
-        values = draft.values
         if file := draft.model_file:
             raise ToughenError(
                 f"{file.name} is a finished model, which can be attacked but not trained; use "
                 "`toughen audit`, or give its class and model.weights."
             )
-        own = None if "task" in values else heads.declared_task(draft)
+        own = None if draft.names_task else heads.declared_task(draft)
         try:
             adapter, splits = _read_once(draft, held, progress)
         except ToughenError:
@@ -204,8 +203,7 @@ class Plan:
     @property
     def request(self) -> str:
         """A hash of all that its evaluations depend on, by which they are known when resuming."""
-        asked = [self.recipe.values[key] for key in ("threat", "eval", "seed")]
-        asked += [self.recipe.values["task"]] if "task" in self.recipe.values else []
+        asked = [self.recipe.values[key] for key in ("threat", "eval", "seed", "task")]
         asked.extend(self.recipe.suite_files().values())
         return sha256(json.dumps([asked, self.data["test_sha256"]]).encode()).hexdigest()[:16]
 
@@ -259,7 +257,7 @@ def _read(recipe: Recipe, facts: Facts | None, progress: Progress) -> tuple[Adap
 def _read_once(recipe: Recipe, held: Held, progress: Progress) -> tuple[Adapter, Splits]:
     values = recipe.values
     source = json.dumps([values["adapter"], values["data"], values["model"]["name"]])
-    source += recipe.task().target_kind if "task" in values else ""
+    source += recipe.task().target_kind if recipe.names_task else ""
     if source not in held:
         held.clear()
         held[source] = _read(recipe, None, progress)

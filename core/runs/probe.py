@@ -1,6 +1,7 @@
 """A model's answers on a few fixed inputs, by which it is told from another model."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,9 @@ from ..models.calling import as_outputs, call, placement
 from ..models.embedding import embedded
 from ..models.own_precision import in_float32
 from ..runtime.precision import tf32
-from .plan import Plan
+
+if TYPE_CHECKING:
+    from .plan import Plan
 
 # A black box may give only labels, each of which tells little, so its probe is larger.
 SAMPLES, BOX_SAMPLES = 4, 32
@@ -23,7 +26,7 @@ TOLERANCE = 1e-3
 NOISE_FACTOR, REPEATS = 2, 12
 
 
-def answers(model: nn.Module, plan: Plan, seed: int = 0) -> Tensor:
+def answers(model: nn.Module, plan: "Plan", seed: int = 0) -> Tensor:
     """The outputs on some test samples and on mixtures of them. `seed` is for random models."""
     boxed, generator = box_in(model) is not None, torch.Generator().manual_seed(0)
     samples = sample_across_classes(plan.test, BOX_SAMPLES if boxed else SAMPLES, seed=0)
@@ -41,7 +44,7 @@ def answers(model: nn.Module, plan: Plan, seed: int = 0) -> Tensor:
 
 
 @torch.no_grad()
-def outputs(model: nn.Module, batches: list[Batch], plan: Plan, seed: int = 0) -> Tensor:
+def outputs(model: nn.Module, batches: list[Batch], plan: "Plan", seed: int = 0) -> Tensor:
     """In float32 at least, since a lower precision rounds by the device and the batch size."""
     device, dtype = placement(model)
     size, found = plan.recipe.eval_config.fixed_batch_size, []
@@ -60,7 +63,7 @@ def agree(first: Tensor, second: Tensor, noise: float = 0) -> bool:
     return first.shape == second.shape and first.allclose(second, atol=allowed, equal_nan=True)
 
 
-def noise_of(model: nn.Module, plan: Plan, usual: Tensor) -> float:
+def noise_of(model: nn.Module, plan: "Plan", usual: Tensor) -> float:
     """How far a network's own randomness may move an answer from the `usual` one.
 
     A black box gets no such allowance, since its answers may be all that is known of it.

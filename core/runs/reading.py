@@ -119,7 +119,7 @@ def _declared_task(recipe: Recipe) -> str | None:
     head = None if "weights" in keys else heads.published_head(recipe)
     if head and head.purpose:
         providers().refuse(keys["name"], head.purpose)
-    if "task" in recipe.values:
+    if recipe.names_task:
         return None
     if hasattr(factory, "_whole"):
         network = (model := factory()).network

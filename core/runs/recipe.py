@@ -14,25 +14,23 @@ from ..config.document import COMPONENTS, Document
 from ..config.schema import Errors, as_json, convert, parameters, validate
 from ..data.adapter import Adapter
 from ..data.providers import providers
-from ..errors import ToughenError, listing
+from ..errors import ToughenError, did_you_mean, listing
 from ..evaluation.settings import EvalConfig
 from ..evaluation.suites import choice
 from ..evaluation.suites.base import Suite
 from ..evaluation.suites.certify import Certify
 from ..methods.base import Method
 from ..models.box_setup import answering
-from ..task import CLASSIFICATION, Task
+from ..task import Task
 from ..threats.base import Threat
+from ..threats.words import WordSwaps
 from ..training.settings import TrainConfig
 from .channels import by_channel
 from .naming import component, imported, model_digest
 from .trust import Admit, Code
 
-# At their defaults these keys aren't stored, so that runs from before them keep their hash.
-LATER_KEYS = {
-    "eval": ("effort", "target", "classes", "threats"),
-    "train": ("graph", "eps_hold", "eps_scale", "head_first", "minutes", "augment"),
-}
+# Keys of `train` that take a suggestion only where the recipe asks for it, with the value `auto`.
+OPT_IN = ("eps_hold", "head_first", "augment")
 # Keys of `model` that every model takes, and that don't go to its constructor.
 WEIGHT_KEYS = {"weights": Path, "weights_prefix": str}
 
@@ -49,11 +47,14 @@ class Recipe:
         values: The recipe as JSON values, which is how a run stores it.
         factories: The class or function of the adapter and of each component.
         settings: Each section's arguments, in the types that its constructor asks for.
+        names_task: Whether the document names its task. If not, the task is classification here,
+            and the data or the model may yet call for another.
     """
 
     values: dict[str, Any]
     factories: dict[str, Callable[..., Any]]
     settings: dict[str, dict[str, Any]]
+    names_task: bool
 
     @classmethod
     def resolve(
@@ -77,6 +78,8 @@ class Recipe:
             raise ToughenError(
                 f"The recipe names no adapter; add one of {listing(components.adapters())}."
             )
+        if not (names_task := bool(document.get("task", {}).get("name"))):
+            document = document | {"task": {"name": "classification"}}
         keys = document.get("data", {})
         adapter = imported("adapter", document["adapter"], components.adapters(), keys, admit)
         models = getattr(adapter, "models", {})
@@ -90,9 +93,6 @@ class Recipe:
         settings = {}
         for section in ("data", *COMPONENTS, "train", "eval"):
             given, head = dict(document.get(section, {})), {}
-            # Until the data has named the task, there is none; and classification isn't stored.
-            if section == "task" and not given.get("name"):
-                continue
             if section in COMPONENTS:
                 name = str(given.pop("name", None) or fallback[section])
                 weights = {k: given.pop(k, None) for k in WEIGHT_KEYS if section == "model"}
@@ -111,10 +111,11 @@ class Recipe:
             offered = dict((suggested or {}).get(section, {}))
             if section == "train":
                 offered = getattr(factories.get("method"), "preferred", {}) | offered
-            later = LATER_KEYS.get(section) or getattr(factories[section], "_later_keys", ())
-            for key in later if section == "train" else ():
-                # A recipe from before these keys means their defaults, so a new one has to ask.
-                (given if given.get(key) == "auto" else offered).pop(key, None)
+                for key in OPT_IN:
+                    if given.get(key) == "auto":
+                        del given[key]
+                    else:
+                        offered.pop(key, None)
             if getattr(factories[section], "eps_unit", "distance") != "distance":
                 offered["height"] = None if "bounds" in offered else offered.get("eps")
                 offered.pop("eps", None)  # It suits a norm, and is no count of words or pixels.
@@ -134,15 +135,26 @@ class Recipe:
                 settings[section]["suite"] = _suite_items(suites, errors, admit)
                 for item in settings[section].get("threats", ()):
                     _further_threat(item, errors, admit)
-            for key in later:
-                if key in accepted and settings[section].get(key) == accepted[key].default:
-                    del settings[section][key]
             values[section] = as_json(head | settings[section])
         values["seed"] = convert(
             document.get("seed") or 0, Annotated[int, Field(ge=0, lt=2**63)], "seed", errors
         )
+        values["guessed"] = _guessed(document.get("guessed") or [], values["data"], errors)
         errors.report()
-        return cls(values, factories, settings)
+        return cls(values, factories, settings, names_task)
+
+    def completed(self, stored: Mapping[str, Any]) -> dict[str, Any]:
+        """A stored recipe, with the default of each key that it leaves out, to compare with this.
+
+        Only the sections that have this recipe's adapter or component are filled in.
+        """
+        found = dict(stored)
+        for section, factory in self.factories.items():
+            if _name_of(stored, section) == _name_of(self.values, section):
+                defaults = as_json(validate(factory, {}, "", Errors(), complete=False))
+                missing = (self.values[section].keys() & defaults.keys()) - stored[section].keys()
+                found[section] = stored[section] | {key: defaults[key] for key in missing}
+        return found
 
     @property
     def seed(self) -> int:
@@ -164,23 +176,28 @@ class Recipe:
 
     def adapter(self) -> Adapter:
         adapter = self._build("data", Adapter)
-        if "task" in self.values:
+        adapter.guessed = tuple(self.values["guessed"])
+        if self.names_task:
             adapter.target_kind = self.task().target_kind
         return adapter
 
     def task(self, facts: Mapping[str, Any] | None = None) -> Task:
         """With what its training targets gave the settings that the recipe leaves open."""
-        if "task" not in self.values:
-            return CLASSIFICATION
         return self._build("task", Task).with_defaults((facts or {}).get("task", {}))
 
     def threat(self) -> Threat:
         return self._build("threat", Threat)
 
     def further_threats(self) -> list[Threat]:
-        """Those of `eval.threats`."""
-        found = (_further_threat(item, Errors(), _admitted) for item in self.eval_config.threats)
-        return [threat for threat in found if threat is not None]
+        """Those of `eval.threats`, and the word swaps that `eval.swaps` is short for.
+
+        Word swaps go with a threat to the embeddings, whose figure says little about words.
+        """
+        own, config = self.threat(), self.eval_config
+        found = [_further_threat(item, Errors(), _admitted) for item in config.threats]
+        if config.swaps and own.attack_family != "discrete":
+            found.append(WordSwaps(config.swaps))
+        return [t for t in found if t is not None and t.describe() != own.describe()]
 
     def method(self, trust: bool = False) -> Method:
         """`trust` is for any run folder that the method opens."""
@@ -232,9 +249,8 @@ class Recipe:
 
     def files(self) -> dict[str, str]:
         """The hash of each file of code or weights that the recipe names."""
-        names = {"adapter": self.values["adapter"]} | {
-            s: self.values[s]["name"] for s in COMPONENTS if s in self.values
-        }
+        names = {"adapter": self.values["adapter"]}
+        names |= {section: self.values[section]["name"] for section in COMPONENTS}
         paths = {key: components.file_of(name) for key, name in names.items()}
         if Path(names["model"]).is_absolute() and Path(names["model"]).is_dir():
             paths["model"] = names["model"]
@@ -268,12 +284,35 @@ class Recipe:
 
 def components_in(values: Mapping[str, Any]) -> dict[str, Code]:
     """By its role, each component that a resolved recipe names. Nothing is imported."""
-    named = {role: _name_and_keys(values[role]) for role in COMPONENTS if role in values}
+    named = {role: _name_and_keys(values[role]) for role in COMPONENTS}
     named["adapter"] = values["adapter"], values["data"]
     for key in ("suite", "threats"):
-        items = enumerate(values["eval"].get(key, ()))
+        items = enumerate(values["eval"][key])
         named |= {f"eval.{key}.{n}": _name_and_keys(item) for n, item in items}
     return {role: Code(role, name, keys) for role, (name, keys) in named.items()}
+
+
+def stated_data(values: Mapping[str, Any]) -> dict[str, Any]:
+    """The `data` keys of a resolved recipe that have a value, and weren't guessed."""
+    keys = values["data"].items()
+    return {key: value for key, value in keys if value is not None and key not in values["guessed"]}
+
+
+def _guessed(written: Any, data: Mapping[str, Any], errors: Errors) -> list[str]:
+    before = len(errors)
+    names = convert(written, list[str], "guessed", errors)
+    if len(errors) == before and (unknown := [name for name in names if name not in data]):
+        errors.append(
+            f"guessed names {listing(unknown)}, which data lacks.{did_you_mean(unknown[0], data)} "
+            f"The keys of data are {listing(data, 30)}."
+        )
+    return list(names) if len(errors) == before else []
+
+
+def _name_of(values: Mapping[str, Any], section: str) -> str | None:
+    """The adapter or the component whose keys a section holds."""
+    name: str | None = values["adapter"] if section == "data" else values[section].get("name")
+    return name
 
 
 def _suite_items(written: Any, errors: Errors, admit: Admit) -> tuple[str | dict[str, Any], ...]:

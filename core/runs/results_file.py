@@ -14,10 +14,11 @@ from torch import Tensor
 from ..data.samples import Samples
 from ..evaluation.figures import Measured, standing
 from ..evaluation.probing.findings import FINDINGS
-from ..evaluation.results import Evaluation, Kind
+from ..evaluation.results import Evaluation
 from ..evaluation.scores import Score, as_json
 from ..runtime.files import FORMAT, read_tensors, write_tensors, write_text
 from ..task import Task
+from . import migrate
 from .channels import channel_names
 from .data_stats import yardsticks
 from .folder import RunFolder, write_json
@@ -48,22 +49,22 @@ def add(
     """`results.json` is written last, so an evaluation is either in it whole or not at all.
 
     Args:
-        origin: The suite's `keys`, the hashes of the user's `code` for its threat and task, and the
-            name of a limited `attacker`. That one's evaluation is no headline, but whatever it
-            breaks counts as broken.
+        origin: The `request`, the suite's `keys`, the hashes of the user's `code` for its threat
+            and task, and the name of a limited `attacker`. That one's evaluation is no headline,
+            but whatever it breaks counts as broken.
     """
     results = folder.results() or _opening(trained, plan)
     evaluations = results["evaluations"]
     entry = result.summary()
     entry["test_sha256"], entry["versions"] = plan.data["test_sha256"], versions()
     entry["transfer"] = None if result.title else plan.recipe.values["eval"]["transfer"]
-    entry |= {"notes": list(plan.notes), **origin, "request": plan.request}
+    entry |= {"notes": list(plan.notes), **origin}
     entry["headline"] = not origin["attacker"] and _alike(entry, (evaluations or [entry])[0])
     evaluations.append(entry)
 
     tensors = {name: getattr(result, name) for name in STORED if getattr(result, name) is not None}
     facts: dict[str, Any] = {"sentences": result.sentences}
-    facts |= {"places": samples.places()} if len(evaluations) == 1 else {}
+    facts["places"] = samples.places() if len(evaluations) == 1 else {}
     if measured := result._measured:
         tensors |= {"measures": measured.values, "harm": measured.harm, "correct": result.correct}
         facts |= {"names": measured.names, "levels": measured.levels}
@@ -156,24 +157,17 @@ def _opening(trained: Trained, plan: Plan) -> dict[str, Any]:
     }
 
 
-def kind_of(evaluation: Json) -> Kind:
-    """An evaluation that was stored without its kind is of a built-in suite."""
-    older: dict[str, Kind] = {"certify": "proof", "corruptions": "corruption"}
-    return evaluation.get("kind") or older.get(evaluation["suite"], "attack")
-
-
 def label_of(evaluation: Json) -> str:
     """The suite's name, with the keys that the recipe gave it."""
-    keys = ", ".join(f"{key}={value}" for key, value in evaluation.get("keys", {}).items())
+    keys = ", ".join(f"{key}={value}" for key, value in evaluation["keys"].items())
     return f"{evaluation['suite']} ({keys})" if keys else evaluation["suite"]
 
 
 def _alike(first: Json, second: Json) -> bool:
     """Worst cases merge only within one kind and one threat, on one test set."""
-    same = all(first[key] == second[key] for key in ("threat", "test_sha256"))
+    same = all(first[key] == second[key] for key in ("kind", "threat", "test_sha256"))
     same &= first.get("task", {}).get("settings") == second.get("task", {}).get("settings")
-    same &= "code" not in first or "code" not in second or first["code"] == second["code"]
-    return same and kind_of(first) == kind_of(second)
+    return same and (not first["code"] or not second["code"] or first["code"] == second["code"])
 
 
 def worst_case(folder: RunFolder, evaluations: Sequence[dict[str, Any]], base: int) -> Outcomes:
@@ -215,7 +209,7 @@ def _outcomes(folder: RunFolder, number: int) -> Outcomes:
     stored, facts = read_tensors(folder.outcomes_file(number))
     unproved = torch.full_like(stored["breaking_eps"], -1)
     found: Outcomes = {"proved": unproved > 0, "proved_eps": unproved} | stored
-    found["places"] = facts.get("places", {})
+    found["places"] = migrate.outcomes(facts)["places"]
     if "measures" not in stored:
         return found | {"correct": stored["predicted"] == stored["labels"]}
     measured = Measured(facts["names"], facts["levels"], stored["measures"], stored["harm"])

@@ -31,7 +31,7 @@ class WithoutTargets(Relabelled):
 
 def with_task(written: document.Document, draft: Recipe, splits: Splits) -> document.Document:
     """The recipe with its task named, unless that is classification and has no keys."""
-    if "task" in draft.values:
+    if draft.names_task:
         if (task := draft.task()).target_kind != splits.target_kind and splits.classes:
             raise ToughenError(
                 f"The task {task.name} needs {task.target_kind} as its targets, but the adapter "

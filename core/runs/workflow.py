@@ -23,7 +23,7 @@ from ..training.validation import Epoch
 from . import leakage, tracking
 from .assessment import assess, check_suites
 from .fingerprint import Candidate, changed_file, changed_source
-from .folder import RunFolder
+from .folder import RunFolder, read_document
 from .identity import (
     AUDIT_AGAIN,
     EVALUATE_A_COPY,
@@ -31,6 +31,7 @@ from .identity import (
     claim,
     default_folder,
     identity_of,
+    request_in,
     require_same,
 )
 from .loading import Trained, matched
@@ -129,7 +130,8 @@ def evaluate_run(
             # The first evaluation defines the headline, so it has to be the recipe's own.
             own = _plan_again(folder.document(), trained, folder, progress)
             assess(folder, trained, _as_it_is_now(folder, trained, own), progress, trust)
-        earlier = on_first(lambda: stack.enter_context(folder.evaluating(plan.request)))
+        request = on_first(lambda: request_in(folder, plan))
+        earlier = on_first(lambda: stack.enter_context(folder.evaluating(request)))
         trained = Trained.open(folder, trust, plan.recipe)
         assess(folder, trained, candidate, progress, trust, since=earlier)
     return Done(folder, [suite.name for suite, _ in plan.recipe.suites()], earlier)
@@ -216,7 +218,7 @@ def check_evaluation(plan: Plan) -> None:
 
 def _require_match(plan: Plan, model_file: Path, key: str) -> None:
     """Refuse another run's model that would run on this data, but wrongly."""
-    others = read_tensors(model_file)[1].get("facts", {})
+    others = read_tensors(model_file)[1]["facts"]
     if reason := plan.recipe.adapter().mismatch(plan.facts, others):
         raise ToughenError(f"{key} {reason}")
 
@@ -224,7 +226,7 @@ def _require_match(plan: Plan, model_file: Path, key: str) -> None:
 def read_recipe(recipe: str, overrides: Sequence[str], trust: bool) -> document.Document:
     """A recipe with its overrides, once any code that it names has been admitted."""
     pairs = [document.split_override(text) for text in overrides]
-    written = document.with_values(document.read(recipe), pairs)
+    written = document.with_values(read_document(recipe), pairs)
     Recipe.resolve(written, admit=Consent.of(trust, pairs).with_files([recipe]).admit)
     return written
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from ..errors import ToughenError
 
-FORMAT = 1
+FORMAT = 2
 
 
 @contextmanager

@@ -96,13 +96,13 @@ class Run:
     @property
     def attacker(self) -> tuple[Any, ...]:
         """What it sees of a black box and how often, and which errors it is after."""
-        queries = self.results["evaluations"][0].get("queries") or {}
+        queries = self.results["evaluations"][0]["queries"] or {}
         direction = self.task["settings"].get("direction") if self.task else None
         return queries.get("gives"), queries.get("limit"), direction
 
     @property
     def measure(self) -> tuple[str, bool]:
-        return self.figure, self.results["evaluations"][0].get("labelled", True)
+        return self.figure, self.results["evaluations"][0]["labelled"]
 
     @property
     def threat(self) -> dict[str, Any]:

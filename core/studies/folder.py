@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import ToughenError
-from ..runs.folder import RunFolder, differences, exclusively, read_json, write_json
+from ..runs.folder import RunFolder, exclusively, is_run_of, read_json, write_json
+from ..runs.recipe import Recipe
 from ..runtime.files import FORMAT
 from .grid import Cell, Grid
 
@@ -24,7 +25,7 @@ class StudyFolder:
     def locked(self) -> AbstractContextManager[None]:
         return exclusively(self.path, self.index_file, "study")
 
-    def place(self, cell: Cell, recipe: Mapping[str, Any], identity: Mapping[str, Any]) -> Path:
+    def place(self, cell: Cell, recipe: Recipe, identity: Mapping[str, Any]) -> Path:
         """The run that has this recipe and data, whatever its labels were, or else a new path.
 
         So a changed setting runs anew only the cells that it changes, and loses none.
@@ -33,13 +34,12 @@ class StudyFolder:
             files = sorted(self.path.glob("cells/*/*/*/run.json"))
             self._runs = {file.parent: RunFolder(file.parent).identity() for file in files}
         for path, stored in self._runs.items():
-            same = all(stored.get(key) == value for key, value in identity.items())
-            if same and not differences(stored["recipe"], recipe):
+            if is_run_of(stored, recipe, identity):
                 return path
         parent = self.path / "cells" / _file_name(cell.recipe) / _file_name(cell.method)
         names = (f"seed-{cell.seed}" + (f"-take-{n}" if n > 1 else "") for n in count(1))
         path = next(parent / name for name in names if parent / name not in self._runs)
-        self._runs[path] = {**identity, "recipe": recipe}
+        self._runs[path] = {**identity, "recipe": recipe.values}
         return path
 
     def write_index(

@@ -14,6 +14,7 @@ from ..config import catalogue, document, yaml_text
 from ..config.document import Document, Pairs
 from ..config.schema import Errors, convert
 from ..errors import ToughenError, did_you_mean, listing
+from ..runs.folder import read_document
 from ..runs.trust import Consent
 from ..runtime.files import check_format
 
@@ -96,7 +97,8 @@ def _written(path: Path) -> dict[str, Any]:
     written = yaml_text.parse(catalogue.read(path), str(path))
     if not isinstance(written, dict) or "adapter" in written:
         raise ToughenError(f"{path} isn't a study; start from one with `toughen cp STUDY FILE`.")
-    check_format({"format": written.pop("format", 1)}, path)
+    check_format(written, path)
+    written.pop("format", None)
     for key in written:
         if key not in KEYS:
             raise ToughenError(
@@ -174,7 +176,7 @@ def _document(pairs: Pairs, seed: int, where: str) -> Document:
     if any(key == "seed" for key, _ in pairs):
         raise ToughenError("A study has several seeds; choose them with seeds=[0,1].")
     try:
-        written = document.read(str(dict(pairs)["recipe"]))
+        written = read_document(str(dict(pairs)["recipe"]))
         keys = [(key, value) for key, value in pairs if key != "recipe"]
         return document.with_values(written, [*keys, ("seed", seed)])
     except ToughenError as error:

@@ -46,7 +46,7 @@ class Pending:
         for cell, document in grid.cells.items():
             with _naming(cell):
                 plan = Plan.of(document, Progress(), held=held)
-                path = folder.place(cell, plan.recipe.values, identity_of(plan, "run"))
+                path = folder.place(cell, plan.recipe, identity_of(plan, "run"))
             if not is_finished(path) and path not in pending.places.values():
                 if cell[:2] not in estimates:
                     estimates[cell[:2]] = _estimated(plan, trust)

@@ -21,7 +21,7 @@ def test_a_run_leaves_files_that_agree_with_each_other(toughen, tiny, tmp_path):
     out = tmp_path / "run"
     shown = toughen("run", *tiny, "train.epochs=20", "eval.eps=null", "--out", out)
     results, samples = results_of(out), table((out / "samples.csv").read_text())
-    assert results["format"] == 1 and results["data"]["classes"] == ["a", "b"]
+    assert results["format"] == 2 and results["data"]["classes"] == ["a", "b"]
     assert (results["data"]["train"], results["data"]["test"]) == (24, 24)
     assert results["clean"]["correct"] == sum(r["label"] == r["predicted"] for r in samples) > 20
     assert results["robust"]["correct"] == sum(r["survived"] == "1" for r in samples)
@@ -172,7 +172,7 @@ def test_a_run_that_names_code_opens_only_with_trust(toughen, tiny, tmp_path):
 
 def test_a_newer_format_is_refused(run):
     identity = run / "run.json"
-    identity.write_text(identity.read_text().replace('"format": 1', '"format": 2'))
+    identity.write_text(identity.read_text().replace('"format": 2', '"format": 3'))
     with pytest.raises(ToughenError, match="upgrade toughen"):
         load(run)
 

@@ -81,7 +81,7 @@ def test_a_study_as_windows_saves_it(read):
         ("methods: [a]", [], "has no recipes"),
         ("adapter: image", [], "isn't a study"),
         ("like: vfat-table-small", [], "itself like another"),
-        ("format: 2", [], "upgrade toughen"),
+        ("format: 3", [], "upgrade toughen"),
     ],
     ids=range(14),
 )
