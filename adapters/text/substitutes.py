@@ -12,6 +12,7 @@ from toughen.core import Site, ToughenError
 
 from ..shared.tables.formats import read_table, read_text, suffix_of
 from ..shared.tables.header import Schema
+from ..shared.tables.table import Dialect
 from ..shared.targets.kinds import parts_of
 from .rewriting import UNSPACED
 
@@ -74,7 +75,7 @@ def cased_like(old: str, new: str) -> str:
 
 
 def _rows(file: Path) -> Iterator[tuple[str, Any]]:
-    table = read_table(file, "utf-8", Schema(WORDS | OPTIONS, uneven=True), any_suffix=True)
+    table = read_table(file, Dialect(), Schema(WORDS | OPTIONS, uneven=True))
     first = next(iter(table.named(WORDS)), 0)
     named = [at for at, name in enumerate(table.names) if name.rstrip("_0123456789") in OPTIONS]
     for column in named or range(first + 1, len(table.columns)):

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from toughen.core import ToughenError
 
+from ..shared.tables.header import Rows, filled_length
 from ..shared.tables.numbers import is_number
-from ..shared.tables.rows import Rows
 
 STEP_NUMBERS = (r"([^\W\d].*?|)(\d+)(\D*)", r"([^\W\d]\D*)(\d+)(\D.*)")
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\W_]*\d"
@@ -26,8 +26,10 @@ def numbers_the_steps(rows: Rows, row: int, label_names: Collection[str]) -> boo
     if list(filter(is_number, cells)) in counted or rows.count_names(row, label_names):
         return True
     even = len({round(b - a, 6) for a, b in pairwise(steps)}) == 1
+    # A word between the numbers is a faulty cell of a series, and no column's name.
+    titled = not {0, filled_length(cells) - 1}.isdisjoint(words)
     unlike = not all(_rising(rows[other]) for other in below[:5])
-    return len(steps) >= 4 and (even or bool(words)) and unlike
+    return len(steps) >= 4 and (even or titled) and unlike
 
 
 def _rising(cells: list[str]) -> list[float]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from ..shared.classes import first_few
 from ..shared.extras import first_line, needing
 from ..shared.limits import require_values
 from ..shared.tables.formats import read_table, suffix_of
-from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES, Schema
+from ..shared.tables.header import FIGURES, INDEX_NAMES, LABEL_NAMES, Rows, Schema, filled_length
 from ..shared.tables.numbers import MISSING, is_number
 from ..shared.tables.table import TEXT, Dialect, Table, column_key
 
@@ -31,14 +32,14 @@ def read_signals(path: Path, dialect: Dialect, names: Collection[str], headed: b
     """`names` mark the header. Unless it must be `headed`, columns without one are numbered."""
     if (suffix := suffix_of(path)) in SIGNALS:
         return _of_record(path) if suffix == ".hea" else _of_arrays(path)
-    table = read_columns(path, dialect, names=names)
+    table = read_table(path, dialect, _of_numbers(names, headed))
     if not table.names and headed:
         raise ToughenError(
             f"{path} needs a header that names its columns, and under it a row for each time "
-            "step, with its numbers and its label."
+            "step. If it has one, set data.header to its line."
         )
     if not table.names and table.rows == 1:  # One series, along its only row.
-        table = Table(table.source, [], [pyarrow.concat_arrays(table.columns)])
+        table = replace(table, columns=[pyarrow.concat_arrays(table.columns)], lines=())
     table.names = table.names or [f"channel_{at + 1}" for at in range(len(table.columns))]
     return table
 
@@ -47,19 +48,43 @@ def read_columns(
     path: Path, dialect: Dialect, names: Collection[str] = (), words: bool = False
 ) -> Table:
     """With `words`, its cells may be labels. Above numbers, any word is a header."""
-    known = {*LABEL_NAMES, *(INDEX_NAMES - {""}), "group", "subject"} if words else set()
-    known |= set(names)
-    schema = Schema(known, is_number, is_header=lambda rows, row: rows.count_names(row, known) > 0)
-    schema = Schema(known) if words else schema
-    table = read_table(path, dialect, schema)
-    if table.names or table.rows < 2:
-        return table
-    first, second = ([column[row].as_py() for column in table.columns] for row in (0, 1))
-    titled = not is_number(first[-1]) and first[-1].lower() not in MISSING and is_number(second[-1])
-    if titled or (len(first) > 1 and not first[0] and second[0] == "0"):
-        table.names, table.lines = list(map(column_key, first)), table.lines[1:]
-        table.columns = [column[1:] for column in table.columns]
-    return table
+    if not words:
+        return read_table(path, dialect, _of_numbers(names, headed=False))
+    known = {*LABEL_NAMES, *(INDEX_NAMES - {""}), "group", "subject", *names}
+    return read_table(path, dialect, Schema(known, is_header=_heads_numbers))
+
+
+def _of_numbers(names: Collection[str], headed: bool) -> Schema:
+    def is_header(rows: Rows, row: int) -> bool:
+        named = rows.count_names(row, names) > 0 or _heads_an_index(rows, row)
+        return named or _numbers_the_columns(rows, row, headed)
+
+    return Schema(names, is_number, is_header=is_header)
+
+
+def _numbers_the_columns(rows: Rows, row: int, headed: bool) -> bool:
+    """Whether a row is a header such as `0,1,2,3` or `date,0,1,2,OT`.
+
+    Unless the table must be `headed`, a mere `0,1` is likelier its first time step.
+    """
+    numbers = list(filter(is_number, rows[row]))
+    words = [at for at, cell in enumerate(rows[row]) if cell and not is_number(cell)]
+    if row + 1 == len(rows) or len(numbers) < (1 if headed else 3):
+        return False
+    if any(rows.recurs(row, at) or FIGURES.match(rows[row][at]) for at in words):
+        return False
+    return numbers == list(map(str, range(len(numbers))))
+
+
+def _heads_numbers(rows: Rows, row: int) -> bool:
+    last = [cells[filled_length(cells) - 1] for cells in rows[row : row + 2]]
+    titled = list(map(is_number, last)) == [False, True] and last[0].lower() not in MISSING
+    return titled or _heads_an_index(rows, row)
+
+
+def _heads_an_index(rows: Rows, row: int) -> bool:
+    """Whether a row has the empty cell that pandas writes above an index from 0."""
+    return [cells[0] for cells in rows[row : row + 2]] == ["", "0"]
 
 
 def _of_arrays(path: Path) -> Table:

@@ -1,109 +1,128 @@
-"""Reads CSV, TSV and their like, whatever their separator and quoting."""
+"""Reads CSV, TSV and their like with the csv module."""
 
+import csv
 import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-import numpy as np
-
 from toughen.core import ToughenError
 
-from ..limits import require_series, require_values
-from .header import Schema, commonest, find_header
-from .rows import Rows, split_rows
+from ..limits import MOST_BYTES
+from .header import MOST_TITLE_ROWS, Schema, commonest
+from .rows import Row, from_rows
 from .table import Dialect, Table, column_key
 
-SEPARATORS = "\t;|, "
+SEPARATORS = "\t;|,"
 SNIFFED_LINES, SNIFFED_CHARACTERS = 500, 2000
-COMMENT = re.compile(r"#\s|```")
-TOTALS = ("total", "totals", "grand total", "sum")
+QUOTED = re.compile(r'\s*"([^"]|"")*+"\s*')
 
 
-def parse_delimited(text: str, path: Path, suffix: str, schema: Schema) -> Table:
-    return from_rows(*_sniffed(text, suffix, schema), path, schema)
+def parse_delimited(
+    lines: Callable[[], Iterator[str]], path: Path, dialect: Dialect, schema: Schema
+) -> Table:
+    """`lines` reads the file from its start. Quotes that break the rules of CSV are only text."""
+    limit = csv.field_size_limit(MOST_BYTES - 1)
+    try:
+        if dialect.separator is None:
+            below = islice(lines(), max(0, (dialect.header or 0) - 1), None)
+            separator = _sniffed(below, ".tsv" in path.name.lower(), schema)
+        else:
+            separator = _checked(dialect.separator)
+        return _parsed(lines, path, replace(dialect, separator=separator), schema)
+    finally:
+        csv.field_size_limit(limit)
 
 
-def from_rows(separator: str, rows: Rows, path: Path, schema: Schema) -> Table:
-    require_series(int(rows.lengths.max(initial=0)), f"A row of {path}")
-    header, first = find_header(rows, schema)
-    data, width, faulty = _body(rows, header, first, schema)
-    for row in faulty[:1]:
+def _parsed(
+    lines: Callable[[], Iterator[str]], path: Path, dialect: Dialect, schema: Schema
+) -> Table:
+    separator, prose = str(dialect.separator), schema.is_value is None
+
+    def parse(quoted: bool) -> Table:
+        text = lines() if quoted or prose else (line.replace('"', "") for line in lines())
+        return from_rows(_split(text, separator, quoted, strict=True), path, dialect, schema)
+
+    if prose and separator == "\t" and not _is_quoted(lines()):
+        try:
+            return parse(quoted=False)
+        except ToughenError:  # It is ragged, unless quotes enclose a tab or a line break.
+            with suppress(csv.Error, ToughenError):
+                return parse(quoted=True)
+            raise
+    try:
+        return parse(quoted=True)
+    except csv.Error as error:
+        with suppress(ToughenError):
+            return parse(quoted=False)
         raise ToughenError(
-            f"{path} is ragged: line {rows.lines[row]} has {rows.lengths[row]} cells where {width} "
-            "are expected. Give the header and each row every cell, with NaN for a missing number, "
-            "and put quotes around a cell that holds the separator."
-        )
-    require_values(width * len(data), str(path))
-    if schema.is_value and len(data) > 1:
-        _refuse_totals(rows, data[-1], path, schema)
-    names = [] if header is None else [column_key(cell) for cell in rows[header][:width]]
-    lines = rows.lines[data].tolist()
-    table = Table(
-        str(path),
-        names,
-        rows.columns(data, width),
-        lines,
-        dialect=Dialect(separator=separator or None),
+            f"{path}, {error}. Put quotes around the whole cell, and double each quote within it. "
+            f"If the separator isn't {separator!r}, set data.separator."
+        ) from error
+
+
+def _split(lines: Iterable[str], separator: str, quoted: bool, strict: bool) -> Iterator[Row]:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    reader = csv.reader(
+        lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict
     )
-    if skipped := np.delete(rows.lines, data if header is None else np.r_[header, data]).tolist():
-        table.note(f"the text on line {', '.join(map(str, skipped[:20]))} was skipped.")
-    return table
+    line = 1
+    try:
+        for cells in reader:
+            yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise csv.Error(f"line {line} has a quote that doesn't enclose a cell") from error
 
 
-def _sniffed(text: str, suffix: str, schema: Schema) -> tuple[str, Rows]:
-    """The separator under which the text is most like a table of this schema, and the rows."""
-    prose, marks, sample = schema.is_value is None, SEPARATORS, text
-    if prose:
-        marks = "\t" if suffix == ".tsv" and "\t" in text else SEPARATORS.strip(" ")
-    else:
-        # Values show the separator at once, but a quote that matters in prose may be anywhere.
-        lines = islice(re.finditer(r".+", text), SNIFFED_LINES)
-        sample = "\n".join(line[0][:SNIFFED_CHARACTERS] for line in lines)
+def _is_quoted(lines: Iterable[str]) -> bool:
+    """Whether a program quoted this TSV file: the cells that hold a quote, or one in every row."""
+    bare, doubled = 0, True
+    for line in filter(str.strip, lines):
+        cells = [cell for cell in line.split("\t") if '"' in cell]
+        if not all(map(QUOTED.fullmatch, cells)):
+            return False
+        bare, doubled = bare + (not cells), doubled and all('""' in cell for cell in cells)
+    return doubled or bare <= 1
+
+
+def _checked(separator: str) -> str:
+    separator = "\t" if separator.lower() in ("tab", r"\t") else separator
+    if len(separator) != 1 or separator in '"\r\n\0':
+        raise ToughenError(
+            f"data.separator is {separator!r}; give the one character between the cells, or tab."
+        )
+    return separator
+
+
+def _sniffed(lines: Iterator[str], tsv: bool, schema: Schema) -> str:
+    """The separator that reveals the most known names and values, or else the most even rows."""
+    most = SNIFFED_CHARACTERS if schema.is_value else None
+    sample = [line[:most] for line in islice(filter(str.strip, lines), SNIFFED_LINES)]
+    marks = SEPARATORS + " " if schema.is_value else SEPARATORS
+    found = [mark for mark in marks if any(mark in line for line in sample)]
+    if tsv and "\t" in found and not schema.is_value:
+        return "\t"
+    if schema.uneven:  # A later cell may be a list, so the first separator in each line counts.
+        firsts = re.findall(rf"(?m)^(?:\"[^\"]*\"|[^{marks}\n])*+([{marks}])", "".join(sample))
+        return max(marks[::-1], key=firsts.count)
     # A file of one column has no separator, and its suffix says which rules of quoting it keeps.
-    found = dict.fromkeys([*(m for m in marks if m in sample), "\t" if suffix == ".tsv" else ","])
-    readings = ((mark, rows) for mark in found for rows in split_rows(sample, mark, prose))
-    separator, rows = max(readings, key=lambda reading: _merit(reading[0], reading[1], schema))
-    return separator, rows if prose else split_rows(text, separator, prose)[0]
+    return max([*found, "\t" if tsv else ","], key=lambda mark: _evidence(sample, mark, schema))
 
 
-def _merit(separator: str, rows: Rows, schema: Schema) -> tuple[float, ...]:
-    lower = range(len(rows) // 2, len(rows))
-    values = sum(schema.count_values(rows[row]) for row in lower[:20])
-    if not len(rows) or (schema.is_value and not values):
-        return (len(rows) > 0,)
-    header, first = find_header(rows, schema)
-    data, width, faulty = _body(rows, header, first, schema)
+def _evidence(sample: list[str], separator: str, schema: Schema) -> tuple[int, bool, int]:
+    split = _split(sample, separator, quoted=separator != "\t", strict=False)
+    rows = [[cell.strip('" \t') for cell in cells] for _, cells in split]
+    lower, lengths = rows[len(rows) // 2 :], list(map(len, rows))
+    width = commonest(map(len, lower))
+    values = sum(len(schema.values_in(cells)) for cells in lower[:20] if len(cells) > 1)
+    if separator == " " and not values:
+        return -1, False, 0
+    top = [{*map(column_key, row)} for row in rows[:MOST_TITLE_ROWS] if len(row) >= min(2, width)]
     # Split at its spaces, any title may hold a known name.
-    names = 0 if header is None or separator == " " else rows.count_names(header, schema.names)
-    if schema.uneven:  # The separator is the one that follows the first cell of most rows.
-        seconds = [rows[row] for row in data[:200] if rows.ends[row] > 1]
-        return True, names, len(seconds), -sum(len(cells[0]) for cells in seconds)
-    return True, names, values, width > 1, 1 - len(faulty) / max(1, len(data))
-
-
-def _body(
-    rows: Rows, header: int | None, first: int, schema: Schema
-) -> tuple[np.ndarray, int, np.ndarray]:
-    """The rows of data, the number of columns, and the rows that have another number of cells.
-
-    The empty columns that spreadsheets and loggers leave on the right don't count.
-    """
-    data = np.arange(first, len(rows))
-    usual = commonest(rows.lengths[data])
-    if schema.uneven:
-        return data, int(rows.ends[first if header is None else header :].max(initial=0)), data[:0]
-    if header is None:
-        width = min(usual, rows.ends[data].max(initial=0))
-    else:
-        width = max(rows.ends[header], min(commonest(rows.ends[data]), rows.lengths[header]))
-    lone = data[rows.ends[data] == 1] if min(width, usual) > 1 else []
-    data = np.delete(data, [row - first for row in lone if COMMENT.match(rows[row][0])])
-    least = 0 if schema.ragged else min(width, usual) if schema.wide else width
-    return data, int(width), data[(rows.lengths[data] < least) | (rows.ends[data] > width)]
-
-
-def _refuse_totals(rows: Rows, row: int, path: Path, schema: Schema) -> None:
-    cells = rows[row][: rows.ends[row]]
-    for end in (0,) if schema.ragged else (0, len(cells) - 1):
-        if cells[end].lower() in TOTALS and not rows.recurs(row, end):
-            raise ToughenError(f"{path} ends with a row {cells[end]}, not a sample; remove it.")
+    names = max((len(keys.intersection(schema.names)) for keys in top), default=0)
+    return values + (0 if separator == " " else names), width > 1, lengths.count(width)

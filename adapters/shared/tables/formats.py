@@ -4,9 +4,12 @@ import gzip
 import io
 import json
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import pyarrow
 import pyarrow.parquet
@@ -58,31 +61,41 @@ def read_table(path: Path, dialect: Dialect, schema: Schema) -> Table:
         case ".json" | ".jsonl":
             table = _json(read_text(path, encoding), path)
         case _ if suffix in SPREADSHEETS:
-            table = read_sheet(path, schema)
+            table = read_sheet(path, dialect, schema)
         case _:
-            table = parse_delimited(read_text(path, encoding), path, suffix, schema)
+            table = parse_delimited(partial(read_lines, path, encoding), path, dialect, schema)
     if not table.rows:
         raise ToughenError(f"{path} has no rows; check that it was saved whole.")
-    return table
+    return replace(table, dialect=replace(table.dialect, encoding=encoding))
 
 
 def read_text(path: Path, encoding: str) -> str:
+    return "".join(read_lines(path, encoding))
+
+
+def read_lines(path: Path, encoding: str) -> Iterator[str]:
+    """One at a time, each with its line end as "\\n"."""
     remedy = "set data.encoding, such as to cp1252 or utf-16, or save it as UTF-8"
-    content = read_bytes(path)
+    stream = _opened(path)
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), encoding).read().removeprefix("\ufeff")
+        with stream, io.TextIOWrapper(stream, encoding) as file:
+            for line in chain([file.readline().removeprefix("\ufeff")], file):
+                if "\0" in line:
+                    raise ToughenError(
+                        f"{path} holds a NUL byte, so it isn't {encoding} text; {remedy}."
+                    )
+                yield line
     except UnicodeError as error:
         raise ToughenError(f"{path} isn't {encoding} text; {remedy}.") from error
+    except ToughenError:
+        raise
     except (LookupError, ValueError) as error:
         raise ToughenError(f"There is no encoding {encoding}; {remedy}.") from error
-    if "\0" in text:
-        raise ToughenError(f"{path} holds a NUL byte, so it isn't {encoding} text; {remedy}.")
-    return text
 
 
 def read_bytes(path: Path) -> bytes:
-    require_within(path.stat().st_size, MOST_BYTES, str(path), "bytes", "use a part of it")
-    return _gunzip(path) if path.suffix.lower() == ".gz" else path.read_bytes()
+    with _opened(path) as stream:
+        return stream.read()
 
 
 def class_names_in(features: Mapping[str, Any], columns: Sequence[str]) -> dict[int, list[str]]:
@@ -92,14 +105,17 @@ def class_names_in(features: Mapping[str, Any], columns: Sequence[str]) -> dict[
     return {at: c["names"] for at, c in enumerate(classes) if isinstance(c, dict) and "names" in c}
 
 
-def _gunzip(path: Path) -> bytes:
+def _opened(path: Path) -> BinaryIO:
+    require_within(path.stat().st_size, MOST_BYTES, str(path), "bytes", "use a part of it")
+    if path.suffix.lower() != ".gz":
+        return path.open("rb")
     try:
         with gzip.open(path) as file:
             content = file.read(MOST_BYTES + 1)
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ToughenError(f"{path} isn't a whole gzip file ({error}); get it again.") from error
     require_within(len(content), MOST_BYTES, f"Unpacked, {path}", "bytes", "use a part of it")
-    return content
+    return io.BytesIO(content)
 
 
 def _parquet(path: Path) -> Table:

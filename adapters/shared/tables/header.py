@@ -1,17 +1,37 @@
-"""Tells a table's title, header and row of units from its data."""
+"""Tells a table's header, title and row of units from its data.
 
-from collections.abc import Callable, Collection
+The header is the row near the top that has the most known column names. If no row has any, it is
+the fullest row of words above the first row of values, and a table of texts then has none.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-
-import numpy as np
+from functools import partial
 
 from .numbers import MISSING, is_number
-from .rows import Rows
+from .table import column_key
 
 LABEL_NAMES = {"label", "labels", "class", "classes", "target", "category", "y", "class_label"}
 SPLIT_NAMES = ("split", "set", "subset", "partition")
 INDEX_NAMES = {"", "id", "index", "unnamed:_0", "__index_level_0__"}
 MOST_TITLE_ROWS, MOST_ABOVE_PROSE = 100, 10
+# How a date, a time or a number with something stuck to it begins. No unit does.
+FIGURES = re.compile(r"\W*\d+[-:./,]\d")
+
+
+class Rows(list[list[str]]):
+    """The first rows of a table, of any lengths, with their cells stripped."""
+
+    def recurs(self, row: int, column: int, start: int = 0) -> bool:
+        """Whether a cell comes again in its column, as a label does and a column's name doesn't."""
+        others = (self[at] for at in range(start, len(self)) if at != row)
+        return any(cells[column : column + 1] == [self[row][column]] for cells in others)
+
+    def count_names(self, row: int, names: Collection[str]) -> int:
+        named = (column for column, cell in enumerate(self[row]) if column_key(cell) in names)
+        return sum(not self.recurs(row, column) for column in named)
 
 
 @dataclass(frozen=True)
@@ -22,12 +42,11 @@ class Schema:
         names: Column keys that mark a row as the header.
         is_value: Whether a cell is one that only data holds, such as a number. Prose has none.
         may_be_value: A looser test, for the cells of a row just above the first sure one.
-        is_header: Whether a row of values is the header nevertheless, as `label,0,1,2` is.
+        is_header: Whether the first row of data is the header after all, as `label,0,1,2` is.
         wide: Whether nearly all columns hold values. Then the header may be longer than the rows,
             and of two rows that would do equally well as the header, the lower one is taken.
         ragged: Whether a row may lack its last cells.
         uneven: Whether rows may have any number of cells, as lists do.
-        every_sheet: Whether a workbook's sheets are joined, if they have the same header.
     """
 
     names: Collection[str]
@@ -37,53 +56,65 @@ class Schema:
     wide: bool = False
     ragged: bool = False
     uneven: bool = False
-    every_sheet: bool = True
 
-    def count_values(self, cells: list[str]) -> int:
-        if self.is_value is None or len(cells) < 2:
-            return 0
-        return sum(self.is_value(cell) for cell in cells if cell.lower() not in MISSING)
+    def values_in(self, cells: list[str]) -> set[int]:
+        """The columns in which a row has a value."""
+        if self.is_value is None:
+            return set()
+        return {at for at, c in enumerate(cells) if c.lower() not in MISSING and self.is_value(c)}
 
 
-def commonest(counts: np.ndarray) -> int:
+def commonest(counts: Iterable[int]) -> int:
     """On a tie, the one that comes first."""
-    return int(counts[np.bincount(counts)[counts].argmax()]) if len(counts) else 0
+    return next((count for count, _ in Counter(counts).most_common(1)), 0)
 
 
-def find_header(rows: Rows, schema: Schema) -> tuple[int | None, int]:
-    """The header's row, if there is one, and the first row of data."""
-    return _Finder(rows, schema).find() if len(rows) else (None, 0)
+def filled_length(cells: list[str]) -> int:
+    """Without the empty cells that spreadsheets and loggers leave on the right."""
+    return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
 
 
-class _Finder:
+class HeaderFinder:
+    """Compares the top rows with the lower half, which gives the width and the value columns."""
+
     def __init__(self, rows: Rows, schema: Schema) -> None:
-        self.rows, self.schema = rows, schema
-        self.width = commonest(rows.ends[len(rows) // 2 :])
-        self.usual = max(schema.count_values(rows[row]) for row in (len(rows) // 2, -1))
+        self.rows, self.schema, self.middle = rows, schema, len(rows) // 2
+        self.width = commonest(map(filled_length, rows[self.middle :]))
+        self.columns: set[int] = set().union(*map(schema.values_in, rows[self.middle :][-5:]))
 
-    def find(self) -> tuple[int | None, int]:
-        header = self.best(self.named_rows())
-        below = 0 if header is None else header + 1
-        first = self.first_with_values(below)
-        if first is not None and self.schema.is_header(self.rows, first):
-            header, below, first = first, first + 1, self.first_with_values(first + 1)
-        if first is None:
-            return header, below
-        columns = [at for at, c in enumerate(self.rows[first]) if self.schema.count_values([c, ""])]
-        while first > below and self.is_data(first - 1, columns):
+    def header(self) -> int | None:
+        named = self._best(self._named_rows())
+        first = below = 0 if named is None else named + 1
+        if self.columns:
+            first = next(filter(self._holds_values, range(below, len(self.rows))), below)
+        if first < len(self.rows) and self.schema.is_header(self.rows, first):
+            return self._best([first] if named is None else [named, first])
+        while first > below and self._is_like_the_data(first - 1):
             first -= 1
-        return self.best([r for r in range(first) if r == header or self.spans(r, False)]), first
+        return self._best([row for row in range(first) if row == named or self._spans(row)])
 
-    def named_rows(self) -> list[int]:
+    def first_sample(self, header: int | None) -> int:
+        """The first row that is neither a row of units nor, without a header, a title."""
+        below = 0 if header is None else header + 1
+        is_skipped = self._is_title if header is None else partial(self._is_subheading, header)
+        rows = range(below, len(self.rows)) if self.columns else ()
+        return next((row for row in rows if not is_skipped(row)), below)
+
+    def _named_rows(self) -> list[int]:
         rows, prose = self.rows, self.schema.is_value is None
         top = range(min(len(rows), MOST_ABOVE_PROSE if prose else MOST_TITLE_ROWS))
-        wordy = [row for row in top if self.spans(row, True) and not self.holds_values(row)]
+        wordy = [row for row in top if self._spans(row, named=True) and not self._holds_values(row)]
+        named = [row for row in wordy if rows.count_names(row, self.schema.names)]
+        if not prose:
+            return named
         # Below two full rows of prose, a lone name such as review is likelier a text or a class.
-        doubted = [row for row in wordy[2:] if prose and not rows.count_names(row, {"label"})]
-        return [row for row in wordy if rows.count_names(row, self.schema.names) > (row in doubted)]
+        return [row for row in named if row in wordy[:2] or self._is_surely_named(row)]
 
-    def best(self, found: list[int]) -> int | None:
-        """The row with the most known names, and then with the most distinct cells."""
+    def _is_surely_named(self, row: int) -> bool:
+        count = self.rows.count_names
+        return count(row, self.schema.names) > 1 or count(row, {"label"}) > 0
+
+    def _best(self, found: list[int]) -> int | None:
         rows, names = self.rows, self.schema.names
         return max(
             found[::-1] if self.schema.wide else found,
@@ -91,28 +122,39 @@ class _Finder:
             default=None,
         )
 
-    def spans(self, row: int, named: bool) -> bool:
+    def _spans(self, row: int, named: bool = False) -> bool:
         """A header that lacks one cell still counts, so that it is reported and not skipped."""
-        filled, lacking = sum(map(bool, self.rows[row])), self.width - self.rows.lengths[row]
+        filled, lacking = sum(map(bool, self.rows[row])), self.width - len(self.rows[row])
         full = filled >= min(2, self.width) and 2 * filled + named > self.width
         return full and lacking <= (1 if named or not self.schema.ragged else 0)
 
-    def first_with_values(self, start: int) -> int | None:
-        rows = range(start, len(self.rows)) if self.schema.is_value else ()
-        return next(filter(self.holds_values, rows), None)
-
-    def holds_values(self, row: int) -> bool:
-        values = self.schema.count_values(cells := self.rows[row])
-        if 2 * values >= max(4, sum(cell.lower() not in MISSING for cell in cells)):
+    def _holds_values(self, row: int) -> bool:
+        values = self.schema.values_in(cells := self.rows[row])
+        if 2 * len(values) >= max(4, sum(cell.lower() not in MISSING for cell in cells)):
             return True
-        return not self.schema.wide and 0 < self.usual <= values and len(cells) >= self.width
+        return bool(values) and values >= self.columns and len(cells) >= self.width
 
-    def is_data(self, row: int, columns: list[int]) -> bool:
-        """A row with few values in these columns, or faulty ones, must not pass for a title."""
+    def _is_like_the_data(self, row: int) -> bool:
+        """Whether it fills half of the value columns, or begins or ends with a label from below."""
         cells = self.rows[row]
-        if len(cells) <= columns[-1]:
-            return False
-        checked = cells if self.schema.wide else [cells[at] for at in columns]
-        if sum(map(bool, cells)) > 1 and all(map(self.schema.may_be_value, checked)):
+        checked = [cells[at] for at in self.columns if at < len(cells) and cells[at]]
+        if 2 * sum(map(self.schema.may_be_value, checked)) >= len(self.columns):
             return True
-        return any(cells[end] and self.rows.recurs(row, end) for end in (0, len(cells) - 1))
+        ends = (0, filled_length(cells) - 1)
+        return any(cells[at] and self.rows.recurs(row, at, row + 2) for at in ends)
+
+    def _is_title(self, row: int) -> bool:
+        return not (self._spans(row) or self._holds_values(row) or self._is_like_the_data(row))
+
+    def _is_subheading(self, header: int, row: int) -> bool:
+        """Whether a row holds units, or the steps' numbers with NA under a known name.
+
+        Otherwise one number or date makes it a sample, however faulty its other cells are.
+        """
+        cells = self.rows[row]
+        marked = (at for at, cell in enumerate(cells) if cell and cell.lower() in MISSING)
+        titles = {column_key(title) for at in marked for title in self.rows[header][at : at + 1]}
+        if self.schema.wide and titles.intersection(self.schema.names):
+            return self.schema.is_header(self.rows, row)
+        figures = any(is_number(cell) or FIGURES.match(cell) for cell in cells)
+        return not (figures or self.schema.values_in(cells) or self._is_like_the_data(row))

@@ -1,98 +1,126 @@
-"""Splits delimited text into cells."""
+"""Makes a table of the rows of a text file or a sheet, a batch of rows at a time."""
 
-import csv
-import io
-from collections.abc import Collection
+import re
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, chain, islice
+from pathlib import Path
+from typing import Any
 
-import numpy as np
 import pyarrow
 import pyarrow.compute as pc
 
-from .table import TEXT, column_key
+from toughen.core import ToughenError
 
-# Arrow's own list lacks the four separators of ASCII that str.strip removes.
-WHITESPACE = "".join(filter(str.isspace, map(chr, range(0x3001))))
+from ..limits import require_series, require_values
+from .header import HeaderFinder, Rows, Schema, commonest, filled_length
+from .table import Dialect, Table, column_key
 
-
-class Rows:
-    """The rows that aren't blank, of any lengths, with their cells stripped.
-
-    Attributes:
-        cells: Those of all rows, end to end. Each row has its `starts` and `lengths` in them.
-        ends: Each row's length, less its trailing empty cells.
-    """
-
-    def __init__(self, cells: pyarrow.Array, lengths: np.ndarray, lines: np.ndarray) -> None:
-        self.cells, starts = pc.utf8_trim(cells, WHITESPACE), lengths.cumsum() - lengths
-        filled = np.r_[-1, np.flatnonzero(pc.binary_length(self.cells).to_numpy())]
-        ends = filled[filled.searchsorted(starts + lengths) - 1] + 1 - starts
-        kept = ends > 0
-        self.starts, self.lengths = starts[kept], lengths[kept]
-        self.ends, self.lines = ends[kept], lines[kept]
-
-    def __len__(self) -> int:
-        return len(self.lines)
-
-    def __getitem__(self, row: int) -> list[str]:
-        return self.cells.slice(self.starts[row], self.lengths[row]).tolist()
-
-    def recurs(self, row: int, column: int) -> bool:
-        """Whether a cell comes again in its column, as a label does and a column's name doesn't."""
-        others = (self.lengths > column) & (np.arange(len(self)) != row)
-        cells = self.cells.take(self.starts[others] + column)
-        return bool(pc.any(pc.equal(cells, self.cells[self.starts[row] + column])).as_py())
-
-    def count_names(self, row: int, names: Collection[str]) -> int:
-        named = (column for column, cell in enumerate(self[row]) if column_key(cell) in names)
-        return sum(not self.recurs(row, column) for column in named)
-
-    def columns(self, rows: np.ndarray, width: int) -> list[pyarrow.Array]:
-        """Short rows are padded with empty cells."""
-        offsets = np.arange(width)[:, None]
-        beyond = (offsets >= self.lengths[rows]).ravel()
-        cells = self.cells.take(pyarrow.array((self.starts[rows] + offsets).ravel(), mask=beyond))
-        cells = cells.fill_null("")
-        return [cells.slice(column * len(rows), len(rows)) for column in range(width)]
+# A row's line, and its cells.
+Row = tuple[int, list[str]]
+HEAD_ROWS, HEAD_CELLS, BATCH_ROWS = 1000, 200_000, 128
+COMMENT = re.compile(r"\s*(#\s|```)")
+TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def split_rows(text: str, separator: str, prose: bool) -> list[Rows]:
-    """Each plausible reading, the likelier first. In `prose`, a quote may be only a quote.
-
-    A space as the separator stands for any run of blanks.
-    """
-    lines = pc.split_pattern(pyarrow.array([text.encode(errors="replace")], TEXT), "\n").values
-    if separator == " ":
-        lines = pc.utf8_trim_whitespace(pc.replace_substring(lines, "\t", " "))
-    split = pc.split_pattern(lines, separator)
-    split = pc.ascii_split_whitespace(lines) if separator == " " else split
-    lengths, numbers = split.value_lengths().to_numpy().astype(int), np.arange(len(lines)) + 1
-    literal = Rows(split.values, lengths, numbers)
-    if '"' not in text:
-        return [literal]
-    quoted = literal.cells.filter(pc.match_substring(literal.cells, '"'))
-    if not prose and _all_match(quoted, '^"[^"]*"$'):
-        return [Rows(pc.utf8_trim(literal.cells, '"'), lengths, numbers)]
-    parsed = _by_csv("\n".join(lines.tolist()), separator, strict=prose)
-    # A program quotes either the cells that hold a quote, or some cell of every row.
-    systematic = _all_match(quoted, '^".*"".*"$') or len(quoted) >= len(literal) - 1
-    if not prose or (systematic and _all_match(quoted, '^"([^"]|"")*"$')):
-        return [parsed]
-    return [literal, parsed] if separator == "\t" else [parsed, literal]
+def from_rows(rows: Iterator[Row], path: Path, dialect: Dialect, schema: Schema) -> Table:
+    lines, head = _head(rows, path, dialect.header or 0, schema)
+    finder = HeaderFinder(head, schema)
+    header = finder.header() if dialect.header is None else _row_at(lines, dialect.header, path)
+    first = finder.first_sample(header)
+    titles = [] if header is None else head[header]
+    least, width = _widths(titles, head[first:], schema)
+    found = Dialect(dialect.encoding, dialect.separator, 0 if header is None else lines[header])
+    names = [*map(column_key, titles), *[""] * width][:width] if titles else []
+    table = Table(str(path), names, [], dialect=found)
+    skipped = [line for line in lines[:first] if line != found.header]
+    body = chain(zip(lines[first:], head[first:], strict=True), rows)
+    table.lines, table.columns = _columns(_fitted(body, least, width, table, skipped), width, path)
+    while not titles and table.columns and not pc.max(table.columns[-1]).as_py():
+        table.columns.pop()
+    if schema.is_value and table.rows > 1:
+        _refuse_totals(table, schema)
+    if skipped:
+        table.note(f"the text on line {', '.join(map(str, skipped[:20]))} was skipped.")
+    return table
 
 
-def _all_match(cells: pyarrow.Array, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(cells, pattern), min_count=0).as_py())
+def _head(rows: Iterator[Row], path: Path, header: int, schema: Schema) -> tuple[list[int], Rows]:
+    """Takes enough rows to find the header and the width, which takes all if they are uneven."""
+    lines, head, size = list[int](), Rows(), 0
+    for line, cells in rows:
+        require_series(len(cells), f"A row of {path}")
+        if filled_length(cells):
+            lines.append(line)
+            head.append([cell.strip() for cell in cells])
+            size += max(len(cells), HEAD_CELLS // HEAD_ROWS) if line > header else 0
+        if size > HEAD_CELLS and len(head) > 20 and not schema.uneven:
+            break
+    return lines, head
 
 
-def _by_csv(text: str, sep: str, strict: bool) -> Rows:
-    reader = csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True, strict=strict)
-    limit = csv.field_size_limit(len(text) + 1)
-    try:
-        rows = [(reader.line_num, cells) for cells in reader]
-    except csv.Error:
-        rows = []
-    finally:
-        csv.field_size_limit(limit)
-    listed = pyarrow.array([cells for _, cells in rows], pyarrow.large_list(TEXT))
-    lines = np.array([line for line, _ in rows], int)
-    return Rows(listed.values, listed.value_lengths().to_numpy(), lines)
+def _row_at(lines: list[int], header: int, path: Path) -> int | None:
+    if not 0 <= header <= max(lines, default=header):
+        raise ToughenError(
+            f"{path} has no line {header}; set data.header to the line of the column names, "
+            "counted from 1, or to 0 if it has none."
+        )
+    return next((row for row, line in enumerate(lines) if line >= header > 0), None)
+
+
+def _widths(titles: list[str], data: list[list[str]], schema: Schema) -> tuple[int, int]:
+    """The fewest cells that a row may have, and the number of columns."""
+    ends, usual = list(map(filled_length, data)), commonest(map(len, data))
+    if schema.uneven:
+        return 0, max([filled_length(titles), *ends])
+    if not titles:
+        return 0 if schema.ragged else min(usual, max(ends, default=0)), usual
+    width = max(filled_length(titles), min(commonest(ends), len(titles)))
+    return 0 if schema.ragged else min(width, usual) if schema.wide else width, width
+
+
+def _fitted(
+    rows: Iterable[Row], least: int, width: int, table: Table, skipped: list[int]
+) -> Iterator[Row]:
+    """The rows with `width` cells each, without blank ones. Comments go to `skipped`."""
+    for line, cells in rows:
+        if len(cells) == width > 0 and cells[-1].strip():
+            yield line, cells
+        elif (end := filled_length(cells)) == 1 < width and COMMENT.match(cells[0]):
+            skipped.append(line)
+        elif end > width or (end and len(cells) < least):
+            raise _ragged(table, f"line {line} has {len(cells)} cells where {width} are expected")
+        elif end:
+            yield line, cells[:width] + [""] * (width - len(cells))
+
+
+def _ragged(table: Table, fault: str) -> ToughenError:
+    separator, header = table.dialect.separator, table.dialect.header
+    keys = f"data.separator={separator!r} and " if separator else ""
+    return ToughenError(
+        f"{table.source} is ragged: {fault}. Give the header and each row every cell, with NaN for "
+        "a missing number, and put quotes around a cell that holds the separator. It was read with "
+        f"{keys}data.header={header} (the line of the column names, or 0); set what is wrong."
+    )
+
+
+def _columns(rows: Iterator[Row], width: int, path: Path) -> tuple[Sequence[int], list[Any]]:
+    """Each row's line, and the columns, whose buffers grow in place and are never copied."""
+    lines, buffers = array("q"), [(array("q", [0]), bytearray()) for _ in range(width)]
+    while batch := list(islice(rows, BATCH_ROWS)):
+        numbers, cells = zip(*batch, strict=True)
+        lines.extend(numbers)
+        require_values(width * len(lines), str(path))
+        for (offsets, text), column in zip(buffers, zip(*cells, strict=True), strict=True):
+            encoded = list(map(str.encode, map(str.strip, column)))
+            offsets.extend(accumulate(map(len, encoded), initial=offsets.pop()))
+            text.extend(b"".join(encoded))
+    make = pyarrow.LargeStringArray.from_buffers
+    return lines, [make(len(lines), *map(pyarrow.py_buffer, pair)) for pair in buffers]
+
+
+def _refuse_totals(table: Table, schema: Schema) -> None:
+    for column in table.columns[:1] if schema.ragged else (table.columns[0], table.columns[-1]):
+        last = column[-1].as_py()
+        if last.lower() in TOTALS and column.index(last).as_py() == table.rows - 1:
+            raise ToughenError(f"{table.source} ends with a row {last}, not a sample; remove it.")

@@ -2,11 +2,11 @@
 
 import re
 import zipfile
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow
 
 from toughen.core import ToughenError
@@ -14,22 +14,37 @@ from toughen.core import ToughenError
 from ..extras import first_line, needing
 from ..limits import MOST_BYTES, MOST_CELLS, require_within
 from ..splits import split_of
-from .delimited import from_rows
 from .header import Schema
-from .rows import Rows
-from .table import TEXT, Table
+from .rows import Row, from_rows
+from .table import Dialect, Table, column_key
 
 CELL = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,7})"')
 
-# A sheet's cells, and the row and the column at which they start.
-Sheet = tuple[list[list[Any]], tuple[int, int] | None]
+
+def read_sheet(path: Path, dialect: Dialect, schema: Schema) -> Table:
+    """The sheet asked for, those named after splits, or else the fullest and those like it."""
+    sheets = _sheets(path, dialect.sheet, schema)
+    if not sheets:
+        return Table(str(path), [], [])
+
+    def parse(name: str) -> Table:
+        return from_rows(iter(sheets[name]), path, replace(dialect, separator=None), schema)
+
+    splits = list(filter(split_of, sheets))
+    tables = {name: parse(name) for name in splits} if len(splits) > 1 else _alike(sheets, parse)
+    table = _joined(tables) if len(tables) > 1 else next(iter(tables.values()))
+    if others := [name for name in sheets if name not in tables]:
+        read, unread = " and ".join(tables), ", ".join(others[:6])
+        table.note(f"the sheet {read} was read, and not {unread}; data.sheet chooses one.")
+    elif len(splits) < 2 <= len(tables):
+        table.note(f"the sheets {', '.join(tables)} were joined. A hidden sheet isn't read.")
+    if len(tables) == 1 and (others or dialect.sheet):
+        table.dialect = replace(table.dialect, sheet=next(iter(tables)))
+    return table
 
 
-def read_sheet(path: Path, schema: Schema) -> Table:
-    """The sheets named after splits, or else the fullest and those with the same header.
-
-    Hidden sheets aren't read. Formulas are their last values.
-    """
+def _sheets(path: Path, wanted: str | None, schema: Schema) -> dict[str, list[Row]]:
+    """The rows of the wanted sheet, or of each visible one that has any."""
     with needing("formats", "A spreadsheet"):
         from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
@@ -37,73 +52,84 @@ def read_sheet(path: Path, schema: Schema) -> Table:
     try:
         _require_size(path)
         with CalamineWorkbook.from_path(path) as book:
-            shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
-            sheets = [sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.height]
-            chosen = [sheet for sheet in sheets if split_of(sheet.name)]
-            if not (by_split := len(chosen) > 1):
-                fullest = sorted(sheets, key=lambda sheet: -sheet.height * sheet.width)[:1]
-                chosen = sheets if schema.every_sheet else fullest
-            parts = {sheet.name: (sheet.to_python(), sheet.start) for sheet in chosen}
+            names = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+            if wanted is not None:
+                names = [_chosen(str(wanted), names, book.sheet_names, path)]
+            merges = path.suffix.lower() != ".ods"  # The parser knows only those of Excel.
+            sheets = (book.get_sheet_by_name(name, load_merged_cells=merges) for name in names)
+            return {sheet.name: _cells(sheet, merges, schema) for sheet in sheets if sheet.height}
     except (ToughenError, KeyboardInterrupt):
         raise
     except BaseException as error:  # A panic of the parser is no Exception.
         raise ToughenError(
             f"{path} isn't a whole spreadsheet: {first_line(error)} Save it again."
         ) from error
-    if not parts:
-        return _of_cells([], None, path, schema)
-    if by_split:
-        tables = {name: _of_cells(*part, path, schema) for name, part in parts.items()}
-    else:
-        tables = _like(fullest[0].name, parts, path, schema)
-    table = _joined(tables) if len(tables) > 1 else next(iter(tables.values()))
-    if others := [sheet.name for sheet in sheets if sheet.name not in tables]:
-        table.note(f"the sheet {' and '.join(tables)} was read, and not {', '.join(others[:6])}.")
-    elif not by_split and len(tables) > 1:
-        table.note(f"the sheets {', '.join(tables)} were joined. A hidden sheet isn't read.")
-    return table
 
 
-def _like(fullest: str, parts: dict[str, Sheet], path: Path, schema: Schema) -> dict[str, Table]:
+def _chosen(wanted: str, visible: list[str], every: list[str], path: Path) -> str:
+    """A name such as 2023 outranks a number. Only the visible sheets have numbers."""
+    known = {str(number): name for number, name in enumerate(visible, 1)}
+    known |= {name.casefold(): name for name in every}
+    if wanted.casefold() not in known:
+        raise ToughenError(
+            f"{path} has no sheet {wanted}; set data.sheet to one of {', '.join(visible)}, or to "
+            "its number from 1."
+        )
+    return known[wanted.casefold()]
+
+
+def _cells(sheet: Any, merges: bool, schema: Schema) -> list[Row]:
+    """Formulas are their last values, and a merged cell's value holds for each of its rows."""
+    rows, (top, left) = [list(map(_text, row)) for row in sheet.to_python()], sheet.start
+    for (first, column), (last, _) in sheet.merged_cell_ranges if merges else ():
+        if first < top or not 0 <= column - left < sheet.width:
+            continue
+        merged, at = rows[first - top : last - top + 1], column - left
+        if len(merged) == 2 and column_key(merged[0][at]) in schema.names:
+            continue  # A column's name, beside a header of two rows.
+        for row in merged:
+            row[at] = merged[0][at]
+    return list(enumerate(rows, top + 1))
+
+
+def _alike(sheets: dict[str, list[Row]], parse: Callable[[str], Table]) -> dict[str, Table]:
     """The fullest sheet and those that continue it. A copy or a filtered view of it doesn't."""
-    main, tables = _of_cells(*parts[fullest], path, schema), {}
-    known = _rows(main) if len(parts) > 1 else set()
-    for name, part in parts.items():
+    fullest = max(sheets, key=lambda name: len(sheets[name]) * len(sheets[name][0][1]))
+    main, tables = parse(fullest), {}
+    known = _rows(main) if len(sheets) > 1 else set()
+    for name, rows in sheets.items():
         try:
-            table = main if name == fullest else _of_cells(*part, path, schema)
+            table = main if name == fullest else _in_order(parse(name), main)
         except ToughenError:
-            if part[0][0] == parts[fullest][0][0]:
+            if rows[0][1] == sheets[fullest][0][1]:
                 raise
             continue  # Notes or a summary.
-        common = set(table.names) & set(main.names)
-        if table is main:
-            tables[name] = main
-        elif sorted(table.names) == sorted(main.names) and len(table.columns) == len(main.columns):
-            if table.names != main.names:
-                columns = [table.columns[table.names.index(key)] for key in main.names]
-                table = replace(table, names=main.names, columns=columns)
-            if 2 * len((rows := _rows(table)) & known) < len(rows):
-                tables[name] = table
-        elif 2 * len(common) > len(main.names) and 10 * table.rows > main.rows:
-            odd = ", ".join(sorted(set(table.names) ^ set(main.names))[:6])
-            raise ToughenError(
-                f"The sheets {fullest} and {name} of {path} differ in the columns {odd}. To join "
-                "them, give them the same header; to read one, hide the other, or save it as a "
-                "file of its own and set data.path."
-            )
+        if table.names != main.names or len(table.columns) != len(main.columns):
+            _require_unlike(table, main, f"{fullest} and {name}")
+        elif table is main or 2 * len((own := _rows(table)) & known) < len(own):
+            tables[name] = table
     return tables
+
+
+def _in_order(table: Table, main: Table) -> Table:
+    if table.names == main.names or sorted(table.names) != sorted(main.names):
+        return table
+    columns = [table.columns[table.names.index(key)] for key in main.names]
+    return replace(table, names=main.names, columns=columns)
+
+
+def _require_unlike(table: Table, main: Table, sheets: str) -> None:
+    own, usual = set(table.names), set(main.names)
+    if 2 * len(own & usual) > len(main.names) and 10 * table.rows > main.rows:
+        raise ToughenError(
+            f"The sheets {sheets} of {main.source} differ in the columns "
+            f"{', '.join(sorted(own ^ usual)[:6])}. To join them, give them the same header; to "
+            "read one, set data.sheet."
+        )
 
 
 def _rows(table: Table) -> set[tuple[str, ...]]:
     return set(zip(*map(table.texts, range(len(table.columns))), strict=True))
-
-
-def _of_cells(
-    cells: list[list[Any]], start: tuple[int, int] | None, path: Path, schema: Schema
-) -> Table:
-    texts = pyarrow.array([_text(cell) for row in cells for cell in row], TEXT)
-    lines = np.arange(len(cells)) + (start[0] + 1 if start else 1)
-    return from_rows("", Rows(texts, np.array(list(map(len, cells)), int), lines), path, schema)
 
 
 def _joined(sheets: dict[str, Table]) -> Table:
@@ -115,14 +141,16 @@ def _joined(sheets: dict[str, Table]) -> Table:
     if by_split and (len(tables) < len(sheets) or any(t.names != tables[0].names for t in tables)):
         raise ToughenError(
             f"The sheets {' and '.join(sheets)} of {first.source} need the same header; give them "
-            "one, or save each as a file of its own."
+            "one, or read one of them with data.sheet."
         )
     parts = zip(*(table.columns for table in tables), strict=True)
     columns = [pyarrow.concat_arrays(list(part)) for part in parts]
     lines = [line for table in tables for line in table.lines]
-    return replace(
-        tables[0], columns=columns, lines=lines, notes=[n for t in tables for n in t.notes]
-    )
+    notes = [note for table in tables for note in table.notes]
+    # The line of one sheet's header would mislead the reading of the others.
+    shared = first.names and len({table.dialect for table in tables}) == 1
+    dialect = first.dialect if shared else Dialect()
+    return replace(tables[0], columns=columns, lines=lines, notes=notes, dialect=dialect)
 
 
 def _text(cell: Any) -> str:
