@@ -1,8 +1,10 @@
 """Reads the named arrays of a file of NumPy, MATLAB or HDF5. Nothing is unpickled."""
 
 import math
+import re
 import zipfile
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +19,9 @@ from .tables.formats import suffix_of
 Arrays = dict[str, np.ndarray]
 ARRAYS = (".npz", ".npy", ".mat", ".h5", ".hdf5")
 FORMATS = {".mat": "MATLAB", ".h5": "HDF5", ".hdf5": "HDF5"}
+# Labels and groups, without which the other arrays would be misread.
+NEEDED = re.compile(r"\b(y|label|class|classe|target|group|subject|patient|speaker|device)s?\b")
+MOST_IN_A_CELL = 1000
 
 
 def read_arrays(path: Path) -> Arrays:
@@ -65,20 +70,61 @@ def _matlab(path: Path) -> Arrays:
     """From version 7.3 on, it is HDF5 with the axes reversed."""
     import scipy.io
 
-    if scipy.io.matlab.matfile_version(str(path), appendmat=False)[0] == 2:
+    version = scipy.io.matlab.matfile_version(str(path), appendmat=False)[0]
+    if version == 2:
         return {name: array.T.squeeze() for name, array in _hdf5(path).items()}
     require_within(path.stat().st_size, MOST_BYTES, str(path), "bytes", "use a part of it")
-    require_values(sum(math.prod(shape) for _, shape, _ in scipy.io.whosmat(str(path))), str(path))
-    return dict(_fields(scipy.io.loadmat(str(path), simplify_cells=True)))
+    arrays, size = Arrays(), 0
+    with path.open("rb") as file:
+        # One variable at a time, since an object has no shape to list, and no name of its own.
+        for _, part in scipy.io.matlab.varmats_from_mat(file) if version else [("", file)]:
+            with suppress(TypeError):
+                size += sum(math.prod(shape) for _, shape, _ in scipy.io.whosmat(part))
+            require_values(size, str(path))
+            arrays |= _fields(scipy.io.loadmat(part, simplify_cells=True), path)
+    return arrays
 
 
-def _fields(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
+def _fields(
+    struct: Mapping[str, Any], path: Path, prefix: str = ""
+) -> Iterator[tuple[str, np.ndarray]]:
+    from scipy.io.matlab import MatlabOpaque
+
     for name, value in struct.items():
         if isinstance(value, dict):
-            yield from _fields(value, f"{prefix}{name}/")
+            yield from _fields(value, path, f"{prefix}{name}/")
+        elif isinstance(value, MatlabOpaque):
+            name = name if prefix else value.item()[0].decode()
+            yield prefix + name, _object(name, path)
         elif isinstance(value, np.ndarray) and not name.startswith("__"):
-            words = value.dtype == object and all(isinstance(cell, str) for cell in value.flat)
-            yield prefix + name, value.astype(str) if words else value
+            yield prefix + name, _plain(value)
+
+
+def _object(name: str, path: Path) -> np.ndarray:
+    """Stands in for a string, categorical, datetime or table, which only MATLAB can decode."""
+    if NEEDED.search(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]", " ", name).lower()):
+        raise ToughenError(
+            f"{path}: {name} is an object such as a string, a categorical or a table, which only "
+            "MATLAB can read. Save it as numbers or with cellstr, or a table with writetable."
+        )
+    return np.empty(0, object)
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    """An array of objects as texts or as numbers, if each of its cells is one."""
+    if array.dtype != object or not array.size:
+        return array
+    cells = [np.asarray(cell) for cell in array.flat]
+    if all(cell.size == 1 and cell.dtype.kind in "fiub" for cell in cells):
+        return np.reshape([cell.item() for cell in cells], array.shape)
+    if all(not cell.size or (cell.size == 1 and cell.dtype.kind in "SU") for cell in cells):
+        return np.reshape(list(map(_text, cells)), array.shape)
+    return array
+
+
+def _text(cell: np.ndarray) -> str:
+    text = cell.item() if cell.size else ""
+    return text.decode(errors="backslashreplace") if isinstance(text, bytes) else text
 
 
 def _hdf5(path: Path) -> Arrays:
@@ -93,23 +139,40 @@ def _hdf5(path: Path) -> Arrays:
                 f"{path} is a store of pandas, which may hold pickles; save its table with "
                 "to_parquet."
             )
-        # Links aren't visited. Like them, these two kinds would read other files.
-        own = isinstance(item, h5py.Dataset) and not (item.external or item.is_virtual)
-        if own and item.shape and not name.startswith("#"):
+        if _is_own(item) and not name.startswith("#"):
             found[name] = item
 
     with h5py.File(path, "r") as file:
         file.visititems(visit)
         sizes = (item.size * math.ceil(item.dtype.itemsize / 8) for item in found.values())
         require_values(sum(sizes), str(path))
-        return dict(part for name, item in found.items() for part in _columns(name, _values(item)))
+        parts = (
+            part for name, item in found.items() for part in _columns(name, _values(item, path))
+        )
+        return {name: _plain(array) for name, array in parts}
 
 
-def _values(item: Any) -> np.ndarray:
-    """MATLAB stores texts as the codes of their characters, with a column for each text."""
-    if item.attrs.get("MATLAB_class") in (b"char", "char") and item.ndim == 2:
+def _is_own(item: Any) -> bool:
+    """Whether it is an array in this file. Links, which would read other files, aren't visited."""
+    return bool(getattr(item, "shape", None)) and not (item.external or item.is_virtual)
+
+
+def _values(item: Any, path: Path) -> np.ndarray:
+    """MATLAB stores a text as the codes of its characters, and a cell as a reference."""
+    kind = item.attrs.get("MATLAB_class")
+    if item.attrs.get("MATLAB_empty"):
+        return np.empty(0)
+    if item.attrs.get("MATLAB_object_decode"):
+        return _object(item.name.lstrip("/"), path)
+    if kind in (b"char", "char") and item.ndim == 2:
         return np.array(["".join(map(chr, codes)).strip() for codes in item[()].T])
-    return item[()]
+    array = item[()]
+    if kind in (b"cell", "cell"):
+        for at, reference in np.ndenumerate(array):
+            cell = item.file[reference]
+            short = _is_own(cell) and cell.size <= MOST_IN_A_CELL and cell.dtype != object
+            array[at] = _values(cell, path) if short else None
+    return array
 
 
 def _columns(name: str, array: np.ndarray) -> list[tuple[str, np.ndarray]]:

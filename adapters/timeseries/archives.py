@@ -1,20 +1,17 @@
-"""The .ts and ARFF formats, through sktime, and files of arrays."""
+"""The .ts and ARFF formats of the UCR and UEA archives."""
 
 import re
-import tempfile
-import warnings
 from collections.abc import Callable, Sequence
-from functools import partial
-from itertools import repeat
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from pandas import DatetimeIndex
 
 from toughen.core import ToughenError
 
 from ..shared.limits import require_series, require_values
-from ..shared.tables.formats import read_text, suffix_of
+from ..shared.tables.formats import read_lines, suffix_of
 
 # All of a line of ARFF that stands before any comment.
 BEFORE_A_COMMENT = re.compile(r"""(?:[^%'"]|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|['"])*+""")
@@ -33,69 +30,75 @@ class Archive(NamedTuple):
 
 
 def parse_archive(path: Path, encoding: str) -> Archive:
-    return (_read_ts if suffix_of(path) == ".ts" else _read_arff)(path, encoding)
+    is_ts = suffix_of(path) == ".ts"
+    header, rows = sections(path, encoding, comments="#%" if is_ts else "%")
+    longest = max(row.count(",") for row in rows) + 1
+    require_series(longest, f"A series of {path}")
+    require_values(longest * len(rows), f"Padded to its longest series, {path}")
+    return (_read_ts if is_ts else _read_arff)([line.lower() for line in header], rows, path)
 
 
-def _read_ts(path: Path, encoding: str) -> Archive:
-    from sktime.datasets import load_from_tsfile_to_dataframe
+def sections(path: Path, encoding: str, comments: str) -> tuple[list[str], list[str]]:
+    """The lines before and after @data, without blank ones and those that start a comment."""
+    lines = [
+        line for line in map(str.strip, read_lines(path, encoding)) if line[:1] not in comments
+    ]
+    start = next((at for at, line in enumerate(lines) if re.match(r"(?i)@data\b", line)), None)
+    if start is None or start == len(lines) - 1:
+        raise ToughenError(f"{path} has no series after @data; check that it was saved whole.")
+    return lines[:start], lines[start + 1 :]
 
-    header, rows = _sections(path, encoding, comments="#%")
-    tags = {words[0]: words[1:2] for words in (line.lower().split() for line in header)}
+
+def values_of(channel: str) -> np.ndarray:
+    """From numbers between commas, with ? for a missing one."""
+    return np.array(channel.replace("?", "nan").split(",") if channel.strip() else [], float)
+
+
+def _read_ts(header: list[str], rows: list[str], path: Path) -> Archive:
+    tags = {words[0]: words[1:2] for words in map(str.split, header)}
     labels, numeric = None, tags.get("@targetlabel") == ["true"]
-    # sktime lower-cases labels and insists on some tags, so it gets the values alone.
     if numeric or tags.get("@classlabel", tags.get("@targetlabel")) != ["false"]:
         rows, labels = _cut_labels(rows, ":", path)
-    timestamps = "true" if tags.get("@timestamps") == ["true"] else "false"
-    tagged = ["@problemName x", f"@timeStamps {timestamps}", "@univariate false"]
-    lines = [*tagged, "@classLabel false", "@data", *rows]
-    return Archive(_parsed(load_from_tsfile_to_dataframe, lines, path), labels, numeric=numeric)
+    if tags.get("@timestamps") == ["true"]:  # A colon within brackets is part of a time of day.
+        return Archive(_parsed(rows, r":(?![^()]*\))", _in_time_order, path), labels, numeric)
+    return Archive(_parsed(rows, ":", values_of, path), labels, numeric)
 
 
-def _read_arff(path: Path, encoding: str) -> Archive:
-    from sktime.datasets import load_from_arff_to_dataframe
+def _in_time_order(channel: str) -> np.ndarray:
+    """From pairs such as (0,1.5) or (2007-01-01 00:00:00,1.5)."""
+    if not re.fullmatch(r"(\s*\([^()]*,[^(),]+\)\s*,?)*\s*", channel):
+        raise ValueError("it isn't made of pairs (time,value)")
+    pairs = re.findall(r"\(\s*([^()]*),([^(),]+)\)", channel)
+    times = [time.strip() for time, _ in pairs]
+    counted = all(time.lstrip("-").isdecimal() for time in times)
+    order = np.argsort(np.array(times, float) if counted else DatetimeIndex(times), kind="stable")
+    return values_of(",".join(value for _, value in pairs))[order]
 
-    header, rows = _sections(path, encoding, comments="%", trailing=True)
-    attributes = [line.lower() for line in header if line.lower().startswith("@attribute")]
-    relational = any(line.split()[-1] == "relational" for line in attributes)
+
+def _read_arff(header: list[str], rows: list[str], path: Path) -> Archive:
+    attributes = [_uncommented(line) for line in header if line.startswith("@attribute")]
     first, last = (attributes[0], attributes[-1]) if attributes else ("", " numeric")
     if re.match(r"@attribute\s+\W?(id|index|class|label|target)\W?\s", first):
         raise ToughenError(
             f"{path}: its first attribute isn't a time step. Remove any id, and put the class last."
         )
-    labels = None
-    names_class = re.match(r"@attribute\s+\W?(class|target|label)", last)
-    if names_class or not re.search(r"\s(numeric|real)$", last):
+    rows, labels = list(map(_uncommented, rows)), None
+    if re.match(r"@attribute\s+\W?(class|target|label)|(?!.*\s(numeric|real)$)", last):
         rows, labels = _cut_labels(rows, ",", path)
-    rows = [row.strip("'\"") for row in rows]
+    # A relational attribute holds all channels in one quoted cell, with \n between them.
+    series = _parsed([row.strip("'\"") for row in rows], r"\\n", values_of, path)
     declared = len(attributes) - (labels is not None)
-    for number, row in enumerate([] if relational else rows, start=1):
-        if row.count(",") + 1 != declared:
-            raise ToughenError(
-                f"{path} is ragged: series {number} has {row.count(',') + 1} values, but "
-                f"{declared} are declared. Fix it, or pad a shorter series with ?."
-            )
-    lines = ["@attribute x relational", "@data", *rows] if relational else ["@data", *rows]
-    load = partial(load_from_arff_to_dataframe, has_class_labels=False)
-    return Archive(_parsed(load, lines, path), labels)
+    odd = next((n for n, values in enumerate(series) if values.size != declared), None)
+    if odd is not None and not any(line.endswith("relational") for line in attributes):
+        raise ToughenError(
+            f"{path} is ragged: series {odd + 1} has {series[odd].size} values, but {declared} "
+            "are declared. Fix it, or pad a shorter series with ?."
+        )
+    return Archive(series, labels)
 
 
-def _sections(
-    path: Path, encoding: str, comments: str, trailing: bool = False
-) -> tuple[list[str], list[str]]:
-    """The lines before and after @data, without comments and blank lines."""
-    lines = [line.strip() for line in read_text(path, encoding).split("\n")]
-    lines = [line for line in lines if line and line[0] not in comments]
-    if trailing:
-        lines = [
-            BEFORE_A_COMMENT.findall(line)[0].strip() if "%" in line else line for line in lines
-        ]
-    start = next((at for at, line in enumerate(lines) if line.lower() == "@data"), None)
-    if start is None or start == len(lines) - 1:
-        raise ToughenError(f"{path} has no series after @data; check that it was saved whole.")
-    longest = max(map(str.count, lines[start:], repeat(","))) + 1
-    require_series(longest, f"A series of {path}")
-    require_values(longest * (len(lines) - start - 1), f"Padded to its longest series, {path}")
-    return lines[:start], lines[start + 1 :]
+def _uncommented(line: str) -> str:
+    return BEFORE_A_COMMENT.findall(line)[0].strip() if "%" in line else line
 
 
 def _cut_labels(rows: Sequence[str], mark: str, path: Path) -> tuple[list[str], list[str]]:
@@ -110,24 +113,22 @@ def _cut_labels(rows: Sequence[str], mark: str, path: Path) -> tuple[list[str], 
     return values, labels
 
 
-def _parsed(load: Callable[[str], Any], lines: Sequence[str], path: Path) -> list[np.ndarray]:
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # pandas warns of the way that sktime builds wide frames.
-        clean = Path(folder) / f"series{suffix_of(path)}"
-        clean.write_text("\n".join(lines), encoding="utf-8")
-        try:
-            rows = load(str(clean)).to_numpy()
-            return [stacked([cell.sort_index().to_numpy(float) for cell in row]) for row in rows]
-        except (OSError, ValueError, IndexError) as error:
-            raise ToughenError(
-                f"{path} isn't a valid {suffix_of(path)} file: {error}. Give every series the same "
-                "channels, of numbers with a decimal point."
-            ) from error
-
-
-def stacked(channels: Sequence[np.ndarray]) -> np.ndarray:
-    """Channels of any lengths as one array, with NaN after the shorter ones."""
-    values = np.full((len(channels), max(map(len, channels), default=0)), np.nan)
-    for row, channel in zip(values, channels, strict=True):
-        row[: len(channel)] = channel
-    return values
+def _parsed(
+    rows: list[str], between: str, parse: Callable[[str], np.ndarray], path: Path
+) -> list[np.ndarray]:
+    """Shorter channels are padded with NaN."""
+    series: list[np.ndarray] = []
+    try:
+        for row in rows:
+            channels = list(map(parse, re.split(between, row)))
+            if series and len(channels) != len(series[0]):
+                raise ValueError(f"it has {len(channels)} channels, and the first {len(series[0])}")
+            series.append(np.full((len(channels), max(map(len, channels))), np.nan))
+            for padded, channel in zip(series[-1], channels, strict=True):
+                padded[: len(channel)] = channel
+    except ValueError as error:
+        raise ToughenError(
+            f"{path} isn't a valid {suffix_of(path)} file. In series {len(series) + 1}: {error}. "
+            "Give every series the same channels, of numbers with a decimal point."
+        ) from error
+    return series

@@ -19,8 +19,9 @@ from ..shared.tables.formats import read_table, suffix_of
 from ..shared.tables.header import FIGURES, INDEX_NAMES, LABEL_NAMES, Rows, Schema, filled_length
 from ..shared.tables.numbers import MISSING, is_number
 from ..shared.tables.table import TEXT, Dialect, Table, column_key
+from .monash import read_tsf
 
-SIGNALS = (".hea", *ARRAYS)
+SIGNALS = (".hea", ".tsf", *ARRAYS)
 MOST_CHANNELS = 1024
 # The symbols that annotate a heartbeat in WFDB.
 BEATS = frozenset("NLRBAaJSVrFejnE/fQ?")
@@ -30,7 +31,9 @@ FARTHEST_BEAT = 3
 
 def read_signals(path: Path, dialect: Dialect, names: Collection[str], headed: bool) -> Table:
     """`names` mark the header. Unless it must be `headed`, columns without one are numbered."""
-    if (suffix := suffix_of(path)) in SIGNALS:
+    if (suffix := suffix_of(path)) == ".tsf":
+        return read_tsf(path, dialect.encoding)
+    if suffix in SIGNALS:
         return _of_record(path) if suffix == ".hea" else _of_arrays(path)
     table = read_table(path, dialect, _of_numbers(names, headed))
     if not table.names and headed:
@@ -69,7 +72,7 @@ def _numbers_the_columns(rows: Rows, row: int, headed: bool) -> bool:
     """
     numbers = list(filter(is_number, rows[row]))
     words = [at for at, cell in enumerate(rows[row]) if cell and not is_number(cell)]
-    if row + 1 == len(rows) or len(numbers) < (1 if headed else 3):
+    if row + 1 == len(rows) or not numbers or not (headed or len(rows[row]) > 2):
         return False
     if any(rows.recurs(row, at) or FIGURES.match(rows[row][at]) for at in words):
         return False
@@ -88,61 +91,47 @@ def _heads_an_index(rows: Rows, row: int) -> bool:
 
 
 def _of_arrays(path: Path) -> Table:
-    """The longest arrays are the channels. Time runs along a matrix's longer axis."""
+    """The longest arrays are the channels."""
     arrays = {name: np.atleast_1d(array.squeeze()) for name, array in read_arrays(path).items()}
     plain = {name: a for name, a in arrays.items() if a.ndim <= 2 and a.dtype.kind in "fiubSU"}
     steps = max((max(array.shape) for array in plain.values()), default=0)
+    longest = [name for name, array in plain.items() if max(array.shape) == steps > 1]
     columns: dict[str, np.ndarray] = {}
-    for name, array in ((n, a) for n, a in plain.items() if steps in a.shape and steps > 1):
-        # CWRU's bearings have each file's number in front of every name.
-        short = re.sub(r"^X\d+_(?=\D)", "", name.rpartition("/")[2])
-        short = "channel" if suffix_of(path) == ".npy" else short
-        name = name if column_key(short) in columns else short
-        rows = (
-            array.reshape(steps, 1).T
-            if array.ndim == 1
-            else array
-            if len(array) != steps
-            else array.T
-        )
-        if len(rows) > MOST_CHANNELS:
-            raise ToughenError(
-                f"{path}: {name} is shaped {array.shape}, which is too many channels for a "
-                "recording. If each row is a series, leave out data.window."
-            )
-        numbered = len(rows) > 1 or name == "channel"
-        columns |= {
-            column_key(f"{name}_{n}" if numbered else name): r for n, r in enumerate(rows, 1)
-        }
+    for name in longest:
+        columns |= _channels(name, plain[name], columns, path)
     if not columns:
         raise ToughenError(
             f"{path} holds no array of one or two axes, only {first_few(list(arrays)) or 'none'}; "
             "give a recording shaped (steps, channels), or leave out data.window."
         )
     table = Table(str(path), list(columns), list(map(_column, columns.values())))
-    if unread := [
-        n for n, a in arrays.items() if a.size > 1 and (n not in plain or steps not in a.shape)
-    ]:
+    if unread := [name for name, a in arrays.items() if a.size > 1 and name not in longest]:
         table.note(f"{first_few(unread)} went unread, not being as long as the recording.")
     return table
 
 
+def _channels(
+    name: str, array: np.ndarray, taken: Collection[str], path: Path
+) -> dict[str, np.ndarray]:
+    """By their column keys. Time runs along a matrix's longer axis."""
+    # CWRU's bearings have each file's number in front of every name.
+    short = re.sub(r"^X\d+_(?=\D)", "", name.rpartition("/")[2])
+    short = "channel" if suffix_of(path) == ".npy" else short
+    name = name if column_key(short) in taken else short
+    rows = np.atleast_2d(array.T if len(array) == max(array.shape) else array)
+    if len(rows) > MOST_CHANNELS:
+        raise ToughenError(
+            f"{path}: {name} is shaped {array.shape}, which is too many channels for a "
+            "recording. If each row is a series, leave out data.window."
+        )
+    numbered = len(rows) > 1 or name == "channel"
+    return {column_key(f"{name}_{n}" if numbered else name): r for n, r in enumerate(rows, 1)}
+
+
 def _of_record(path: Path) -> Table:
     """WFDB's signals in their physical units, with the labels of any .atr file beside them."""
-    with needing("formats", "A WFDB record"):
-        import wfdb
-
-    name = str(path.absolute().with_suffix(""))
     try:
-        header = wfdb.rdheader(name)
-        require_values((header.sig_len or 0) * header.n_sig, str(path))
-        if len(header.sig_name) != header.n_sig or len(set(map(bool, header.sig_name))) > 1:
-            raise ValueError("its header ends within the list of signals.")
-        record = wfdb.rdrecord(name)
-        marked = path.with_suffix(".atr")
-        if marked.is_file() and not marked.read_bytes().endswith(b"\0\0"):
-            raise ValueError(f"{marked.name} lacks the mark that ends it.")
-        notes = wfdb.rdann(name, "atr") if marked.is_file() else None
+        record, notes = _read_record(path)
         values = record.p_signal.T
     except ToughenError:
         raise
@@ -150,14 +139,37 @@ def _of_record(path: Path) -> Table:
         raise ToughenError(
             f"{path} isn't a whole WFDB record: {first_line(error)} Get it again, with its signals."
         ) from error
-    names = [column_key(given or f"channel_{n}") for n, given in enumerate(record.sig_name, 1)]
+    given = [column_key(name or "channel") for name in record.sig_name]
+    names = [
+        f"{name}_{n}" if name == "channel" or given.count(name) > 1 else name
+        for n, name in enumerate(given, 1)
+    ]
     table = Table(str(path), names, list(map(_column, values)))
-    if notes is not None and notes.fs and notes.fs != record.fs:
-        notes.sample = np.rint(notes.sample * (record.fs / notes.fs)).astype(int)
     if notes is not None and len(labels := _labels(notes, values.shape[1])):
         table.names.append("label")
         table.columns.append(_column(labels))
     return table
+
+
+def _read_record(path: Path) -> tuple[Any, Any]:
+    """The record with its segments joined, and any annotations at the signals' sample rate."""
+    with needing("formats", "A WFDB record"):
+        import wfdb
+
+    name = str(path.absolute().with_suffix(""))
+    header = wfdb.rdheader(name)
+    require_values((header.sig_len or 0) * header.n_sig, str(path))
+    listed = [True] * header.n_sig if isinstance(header, wfdb.MultiRecord) else header.sig_name
+    if len(listed) != header.n_sig or len(set(map(bool, listed))) > 1:
+        raise ValueError("its header ends within the list of signals.")
+    record = wfdb.rdrecord(name)
+    if not (marked := path.with_suffix(".atr")).is_file():
+        return record, None
+    if not marked.read_bytes().endswith(b"\0\0"):
+        raise ValueError(f"{marked.name} lacks the mark that ends it.")
+    notes = wfdb.rdann(name, "atr")
+    notes.sample = np.rint(notes.sample * (record.fs / (notes.fs or record.fs))).astype(int)
+    return record, notes
 
 
 def _labels(notes: Any, steps: int) -> np.ndarray:

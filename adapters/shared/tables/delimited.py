@@ -80,14 +80,15 @@ def _split(lines: Iterable[str], separator: str, quoted: bool, strict: bool) -> 
 
 
 def _is_quoted(lines: Iterable[str]) -> bool:
-    """Whether a program quoted this TSV file: the cells that hold a quote, or one in every row."""
-    bare, doubled = 0, True
+    """Whether a program quoted this TSV file: the cells that hold a quote, or one in most rows."""
+    lead, doubled = 0, True
     for line in filter(str.strip, lines):
         cells = [cell for cell in line.split("\t") if '"' in cell]
         if not all(map(QUOTED.fullmatch, cells)):
             return False
-        bare, doubled = bare + (not cells), doubled and all('""' in cell for cell in cells)
-    return doubled or bare <= 1
+        lead += 1 if cells else -1
+        doubled = doubled and all('""' in cell for cell in cells)
+    return doubled or lead >= 0
 
 
 def _checked(separator: str) -> str:

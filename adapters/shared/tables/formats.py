@@ -32,6 +32,7 @@ OTHERS = {
     **dict.fromkeys(
         (".edf", ".tdms", ".xml", ".db", ".sqlite"), "in no format that is read; save it as .csv"
     ),
+    ".tsf": "in Monash's format for forecasting; set data.window and data.horizon",
 }
 
 
