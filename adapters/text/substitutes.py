@@ -11,14 +11,22 @@ import regex
 from toughen.core import Site, ToughenError
 
 from ..shared.tables.formats import read_table, read_text, suffix_of
-from ..shared.tables.header import Schema
-from ..shared.tables.table import Dialect
+from ..shared.tables.header import INDEX_NAMES, Rows, Schema
+from ..shared.tables.numbers import is_number
+from ..shared.tables.table import Dialect, Table
 from ..shared.targets.kinds import parts_of
 from .rewriting import UNSPACED
 
 UNIT = regex.compile(rf"[{UNSPACED}]\p{{M}}*|[\w--{UNSPACED}]+|[^\w\s]", regex.V1)
-WORDS = {"word", "words", "term", "phrase", "original"}
-OPTIONS = {"substitute", "substitutes", "synonym", "synonyms", "replacement", "replacements"}
+WORDS = {"word", "words", "term", "phrase", "original", "lemma", "headword"}
+OPTIONS = {
+    name + plural
+    for name in ("substitute", "synonym", "replacement", "alternative")
+    for plural in ("", "s")
+}
+TAGS = {"n", "v", "a", "s", "r", "noun", "verb", "adj", "adv", "adjective", "adverb"}
+ARROW = regex.compile(r"\w\s*(=>|->|→)\s*\w")
+LEAD = regex.compile(r"(?<=\w)\s*(?:=>|->|→|:|=)\s*")
 FORM = "Give each row a word and then its substitutes, or map each word to a list of them."
 
 
@@ -28,14 +36,7 @@ class Substitutes:
     def __init__(self, pairs: Iterable[tuple[Any, Any]], most: int, source: str) -> None:
         self.table, self.most = dict[tuple[str, ...], dict[str, None]](), most
         for word, given in pairs:
-            options = parts_of(given) if isinstance(given, str) else given
-            listed = isinstance(options, list | tuple | set)
-            if not listed or not all(isinstance(text, str) for text in (word, *options)):
-                raise ToughenError(f"{source}: the entry {word!r:.40} isn't of words. {FORM}")
-            options = sorted(options) if isinstance(options, set) else options
-            if new := [
-                option.strip() for option in options if _key(option) not in ((), _key(word))
-            ]:
+            if new := [o for o in _options(word, given, source) if _key(o) not in ((), _key(word))]:
                 self.table.setdefault(_key(word), {}).update(dict.fromkeys(new))
         self.table.pop((), None)
         if not self.table:
@@ -74,14 +75,65 @@ def cased_like(old: str, new: str) -> str:
     return new[:1].upper() + new[1:] if old[:1].isupper() else new
 
 
+def _options(word: Any, given: Any, source: str) -> list[str]:
+    options = parts_of(given) if isinstance(given, str) else given
+    listed = isinstance(options, list | tuple | set)
+    if not listed or not all(isinstance(t, str) and not ARROW.search(t) for t in (word, *options)):
+        raise ToughenError(f"{source}: the entry {word!r:.40} isn't of words. {FORM}")
+    return list(map(str.strip, sorted(options) if isinstance(options, set) else options))
+
+
 def _rows(file: Path) -> Iterator[tuple[str, Any]]:
-    table = read_table(file, Dialect(), Schema(WORDS | OPTIONS, uneven=True))
-    first = next(iter(table.named(WORDS)), 0)
-    named = [at for at, name in enumerate(table.names) if name.rstrip("_0123456789") in OPTIONS]
-    for column in named or range(first + 1, len(table.columns)):
+    schema = Schema(WORDS | OPTIONS, is_header=_names_a_direction, uneven=True)
+    table = read_table(file, Dialect(), schema)
+    first, others = _headed(table) if table.names else _unheaded(table)
+    words = table.texts(first)
+    if not table.names and 2 * sum(bool(LEAD.search(word)) for word in words) > len(words):
+        # As in "good: fine, great", where the first cell holds a substitute too.
+        for row in zip(words, *map(table.texts, others), strict=True):
+            word, *rest = LEAD.split(row[0], 1)
+            yield word, ",".join(filter(None, (*rest, *row[1:])))
+        return
+    for column in others:
         plain = table.is_plain(column)
         cells = table.texts(column) if plain else table.columns[column].to_pylist()
-        yield from zip(table.texts(first), (cell or "" for cell in cells), strict=True)
+        yield from zip(words, (cell or "" for cell in cells), strict=True)
+
+
+def _names_a_direction(rows: Rows, row: int) -> bool:
+    return [cell.lower() for cell in rows[row]] in (["source", "target"], ["from", "to"])
+
+
+def _headed(table: Table) -> tuple[int, list[int]]:
+    """The column of the words, and those of their substitutes."""
+    stems = [name.rstrip("_0123456789") for name in table.names]
+    options = [at for at, stem in enumerate(stems) if stem in OPTIONS]
+    free = [at for at in table.without(INDEX_NAMES) if at not in options]
+    words = table.named(WORDS) or (free if options else free[:1])
+    if words and not options:  # They follow the word under one other name, or under none.
+        options = list(range(words[0] + 1, len(stems)))
+        words = words if len({stems[at] for at in options} - {""}) < 2 else []
+    if not words or (len(words) > 1 and not table.named(WORDS)):
+        raise _unclear(table)
+    # A row may run on past the header.
+    return words[0], options + [at for at in table.named({""}) if at > max(options, default=at)]
+
+
+def _unheaded(table: Table) -> tuple[int, list[int]]:
+    """After the first substitute, a column of numbers holds scores."""
+    columns = [set(table.texts(at)) - {""} for at in range(len(table.columns))]
+    numeric = [at for at, cells in enumerate(columns) if all(map(is_number, cells))]
+    tagged = any({cell.lower() for cell in cells} <= TAGS for cells in columns[:2] if cells)
+    if len(columns) > 2 and (tagged or {0, 1} & set(numeric)):
+        raise _unclear(table)
+    return 0, [at for at in range(1, len(columns)) if at == 1 or at not in numeric]
+
+
+def _unclear(table: Table) -> ToughenError:
+    return ToughenError(
+        f"It isn't clear which columns of {table.source} hold the words and their substitutes; "
+        "head them word and substitutes."
+    )
 
 
 def _key(phrase: str) -> tuple[str, ...]:

@@ -1,20 +1,24 @@
 """Finds WordNet (Miller, 1995), and reads its index and data files."""
 
+import hashlib
 import os
+import urllib.request
 import zipfile
+import zlib
 from functools import cache
+from http.client import HTTPException
 from pathlib import Path
 from typing import NamedTuple
-
-import torch
 
 from toughen.core import ToughenError
 
 from ..shared.extras import first_line
 from ..shared.files.cache import cache_folder
 
-URL = "https://raw.githubusercontent.com/nltk/nltk_data/gh-pages/packages/corpora/wordnet.zip"
+COMMIT = "96f9b3252457a2b97e52aec64c3dfceeb5c312d5"
+URL = f"https://raw.githubusercontent.com/nltk/nltk_data/{COMMIT}/packages/corpora/wordnet.zip"
 SHA256 = "cbda5ea6eef7f36a97a43d4a75f85e07fccbb4f23657d27b4ccbc93e2646ab59"
+TIMEOUT_SECONDS = 30
 PARTS = ("noun", "verb", "adj", "adv")
 FILES = [f"{kind}.{part}" for kind in ("index", "data") for part in PARTS]
 REMEDY = (
@@ -80,13 +84,23 @@ def located() -> Path:
         return Path(folder)
     if not (archive := cache_folder("wordnet") / "wordnet.zip").is_file():
         try:
-            archive.parent.mkdir(parents=True, exist_ok=True)
-            torch.hub.download_url_to_file(URL, str(archive), SHA256, progress=False)
-        except (OSError, RuntimeError) as error:
+            _download(archive)
+        except (OSError, HTTPException, ValueError) as error:
             raise ToughenError(
                 f"WordNet couldn't be downloaded: {first_line(error)} {REMEDY}"
             ) from error
     return archive
+
+
+def _download(archive: Path) -> None:
+    with urllib.request.urlopen(URL, timeout=TIMEOUT_SECONDS) as response:
+        content = response.read()
+    if hashlib.sha256(content).hexdigest() != SHA256:
+        raise ValueError("What arrived has the wrong hash.")
+    archive.parent.mkdir(parents=True, exist_ok=True)
+    draft = archive.with_suffix(f".{os.getpid()}.partial")
+    draft.write_bytes(content)
+    draft.replace(archive)
 
 
 def _read(source: Path) -> dict[str, str]:
@@ -95,7 +109,7 @@ def _read(source: Path) -> dict[str, str]:
         folders = (root, root / "dict", root / "wordnet", root / "corpora" / "wordnet")
         folder = next((own for own in folders if (own / FILES[0]).exists()), root)
         return {name: (folder / name).read_text(encoding="latin-1") for name in FILES}
-    except (OSError, zipfile.BadZipFile) as error:
+    except (OSError, zipfile.BadZipFile, zlib.error) as error:
         raise ToughenError(f"{source} isn't WordNet: {first_line(error)} {REMEDY}") from error
 
 

@@ -1,28 +1,43 @@
 """Finds the adapter that suits a model and its data, and the threats that suit its texts."""
 
-import gzip
 import json
 import os
 import re
-import zlib
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow
+from pyarrow.parquet import ParquetFile, read_schema
+
 from toughen.core import Synonyms, ToughenError
 
+from ..arrays import ARRAYS
 from ..extras import needing
 from ..files.suffixes import AUDIO, IMAGES, VIDEO
 from ..networks.configs import published_config
-from ..tables.formats import SUFFIXES as TABLES
-from ..tables.formats import suffix_of
+from ..tables.delimited import parse_delimited
+from ..tables.formats import (
+    SPREADSHEETS,
+    SUFFIXES,
+    is_delimited,
+    read_lines,
+    read_table,
+    suffix_of,
+    unpacked_first,
+)
+from ..tables.header import Schema
+from ..tables.numbers import MISSING
+from ..tables.table import Dialect, Table
 from .files import export_of, is_published, kind_of, model_file
 
 MEDIA = {"image": IMAGES, "video": VIDEO, "audio": AUDIO}
 ALL = {*MEDIA, "text", "timeseries"}
-MOST_FILES, PEEKED_BYTES = 2000, 2**16
+MANIFEST = {"source", "target", "keys"}
+MOST_FILES, PEEKED_ROWS = 2000, 40
 TORCHVISION_VIDEO = r"torchvision/(r3d|mc3|r2plus1d|s3d|mvit|swin3d)"
 AUDIO_TYPES = r"wav2vec2|hubert|wavlm|whisper|unispeech|sew|data2vec-audio|audio-spectrogram"
 # A network of the hub is large, and a pass keeps the activations of a whole batch.
@@ -44,7 +59,7 @@ def audit_settings(model: str, data: str, typed: Mapping[str, Any]) -> dict[str,
             f"There is no file or folder {path.absolute()}. Fix the path or, for the name of a "
             "data set, add an adapter, as in adapter=timeseries."
         )
-    adapter = adapter or (_agreed(possible, path, model) if exists else possible.pop())
+    adapter = adapter or (_agreed(possible, path, model, typed) if exists else possible.pop())
     settings: dict[str, Any] = {"adapter": adapter, "model.name": model}
     settings["data.path" if exists or not built_in else "data.name"] = data
     if adapter == "text":
@@ -92,8 +107,15 @@ def _holds_english(keys: Mapping[str, Any]) -> bool:
     return is_english(text for rows in splits.values() for row in rows for text in row.texts)
 
 
-def _agreed(possible: set[str], path: Path, model: str) -> str:
-    found = _of_data(path)
+def _agreed(possible: set[str], path: Path, model: str, typed: Mapping[str, Any]) -> str:
+    keys = {key: typed.get(f"data.{key}") for key in ("encoding", "separator", "sheet")}
+    given: dict[str, Any] = {key: str(value) for key, value in keys.items() if value is not None}
+    try:
+        found = _of_data(path, Dialect(**given))
+    except ToughenError:
+        if len(possible) > 1:
+            raise
+        found = set()
     if len(both := possible & found) == 1:
         return both.pop()
     if len(possible) == 1 and not found & set(MEDIA):
@@ -138,7 +160,7 @@ def _of_model(model: str) -> set[str]:
     )
 
 
-def _of_data(path: Path) -> set[str]:
+def _of_data(path: Path, dialect: Dialect) -> set[str]:
     """Media outrank the tables and notes that lie beside them."""
     files = [path] if path.is_file() else _some_files(path)
     if any(re.match(r"data_batch_\d|test_batch|.*idx3-ubyte", file.name) for file in files):
@@ -149,7 +171,7 @@ def _of_data(path: Path) -> set[str]:
     if media := usual & set(MEDIA):
         return media | (usual - {"table"})
     tables = [file for file in files if _of_name(file) == "table"]
-    return (usual - {"table"}) or set(filter(None, map(_of_table, tables[:8])))
+    return (usual - {"table"}) or _of_tables(unpacked_first(tables)[:8], dialect)
 
 
 def _some_files(folder: Path) -> list[Path]:
@@ -166,51 +188,80 @@ def _some_files(folder: Path) -> list[Path]:
 def _of_name(file: Path) -> str | None:
     suffix = suffix_of(file)
     if suffix == ".ts":  # Both sktime's format and a kind of video.
-        return "video" if b"\0" in _start(file) else "timeseries"
-    if suffix in (".arff", ".npz", ".npy", ".mat", ".h5", ".hdf5", ".hea"):
+        return "timeseries" if _is_text(file) else "video"
+    if suffix in (".arff", ".tsf", ".hea", *ARRAYS):
         return "timeseries"
-    if suffix in (".arrow", ".parquet"):
-        # The datasets library describes its features near the start, or else near the end.
-        described = re.search(rb'"_type": ?"(Image|Audio|Video)"', _start(file) + _end(file))
-        if described or suffix == ".arrow":
-            return described[1].decode().lower() if described else "text"
+    if suffix in (".arrow", ".parquet") and (kind := _of_features(file)):
+        return kind
     media = (kind for kind, suffixes in MEDIA.items() if suffix in suffixes)
-    return next(media, "table" if suffix in TABLES else None)
+    return next(media, "table" if suffix in (*SUFFIXES, *SPREADSHEETS) else None)
 
 
-def _of_table(file: Path) -> str | None:
-    """By its first rows: names of files, mostly numbers, or else words."""
+def _is_text(file: Path) -> bool:
+    with suppress(ToughenError, OSError):
+        return bool(list(islice(read_lines(file, "latin-1"), PEEKED_ROWS)))
+    return False
+
+
+def _of_features(file: Path) -> str | None:
+    """By the features that the datasets library keeps in the schema of Arrow and Parquet."""
+    saved = suffix_of(file) == ".arrow"
+    with (
+        suppress(pyarrow.ArrowException, OSError, ValueError, LookupError),
+        pyarrow.OSFile(str(file)) as stream,
+    ):
+        schema = pyarrow.ipc.open_stream(stream).schema if saved else read_schema(stream)
+        described = (schema.metadata or {}).get(b"huggingface", b"")
+        features = json.loads(described)["info"]["features"].values()
+        types = {feature.get("_type") for feature in features if isinstance(feature, dict)}
+        if kinds := [kind for kind in MEDIA if kind.title() in types]:
+            return kinds[0]
+    return "text" if saved else None
+
+
+def _of_tables(files: list[Path], dialect: Dialect) -> set[str]:
+    """If none of them can be read, the first one's error says why."""
+    found, errors = set(), []
+    for file in files:
+        try:
+            if (table := _first_rows(file, dialect)).rows:
+                found.add(_of_table(table))
+        except ToughenError as error:
+            errors.append(error)
+    if errors and not found:
+        raise errors[0]
+    return found
+
+
+def _first_rows(file: Path, dialect: Dialect) -> Table:
+    schema = Schema(MANIFEST, uneven=True)
     if suffix_of(file) == ".parquet":
-        import pyarrow.parquet
-
-        with suppress(pyarrow.ArrowException, OSError, StopIteration):
-            rows = next(pyarrow.parquet.ParquetFile(file).iter_batches(20)).to_pylist()
-            return _of_lines([" ".join(map(str, row.values())) for row in rows])
-        return None
-    lines = _start(file).replace(b"\0", b"").decode(errors="replace").strip().splitlines()
-    return _of_lines(lines[len(lines) > 1 : 40])
+        with suppress(pyarrow.ArrowException, OSError, StopIteration), ParquetFile(file) as stored:
+            return Table(str(file), [], next(stored.iter_batches(PEEKED_ROWS)).columns)
+    if not is_delimited(file):
+        return read_table(file, dialect, schema)
+    lines = list(islice(read_lines(file, dialect.encoding), PEEKED_ROWS))
+    return parse_delimited(lambda: iter(lines), file, dialect, schema)
 
 
-def _of_lines(lines: list[str]) -> str | None:
-    text = re.sub(r'"[^"]*"\s*:', "", "\n".join(lines).lower())  # Less the keys of JSON.
+def _of_table(table: Table) -> str:
+    """A manifest names its adapter. Other tables hold names of files, mostly numbers, or words."""
+    if MANIFEST.issubset(table.names):
+        with suppress(ValueError, LookupError, TypeError):
+            keys = json.loads(max(table.texts(table.names.index("keys")), key=len))
+            if keys["adapter"] in ALL:
+                return keys["adapter"]
+    below = 1 if table.rows > 1 and not table.names else 0  # It may have a header of other names.
+    columns = [column[below:PEEKED_ROWS].to_pylist() for column in table.columns]
+    text = " ".join(_cell(cell) for column in columns for cell in column).lower()
     suffixes = re.findall(r"\w(\.\w+)\b", text)
     for kind, own in MEDIA.items():
-        if 2 * sum(suffix in own for suffix in suffixes) > len(lines):
+        if 2 * sum(suffix in own for suffix in suffixes) > len(columns[0]):
             return kind
-    words = len(re.findall(r"[^\W\d_]{2,}", text)) - text.count("nan")
-    numbers = len(re.findall(r"\d+(?:\.\d+)?", text))
-    return ("timeseries" if numbers > words else "text") if text else None
+    words = sum(word not in MISSING for word in re.findall(r"[^\W\d_]{2,}", text))
+    return "timeseries" if len(re.findall(r"\d+(?:\.\d+)?", text)) > words else "text"
 
 
-def _start(file: Path) -> bytes:
-    opener: Any = gzip.open if file.suffix.lower() == ".gz" else open
-    with suppress(OSError, EOFError, zlib.error), opener(file, "rb") as stream:
-        return stream.read(PEEKED_BYTES)
-    return b""
-
-
-def _end(file: Path) -> bytes:
-    with suppress(OSError), file.open("rb") as stream:
-        stream.seek(max(0, file.stat().st_size - PEEKED_BYTES))
-        return stream.read()
-    return b""
+def _cell(value: Any) -> str:
+    """A file that is embedded in a table is known by its path."""
+    return str(value.get("path") if isinstance(value, dict) else value)

@@ -1,19 +1,14 @@
 """Matches the data's labels to the outputs of a model that is trained already."""
 
-import json
-import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from toughen.core import ToughenError
 
 from ..classes import class_name, first_few
-from ..extras import first_line
-from ..tables.formats import read_text
+from .class_files import read_classes
 from .names import IMAGENET, Names, imagenet, named_outputs, with_wordnet
 
 Outputs = dict[str, list[int]]
@@ -49,7 +44,7 @@ def match_classes(
 
 def count_classes(given: Any) -> int | None:
     """How many outputs `eval.classes` names, if it lists them."""
-    listed = _read(given) if isinstance(given, Path) else given
+    listed = read_classes(given) if isinstance(given, Path) else given
     by_numbers = isinstance(given, Path) and set(listed) == set(map(str, range(len(listed))))
     return len(listed) if by_numbers or isinstance(listed, list | tuple) else None
 
@@ -136,7 +131,7 @@ def _given(
 ) -> tuple[list[str] | None, dict[str, Any]]:
     """The outputs' names and the mapping that `eval.classes` gives."""
     if isinstance(given, Path):
-        given = _read(given)
+        given = read_classes(given, outputs)
         numbers = [str(n) for n in range(outputs)]
         # A file such as id2label or imagenet_class_index.json names the outputs by their numbers.
         if isinstance(given, dict) and set(given) == set(numbers):
@@ -156,27 +151,6 @@ def _given(
             f"{first_few(labels)}; write each as label: output."
         )
     return None, mapping
-
-
-def _read(path: Path) -> Any:
-    if not (path := Path(os.path.expanduser(path))).is_file():
-        raise ToughenError(
-            f"There is no file {path}; set eval.classes to a file, a list in brackets or a mapping "
-            "in braces."
-        )
-    text, suffix = read_text(path, "utf-8"), path.suffix.lower()
-    if suffix not in (".json", ".yaml", ".yml"):
-        lines = filter(None, map(str.strip, text.split("\n")))
-        return [re.sub(r"^(n\d{8})\s+(.+)", r"\2, \1", line) for line in lines]
-    try:
-        found = json.loads(text) if suffix == ".json" else yaml.load(text, yaml.BaseLoader)
-    except (ValueError, RecursionError, yaml.YAMLError) as error:
-        raise ToughenError(f"{path} can't be read: {first_line(error)} Fix it.") from error
-    if not isinstance(found, list | dict):
-        raise ToughenError(
-            f"{path} must hold a list of names, or a mapping from labels to outputs."
-        )
-    return found
 
 
 def _told(found: Outputs, names: Sequence[str], way: str) -> str:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import re
 import shutil
+from http.client import IncompleteRead
 from pathlib import Path
 
 import pandas
@@ -82,6 +84,20 @@ def test_wordnet_is_fetched_once_and_checked(tmp_path, monkeypatch):
         Synonyms().sites("")
 
 
+@pytest.mark.parametrize("failure", [IncompleteRead(b"PK"), TimeoutError("timed out")])
+def test_a_download_that_breaks_off_or_stalls_leaves_nothing(tmp_path, monkeypatch, failure):
+    def urlopen(url, timeout):
+        assert re.search("/[0-9a-f]{40}/", url) and timeout
+        raise failure
+
+    monkeypatch.delenv("WNSEARCHDIR")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr("urllib.request.urlopen", urlopen)
+    with pytest.raises(ToughenError, match="couldn't be downloaded"):
+        wordnet.located()
+    assert not list(tmp_path.rglob("*.*"))
+
+
 def test_a_damaged_wordnet_is_named(tmp_path):
     folder = write_wordnet(tmp_path / "cut")
     (folder / "data.noun").write_text("")
@@ -102,6 +118,13 @@ FILES = {
     "lists.txt": "gut\tschön, prima, sehr fein\n\nnull\tnichts\nStraße\tWeg\n",
     "padded.csv": "id,word,synonym1,synonym2,synonym3\n1,gut,schön,prima,sehr fein\n"
     "2,null,nichts,,\n3,Straße,Weg,,",
+    "colons.txt": "gut: schön, prima, sehr fein\nnull: nichts\nStraße: Weg\n",
+    "arrows.txt": "# Solr\ngut => schön, prima, sehr fein\nnull => nichts\nStraße=>Weg\n",
+    "indexed.csv": ',lemma,synonyms\n0,gut,"schön, prima, sehr fein"\n1,null,nichts\n2,Straße,Weg',
+    "tagged.csv": "word,pos,alternatives\ngut,adj,schön|prima|sehr fein\nnull,adj,nichts\n"
+    "Straße,noun,Weg",
+    "scored.csv": "gut,schön,0.9\ngut,prima,0.8\ngut,sehr fein,0.7\nnull,nichts,1\nStraße,Weg,1",
+    "long rows.csv": "word,synonyms\ngut,schön,prima,sehr fein\nnull,nichts\nStraße,Weg\n",
     "mapping.json": json.dumps(TABLE),
     "rows.jsonl": "\n".join(json.dumps({"word": k, "substitutes": v}) for k, v in TABLE.items()),
 }
@@ -138,6 +161,21 @@ def test_a_table_serves_any_script_and_phrases(table, text, expected):
 def test_a_table_without_substitutes_is_refused(source):
     with pytest.raises(ToughenError, match=r"substitutes|must be"):
         Synonyms(source=source).sites("")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "word,kind,others\ngood,adj,fine\n",
+        "good,adj,fine\nfilm,noun,movie\n",
+        "0,good,fine\n1,bad,poor\n",
+        "good, fine => great\n",
+    ],
+)
+def test_a_table_whose_columns_are_unclear_is_refused(tmp_path, text):
+    (tmp_path / "a.csv").write_text(text)
+    with pytest.raises(ToughenError, match="substitutes"):
+        Synonyms(source=tmp_path / "a.csv").sites("")
 
 
 def test_results_tell_tables_apart_but_not_their_places(tmp_path):
