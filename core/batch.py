@@ -9,6 +9,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from .arguments import checked
 from .errors import ToughenError
 from .task import CLASSIFICATION, Task
 
@@ -177,6 +178,9 @@ class Batch:
         """As `map`, but the targets stay as they are, whatever their shape."""
         inputs = replace(self, y=self.x.new_zeros(len(self)), soft=None, truth={})
         return replace(inputs.map(change), y=self.y, soft=self.soft, truth=self.truth)
+
+
+Batch.__init__ = checked(Batch.__init__)  # type: ignore[method-assign]
 
 
 def _combined(batches: Sequence[Batch], combine: Callable[[Any], Tensor]) -> dict[str, Any]:

@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import torch
 from torch import Tensor, nn
 
+from .arguments import Checked
+
 if TYPE_CHECKING:
     from .batch import Batch
 
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
 TargetKind = Literal["classes", "numbers", "sets"]
 
 
-class Task(ABC):
+class Task(Checked, ABC):
     """Only `loss` and `margins` are required. Outputs and targets have a row for each sample.
 
     Attributes:
@@ -39,6 +41,7 @@ class Task(ABC):
     merit_title = "score"
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
 

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..arguments import Checked, checked
 from ..batch import Batch, end_to_end
 from ..data.inputs import Data, is_labelled, positions, stream
 from ..data.sources import Source
@@ -19,7 +20,6 @@ from ..models.hooks import class_names
 from ..models.misfits import MISFITS, explaining_gradients
 from ..models.modes import evaluating, exclusive, frozen
 from ..models.own_precision import in_float32, in_own_precision
-from ..runtime.arguments import checked
 from ..runtime.rng import Noise
 from ..task import Task, is_classification
 from ..tasks.views import narrowed
@@ -37,7 +37,7 @@ PRUNE_EVERY = 2
 STREAMED = 128
 
 
-class Attack(ABC):
+class Attack(Checked, ABC):
     """The inner maximisation: searches a threat for inputs that the model gets wrong."""
 
     @abstractmethod

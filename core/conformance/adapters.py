@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..arguments import checked
 from ..batch import Batch
 from ..config.components import THREATS, find
 from ..config.schema import parameters
@@ -21,6 +22,7 @@ from .threats import examine_threat
 CPU = torch.device("cpu")
 
 
+@checked
 def check_adapter(adapter: Adapter, model: str | None = None, **settings: Any) -> None:
     """Raise a ToughenError that says what the adapter gets wrong, and why that matters.
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..arguments import checked
 from ..batch import Batch
 from ..methods.base import Loss, Method
 from ..models.hidden import HiddenSequence
@@ -15,6 +16,7 @@ from ..threats.norms import LInf
 from .checklist import UNREPEATABLE, Checklist, Problems, close
 
 
+@checked
 def check_method(
     method: Method, model: nn.Module | None = None, batch: Batch | None = None
 ) -> None:

@@ -5,12 +5,14 @@ import json
 import torch
 from torch import Tensor
 
+from ..arguments import checked
 from ..batch import Batch
 from ..runtime.seeding import seeded
 from ..task import Task
 from .checklist import INFLATED, Checklist, Problems, close
 
 
+@checked
 def check_task(task: Task, outputs: Tensor, y: Tensor) -> None:
     """Raise a ToughenError that says what the task gets wrong, and why that matters.
 

@@ -4,6 +4,7 @@ import json
 
 import torch
 
+from ..arguments import checked
 from ..batch import Batch
 from ..runtime.rng import Noise
 from ..runtime.seeding import seeded
@@ -12,6 +13,7 @@ from ..threats.regions import Region
 from .checklist import INFLATED, Checklist, Problems, close
 
 
+@checked
 def check_threat(threat: Threat, batch: Batch | None = None) -> None:
     """Raise a ToughenError that says what the threat gets wrong, and why that matters.
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..arguments import checked
 from ..attacks.base import require_classes, require_positive
 from ..attacks.goal import Target
 from ..data.inputs import Data, is_labelled, is_shuffled, positions
@@ -27,6 +28,7 @@ from .suites.choice import Item, as_suite
 from .suites.composite import CompositeSuite
 
 
+@checked
 def evaluate(
     model: Any,
     data: Data,

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from ..arguments import Checked
 from ..attacks import objectives
 from ..attacks.oracle import Oracle
 from ..attacks.pgd import PGD
@@ -52,7 +53,7 @@ class Stage:
     held_out: Callable[[], Iterator[Batch]]
 
 
-class Method(nn.Module, ABC):
+class Method(Checked, nn.Module, ABC):
     """The outer objective: `method(model, batch)` gives a loss and metrics.
 
     It is a module, so its parameters are trained and its buffers are checkpointed.

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, distributed, nn
 
+from ..arguments import Checked
 from ..attacks.base import require_positive
 from ..batch import SPACE, Batch, per_sample
 from ..errors import ToughenError
@@ -10,7 +11,7 @@ from ..threats.base import Threat
 from .base import Method, Stage
 
 
-class Memory(nn.Module):
+class Memory(Checked, nn.Module):
     """A tensor for each sample, by its index, in bfloat16. One that was never written is zero.
 
     It is checkpointed, but it is no buffer: those are overwritten with the first process's.

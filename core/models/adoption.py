@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..arguments import checked
 from ..batch import Batch
 from ..data.inputs import Data, is_labelled, with_task
 from ..data.labels import Labels, in_order_of, renumbering
@@ -63,6 +64,7 @@ def _few(data: Samples | Source) -> Batch | None:
     return None if (first := data.first()) is None else data.reader(first)[:2]
 
 
+@checked
 def as_batch(model: nn.Module, item: Any, task: Task | None = None) -> Batch:
     """One batch of your own loop, in any form that `fit` reads, as a method or `logits` takes it.
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..arguments import Checked
 from ..data.arrays import as_tensor
 from ..data.providers import providers
 from ..errors import ToughenError, require_choice
@@ -32,7 +33,7 @@ class BlackBoxError(ToughenError):
     result: Any = None
 
 
-class BlackBox(nn.Module):
+class BlackBox(Checked, nn.Module):
     """Gives logits, as any model does, but no gradient. Suites then attack it by queries.
 
     Args:

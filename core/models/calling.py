@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 import torch
 from torch import Tensor, nn
 
+from ..arguments import checked
 from ..batch import Batch
 from ..errors import ToughenError, listing
 from ..runtime.patching import changed
@@ -29,6 +30,7 @@ _REFUSED = WeakKeyDictionary[nn.Module, set[str]]()
 _FLAGGING = WeakSet[nn.Module]()
 
 
+@checked
 def logits(model: nn.Module, batch: Batch) -> Tensor:
     """The model's logits on a batch, shaped (N, classes) and in full precision.
 

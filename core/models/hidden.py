@@ -6,13 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..arguments import Checked
 from ..batch import Batch
 from ..errors import ToughenError, did_you_mean, listing
 from .calling import logits
 from .embedding import embedded
 
 
-class HiddenSequence(nn.Module):
+class HiddenSequence(Checked, nn.Module):
     """Marks a model's hidden sequence. Pass the features through it; it returns them unchanged.
 
     Args:

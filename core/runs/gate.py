@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from ..arguments import checked
 from ..config.schema import NUMBER
 from ..errors import ToughenError, listing
 from ..evaluation.results import Evaluation
@@ -85,6 +86,7 @@ class GateFailure(AssertionError):
     """A model missed a requirement. The message gives each reason on a line of its own."""
 
 
+@checked
 def require(
     result: Evaluation | str | Path,
     *,

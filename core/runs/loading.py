@@ -8,6 +8,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+from ..arguments import checked
 from ..data.samples import Samples, by_length, length_order
 from ..errors import ToughenError, listing
 from ..methods.base import Design
@@ -128,6 +129,7 @@ def best_device() -> torch.device:
     return distributed.state().device
 
 
+@checked
 def load(run: str | Path, *, trust: bool = False) -> nn.Module:
     """A run's model, on the CPU and in eval mode. Its `class_names` name its outputs.
 

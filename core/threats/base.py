@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 import torch
 
+from ..arguments import Checked
 from ..batch import Batch
 from ..errors import ToughenError
 from ..warnings import Caution
@@ -17,7 +18,7 @@ from .bounds import Bounds
 from .regions import Region
 
 
-class Threat(ABC):
+class Threat(Checked, ABC):
     """A threat model: a family of perturbations with a budget `eps`, or one for each channel.
 
     Attributes:
@@ -36,7 +37,7 @@ class Threat(ABC):
     def bind(self, batch: Batch) -> Region:
         """The perturbations allowed around a clean batch. It must not wait for the device."""
 
-    def check(self, batch: Batch) -> None:  # noqa: B027
+    def check(self, batch: Batch) -> None:
         """Raise a ToughenError if the threat makes no sense for this data."""
 
     def cautions(self, sentences: Iterable[str]) -> list[Caution]:

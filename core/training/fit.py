@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
+from ..arguments import checked
 from ..config.components import METHODS, find
 from ..config.schema import Errors, parameters, validate
 from ..data.inputs import Data, as_samples, is_labelled
@@ -37,6 +38,7 @@ Model = TypeVar("Model", bound=nn.Module)
 _HISTORIES = WeakKeyDictionary[nn.Module, Sequence[Epoch]]()
 
 
+@checked
 def fit(
     model: Model,
     data: Data,
@@ -111,6 +113,7 @@ def fit(
     return trained  # type: ignore[return-value]
 
 
+@checked
 def history_of(model: nn.Module) -> list[dict[str, Any]]:
     """The metrics of each epoch of the model's latest `fit`, even if that was interrupted.
 
@@ -162,9 +165,9 @@ def _config(method: Method, settings: Mapping[str, Any], own_optimizer: bool) ->
     for key in settings.keys() - keys.keys():
         if (hint := did_you_mean(key, {*keys, *parameters(fit)})) != did_you_mean(key, keys):
             raise ToughenError(f"fit takes no {key}.{hint}")
-    checked = validate(TrainConfig, {**method.preferred, **settings}, "", errors)
+    typed = validate(TrainConfig, {**method.preferred, **settings}, "", errors)
     errors.report()
-    config = TrainConfig(**checked)
+    config = TrainConfig(**typed)
     for note in config.ignored(settings.keys() - (OPTIMIZER_KEYS if own_optimizer else ())):
         warnings.warn(note, stacklevel=4)
     return config

@@ -43,7 +43,7 @@ def test_a_number_is_no_threat(entry):
 
 def test_a_budget_may_be_a_fraction_and_a_method_a_class():
     assert LInf("8/255").eps == 8 / 255
-    with pytest.raises(ToughenError, match="finite number"):
+    with pytest.raises(ToughenError, match="must be a number"):
         LInf("small")
     models = (
         fit(Linear(SHAPE, 3), DATA, method=m, threat=THREAT, epochs=1) for m in (TRADES, "trades")

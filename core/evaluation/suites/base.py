@@ -6,13 +6,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Sequence
 from typing import ClassVar
 
+from ...arguments import Checked
 from ...attacks.base import Attack
 from ...errors import ToughenError
 from ...threats.base import Threat
 from ..results import Kind
 
 
-class Suite:
+class Suite(Checked):
     """What every suite has. Its constructor's parameters are its keys in a recipe.
 
     Attributes:
@@ -25,6 +26,7 @@ class Suite:
     name: str = "suite"
 
     def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
         if "name" not in vars(cls):
             cls.name = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "-", cls.__name__).lower()
 

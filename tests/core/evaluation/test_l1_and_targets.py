@@ -204,5 +204,6 @@ def test_a_targeted_evaluation_of_a_run_stays_out_of_its_headline(toughen, run):
 
 def test_the_report_shows_the_most_successful_attack_toward_a_target():
     alike = {"threat": {"target": "a"}, "title": None, "attacker": None, "test_sha256": ""}
+    alike["transitions"] = []
     found = [alike | {"success": {"n": 10, "correct": correct}} for correct in (5, 7, 6)]
     assert with_transitions({"evaluations": found}) == [found[1]]

@@ -115,7 +115,7 @@ class Empty(AttackSuite):
     [
         ("fsat", "Did you mean fast"),
         ([], "suite must be a name"),
-        (PGD, "suite must be a name"),
+        (PGD, "That is the class"),
         ({"steps": 3}, "needs a name"),
         ({"name": "pgd", "stpes": 3}, "suite.stpes is unknown. Did you mean steps"),
         ({"name": "apgd", "objective": "hinge"}, "objective must be one of ce, margin, dlr"),

@@ -156,7 +156,7 @@ def test_the_gate_holds_a_result_in_python():
     with pytest.raises(GateFailure, match="no attack"):
         require(evaluate(Linear((12,), 3), data, LInf(9), suite=harmless), robust=0.5)
     for wrong in ({}, {"robust": 70}, {"robust": "0.7"}):
-        with pytest.raises(ToughenError, match="from 0 to 1"):
+        with pytest.raises(ToughenError, match=r"from 0 to 1|must be a number"):
             require(sound, **wrong)
 
 
@@ -166,4 +166,4 @@ def test_the_commands_gate_fails_on_doubt_unless_allowed(toughen, run):
     require(run, robust=0.5)
     assert "effort-exhausted" in toughen(*gate, "eval.effort=0.0001", code=1).stderr
     toughen(*gate, "eval.effort=0.0001", "--allow-doubt")
-    assert "effort" not in json.loads((run / "run.json").read_text("utf-8"))["recipe"]["eval"]
+    assert json.loads((run / "run.json").read_text("utf-8"))["recipe"]["eval"]["effort"] == 1
