@@ -28,6 +28,7 @@ WORDS: Mapping[str, str] = {
     "an instance of Module": "an nn.Module",
     "an instance of Threat": "a Threat, such as LInf(0.1)",
     "an instance of Method": "a Method, such as TRADES()",
+    "an instance of Task": "a Task, such as Regression()",
 }
 
 
@@ -89,7 +90,7 @@ def _validator(function: Callable[..., Any], key: str) -> Callable[..., Any]:
     from pydantic import TypeAdapter  # Most calls need none, and it is slow to import.
 
     # In a list, since a dataclass on its own takes no config.
-    hint = GenericAlias(list, get_type_hints(function)[key])
+    hint: Any = GenericAlias(list, get_type_hints(function)[key])
     return TypeAdapter(hint, config={"arbitrary_types_allowed": True}).validate_python
 
 
