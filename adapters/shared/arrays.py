@@ -20,12 +20,15 @@ Arrays = dict[str, np.ndarray]
 ARRAYS = (".npz", ".npy", ".mat", ".h5", ".hdf5")
 FORMATS = {".mat": "MATLAB", ".h5": "HDF5", ".hdf5": "HDF5"}
 # Labels and groups, without which the other arrays would be misread.
-NEEDED = re.compile(r"\b(y|label|class|classe|target|group|subject|patient|speaker|device)s?\b")
+NEEDED = re.compile(r"y|class(es)?|(label|target|group|subject|patient|speaker|device)s?")
 MOST_IN_A_CELL = 1000
 
 
 def read_arrays(path: Path) -> Arrays:
-    """That of a .npy file has the file's name. A nested one has a name such as train/x."""
+    """That of a .npy file has the file's name. A nested one has a name such as train/x.
+
+    An object that only MATLAB can decode, such as a datetime, is an empty array of objects.
+    """
     suffix = suffix_of(path)
     readers = {".npz": _npz, ".npy": _npy, ".mat": _matlab}
     try:
@@ -68,46 +71,52 @@ def _require_size(file: IO[bytes], path: Path) -> None:
 
 def _matlab(path: Path) -> Arrays:
     """From version 7.3 on, it is HDF5 with the axes reversed."""
+    from scipy.io.matlab import matfile_version
+
+    if (version := matfile_version(str(path), appendmat=False)[0]) == 2:
+        arrays = {name: array.T.squeeze() for name, array in _hdf5(path).items()}
+    else:
+        arrays = _older_matlab(path, version)
+    objects = [name for name, array in arrays.items() if array.dtype == object and not array.size]
+    needed = objects if len(objects) == len(arrays) else list(filter(_is_needed, objects))
+    if needed:
+        raise ToughenError(
+            f"{path}: {needed[0]} is an object such as a string, a categorical or a table, which "
+            "only MATLAB can read. Save it as numbers or with cellstr, or a table with writetable."
+        )
+    return arrays
+
+
+def _is_needed(name: str) -> bool:
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name.rpartition("/")[2])
+    return any(NEEDED.fullmatch(word.lower()) for word in words)
+
+
+def _older_matlab(path: Path, version: int) -> Arrays:
+    """One variable at a time, since an object has no shape to list, and no name of its own."""
     import scipy.io
 
-    version = scipy.io.matlab.matfile_version(str(path), appendmat=False)[0]
-    if version == 2:
-        return {name: array.T.squeeze() for name, array in _hdf5(path).items()}
     require_within(path.stat().st_size, MOST_BYTES, str(path), "bytes", "use a part of it")
     arrays, size = Arrays(), 0
     with path.open("rb") as file:
-        # One variable at a time, since an object has no shape to list, and no name of its own.
         for _, part in scipy.io.matlab.varmats_from_mat(file) if version else [("", file)]:
             with suppress(TypeError):
                 size += sum(math.prod(shape) for _, shape, _ in scipy.io.whosmat(part))
             require_values(size, str(path))
-            arrays |= _fields(scipy.io.loadmat(part, simplify_cells=True), path)
+            arrays |= _fields(scipy.io.loadmat(part, simplify_cells=True))
     return arrays
 
 
-def _fields(
-    struct: Mapping[str, Any], path: Path, prefix: str = ""
-) -> Iterator[tuple[str, np.ndarray]]:
+def _fields(struct: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
     from scipy.io.matlab import MatlabOpaque
 
     for name, value in struct.items():
         if isinstance(value, dict):
-            yield from _fields(value, path, f"{prefix}{name}/")
+            yield from _fields(value, f"{prefix}{name}/")
         elif isinstance(value, MatlabOpaque):
-            name = name if prefix else value.item()[0].decode()
-            yield prefix + name, _object(name, path)
+            yield prefix + (name if prefix else value.item()[0].decode()), np.empty(0, object)
         elif isinstance(value, np.ndarray) and not name.startswith("__"):
             yield prefix + name, _plain(value)
-
-
-def _object(name: str, path: Path) -> np.ndarray:
-    """Stands in for a string, categorical, datetime or table, which only MATLAB can decode."""
-    if NEEDED.search(re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]", " ", name).lower()):
-        raise ToughenError(
-            f"{path}: {name} is an object such as a string, a categorical or a table, which only "
-            "MATLAB can read. Save it as numbers or with cellstr, or a table with writetable."
-        )
-    return np.empty(0, object)
 
 
 def _plain(array: np.ndarray) -> np.ndarray:
@@ -146,9 +155,7 @@ def _hdf5(path: Path) -> Arrays:
         file.visititems(visit)
         sizes = (item.size * math.ceil(item.dtype.itemsize / 8) for item in found.values())
         require_values(sum(sizes), str(path))
-        parts = (
-            part for name, item in found.items() for part in _columns(name, _values(item, path))
-        )
+        parts = (part for name, item in found.items() for part in _columns(name, _values(item)))
         return {name: _plain(array) for name, array in parts}
 
 
@@ -157,13 +164,13 @@ def _is_own(item: Any) -> bool:
     return bool(getattr(item, "shape", None)) and not (item.external or item.is_virtual)
 
 
-def _values(item: Any, path: Path) -> np.ndarray:
+def _values(item: Any) -> np.ndarray:
     """MATLAB stores a text as the codes of its characters, and a cell as a reference."""
     kind = item.attrs.get("MATLAB_class")
     if item.attrs.get("MATLAB_empty"):
         return np.empty(0)
     if item.attrs.get("MATLAB_object_decode"):
-        return _object(item.name.lstrip("/"), path)
+        return np.empty(0, object)
     if kind in (b"char", "char") and item.ndim == 2:
         return np.array(["".join(map(chr, codes)).strip() for codes in item[()].T])
     array = item[()]
@@ -171,7 +178,7 @@ def _values(item: Any, path: Path) -> np.ndarray:
         for at, reference in np.ndenumerate(array):
             cell = item.file[reference]
             short = _is_own(cell) and cell.size <= MOST_IN_A_CELL and cell.dtype != object
-            array[at] = _values(cell, path) if short else None
+            array[at] = _values(cell) if short else None
     return array
 
 

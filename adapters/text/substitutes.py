@@ -109,11 +109,11 @@ def _headed(table: Table) -> tuple[int, list[int]]:
     stems = [name.rstrip("_0123456789") for name in table.names]
     options = [at for at, stem in enumerate(stems) if stem in OPTIONS]
     free = [at for at in table.without(INDEX_NAMES) if at not in options]
-    words = table.named(WORDS) or (free if options else free[:1])
+    words = table.named(WORDS)[:1] or (free if options else free[:1])
     if words and not options:  # They follow the word under one other name, or under none.
         options = list(range(words[0] + 1, len(stems)))
         words = words if len({stems[at] for at in options} - {""}) < 2 else []
-    if not words or (len(words) > 1 and not table.named(WORDS)):
+    if len(words) != 1:
         raise _unclear(table)
     # A row may run on past the header.
     return words[0], options + [at for at in table.named({""}) if at > max(options, default=at)]

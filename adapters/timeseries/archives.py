@@ -66,7 +66,7 @@ def _read_ts(header: list[str], rows: list[str], path: Path) -> Archive:
 
 def _in_time_order(channel: str) -> np.ndarray:
     """From pairs such as (0,1.5) or (2007-01-01 00:00:00,1.5)."""
-    if not re.fullmatch(r"(\s*\([^()]*,[^(),]+\)\s*,?)*\s*", channel):
+    if not re.fullmatch(r"(\s*\([^()]*,[^(),]+\)\s*,?)*+\s*", channel):
         raise ValueError("it isn't made of pairs (time,value)")
     pairs = re.findall(r"\(\s*([^()]*),([^(),]+)\)", channel)
     times = [time.strip() for time, _ in pairs]

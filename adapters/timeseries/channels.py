@@ -22,7 +22,7 @@ def numbers_the_steps(rows: Rows, row: int, label_names: Collection[str]) -> boo
     steps, words = _rising(cells), [at for at, c in enumerate(cells) if c and not is_number(c)]
     if not below or len(steps) < 2 or any(rows.recurs(row, at) for at in words):
         return False
-    counted = [[str(start + n) for n in range(len(steps))] for start in (0, 1)]
+    counted = [list(map(str, range(start, start + len(steps)))) for start in (0, 1)]
     if list(filter(is_number, cells)) in counted or rows.count_names(row, label_names):
         return True
     even = len({round(b - a, 6) for a, b in pairwise(steps)}) == 1
@@ -45,7 +45,7 @@ def channels_of(names: dict[int, str], path: Path) -> dict[str, list[int]]:
             f"{path} has a column {times.pop()}, so it may hold a time step in each row. If so, "
             "set data.window to the steps of a sample; if not, name the column in data.ignore."
         )
-    if not names or all(re.match(MONTH, name) for name in names.values()):
+    if all(re.match(MONTH, name) for name in names.values()):
         return {"": list(names)}
     forms = {column: re.sub(r"-?\d+([.,]\d+)?", "#", name) for column, name in names.items()}
     counts = Counter(forms.values())

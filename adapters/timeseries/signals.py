@@ -72,7 +72,8 @@ def _numbers_the_columns(rows: Rows, row: int, headed: bool) -> bool:
     """
     numbers = list(filter(is_number, rows[row]))
     words = [at for at, cell in enumerate(rows[row]) if cell and not is_number(cell)]
-    if row + 1 == len(rows) or not numbers or not (headed or len(rows[row]) > 2):
+    least = 1 if headed else 2 if words else 3
+    if row + 1 == len(rows) or len(numbers) < least:
         return False
     if any(rows.recurs(row, at) or FIGURES.match(rows[row][at]) for at in words):
         return False

@@ -64,6 +64,11 @@ def audit_settings(model: str, data: str, typed: Mapping[str, Any]) -> dict[str,
     settings["data.path" if exists or not built_in else "data.name"] = data
     if adapter == "text":
         settings |= _on_words(settings | dict(typed))
+    return settings | _model_settings(model, adapter)
+
+
+def _model_settings(model: str, adapter: str) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
     if (file := model_file(model)) and (task := export_of(file).get("task")):
         settings["task"] = task
     if adapter == "audio":

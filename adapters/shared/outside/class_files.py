@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..tables.table import Dialect, Table
 NAMES = ("name", "class_name", "display_name", "label_name", "label", "class", "category")
 NUMBERS = ("output", "class_id", "label_id", "class_index", "number", "idx", "index", "id")
 NUMBERED = re.compile(r"\d+\s*[,;|\t].*|.*[,;|\t]\s*\d+")
+WHOLE = re.compile(r"\d{1,9}")
 WORDNET_ID = re.compile(r"^(n\d{8})[\s,]+(.+)")
 
 
@@ -61,17 +63,15 @@ def _of_lines(lines: list[str]) -> list[str]:
 
 
 def _of_table(table: Table, outputs: int | None) -> list[str] | dict[str, list[int]]:
-    columns = [table.texts(at) for at in range(len(table.columns))]
-    whole = [at for at, own in enumerate(columns) if all(re.fullmatch(r"\d{1,9}", c) for c in own)]
+    columns = list(map(table.texts, range(len(table.columns))))
+    whole = [at for at, cells in enumerate(columns) if all(map(WHOLE.fullmatch, cells))]
     if not table.names and not whole:
         return _of_words(table, columns)
-    named = [at for name in NAMES for at in table.named({name})]
     words = [at for at in range(len(columns)) if at not in whole]
-    name = _only(table, [at for at in named if at in words][:1] or words or named, "names")
+    name = _pick(table, words or table.named(NAMES), NAMES, "names")
     if not (whole := [at for at in whole if at != name]):
         return columns[name]
-    chosen = [at for key in (*NUMBERS, *NAMES) for at in table.named({key}) if at in whole]
-    number = _only(table, chosen[:1] or whole, "outputs' numbers")
+    number = _pick(table, whole, (*NUMBERS, *NAMES), "outputs' numbers")
     return _by_number(columns[name], list(map(int, columns[number])), outputs)
 
 
@@ -83,7 +83,7 @@ def _of_words(table: Table, columns: list[list[str]]) -> list[str]:
     lines = [", ".join(cells) for cells in rows]
     # Rows of one length may be labels beside outputs. Those of several lengths list synonyms.
     if len(set(map(len, rows))) == 1 and not all(map(WORDNET_ID.match, lines)):
-        _only(table, list(range(len(columns))), "names")
+        _pick(table, list(range(len(columns))), (), "names")
     return _of_lines(lines)
 
 
@@ -103,7 +103,9 @@ def _by_number(
     return mapping
 
 
-def _only(table: Table, columns: list[int], role: str) -> int:
+def _pick(table: Table, columns: list[int], names: Sequence[str], role: str) -> int:
+    """Of these columns, the one with the earliest of the names, or else the only one."""
+    columns = [at for name in names for at in table.named({name}) if at in columns][:1] or columns
     if len(columns) != 1:
         raise ToughenError(
             f"It isn't clear which column of {table.source} holds the {role}. For eval.classes, "

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
@@ -20,26 +21,31 @@ def match_classes(
     """The outputs that each label stands for, the name of every output, and notes on that."""
     listed, mapping = _given(given, labels, outputs)
     known, notes = listed or (with_wordnet(names) if names else None), []
-    rest = [label for label in labels if label not in mapping]
+    rest = list(filterfalse(mapping.__contains__, labels))
     if not known and outputs == IMAGENET and (known := _as_imagenet(rest, mapping)):
         notes.append("The model doesn't name its 1,000 outputs; they were taken for ImageNet's.")
     index = Names(known or [])
-    found = {
-        label: _mapped(label, mapping[label], index, outputs)
-        for label in labels
-        if label in mapping
-    }
+    mapped = filter(mapping.__contains__, labels)
+    found = {label: _mapped(label, mapping[label], index, outputs) for label in mapped}
     ways = ["by eval.classes"] if found else []
     if rest:
         way, matched = _unaided(rest, index, outputs, alone=not found)
-        found, ways = {**found, **{k: [n] for k, n in matched.items()}}, [*ways, way]
+        found |= {label: [output] for label, output in matched.items()}
+        ways.append(way)
     if known is None or all(map(str.isdecimal, known)):
-        named = {value: key for key, value in mapping.items() if type(value) is int and not known}
-        named |= {group[0]: label for label, group in found.items() if len(group) == 1}
-        known = [named.get(n, known[n] if known else str(n)) for n in range(outputs)]
+        known = _named_by_labels(known, mapping, found, outputs)
     if labels:
         notes.append(_told({label: found[label] for label in labels}, known, " and ".join(ways)))
     return found, known, notes
+
+
+def _named_by_labels(
+    known: list[str] | None, mapping: Mapping[str, Any], found: Outputs, outputs: int
+) -> list[str]:
+    """Outputs that have only numbers take the names of their labels."""
+    named = {value: key for key, value in mapping.items() if type(value) is int and not known}
+    named |= {group[0]: label for label, group in found.items() if len(group) == 1}
+    return [named.get(n, known[n] if known else str(n)) for n in range(outputs)]
 
 
 def count_classes(given: Any) -> int | None:
@@ -67,7 +73,8 @@ def _unaided(
     if matched := by_name_or_number(labels, index, outputs):
         return matched
     named = {label: index.outputs(label) for label in labels}
-    for label, found in ((label, found) for label, found in named.items() if len(found) > 1):
+    if label := next((label for label in labels if len(named[label]) > 1), None):
+        found = named[label]
         choices = "; ".join(f"{n} ({index.names[n]})" for n in found[:6])
         raise ToughenError(
             f"The label {label} could be any of the model's outputs {choices}. Say which, as in "
@@ -79,12 +86,15 @@ def _unaided(
     if nameless and alone and len(labels) == outputs:
         way = "in sorted order, since it doesn't name them (if that is wrong, set eval.classes)"
         return way, {label: number for number, label in enumerate(labels)}
-    unknown = [label for label, found in named.items() if not found]
+    raise _unmatched([label for label in labels if not named[label]], index, outputs, nameless)
+
+
+def _unmatched(unknown: list[str], index: Names, outputs: int, nameless: bool) -> ToughenError:
     fault = f"The model has {outputs:,} outputs without names, and the data's labels are"
     if not nameless:
         theirs = first_few([name.partition(", ")[0] for name in index.names])
         fault = f"The model tells {theirs} apart, but none of its {outputs:,} outputs is"
-    raise ToughenError(
+    return ToughenError(
         f"{fault} {first_few(unknown)}. Set eval.classes to a mapping from labels to outputs, as "
         f"in 'eval.classes={{{unknown[0]}: 0}}'; to a list of the outputs' names; to a file of "
         "either; or to none, which ignores the labels."

@@ -66,9 +66,9 @@ def _parsed(
 def _split(lines: Iterable[str], separator: str, quoted: bool, strict: bool) -> Iterator[Row]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
+    quote = '"' if quoted else None
     reader = csv.reader(
-        lines, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict
+        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=strict
     )
     line = 1
     try:

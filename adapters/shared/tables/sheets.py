@@ -132,17 +132,22 @@ def _rows(table: Table) -> set[tuple[str, ...]]:
     return set(zip(*map(table.texts, range(len(table.columns))), strict=True))
 
 
-def _joined(sheets: dict[str, Table]) -> Table:
-    """One table. If any sheet is named after a split, a column split has each row's."""
-    tables, first = list(sheets.values()), next(iter(sheets.values()))
-    if by_split := any(map(split_of, sheets)):
-        splits = [name if split_of(name) else "train" for name in sheets]
-        tables = [t.with_constants(split=s) for s, t in zip(splits, tables, strict=True) if t.names]
-    if by_split and (len(tables) < len(sheets) or any(t.names != tables[0].names for t in tables)):
+def _with_splits(sheets: dict[str, Table]) -> list[Table]:
+    """With a column split. A sheet that isn't named after one is for training."""
+    first = next(iter(sheets.values()))
+    if not first.names or any(table.names != first.names for table in sheets.values()):
         raise ToughenError(
             f"The sheets {' and '.join(sheets)} of {first.source} need the same header; give them "
             "one, or read one of them with data.sheet."
         )
+    return [
+        t.with_constants(split=name if split_of(name) else "train") for name, t in sheets.items()
+    ]
+
+
+def _joined(sheets: dict[str, Table]) -> Table:
+    tables = _with_splits(sheets) if any(map(split_of, sheets)) else list(sheets.values())
+    first = tables[0]
     parts = zip(*(table.columns for table in tables), strict=True)
     columns = [pyarrow.concat_arrays(list(part)) for part in parts]
     lines = [line for table in tables for line in table.lines]
@@ -150,7 +155,7 @@ def _joined(sheets: dict[str, Table]) -> Table:
     # The line of one sheet's header would mislead the reading of the others.
     shared = first.names and len({table.dialect for table in tables}) == 1
     dialect = first.dialect if shared else Dialect()
-    return replace(tables[0], columns=columns, lines=lines, notes=notes, dialect=dialect)
+    return replace(first, columns=columns, lines=lines, notes=notes, dialect=dialect)
 
 
 def _text(cell: Any) -> str:
