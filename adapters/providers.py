@@ -12,7 +12,7 @@ from toughen.core import Corruption, Lexicon, Samples, Site, Task, ToughenError
 from .shared.attacks import unseen_attacks as unseen_attacks
 from .shared.augmentations import augmentations as augmentations
 from .shared.extras import needing
-from .shared.leaks import count_rows as count_rows
+from .shared.manifest.leaks import count_rows as count_rows
 from .shared.networks.scaled import with_head as with_head
 from .shared.outside.choosing import audit_settings as audit_settings
 from .shared.outside.declarations import published_head as published_head
@@ -34,7 +34,7 @@ BY_AXES = {"CT": "TimeSeries", "T": "Audio", "CHW": "Image", "CTHW": "Video"}
 
 
 def tokenized(model: nn.Module, data: Any, tokenizer: Any, task: Task) -> tuple[nn.Module, Samples]:
-    return _adapter("Text").adopt(model, data, tokenizer, task)
+    return _text("adoption").adopt(model, data, tokenizer, task)
 
 
 def own_tokenizer(model: nn.Module) -> Any:

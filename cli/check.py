@@ -1,7 +1,9 @@
 """`toughen check`."""
 
+import json
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 
 import torch
 from rich.table import Table
@@ -10,6 +12,7 @@ from toughen.core.config import yaml_text
 from toughen.core.data.samples import Samples
 from toughen.core.runs.data_stats import Scale, duplicates_in, scale_of
 from toughen.core.runs.dry_run import estimate_cost
+from toughen.core.runs.manifests import write_csv
 from toughen.core.runs.plan import Plan
 from toughen.core.runs.workflow import checked_trainer, read_recipe
 from toughen.core.task import is_classification
@@ -22,19 +25,26 @@ MOST_CHANNELS = 12
 PASSES = (10, 100)
 
 
-def show_plan(recipe: str, overrides: Sequence[str], trust: bool) -> None:
+def show_plan(recipe: str, overrides: Sequence[str], trust: bool, manifest: Path | None) -> None:
     with Display() as display:
         plan = Plan.of(read_recipe(recipe, overrides, trust), display, quiet=True)
-    trainer, out = checked_trainer(plan, trust=trust), console()
-    out.print(printable(yaml_text.dump(plan.recipe.values)), soft_wrap=True)
+    out = console()
+    for line in _reading(plan):
+        out.print(printable(line), soft_wrap=True)
+    if manifest and plan.manifest:
+        write_csv(plan.manifest, plan.recipe, manifest)
+        out.print(
+            printable(f"Wrote {manifest}. Edit it, and give it as data.path."), soft_wrap=True
+        )
     out.print(_classes(plan) if is_classification(plan.train.task) else _targets(plan))
+    trainer = checked_trainer(plan, trust=trust)
+    out.print(printable(yaml_text.dump(plan.recipe.values)), soft_wrap=True)
     train, test = (scale_of(part, trainer.threat) for part in (plan.train, plan.test))
     if train and test:
         out.print(_channels(plan, train, test))
     duplicates = [f"{n:,} {what}" for what, n in duplicates_in(plan.train, plan.test).items() if n]
     lines = [
         f"Each sample: {_shape(plan.train)}",
-        *(f"Note: {note}" for note in plan.notes),
         f"Duplicates: {'; '.join(duplicates) or 'none'}",
         f"Data hash: {plan.data['sha256'][:16]}",
         f"Threat: {wording.threat(trainer.threat.describe())}",
@@ -43,6 +53,28 @@ def show_plan(recipe: str, overrides: Sequence[str], trust: bool) -> None:
     ]
     for line in chain(lines, _costs(plan, trust), ["The recipe is ready to run."]):
         out.print(printable(line), soft_wrap=True)
+
+
+def _reading(plan: Plan) -> Iterator[str]:
+    """What was read, and each guess as the key that overrules it."""
+    data, rows = plan.recipe.values["data"], plan.manifest.rows if plan.manifest else []
+    if layout := data.get("layout"):
+        yield f"Layout: {layout}"
+    if guessed := [key for key in plan.recipe.values["guessed"] if key != "layout"]:
+        found = (f"data.{key}={json.dumps(data[key], ensure_ascii=False)}" for key in guessed)
+        yield f"Found: {' '.join(found)}"
+    yield f"Task: {plan.train.task.name}"
+    groups = [{row.group for row in rows if row.split == side} - {""} for side in ("train", "test")]
+    counts = [
+        f"{len(part):,} {side}" for side, part in (("train", plan.train), ("test", plan.test))
+    ]
+    unused = len(rows) - len(plan.train) - len(plan.test)
+    yield f"Samples: {', '.join(counts)}" + (f", {unused:,} unused" if unused > 0 else "")
+    if any(groups):
+        train, test = groups
+        yield f"Groups: {len(train):,} train, {len(test):,} test, {len(train & test):,} in both"
+    yield from (f"Note: {note}" for note in plan.notes)
+    yield from (f"Warning: {warning.message}" for warning in plan.warnings)
 
 
 def _classes(plan: Plan) -> Table:

@@ -290,12 +290,23 @@ def copy(
 
 
 @app.command()
-def check(recipe: Recipe, overrides: Overrides = None, trust: Trust = False) -> None:
-    """Validate a recipe, show what its data holds, and estimate what it will cost."""
+def check(
+    recipe: Recipe,
+    overrides: Overrides = None,
+    trust: Trust = False,
+    manifest: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="Write a row for each sample, as CSV to edit and give as data.path.",
+        ),
+    ] = None,
+) -> None:
+    """Validate a recipe, show how its data is read, and estimate what it will cost."""
     with _explained():
         from .check import show_plan
 
-        show_plan(recipe, overrides or [], trust)
+        show_plan(recipe, overrides or [], trust, manifest)
 
 
 def _conclude(done: "Done", requirements: "list[Requirement]", allow_doubt: bool = False) -> None:

@@ -22,6 +22,8 @@ from .conformance.threats import check_threat as check_threat
 from .data.adapter import Adapter as Adapter
 from .data.adapter import Corruption as Corruption
 from .data.adapter import Unlabelled as Unlabelled
+from .data.manifest import Manifest as Manifest
+from .data.manifest import Row as Row
 from .data.samples import InMemory as InMemory
 from .data.samples import Samples as Samples
 from .data.samples import Splits as Splits

@@ -77,7 +77,7 @@ def record(path, steps, channels, **annotations):
         wfdb.wrann(path.name, "atr", **annotations, write_dir=folder)
 
 
-@layout("image", ["n01", "n02"], (6, 4), "The 2 test files have no labels")
+@layout("image", ["n01", "n02"], (6, 4), "The 2 test samples have no labels")
 def tiny_imagenet(root):
     for name in ("n01", "n02"):
         for n in range(3):
@@ -224,7 +224,7 @@ def fsd50k(root):
     lines(root / "FSD50K.ground_truth/eval.csv", ["fname,labels,mids", *rows[4:]])
 
 
-@layout("video", ["Swiping Left", "Thumb Up"], (4, 2), "test files have no labels")
+@layout("video", ["Swiping Left", "Thumb Up"], (4, 2), "test samples have no labels")
 def jester(root):
     for n in range(1, 8):
         for frame in (1, 2, 3):
@@ -249,7 +249,7 @@ def something_something(root):
         placed(root / f"labels/{name}.json").write_text(json.dumps(content))
 
 
-@layout("video", ["abseiling", "air drumming"], (4, 2), "train.csv")
+@layout("video", ["abseiling", "air drumming"], (4, 2), "6 of the 6 clips")
 def kinetics(root):
     for split, count in (("train", 2), ("val", 1)):
         rows = ["label,youtube_id,time_start,time_end,split,is_cc"]

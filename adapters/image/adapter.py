@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
@@ -11,16 +11,17 @@ import numpy as np
 import PIL.Image
 from torch import Tensor
 
-from toughen.core import Corruption, Lexicon, Splits, ToughenError
+from toughen.core import Corruption, Lexicon, Row, Samples, Splits, ToughenError
 
 from ..shared.corruptions.images import CORRUPTIONS
-from ..shared.division import Division
 from ..shared.files.cache import Cache, Decoded
 from ..shared.files.images import decode, fitted, opened, shorter_side
-from ..shared.files.media import Facts, Media, spread_out
+from ..shared.files.media import DATASETS, USUAL, Media, spread_out
 from ..shared.files.suffixes import IMAGES
-from ..shared.groups import kept_together
-from ..shared.keys import ignored_keys
+from ..shared.manifest.adapter import Facts
+from ..shared.manifest.reading import Reading
+from ..shared.manifest.selection import Sides
+from ..shared.manifest.sources import blocks_of, linked, uncommon
 from ..shared.networks.published import (
     OWN,
     Published,
@@ -31,11 +32,9 @@ from ..shared.networks.published import (
 from ..shared.networks.shallow import ShallowGrid
 from ..shared.outside.files import declared, is_published
 from ..shared.outside.shapes import frame_facts
-from ..shared.outside.whole import Whole
 from ..shared.schedule import HARDENING, suggested_training
-from ..shared.targets.labeller import Labeller
+from .layouts import arrays, cifar, idx
 from .models import PreActResNet, ResNet, WideResNet
-from .packed import Packed, read_packed
 from .samples import Images
 
 LARGEST_USUAL_SIDE = 224
@@ -44,28 +43,24 @@ FAINT = 20
 RELATIVE_RATE = 0.03
 
 
+@dataclass(eq=False, kw_only=True)
 class Image(Media):
-    """Images of any size and kind.
+    """Images of any size and kind: in class folders, under a table, or packed in arrays.
 
     Args:
-        path: Class folders, a table of paths and labels, arrays, or CIFAR-10's or MNIST's files.
         size: The side of the images that the model sees; by default their usual one, up to 224.
-        grey: Whether the model sees one channel and not three.
         shift: The most that training moves an image, as a share of its side.
         flip: Whether training mirrors images. Turn it off if left and right matter.
-        skip_bad: Whether to leave out missing and corrupt files, and not stop.
-        cache: Where decoded images are kept; by default under ~/.cache/toughen.
-        encoding: The encoding of tables.
-        label: A table's column of labels, or several columns of targets; or `folder`.
-        group: A table's column of sources, each of which stays on one side of a split.
-        split: The split to report on, or the column that holds the splits.
-        fold: The fold to report on.
-        name: A data set on the Hugging Face hub, for when there is no path.
-        config: Which of its configurations.
-        same_groups: Whether a source may be on both sides of a split, and none is looked for.
+        grey: Whether the model sees one channel and not three.
     """
 
+    size: int | None = None
+    shift: float = 0.125
+    flip: bool = True
+    grey: bool = False
+
     kind, noun, suffixes = "image", "images", IMAGES
+    layouts = (cifar.LAYOUT, idx.LAYOUT, arrays.LAYOUT, DATASETS), USUAL
     models: ClassVar = {
         "resnet18": ResNet,
         "preact-resnet18": PreActResNet,
@@ -73,77 +68,67 @@ class Image(Media):
         "shallow": ShallowGrid,
     }
     published = Published
-    _later_keys = (*Media._later_keys, "grey")
     _fallbacks: ClassVar = {"grey": True}
 
-    def __init__(
-        self,
-        path: Path | None = None,
-        *,
-        size: int | None = None,
-        shift: float = 0.125,
-        flip: bool = True,
-        skip_bad: bool = False,
-        cache: Path | None = None,
-        encoding: str = "utf-8",
-        grey: bool = False,
-        label: str | Sequence[str] | None = None,
-        group: str | None = None,
-        split: str | None = None,
-        fold: int | str | None = None,
-        name: str | None = None,
-        config: str | None = None,
-        same_groups: bool = False,
-    ) -> None:
-        if size is not None and not 8 <= size <= 4096:
-            raise ToughenError(f"size must be from 8 to 4096, not {size}.")
-        if not 0 <= shift <= 0.5:
-            raise ToughenError(f"shift is a share of the side, from 0 to 0.5, not {shift}.")
-        division = Division(group, split, fold, same_groups)
-        super().__init__(path, skip_bad, cache, encoding, label, division, name, config)
-        self.size, self.shift, self.flip, self.grey = size, shift, flip, grey
-        self._file_keys: dict[str, object] = {
-            "skip_bad": skip_bad,
-            "cache": cache,
-            "encoding": encoding != "utf-8",
-        }
-        self._file_keys |= {"label": label}
+    def __post_init__(self) -> None:
+        if self.size is not None and not 8 <= self.size <= 4096:
+            raise ToughenError(f"size must be from 8 to 4096, not {self.size}.")
+        if not 0 <= self.shift <= 0.5:
+            raise ToughenError(f"shift is a share of the side, from 0 to 0.5, not {self.shift}.")
 
-    def read_for(self, model: str, facts: Facts | None) -> Splits:
-        division = self.division.as_trained(facts)
-        packed = read_packed(self.existing_path(), True, division) if self.path else None
-        splits = (
-            self._unpacked(packed, facts, division) if packed else super().read_for(model, facts)
+    def survey(self, rows: list[Row], reading: Reading) -> Facts:
+        if not _is_packed(rows):
+            return super().survey(rows, reading)
+        side, _, channels = rows[0].content.shape
+        facts = {"channels": 1 if self.grey else channels, "side": self.size or side}
+        if reading.purpose == "audit":
+            facts = dict(reading.trained or self._as_taken(facts, reading.model))
+            reading.note(self.preprocessing(facts))
+        elif self.flip and channels == 1:
+            reading.note(
+                "Arrays of grey images often hold digits or letters, so they aren't mirrored."
+            )
+        reading.ignore(
+            "arrays need no decoding", cache=self.cache, encoding=self.encoding != "utf-8"
         )
-        if facts is not None or not is_published(model, self.models):
+        return (
+            {**reading.trained, "side": self.size or reading.trained["side"]}
+            if reading.trained
+            else facts
+        )
+
+    def usable(self, sides: Sides, facts: Facts, reading: Reading) -> Sides:
+        return (
+            sides
+            if _is_packed(sides.train or sides.test)
+            else super().usable(sides, facts, reading)
+        )
+
+    def decode(self, rows: list[Row], labels: list[int], facts: Facts, reading: Reading) -> Samples:
+        if not _is_packed(rows):
+            return super().decode(rows, labels, facts, reading)
+        if len(shapes := {row.content.shape for row in rows}) > 1:
+            raise ToughenError(f"The images are shaped {sorted(shapes)}; give all the same shape.")
+        held = np.stack([row.content for row in rows])
+        images = Images(held, labels, None, self.shift, self.flip and held.shape[3] > 1)
+        images.groups = linked(blocks_of(rows), uncommon(images.hashes))
+        if facts.get(OWN) or held.shape[1:] != (facts["side"], facts["side"], facts["channels"]):
+            scale = self._scaling(facts)
+            images.prepare = lambda one: scale(PIL.Image.fromarray(one.squeeze()).convert("RGB"))
+        return images
+
+    def count_copies(self, sides: Sides, facts: Facts, reading: Reading) -> int:
+        if not _is_packed(sides.test):
+            return super().count_copies(sides, facts, reading)
+        trained = {hash(row.content.tobytes()) for row in sides.train}
+        return sum(hash(row.content.tobytes()) in trained for row in sides.test)
+
+    def completed(self, splits: Splits, sides: Sides, reading: Reading) -> Splits:
+        if reading.purpose != "train" or not is_published(reading.model, self.models):
             return splits
-        network = Published.describe(model, splits.classes)
+        network = Published.describe(reading.model, splits.classes)
         found = {"network": network, "filter_rms": Published._filter_rms(network)}
         return replace(splits, facts={**splits.facts, **found})
-
-    def read_all(self, model: str, facts: Facts | None, test_only: bool = False) -> Splits:
-        division = self.division.as_audited(facts)
-        if not (
-            packed := read_packed(self.existing_path(), False, division) if self.path else None
-        ):
-            return super().read_all(model, facts, test_only)
-        _, side, _, channels = packed.images.shape
-        own = {} if self.size or is_published(model, self.models) else {"side": side}
-        own |= {"channels": 1} if channels == 1 and own else {}
-        facts = facts or {**self._facts_for(model, []), **own, **frame_facts(declared(model)[0])}
-        rows, labels = list(enumerate(packed.marks)), [packed.classes[y] for y in packed.labels]
-        whole = Whole.marked(rows, labels.__getitem__, test_only, Labeller(), division, self.path)
-        whole = replace(whole, classes=packed.classes)
-        images = Images(packed.images[whole.items], whole.numbers, None, 0, False)
-        leaks = whole.leaks(
-            lambda row: packed.marks[row].group,
-            lambda row: hash(packed.images[row].tobytes()),
-            self.noun,
-        )
-        notes = [*packed.notes, self._preprocessing(facts)]
-        groups = [packed.marks[row].group for row in whole.items]
-        samples = self._fitted(images, facts).with_places(group=groups)
-        return whole.splits(samples, facts, notes, leaks)
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         count, side = len(splits.train), splits.facts["side"]
@@ -166,12 +151,13 @@ class Image(Media):
     def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
         return CORRUPTIONS
 
-    def survey(self, files: Sequence[Path]) -> Facts:
+    def facts_of(self, files: Sequence[Path], reading: Reading) -> Facts:
         usual = statistics.median_low([side for side in map(shorter_side, files) if side] or [32])
         side = self.size or max(8, min(usual, LARGEST_USUAL_SIDE))
-        return {"channels": 1 if self.grey else 3, "side": side}
+        facts = {"channels": 1 if self.grey else 3, "side": side}
+        return self._as_taken(facts, reading.model) if reading.purpose == "audit" else facts
 
-    def cache(self, facts: Facts) -> Cache:
+    def decoder(self, facts: Facts) -> Cache:
         if self.size is None and facts.get(OWN):
             scale, settings = self._scaling(facts), pipeline_settings(facts["network"])
             return Cache(self.folder, lambda path: scale(opened(path)), settings)
@@ -197,9 +183,10 @@ class Image(Media):
             notes.append("The images are grey. With data.grey=true, so is the attack.")
         return notes
 
-    def _facts_for(self, model: str, files: Sequence[Path]) -> Facts:
+    def _as_taken(self, facts: Facts, model: str) -> Facts:
+        """The facts for a model that was trained elsewhere, as far as it tells what it takes."""
         if not is_published(model, self.models):
-            return {**self.survey(files), **frame_facts(declared(model)[0])}
+            return {**facts, **frame_facts(declared(model)[0])}
         network = Published.describe(model)
         facts = {"channels": len(network["mean"]), "side": self.size or network["size"]}
         return facts | {"classes": network["outputs"], "network": network, OWN: not self.size}
@@ -212,7 +199,7 @@ class Image(Media):
         pipeline = own_pipeline(facts["network"])
         return lambda image: pipeline([image])[0]
 
-    def _preprocessing(self, facts: Facts) -> str:
+    def preprocessing(self, facts: Facts) -> str:
         if self.size is None and facts.get(OWN):
             return pipeline_note(facts["network"])
         height, width = (self.size,) * 2 if self.size else facts.get("shape", [facts["side"]] * 2)
@@ -222,48 +209,7 @@ class Image(Media):
             "data.size and data.grey. Any normalisation must lie inside the model."
         )
 
-    def _unpacked(self, packed: Packed, facts: Facts | None, division: Division) -> Splits:
-        notes = [*packed.notes]
-        notes += ignored_keys(
-            f"{packed.title} have no table, and need no decoding", **self._file_keys
-        )
-        if division.guarded:
-            division.require_marks(packed.marks, self.path)
-        train, test = division.sides(packed.marks, self.path, notes)
-        groups = [[packed.marks[row].group for row in rows] for rows in (train, test)]
-        if not test:
-            division.require_separable(groups[0], [str(packed.labels[r]) for r in train], self.path)
-        _, side, _, channels = packed.images.shape
-        found = {
-            "channels": 1 if self.grey else channels,
-            "side": self.size or (facts or {}).get("side", side),
-            **division.facts,
-        }
-        if self.flip and channels == 1:
-            notes.append(f"{packed.title} often hold digits or letters, so they aren't mirrored.")
-        flip = self.flip and channels > 1
 
-        def samples(rows: list[int], own: list[str]) -> Images:
-            labels = [packed.labels[row] for row in rows]
-            images = Images(packed.images[rows], labels, None, self.shift, flip)
-            images.groups = kept_together(own, images.hashes if division.guarded else ())
-            return self._fitted(images, found).with_places(group=own)
-
-        tested = samples(test, groups[1]) if test else None
-        leaks = division.leaks(groups[0], groups[1], self.noun)
-        return Splits(
-            samples(train, groups[0]), tested, packed.classes, found, notes, warnings=leaks
-        )
-
-    def _fitted(self, images: Images, facts: Facts) -> Images:
-        assert images.held is not None
-        if facts.get(OWN) or images.held.shape[1:] != (
-            facts["side"],
-            facts["side"],
-            facts["channels"],
-        ):
-            scale = self._scaling(facts)
-            images.prepare = lambda stored: scale(
-                PIL.Image.fromarray(stored.squeeze()).convert("RGB")
-            )
-        return images
+def _is_packed(rows: Sequence[Row]) -> bool:
+    """Whether their layout holds the pixels, so that there are no files to decode."""
+    return isinstance(rows[0].content, np.ndarray)

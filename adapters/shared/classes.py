@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from toughen.core import ToughenError
@@ -40,8 +40,10 @@ def ordered_classes(labels: Iterable[str]) -> list[str]:
     return classes
 
 
-def check_spellings(labels: Iterable[str], source: Path, stated: bool) -> list[str]:
-    """Refuse labels that look alike. If the task is `stated`, only a rare one is refused."""
+def check_spellings(
+    labels: Iterable[str], source: Path, stated: bool, ask: Callable[[str], None]
+) -> list[str]:
+    """Ask about labels that look alike. If the task is `stated`, only about a rare one."""
     spellings: dict[str, list[tuple[str, int]]] = defaultdict(list)
     for label, count in Counter(labels).most_common():
         folded = unicodedata.normalize("NFKC", label).casefold().rstrip(". ")
@@ -50,12 +52,12 @@ def check_spellings(labels: Iterable[str], source: Path, stated: bool) -> list[s
     for alike in (found for found in spellings.values() if len(found) > 1):
         (usual, many), (other, few) = alike[0], alike[-1]
         if 3 * few <= many and len(usual) > 1:
-            raise ToughenError(
+            ask(
                 f"{source} has {many} samples of {usual!r} and {few} of {other!r}. Spell them "
                 "alike or, if they are two classes, give them names that differ more."
             )
-        if len(usual) > 1 and not stated:
-            raise ToughenError(
+        elif len(usual) > 1 and not stated:
+            ask(
                 f"{source} has the labels {usual!r} and {other!r}. Spell them alike or, if they "
                 "are two classes, set task=classification or task=multi-label."
             )

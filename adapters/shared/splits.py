@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path
+
+from .files.walking import stem_of
 
 SPELLINGS = {
     "train": "train(ing)?",
     "test": "test(ing)?",
-    "validation": "val(id(ation)?)?|dev|eval(uation)?",
+    "validation": "val(id(ation|ate)?)?|dev|eval(uation)?",
 }
 # What a split's name may be joined to within one word, as in Xtrain and testlabels.
 JOINED = re.compile(
@@ -15,8 +16,6 @@ JOINED = re.compile(
     r"|(label|target|image|img|signal|sample|feature|feat|input|window|group|subject|fold)s?)?"
 )
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-VALIDATION_AS_TEST = "The validation split serves as the test split."
-VALIDATION_JOINED = "The validation samples joined the training data, which is split anew."
 
 
 def cut_split(name: str) -> tuple[str | None, str]:
@@ -43,7 +42,7 @@ def split_of(name: str) -> str | None:
 def split_among_words(name: str) -> str | None:
     """As in FordA_TRAIN. The last mention counts, but dev may be a device, so it yields."""
     words = map(cut_split, reversed(WORD.findall(name)))
-    splits = [split for split, rest in words if split and not rest]
+    splits = [split for split, rest in words if split and rest in ("", "data", "set", "dataset")]
     return min(splits, key=lambda split: split == "validation", default=None)
 
 
@@ -54,24 +53,17 @@ def split_of_list(stem: str) -> str | None:
     return split_among_words(re.sub(r"list|(?<=train)[_+-]?val(id)?", " ", stem, flags=re.I))
 
 
-def by_split(paths: Iterable[Path], among_words: bool = False) -> dict[str, list[Path]]:
-    """The paths that are named after a split, shards such as train-00000-of-00002 among them."""
-    found: dict[str, list[Path]] = {}
-    for path in paths:
-        stem = Path(path.name.removesuffix(".gz")).stem
-        name = path.name if path.is_dir() else re.sub(r"-\d+-of-\d+.*", "", stem)
-        if split := split_of(name) or (
-            split_among_words(name if path.is_dir() else stem) if among_words else None
-        ):
-            found.setdefault(split, []).append(path)
-    return found
+def by_split(files: Iterable[str], among_words: bool = False) -> dict[str, list[str]]:
+    """The files that are named after a split, shards such as train-00000-of-00002 among them."""
+    found: dict[str, list[str]] = {}
+    for file in files:
+        split = split_of(re.sub(r"-\d+-of-\d+.*", "", stem_of(file)))
+        if split := split or (split_among_words(stem_of(file)) if among_words else None):
+            found.setdefault(split, []).append(file)
+    return dict(sorted(found.items(), key=lambda item: item[0] != "train"))
 
 
-def children(folder: Path) -> list[Path]:
-    """What a folder holds, less what operating systems leave there."""
-    return sorted(
-        child
-        for child in folder.iterdir()
-        if not child.name.startswith((".", "__MACOSX"))
-        and child.name.lower() not in ("thumbs.db", "desktop.ini")
-    )
+def of_hub(name: str, names: Iterable[str]) -> str:
+    """A hub's split may have a longer name, such as test_clean. It counts if none is plainer."""
+    longer = split_among_words(name)
+    return split_of(name) or (longer if longer and longer not in map(split_of, names) else name)

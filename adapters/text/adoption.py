@@ -13,13 +13,17 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from toughen.core import BlackBox, Samples, Task, ToughenError
+from toughen.core import BlackBox, Row, Samples, Task, ToughenError
 
-from ..shared.classes import first_few
+from ..shared.classes import class_name, first_few
+from ..shared.manifest.columns import label_columns, targets_of
+from ..shared.manifest.reading import Purpose, Reading
 from ..shared.outside.names import named_outputs
+from ..shared.tables.formats import class_names_in
 from ..shared.tables.table import Table, column_key, from_columns, transposed
-from ..shared.targets.labeller import Labeller
-from .columns import LABELS, Columns, from_features
+from ..shared.targets.values import as_tensor, classes_of, settle
+from .adapter import Text
+from .columns import INDICES, LABELS, TEXT_NAMES, rows_in
 from .encoder import Encoder
 from .labels import label_names, match
 from .models import TextModel
@@ -30,7 +34,10 @@ SOURCE = "The data"
 INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
-def adopt(model: Any, data: Any, tokenizer: Any, task: Task) -> tuple[nn.Module, Samples]:
+def adopt(
+    model: Any, data: Any, tokenizer: Any, task: Task | None = None
+) -> tuple[nn.Module, Samples]:
+    """A user's own model and data, as `evaluate` and `fit` need them."""
     own = isinstance(model, BlackBox | TextModel) or callable(getattr(model, "embed", None))
     if not own and not hasattr(model, "get_input_embeddings"):
         raise ToughenError(
@@ -44,8 +51,8 @@ def adopt(model: Any, data: Any, tokenizer: Any, task: Task) -> tuple[nn.Module,
     (table, named), targets = _table(data), None
     if _is_unlabelled(table):
         samples = _unlabelled(table, named, encoder)
-    elif task.target_kind == "classes":
-        samples = _samples(table, named, encoder, _numbers(*Columns().labels(table), names))
+    elif task is None or task.target_kind == "classes":
+        samples = _samples(table, named, encoder, _numbers(*_labels(table), names))
     else:
         targets = _targets(table, named, task, names, getattr(model, "num_labels", None))
         samples = _samples(table, named, encoder, [0] * table.rows)
@@ -73,18 +80,48 @@ def labels_of(data: Any, tokenizer: Any) -> tuple[Samples, list[str]]:
     encoder = tokenizer if isinstance(tokenizer, Encoder) else Encoder.of(tokenizer, NO_LIMIT)
     if _is_unlabelled(table):
         return _unlabelled(table, named, encoder), []
-    given, order = Columns().labels(table)
+    given, order = _labels(table)
     return _samples(table, named, encoder, [0] * table.rows), order or list(filter(None, given))
 
 
 def _table(data: Any) -> tuple[Table, dict[str, list[Any]]]:
     columns = _columns(data)
-    table = from_features(columns, data.features if _is_dataset(data) else {}, SOURCE)
+    table = from_columns(columns, SOURCE)
+    if _is_dataset(data):
+        table.class_names = class_names_in(data.features.to_dict(), list(columns))
     return table, {column_key(str(name)): values for name, values in columns.items()}
 
 
+def _reading(purpose: Purpose) -> Reading:
+    return Reading(Text(), Path(SOURCE), purpose)
+
+
+def _texts(table: Table) -> list[tuple[str, ...]]:
+    with (reading := _reading("predict")).asking():
+        wordy = replace(table, names=["" if name in LABELS else name for name in table.names])
+        rows = rows_in(wordy, reading, SOURCE, "")
+    return [row.content for row in rows]
+
+
+def _label_column(table: Table) -> int:
+    free = table.without({*INDICES, *TEXT_NAMES, *INPUTS})
+    with (reading := _reading("train")).asking():
+        found = label_columns(table, free, reading, lambda free: table.named(LABELS) or free)
+    if not found:
+        raise ToughenError(f"{SOURCE} has no labels; give it a column named label.")
+    return found[0]
+
+
+def _labels(table: Table) -> tuple[list[str | None], list[str] | None]:
+    """The labels, and the order of the classes if the data numbers them."""
+    column = _label_column(table)
+    table.texts(column)  # Refuses lists.
+    cells = targets_of(table, [column], reading := _reading("train"))
+    return [cell and class_name(cell) for cell in cells], reading.order or None
+
+
 def _is_unlabelled(table: Table) -> bool:
-    return set(table.names) <= Columns().names - LABELS
+    return set(table.names) <= TEXT_NAMES
 
 
 def _unlabelled(table: Table, named: Mapping[str, list[Any]], encoder: Encoder) -> Texts:
@@ -101,8 +138,7 @@ def _targets(
     outputs: int | None,
 ) -> Tensor:
     """Numbers as they are, or each sample's labels by their names or numbers."""
-    if (column := Columns().label_column(table, True)) is None:
-        raise ToughenError(f"{table.source} has no targets; give it a column named labels.")
+    column = _label_column(table)
     rows = named[table.names[column]]
     listed = any(np.ndim(row) != 1 or len(row) != len(rows[0]) for row in rows)
     flags = not listed and len(rows[0]) > 1 and all(v in (0, 1) for row in rows for v in row)
@@ -111,16 +147,17 @@ def _targets(
             return torch.tensor(np.array(rows))
         except (TypeError, ValueError) as error:
             raise ToughenError("The targets must be numbers, as many for each sample.") from error
-    labeller = Labeller("sets")
-    cells = labeller.cells(table, [column])
-    found = labeller.classes(cells)
+    (reading := _reading("train")).kind = "sets"
+    cells = enumerate(targets_of(table, [column], reading), 1)
+    tagged = settle([Row(SOURCE, cell, first=number) for number, cell in cells], reading, id)
+    found = classes_of(tagged, reading)
     numbers = [str(number) for number in range(outputs or len(names or found))]
     outputs_of = named_outputs(found, names or [])
-    classes = labeller.names or numbers
+    classes = reading.order or numbers
     if names and len(set(outputs_of.values())) == len(found):
         spelt = {output: label for label, output in outputs_of.items()}
         classes = [spelt.get(output, name) for output, name in enumerate(names)]
-    return labeller.as_tensor(cells, classes, Path(SOURCE))
+    return as_tensor(tagged, classes, reading)
 
 
 def _is_dataset(data: Any) -> bool:
@@ -169,11 +206,8 @@ def _samples(
     table: Table, named: Mapping[str, list[Any]], encoder: Encoder, labels: list[int]
 ) -> Texts:
     """Ids are taken as they are. Words can be swapped only if a text stands behind them."""
-    columns = Columns()
     if "input_ids" not in named:
-        return Texts.of(
-            encoder, [row.texts for row in columns.read(table, labelled=False).rows], labels
-        )
+        return Texts.of(encoder, _texts(table), labels)
     tokens, masks = [], named.get("attention_mask")
     for row, ids in enumerate(named["input_ids"]):
         mask = masks[row] if masks else [token != encoder.pad for token in ids]
@@ -181,9 +215,9 @@ def _samples(
         tokens.append((list(compress(ids, mask)), list(compress(types, mask))))
         _require_readable(tokens[-1][0], encoder, table.where(row))
     given = Texts(encoder, tokens, labels)
-    if table.named(columns.names - LABELS):
+    if table.named(TEXT_NAMES):
         limit = max(int(given.lengths.max()), encoder.tokenizer.num_special_tokens_to_add(True) + 2)
-        texts = [row.texts for row in columns.read(table, labelled=False).rows]
+        texts = _texts(table)
         again = Texts.of(replace(encoder, limit=limit), texts, labels)
         if again.tokens[0].equal(given.tokens[0]):
             given.lexicon = again.lexicon

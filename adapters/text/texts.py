@@ -9,7 +9,7 @@ from torch import Tensor
 
 from toughen.core import Batch, Samples
 
-from ..shared.groups import linked
+from ..shared.manifest.sources import linked
 from .encoder import Encoder
 from .words import Words
 

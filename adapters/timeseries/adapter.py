@@ -1,70 +1,80 @@
 """The time-series adapter."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from os.path import expanduser
+import re
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
+import torch
 from torch import nn
 
-from toughen.core import Adapter, Corruption, Lexicon, Samples, Splits, ToughenError, Unlabelled
+from toughen.core import Caution, Corruption, Lexicon, Row, Samples, Splits, ToughenError
 
 from ..shared.corruptions.signals import CORRUPTIONS
-from ..shared.division import Division
-from ..shared.files.entries import Entry
-from ..shared.keys import ignored_keys
 from ..shared.limits import require_series
+from ..shared.manifest.adapter import Facts, ManifestAdapter
+from ..shared.manifest.keys import listed
+from ..shared.manifest.reading import Purpose, Reading
+from ..shared.manifest.selection import Sides
+from ..shared.manifest.sources import blocks_of, linked, uncommon
 from ..shared.networks.resnet1d import ResNet
 from ..shared.networks.shallow import ShallowSequence
-from ..shared.tables.formats import suffix_of
-from ..shared.tables.numbers import Decimal
-from ..shared.targets.labeller import Labeller, label_keys
-from . import cmapss, listed
-from .cutting import Cutter
+from ..shared.tables.table import column_key
+from . import overlap, recordings
 from .defaults import suggestions
-from .everything import exported_channels, read_all
-from .files import ALIASED, fetch
-from .forecasting import Corrected, Linear
+from .fetching import fetch
+from .forecasting import Corrected, Linear, best_season
+from .layouts import cmapss, companions, files, periods, shards
+from .layouts import listed as by_file
 from .lstm import LSTM
-from .named import ARCHIVES, Axes, read_archive
-from .panels import Panels, one_of
-from .recordings import Recordings
-from .roles import TableKeys
-from .series import statistics_of
-from .trained import Header, compared, require_names
-from .wide import WideTable
+from .series import facts_of, padded, statistics_of
+from .signals import without_segments
+from .trained import compare, expected, exported_channels, require_names
 from .wide_kernel import WideKernel
 
 
-class TimeSeries(Adapter):
+@dataclass(eq=False, kw_only=True)
+class TimeSeries(ManifestAdapter):
     """Series of any number of channels and any lengths.
 
     Args:
-        path: A folder with *_TRAIN and *_TEST files, or one file.
         name: A set of the UCR or UEA archive to fetch, if there is no `path`.
-        label: A table's label column: its name, or its number from 1, with -1 for the last. A list
-            names several targets or, with a `horizon`, the channels to forecast.
-        ignore: Columns to leave out, given likewise.
-        decimal: The decimal mark, for a table that leaves it in doubt.
-        encoding: The encoding of text files.
+        ignore: Columns to leave out.
         axes: The order of channels and time in an array of three axes.
         window: For a table with a time step in each row: the steps of a sample.
         stride: How far apart the windows start; by default a whole window.
         channels: A table's columns of values; by default all that have no other role.
-        group: A column of machines or subjects, each of which stays on one side of a split. For a
-            long recording it may be several columns, such as a store and an item.
         time: Its column of timestamps, or those of the date and the time.
         date_format: Their format, for strptime, where it is ambiguous.
-        same_groups: Whether a source may be on both sides of a split, and none is looked for.
-        horizon: To forecast its channels: the steps that follow each window. The stride is then 1.
+        horizon: To forecast the channels that `label` names, or all: the steps that follow each
+            window. The stride is then 1.
+        even_steps: Whether a forecast's rows are put in time order, one for each step.
         last: Whether to test only on the last window of each group, as with remaining lives.
         cap: The most that a numeric target counts as.
-        split: The split to report on, or the column that holds the splits.
-        fold: The fold to report on.
-        skip_bad: Whether to go on if most samples or windows lack values or labels.
     """
 
+    name: str | None = field(default=None, kw_only=False)
+    ignore: Sequence[str] = ()
+    axes: Literal["CT", "TC"] | None = None
+    window: int | None = None
+    stride: int | None = None
+    channels: Sequence[str] = ()
+    time: Sequence[str] = ()
+    date_format: str | None = None
+    horizon: int | None = None
+    even_steps: bool = True
+    last: bool = False
+    cap: float | None = None
+
+    noun, suffixes = "series", by_file.KINDS
+    usual = "Set data.path to the folder of one data set, with files such as Name_TRAIN.tsv"
+    layouts = (
+        [cmapss.LAYOUT, companions.LAYOUT, shards.LAYOUT],
+        [by_file.CLASS_FOLDERS, by_file.FILE_TABLE],
+        [periods.LAYOUT],
+        [files.LAYOUT],
+    )
     models: ClassVar = {
         "resnet": ResNet,
         "lstm": LSTM,
@@ -72,104 +82,142 @@ class TimeSeries(Adapter):
         "linear": Linear,
         "wide-kernel": WideKernel,
     }
-    _later_keys = ("horizon", "last", "cap", "split", "fold", "skip_bad")
+    # What the last reading was for and found, which `suggest` and `measure` go by.
+    _model: ClassVar[str] = ""
+    _names: ClassVar[Sequence[str]] = ()
 
-    def __init__(
-        self,
-        path: Path | None = None,
-        name: str | None = None,
-        *,
-        label: str | Sequence[str] | None = None,
-        ignore: Sequence[str] = (),
-        decimal: Decimal | None = None,
-        encoding: str = "utf-8",
-        axes: Axes | None = None,
-        window: int | None = None,
-        stride: int | None = None,
-        channels: Sequence[str] = (),
-        group: str | Sequence[str] | None = None,
-        time: Sequence[str] = (),
-        date_format: str | None = None,
-        same_groups: bool = False,
-        horizon: int | None = None,
-        last: bool = False,
-        cap: float | None = None,
-        split: str | None = None,
-        fold: int | str | None = None,
-        skip_bad: bool = False,
-    ) -> None:
-        self.path, self.name, self.axes = path and Path(expanduser(path)), name, axes
-        first, further = label_keys(label)
-        groups = [group] if isinstance(group, str) else list(group or ())
-        division = Division("+".join(groups) or None, split, fold, same_groups, skip_bad)
-        parts = groups[1:] and groups
-        self.keys = TableKeys(
-            first, division, time, channels, ignore, decimal, encoding, further, parts
-        )
-        self.last, self.cap = last, cap
-        self.cutter: Cutter | None = None
-        self._names: Sequence[str] = ()
-        self._model = ""
-        given = stride is not None or horizon is not None
-        if window is None and (given or time or date_format or last or parts):
+    def __post_init__(self) -> None:
+        window, stride, horizon = self.window, self.stride, self.horizon
+        if window is None and any(
+            (stride is not None, horizon is not None, self.time, self.date_format, self.last)
+        ):
             raise ToughenError(
-                "stride, time, date_format, horizon, last and several groups are for a table with "
-                "a time step in each row; set data.window to the steps of a sample."
+                "stride, time, date_format, horizon and last are for a table with a time step in "
+                "each row; set data.window to the steps of a sample."
             )
-        if window is not None:
-            stride = (1 if horizon else window) if stride is None else stride
-            if window < 2 or stride < 1:
-                raise ToughenError(
-                    f"window must be 2 or more and stride 1 or more, not {window} and {stride}."
-                )
-            if horizon is not None and horizon < 1:
-                raise ToughenError(f"horizon must be 1 or more, not {horizon}.")
-            require_series(max(window + (horizon or 0), stride), "A window")
-            self.cutter = Cutter(window + (horizon or 0), stride, date_format, horizon or 0)
+        for key, value, least in (
+            ("window", window, 2),
+            ("stride", stride, 1),
+            ("horizon", horizon, 1),
+        ):
+            if value is not None and value < least:
+                raise ToughenError(f"{key} must be {least} or more, not {value}.")
+        require_series(max((window or 0) + (horizon or 0), stride or 0), "A window")
 
-    def read(self) -> Splits:
-        return self.read_for("", None)
+    def located(self) -> Path:
+        return fetch(self.name) if self.path is None and self.name else super().located()
 
-    def read_for(self, model: str, facts: Mapping[str, Any] | None) -> Splits:
-        path, self._model = self._path(), model.lower()
-        unused = self.path and self.name and not cmapss.find(path, self.name)
-        notes = ignored_keys("data.path is read instead", name=unused)
-        aliases = facts is None or ALIASED in facts
-        keys = self._keys(self.keys.division.as_trained(facts), facts)
-        if recordings := self._recordings(keys):
-            splits = recordings.read(path, (facts or {}).get("columns"), aliases)
-            notes += ignored_keys("a recording's time runs along its longer axis", axes=self.axes)
-            self._names = splits.facts["names"]
-        else:
-            splits = Panels(keys, self.axes, self._labeller()).read(path, aliases, facts)
-        splits = replace(splits, facts={**splits.facts, **keys.division.facts})
-        if splits.target_kind != "numbers" or "horizon" in splits.facts:
-            notes += ignored_keys("it is for a column of numeric targets", cap=self.cap is not None)
-        return replace(splits, notes=[*splits.notes, *notes])
+    def gather(self, files: list[str], root: Path) -> list[str]:
+        return without_segments(by_file.gather(files, bool(self.by_path)), root)
 
-    def read_all(
-        self, model: str, facts: Mapping[str, Any] | None, test_only: bool = False
-    ) -> Splits:
-        keys = self._keys(self.keys.division.as_audited(facts), facts)
-        if self.cutter and facts is None and not keys.channels:
-            keys = replace(keys, channels=exported_channels(model))
-        if recordings := self._recordings(keys, bare=keys.division.guarded):
-            return recordings.read_all(self._path(), (facts or {}).get("columns"), test_only)
-        panels = Panels(keys, self.axes, self._labeller())
-        splits = read_all(self._path(), panels, model, facts, test_only)
-        if facts and "shortest" in facts:
-            shape = (0, splits.facts["channels"], splits.facts["steps"])
-            require_names(self._path(), splits.facts["names"], facts["names"])
-            notes = compared(self._path(), shape, facts)
-            splits = replace(splits, notes=[*splits.notes, *notes])
-        return splits
+    def load(self, rows: list[Row], reading: Reading) -> list[Row]:
+        if self.path and not cmapss.files(reading):
+            reading.ignore("data.path is read instead", name=self.name)
+        if self.window:
+            reading.ignore("a recording's time runs along its longer axis", axes=self.axes)
+            return recordings.windows_of(rows, reading)
+        if rows[0].content is None:
+            by_file.load_whole(rows, reading)
+        return rows
+
+    def identity(self, row: Row) -> Hashable:
+        return super().identity(row) if self.window else hash(row.content.tobytes())
+
+    def usable(self, sides: Sides, facts: Facts, reading: Reading) -> Sides:
+        if self.cap is not None and reading.kind == "numbers" and not self.horizon:
+            reading.note(f"Targets above {self.cap:g} count as {self.cap:g}.")
+            for row in (row for side in sides for row in side if row.target):
+                row.target = tuple(min(value, self.cap) for value in row.target)
+        elif reading.purpose != "predict":
+            reading.ignore("it is for a column of numeric targets", cap=self.cap is not None)
+        return recordings.usable(sides, reading) if self.window else sides
+
+    def decode(self, rows: list[Row], labels: list[int], facts: Facts, reading: Reading) -> Samples:
+        if self.window:
+            return recordings.samples_of(rows, labels, reading)
+        samples, gaps = padded([row.content for row in rows], labels, lambda at: rows[at].where)
+        if gaps:
+            missing = f"{sum(gaps):,} missing values in {len(gaps):,} series"
+            reading.note(f"{missing} were filled by linear interpolation.")
+        copies = uncommon([hash(series.tobytes()) for series in samples.whole.x.numpy()])
+        samples.groups = linked(blocks_of(rows), copies)
+        return samples
+
+    def leaks(self, sides: Sides, reading: Reading) -> list[Caution]:
+        """A forecast is tested on later times of the same groups, so there the times decide."""
+        if not self.window:
+            return super().leaks(sides, reading)
+        steps = overlap.shared_steps(sides, recordings.cutter_of(reading)) if sides.test else []
+        if self.horizon:
+            return overlap.shared_times(*sides) or steps
+        both = {row.group for row in sides.train} & {row.group for row in sides.test} - {""}
+        if both and reading.needs_labels and not (self.same_groups or reading.stored):
+            raise ToughenError(
+                f"The group {min(both)} is in the training and in the test files, which would "
+                "inflate the accuracy. Keep each group on one side or, to test on later times of "
+                "the same ones, set data.same_groups=true."
+            )
+        recorded = overlap.shared_recordings(sides, self.same_groups)
+        return [*super().leaks(sides, reading), *steps, *recorded]
+
+    def completed(self, splits: Splits, sides: Sides, reading: Reading) -> Splits:
+        if self.window:
+            return splits if reading.purpose == "predict" else self._of_windows(splits, reading)
+        # A budget or a constructor that follows the data's scale does so as it did in training.
+        scaled = splits.train if reading.needs_labels else splits.test or splits.train
+        if reading.purpose == "audit" and sides.train:
+            scaled = padded([r.content for r in sides.train], [0] * len(sides.train), str)[0]
+        facts = facts_of(scaled) | {"label_column": None, "names": None} | reading.facts
+        trained = reading.trained if reading.trained and "shortest" in reading.trained else facts
+        for part in filter(None, (splits.train, splits.test)):
+            compare(part.batch(torch.arange(1)).x.shape, trained, reading)
+        if reading.purpose == "audit":
+            self._check_audit(facts, reading)
+        return replace(splits, facts=facts)
+
+    def _check_audit(self, facts: Facts, reading: Reading) -> None:
+        if facts["names"] and not reading.trained and "features" not in facts:
+            # An export has x for the columns x_0, x_1 and so on.
+            names = [re.sub(r"[\W_]*#", "", name).strip("_") or name for name in facts["names"]]
+            require_names(reading.path, names, exported_channels(reading.model))
+        if expected(reading).get("one_number") and reading.kind in (None, "classes"):
+            reading.note(
+                "The model gives one number, which is read as the score of the second of two "
+                "classes. If it is a quantity, set task=regression."
+            )
+        size = f"{facts['channels']} × {facts['steps']}"
+        reading.note(f"Series of {size} (channels × steps) reach the model unscaled.")
+
+    def _of_windows(self, splits: Splits, reading: Reading) -> Splits:
+        names = vars(self)["_names"] = reading.facts["columns"]["channels"]
+        unscaled = "" if reading.needs_labels else ", and reach the model unscaled"
+        reading.note(f"The channels are {', '.join(names[:20])}{unscaled}.")
+        samples = splits.train if reading.needs_labels else splits.test or splits.train
+        facts = {"channels": len(names), "steps": self.window, "names": names, **reading.facts}
+        return replace(splits, facts=facts | self.measure(samples))
+
+    def _reading(self, purpose: Purpose, model: str, facts: Facts | None) -> Reading:
+        """Other files are read by the names that the model was trained on, or that it declares."""
+        reading, vars(self)["_model"] = super()._reading(purpose, model, facts), model.lower()
+        told = expected(reading)
+        reading.kind = reading.kind or told.get("target_kind")
+        stated, named = listed(reading.keys.label), (told.get("header") or {}).get("label")
+        label = stated if self.window and facts else listed(named)
+        if label and len(stated) <= len(label):
+            reading.known["label"] = list(map(column_key, label))
+        if self.window and purpose == "audit" and not (facts or self.channels):
+            reading.keys.channels = exported_channels(model)
+        return reading
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         return suggestions(len(splits.train), splits.facts, self._model)
 
     def measure(self, train: Samples) -> dict[str, Any]:
-        recordings = self._recordings(self.keys)
-        return recordings.measure(train, self._names) if recordings else statistics_of(train)
+        if not self.horizon:
+            return statistics_of(train)
+        channels = recordings.forecast_channels(self, self._names)
+        task = {"channels": channels, "season": best_season(train, channels)}
+        return statistics_of(train) | {"horizon": self.horizon, "task": task}
 
     def with_head(self, model: nn.Module, facts: Mapping[str, Any]) -> nn.Module:
         if "horizon" not in facts:
@@ -178,48 +226,3 @@ class TimeSeries(Adapter):
 
     def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
         return CORRUPTIONS
-
-    def read_new(self, path: Path, classes: Sequence[str], facts: Mapping[str, Any]) -> Unlabelled:
-        if not path.is_file():
-            raise ToughenError(f"There is no file {path}; give files of series to predict on.")
-        # Nothing is split, so no groups are looked for.
-        keys = self._keys(replace(self.keys.division.as_audited(facts), same_groups=True), facts)
-        if recordings := self._recordings(keys):
-            return recordings.read_new(path, facts)
-        if listed.BY_FILE in facts:
-            panel = listed.as_series(path, [Entry(path)], keys, facts["names"])
-        elif suffix_of(path) in ARCHIVES:
-            parts = read_archive(path, keys, self.axes, ALIASED in facts)
-            panel = one_of(parts, "test", "validation")
-        else:
-            panel = WideTable(path, replace(keys, header=Header.of(facts))).unlabelled(
-                classes, facts
-            )
-        require_names(panel.source, panel.names, facts["names"])
-        samples = panel.samples([0] * len(panel.series))
-        return Unlabelled(samples, panel.notes + compared(path, samples.whole.x.shape, facts))
-
-    def _keys(self, division: Division, facts: Mapping[str, Any] | None) -> TableKeys:
-        """With the names that the model's training data had, if it has been trained."""
-        keys = replace(self.keys, division=division)
-        if facts is None or not division.guarded:
-            return keys
-        return replace(keys, header=Header.of(facts), array=facts.get("array"))
-
-    def _recordings(self, keys: TableKeys, bare: bool = False) -> Recordings | None:
-        if self.cutter is None:
-            return None
-        even = bool(self.cutter.horizon) and keys.division.guarded
-        cutter = replace(self.cutter, even=even, bare=bare)
-        return Recordings(cutter, keys, self._labeller(), self.last, self.name)
-
-    def _path(self) -> Path:
-        if (path := self.path or (fetch(self.name) if self.name else None)) is None:
-            raise ToughenError("data.path has no value; set it to a folder or a file of series.")
-        return path
-
-    def _labeller(self) -> Labeller:
-        forecasts = self.cutter is not None and self.cutter.horizon
-        if forecasts and self.target_kind not in (None, "numbers"):
-            raise ToughenError("data.horizon makes the task a forecast; leave out one of the two.")
-        return Labeller("numbers" if forecasts else self.target_kind, self.keys.decimal, self.cap)

@@ -3,7 +3,6 @@
 import copy
 import inspect
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from sktime.classification.base import BaseClassifier
 
 from toughen.core import (
     Evaluation,
+    InMemory,
     LInf,
     Method,
     Samples,
@@ -25,7 +25,7 @@ from toughen.core import (
 
 from .adapter import TimeSeries
 from .defaults import suggestions
-from .series import Panel, facts_of
+from .series import facts_of, padded
 
 
 class RobustClassifier(BaseClassifier):
@@ -104,7 +104,7 @@ class RobustClassifier(BaseClassifier):
     def _fit(self, X: Any, y: np.ndarray) -> Self:
         if self.model not in TimeSeries.models:
             raise ToughenError(f"model must be resnet, wide-kernel or lstm, not {self.model!r}.")
-        samples = _panel(X).samples([self._class_dictionary[label] for label in y])
+        samples = _padded(X, [self._class_dictionary[label] for label in y])
         facts = facts_of(samples) | {"classes": self.n_classes_}
         usual = suggestions(len(samples), facts, self.model)
         sizes = {"epochs": self.epochs, "batch_size": self.batch_size}
@@ -146,7 +146,7 @@ class RobustClassifier(BaseClassifier):
                 f"{len(own)} are expected."
             )
         X = [frame[own] for frame in X] if set(given) == set(own) else X
-        return _panel(X).samples(y)
+        return _padded(X, y)
 
     @classmethod
     def get_test_params(cls, parameter_set: str = "default") -> list[dict[str, Any]]:
@@ -157,5 +157,7 @@ class RobustClassifier(BaseClassifier):
         ]
 
 
-def _panel(X: Any) -> Panel:
-    return Panel(Path("X"), [frame.to_numpy(float).T for frame in X], None)
+def _padded(X: Any, y: Sequence[int]) -> InMemory:
+    return padded([frame.to_numpy(float).T for frame in X], y, lambda at: f"Series {at + 1} of X")[
+        0
+    ]

@@ -1,27 +1,29 @@
-"""Cuts one table into windows."""
+"""Cuts recordings into windows."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas
 
-from toughen.core import ToughenError
+from toughen.core import Row, ToughenError
 
 from ..shared.classes import class_name, missing_labels
-from ..shared.division import Division, Mark
+from ..shared.limits import require_series
+from ..shared.manifest.columns import folds_of, groups_of, splits_of, targets_of
+from ..shared.manifest.reading import Reading
 from ..shared.tables.table import Table
-from ..shared.targets.labeller import Labeller
+from ..shared.targets.kinds import kind_of
 from .grid import Grid
-from .roles import Roles
+from .roles import Columns, columns_of
 from .segments import Segment, segments, split_at_gaps
 from .series import fill, require_resolution
 
 NOTES = {
     "short": "{:,} rows in segments shorter than a window were left out.",
     "blank": "{:,} windows in which a channel has no value were left out.",
-    "unlabelled": "{:,} windows without a label were left out.",
     "unknown": "{:,} windows with a missing value in or just before their horizon were left out.",
     "mixed": "{:,} windows hold several labels, and got the commonest.",
     "filled": "{:,} missing values were filled by linear interpolation.",
@@ -29,35 +31,23 @@ NOTES = {
     "absent": "{:,} time steps have no row, and count as missing values.",
     "repeated": "{:,} rows have the timestamp of a later row, and were left out.",
 }
-LOST = ("blank", "unlabelled", "unknown")
-
-
-class Span(NamedTuple):
-    """The dates of a forecast's first step, its first target and its last target."""
-
-    first: int
-    ahead: int
-    last: int
 
 
 class Window(NamedTuple):
-    """`group` is the cell of the column of groups, and `first` and `last` are rows, from 1."""
+    """A row's content: the segment that it lies in, shaped (channels, steps), and where it starts.
 
+    Attributes:
+        dates: For a forecast, those of its first step, its first target and its last target.
+    """
+
+    piece: np.ndarray
     start: int
-    label: str
-    group: str | None
-    file: int
-    segment: int
-    first: int
-    last: int
-    time: str
-    mark: Mark = Mark()
-    span: Span | None = None
+    dates: tuple[int, ...] = ()
 
 
 @dataclass
-class Windowed:
-    """The windows of the files of one split. `names` are those of the columns, by role.
+class Cutter:
+    """A window has `size` steps in all, of which a forecast's `horizon` are the last.
 
     Attributes:
         counts: Of each kind in `NOTES`.
@@ -65,219 +55,159 @@ class Windowed:
         ends: The last row of each group, with its file.
     """
 
-    names: dict[str, list[str]]
-    pieces: list[np.ndarray] = field(default_factory=list)
-    steps: int = 0
-    windows: list[Window] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    files: list[str] = field(default_factory=list)
-    counts: Counter[str] = field(default_factory=Counter)
-    missing: Counter[str] = field(default_factory=Counter)
-    ends: set[tuple[int, int]] = field(default_factory=set)
-
-    def require_most(self, source: object, division: Division) -> None:
-        """Stop if most windows were left out, and name the likeliest cause."""
-        lost = sum(self.counts[kind] for kind in LOST)
-        holes = self.missing.most_common()
-        columns = ", ".join(name for name, count in holes if 10 * count >= holes[0][1] > 0)
-        if 2 * self.counts["unlabelled"] > lost:
-            cause, remedy = "have no label", "Label every row"
-        elif self.counts["absent"] > (holes[0][1] if holes else 0):
-            cause = "lack some of their time steps"
-            remedy = "Resample the rows, or name the timestamps in data.ignore,"
-        else:
-            cause = f"lack values of {columns}"
-            remedy = f"Set data.ignore=[{columns}], fill the gaps"
-        finding = f"Most windows of {source} {cause}"
-        division.require_kept(lost, lost + len(self.windows), finding, remedy)
-
-    def followed_by(self, other: "Windowed") -> "Windowed":
-        moved = [
-            w._replace(
-                start=w.start + self.steps,
-                file=w.file + len(self.files),
-                segment=w.segment + len(self.pieces),
-            )
-            for w in other.windows
-        ]
-        pieces, steps = self.pieces + other.pieces, self.steps + other.steps
-        return Windowed(
-            self.names, pieces, steps, self.windows + moved, self.notes, self.files + other.files
-        )
-
-
-@dataclass(frozen=True)
-class Cutter:
-    """A window has `size` steps in all, of which a forecast's `horizon` are the last.
-
-    Attributes:
-        even: Whether the steps must be evenly spaced and in time order, as a forecast's must.
-        bare: Whether windows without a label are kept.
-    """
-
+    reading: Reading
     size: int
     stride: int
-    date_format: str | None
-    horizon: int = 0
-    even: bool = False
-    bare: bool = False
+    horizon: int
+    counts: Counter[str] = field(default_factory=Counter)
+    missing: Counter[str] = field(default_factory=Counter)
+    ends: set[tuple[str, int]] = field(default_factory=set)
 
-    def cut(
-        self, table: Table, found: Roles, marks: Sequence[Mark], part: Windowed, labeller: Labeller
-    ) -> None:
-        """`marks` are those of the rows, or one for all. No window has two."""
-        file = len(part.files) - 1
-        values = np.stack([_channel(table, column) for column in found.channels])
-        labels, classes = _labels(table, found, labeller)
-        groups, sources = _names(table, found.group)
-        if found.group is not None and "" in sources:
-            row = (groups == sources.index("")).argmax()
-            raise ToughenError(f"{table.where(row)} has no group; add it.")
-        kinds = {mark: number for number, mark in enumerate(dict.fromkeys(marks))}
-        lanes = groups * len(kinds) + np.array([kinds[mark] for mark in marks])
-        cut = Grid(table, values) if self.even else split_at_gaps
-        parts = segments(table, lanes, found.time, self.date_format, bool(self.horizon), cut)
+    def cut(self, table: Table, file: Row) -> list[Row]:
+        """The table's own columns go before what is known of its `file`."""
+        reading, found = self.reading, columns_of(table, self.reading, bool(file.group))
+        require_series(len(found.channels) * self.size, "A window")
+        values, marks = self._values(table, found), _marks(table, found, file)
+        parts = self._segments(table, found, values, pandas.factorize(marks)[0])
+        codes, labels = _labels(table, found, file, reading)
+        times, rows = [table.texts(column) for column in found.time], []
+        for segment in parts:
+            own = marks[segment.rows[0]]
+            for window in self._windows(values, segment):
+                steps = segment.rows[window.start : window.start + self.size]
+                target = () if self.horizon else labels[self._vote(codes[steps])]
+                first, last = int(steps[0]), int(steps[-1])
+                place = "", first + 1, last + 1, " ".join(cells[first] for cells in times)
+                rows.append(Row(file.source, target, *own, *place, window))
+        if reading.kind == "classes" and (lost := set(labels) - {r.target for r in rows} - {None}):
+            table.note(f"no window is mostly of {', '.join(sorted(lost)[:12])}.")
+        reading.used(table)
+        return rows
+
+    def finish(self, kept: int) -> None:
+        """Note what was left out. Stop if that is most windows, and name the likeliest cause."""
+        self.reading.notes += [NOTES[kind].format(n) for kind, n in self.counts.items() if n]
+        lost, holes = self.counts["blank"] + self.counts["unknown"], self.missing.most_common()
+        columns = ", ".join(name for name, count in holes if 10 * count >= holes[0][1] > 0)
+        cause, remedy = f"lack values of {columns}", f"Set data.ignore=[{columns}], fill the gaps"
+        if self.counts["absent"] > holes[0][1]:
+            cause = "lack some of their time steps"
+            remedy = "Resample the rows, set data.even_steps=false"
+        finding = f"Most windows of {self.reading.path} {cause}"
+        self.reading.require_kept(lost, lost + kept, finding, remedy)
+        if not kept:
+            raise ToughenError(f"{finding}, and none is left. {remedy}.")
+
+    def _values(self, table: Table, found: Columns) -> np.ndarray:
+        values = self.reading.numbers(table, found.channels)
+        for column, channel in zip(found.channels, values, strict=True):
+            name, gaps = table.names[column], int(np.isnan(channel).sum())
+            self.missing[name] += gaps
+            if (enormous := np.abs(channel) > np.finfo(np.float32).max).any():
+                where = table.where(enormous.argmax())
+                raise ToughenError(
+                    f"{where}: {name} is infinite or enormous; leave the cell empty."
+                )
+            if gaps == len(channel):
+                self.reading.ask(
+                    f"{table.source}: {name} has no value; fill it, or name it in data.ignore."
+                )
+        return values
+
+    def _segments(
+        self, table: Table, found: Columns, values: np.ndarray, lanes: np.ndarray
+    ) -> list[Segment]:
+        """Those that are long enough. No segment has rows of two `lanes`."""
+        keys = self.reading.keys
+        if not found.time:
+            self.reading.ignore("there is no column of timestamps", date_format=keys.date_format)
+        cut = Grid(table, values) if keys.horizon and keys.even_steps else split_at_gaps
+        parts = segments(table, lanes, found.time, self.reading, cut)
         whole = [segment for segment in parts if len(segment.rows) >= self.size]
-        counts = Counter(short=_rows(parts) - _rows(whole), repeated=table.rows - _rows(parts))
-        if 2 * counts["short"] > _rows(parts):
-            longest = max(len(segment.rows) for segment in parts)
+        self.counts.update(short=_rows(parts) - _rows(whole), repeated=table.rows - _rows(parts))
+        self.counts["breaks"] += len(parts) - len(np.unique(lanes))
+        ends = {lanes[segment.rows[0]]: segment.rows[-1] for segment in parts}
+        self.ends |= {(table.source, end + 1) for end in ends.values()}
+        if 2 * _rows(whole) < _rows(parts):
             sort = ", sort the rows by time, or name the time in data.ignore" if found.time else ""
+            longest = max(len(segment.rows) for segment in parts)
             raise ToughenError(
                 f"{table.source}: most rows lie in segments shorter than the window of {self.size} "
                 f"steps; the longest has {longest:,}. Lower data.window{sort}."
             )
-        # Beside timestamps, a forecast's channel that rises is a trend, such as a meter's.
-        guessed = found.guessed and not (self.horizon and found.time)
-        for column, channel in zip(found.channels, values, strict=True) if guessed else ():
-            if (np.concatenate([np.diff(channel[s.rows]) for s in whole]) > 0).mean() > 0.95:
-                raise ToughenError(
-                    f"{table.source}: the column {table.names[column]} rises from row to row, as "
-                    "time does. Name it in data.time or data.ignore or, if the model should see "
-                    "it, in data.channels."
-                )
-        require_resolution([values[:, segment.rows] for segment in whole], table.source)
-        times, before = [table.categories(column) for column in found.time], len(part.windows)
-        for rows, dates, absent in whole:
-            piece = values[:, rows].astype(np.float32)
-            piece[:, absent] = np.nan
-            counts["absent"] += len(absent)
-            named = None if found.label is None else (labels[rows], classes)
-            if not (kept := self._windows(piece, named, counts, labeller.of_classes)):
-                continue
-            counts["filled"] += fill(piece)
-            group, mark = sources[groups[rows[0]]] or None, marks[rows[0] % len(marks)]
-            for start, label in kept:
-                first, last = int(rows[start]), int(rows[start + self.size - 1])
-                time = " ".join(column[first] for column in times)
-                where = (
-                    file,
-                    len(part.pieces),
-                    first + 1,
-                    last + 1,
-                    time,
-                    mark,
-                    self._span(dates, start),
-                )
-                part.windows.append(Window(part.steps + start, label, group, *where))
-            part.pieces.append(piece)
-            part.steps += len(rows)
-        counts["breaks"] = len(parts) - len(np.unique(lanes))
-        part.counts += counts
-        part.missing.update(
-            dict(
-                zip(map(table.title, found.channels), np.isnan(values).sum(1).tolist(), strict=True)
+        self._check_channels(table, found, [values[:, segment.rows] for segment in whole])
+        return whole
+
+    def _check_channels(self, table: Table, found: Columns, pieces: list[np.ndarray]) -> None:
+        """Beside timestamps, a forecast's channel that rises is a trend, such as a meter's."""
+        rises = np.concatenate([np.diff(piece) > 0 for piece in pieces], 1).mean(1) > 0.95
+        is_open = found.guessed and not (self.horizon and (found.time or len(rises) == 1))
+        for at in np.flatnonzero(rises) if is_open else ():
+            self.reading.ask(
+                f"{table.source}: the column {table.names[found.channels[at]]} rises from row to "
+                "row, as time does. Name it in data.time or data.ignore or, if the model should "
+                "see it, in data.channels."
             )
-        )
-        part.ends.update({lanes[s.rows[0]]: (file, int(s.rows[-1]) + 1) for s in parts}.values())
-        notes = [NOTES[kind].format(n) for kind, n in counts.items() if n]
-        if len(part.windows) == before:
-            empty = ", ".join(name for name, count in part.missing.most_common(6) if count)
-            notes += [f"Values are missing in {empty}; see data.ignore."] if empty else []
-            raise ToughenError(f"{table.source} gives no window. {' '.join(notes)}")
-        lost = set(classes) - {window.label for window in part.windows[before:]} - {""}
-        if lost and labeller.of_classes:
-            notes.append(f"No window is mostly of {', '.join(sorted(lost)[:12])}.")
-        for note in notes:
-            table.note(note)
-        part.notes += table.notes
+        require_resolution(pieces, table.source)
 
-    def _span(self, dates: np.ndarray | None, start: int) -> Span | None:
-        if dates is None or not self.horizon:
-            return None
-        end = start + self.size
-        return Span(*dates[[start, end - self.horizon, end - 1]].tolist())
-
-    def _windows(
-        self,
-        piece: np.ndarray,
-        named: tuple[np.ndarray, list[str]] | None,
-        counts: Counter[str],
-        voted: bool,
-    ) -> list[tuple[int, str]]:
-        """The start and the label of each window of a segment that can be used.
-
-        A class is `voted` for by the window's steps. Any other target is that of its last step.
-        """
+    def _windows(self, values: np.ndarray, segment: Segment) -> Iterator[Window]:
+        """Those in which every channel has a value."""
+        piece = values[:, segment.rows].astype(np.float32)
+        piece[:, segment.absent] = np.nan
         starts = np.arange(0, piece.shape[1] - self.size + 1, self.stride)
-        known = np.insert((~np.isnan(piece)).cumsum(1), 0, 0, 1)
-        measured = (known[:, starts + self.size] > known[:, starts]).all(0)
-        counts["blank"] += int((~measured).sum())
-        if self.horizon:
-            # Filling a gap at the end of the inputs would draw on the targets.
-            ends, needed = starts + self.size, self.horizon + 1
-            whole = (known[:, ends] - known[:, ends - needed] == needed).all(0)
-            counts["unknown"] += int((measured & ~whole).sum())
-            measured &= whole
-        if named is None:
-            return [(start, "") for start in starts[measured].tolist()]
-        (labels, classes), kept = named, []
-        for start in starts[measured].tolist():
-            first = start if voted else start + self.size - 1
-            found, votes = np.unique(labels[first : start + self.size], return_counts=True)
-            if (label := classes[found[votes.argmax()]]) or self.bare:
-                kept.append((start, label))
-                counts["mixed"] += len(found) > 1
-            else:
-                counts["unlabelled"] += 1
-        return kept
+        known, ends = np.insert((~np.isnan(piece)).cumsum(1), 0, 0, 1), starts + self.size
+        measured = (known[:, ends] > known[:, starts]).all(0)
+        # Filling a gap at the end of a forecast's inputs would draw on its targets.
+        needed = self.horizon and self.horizon + 1
+        whole = (known[:, ends] - known[:, ends - needed] == needed).all(0)
+        self.counts.update(blank=int((~measured).sum()), unknown=int((measured & ~whole).sum()))
+        self.counts.update(absent=len(segment.absent), filled=fill(piece))
+        marks = np.array([0, self.size - self.horizon, self.size - 1])
+        times = segment.times if self.horizon else None
+        for start in starts[measured & whole].tolist():
+            yield Window(piece, start, () if times is None else (*times[start + marks].tolist(),))
+
+    def _vote(self, codes: np.ndarray) -> int:
+        """A class is the commonest of the window's steps. Any other target is its last step's."""
+        if self.reading.kind != "classes" or (codes == codes[0]).all():
+            return codes[-1]
+        self.counts["mixed"] += 1
+        return int(np.bincount(codes).argmax())
 
 
 def _rows(parts: Sequence[Segment]) -> int:
     return sum(len(segment.rows) - len(segment.absent) for segment in parts)
 
 
-def _channel(table: Table, column: int) -> np.ndarray:
-    values = table.numbers([column])[0]
-    if (enormous := np.abs(values) > np.finfo(np.float32).max).any():
-        raise ToughenError(
-            f"{table.where(enormous.argmax())}: {table.names[column]} is infinite or enormous; "
-            "leave the cell empty."
-        )
-    if np.isnan(values).all():
-        raise ToughenError(
-            f"{table.source}: the column {table.names[column]} has no value; fill it, or name it "
-            "in data.ignore."
-        )
-    return values
+def _marks(table: Table, found: Columns, file: Row) -> pandas.Index:
+    """Each row's split, fold and group."""
+    roles = found.roles
+    groups = groups_of(table, roles.group) if roles.group else [file.group] * table.rows
+    names = set(groups) if roles.group else set()
+    gaps = missing_labels(names)
+    if blank := [name for name in names if name.lower() in gaps]:
+        raise ToughenError(f"{table.where(groups.index(blank[0]))} has no group; add it.")
+    folds = [file.fold] * table.rows if roles.fold is None else folds_of(table, roles.fold)
+    return pandas.MultiIndex.from_arrays([splits_of(table, roles.split, file.split), folds, groups])
 
 
-def _labels(table: Table, found: Roles, labeller: Labeller) -> tuple[np.ndarray, list[str]]:
-    if found.label is not None:
-        labeller.settle(table, columns := [found.label, *found.further], in_time=True)
-    if found.label is None or labeller.of_classes:
-        return _names(table, found.label)
-    numbers: dict[str, int] = {}
-    cells = labeller.cells(table, columns, found.channels)
-    return np.array([numbers.setdefault(cell, len(numbers)) for cell in cells]), list(numbers)
-
-
-def _names(table: Table, column: int | None) -> tuple[np.ndarray, list[str]]:
-    """A number for each row, and the name of each number. That of a missing value is empty."""
-    if column is None:
-        return np.zeros(table.rows, int), [""]
-    cells = table.categories(column)
-    names = [class_name(cell) for cell in cells.categories]
+def _labels(
+    table: Table, found: Columns, file: Row, reading: Reading
+) -> tuple[np.ndarray, list[Any]]:
+    """A number for each row, and the target of each number. The steps' labels decide the task."""
+    if not found.roles.label:
+        return np.zeros(table.rows, int), [file.target]
+    cells = targets_of(table, found.roles.label, reading)
+    codes = pandas.factorize(pandas.Series(cells, dtype=object), use_na_sentinel=False)[0]
+    counts = Counter(cells)
+    if reading.kind is None and any(counts):
+        counts.pop(None, 0)
+        reading.kind = kind_of(counts, reading, drifts=bool((np.diff(codes) != 0).mean() > 0.2))
+    labels = list(dict.fromkeys(cells))
+    if reading.kind != "classes":
+        return codes, labels
+    names = [class_name(label or "") for label in labels]
     gaps = missing_labels(names)
     names = ["" if name.lower() in gaps else name for name in names]
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
-    return np.array([numbers[name] for name in names])[cells.codes], list(numbers)
+    numbers, distinct = pandas.factorize(np.array(names, object))
+    return numbers[codes], [name or None for name in distinct]

@@ -34,7 +34,7 @@ class Grid:
                 f"{self.table.where(conflicts[0])} has the timestamp of an earlier row and other "
                 f"values, as {len(conflicts):,} rows do. If they are of several series, name the "
                 "columns that tell those apart in data.group. If not, keep one row for each time, "
-                "or name the timestamps in data.ignore to take the rows as they stand."
+                "or set data.even_steps=false to take the rows as they stand."
             )
         kept = order[np.append(~repeated, True)]
         return _even(rows[kept], times[kept], dated)

@@ -6,11 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from toughen.core import ToughenError
+from toughen.core import Row
 
-from ..shared.sources import FEWEST_ROWS, IDENTIFIER, numbers_the_rows, rank
+from ..shared.manifest.reading import Reading
+from ..shared.manifest.sources import IDENTIFIER, is_identifier, rank
+from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES
 from ..shared.tables.table import Table
 
+ID_NAMES = {*INDEX_NAMES, "row", "name", "sample", "sample_id", "series_id"}
+# A column in which no value repeats says something only in a table of so many rows.
+FEWEST_ROWS = 20
 MOST_CHANNELS, LONG_RUN = 32, 100
 
 
@@ -24,17 +29,36 @@ def identifiers(table: Table, columns: Sequence[int]) -> list[int]:
     return [at for at in single if rank(table.names[at]) is not None or numbers_the_rows(table, at)]
 
 
-def require_features(table: Table, columns: Sequence[int]) -> None:
-    """Ask about a column that may be an identifier, but may as well be a feature."""
-    for name in (name for name in map(table.title, columns) if IDENTIFIER.fullmatch(name)):
-        raise ToughenError(
-            f"{table.source}: the column {name} may say where each row comes from. If so, set "
-            f"data.group={name}, so that no source is on both sides of a split. If not, name it "
-            "in data.ignore, or with the other features in data.channels."
-        )
+def numbers_the_rows(table: Table, column: int) -> bool:
+    """Whether it has a different whole number or code in each row, and rises or is named so."""
+    if table.rows < FEWEST_ROWS or not table.is_plain(column):
+        return False
+    cells, name = table.texts(column), table.title(column)
+    if any(re.search(r"\d[.,]\d*[1-9]", cell) for cell in cells) or len(set(cells)) < len(cells):
+        return False
+    if is_identifier(name) or re.fullmatch(r"(.*[\W_])?(no|nr|key|idx|serial|number)\.?", name):
+        return True
+    numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 20]
+    return len(numbers) == len(cells) and numbers == sorted(numbers)
+
+
+def check_features(table: Table, columns: Sequence[int], reading: Reading) -> None:
+    """Ask about each column that may be an identifier or a label, but may as well be a feature."""
+    for name in map(table.title, columns):
+        if IDENTIFIER.fullmatch(name):
+            reading.ask(
+                f"{table.source}: the column {name} may say where each row comes from. If so, set "
+                f"data.group={name}, so that no source is on both sides of a split. If not, name "
+                "it in data.ignore, or with the other features in data.channels."
+            )
+        if name in LABEL_NAMES and not reading.keys.label:
+            reading.ask(
+                f"{table.source}: {reading.known['label'][0]} and {name} could both hold the "
+                "labels; choose one with data.label, and leave the other out with data.ignore."
+            )
     first_two = not table.names and list(columns[:2]) == [0, 1] and table.rows >= FEWEST_ROWS
     if first_two and _counts(table.texts(0)) and not _counts(table.texts(1)):
-        raise ToughenError(
+        reading.ask(
             f"{table.source}: its first column counts the rows. Leave it out with data.ignore=[1] "
             "or, if it is a value, give all columns of values in data.channels."
         )
@@ -47,13 +71,23 @@ def _counts(cells: Sequence[str]) -> bool:
     return bool((np.diff(np.array(cells, float)) > 0).mean() > 0.7)
 
 
-def looks_like_steps(table: Table, label: int, columns: Sequence[int]) -> bool:
-    """A few columns that aren't numbered, and a label that stays the same for many rows."""
-    numbered = not table.names or any(re.search(r"\d$", table.names[at]) for at in columns)
-    if numbered or len(columns) > MOST_CHANNELS or not table.is_plain(label):
-        return False
-    codes = table.categories(label).codes
-    return int((codes[1:] != codes[:-1]).sum()) * LONG_RUN < table.rows
+def check_independent(rows: Sequence[Row], table: Table, reading: Reading) -> None:
+    """Neighbouring steps of a recording are nearly copies, which a random split would separate."""
+    channels, steps = rows[0].content.shape
+    if channels > 1 or steps > MOST_CHANNELS:
+        return
+    labels = [str(row.target) for row in rows]
+    is_split = any(row.group or row.fold or row.split not in ("", "train") for row in rows)
+    values = np.concatenate([row.content for row in rows]).T
+    if not (is_split or reading.keys.same_groups) and follow_each_other(values, labels):
+        reading.ask(
+            f"{table.source}: each row is much like the one before, so a random split would test "
+            "on near copies of training rows. If each row is a time step, set data.window. If the "
+            "rows are samples, name their sources in data.group, or set data.same_groups=true."
+        )
+    is_numbered = not table.names or any(re.search(r"\d$", name) for name in table.names)
+    if not is_numbered and sum(map(str.__ne__, labels, labels[1:])) * LONG_RUN < len(rows):
+        reading.note("Each row is taken for a series. If it is a time step, set data.window.")
 
 
 def follow_each_other(values: np.ndarray, labels: Sequence[str]) -> bool:
@@ -62,7 +96,7 @@ def follow_each_other(values: np.ndarray, labels: Sequence[str]) -> bool:
     Args:
         values: Shaped (columns, rows).
     """
-    if not 2 <= len(values) <= MOST_CHANNELS or len(labels) < 2 * LONG_RUN:
+    if len(values) < 2 or len(labels) < 2 * LONG_RUN:
         return False
     codes = np.unique(labels, return_inverse=True)[1]
     if 10 * (codes.max() + 1) > len(codes):  # Numeric targets.

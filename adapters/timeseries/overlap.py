@@ -4,41 +4,43 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from toughen.core import Caution
+from toughen.core import Caution, Row
 
-from ..shared.leaks import copies
-from .cutting import Cutter, Window, Windowed
+from ..shared.manifest.leaks import shared_samples
+from ..shared.manifest.selection import Sides
+from .cutting import Cutter
+from .recordings import signal_of
 from .windows import RUN, run_hashes
 
 
-def shared_steps(train: Windowed, test: Windowed, cutter: Cutter) -> list[Caution]:
+def shared_steps(sides: Sides, cutter: Cutter) -> list[Caution]:
     """Test windows that repeat a run of training steps. A forecast's inputs may, as its context."""
-    if not (train.windows and test.windows) or min(train.steps, test.steps) < RUN:
+    (train, starts), (test, firsts) = map(signal_of, sides)
+    if min(train.shape[1], test.shape[1]) < RUN:
         return []
-    edges = np.zeros(train.steps + 1, int)
-    starts = np.array([window.start for window in train.windows])
+    edges = np.zeros(train.shape[1] + 1, int)
     np.add.at(edges, starts, 1)
     np.add.at(edges, starts + cutter.size, -1)
     covered = np.convolve(edges.cumsum()[:-1] > 0, np.ones(RUN), "valid") == RUN
-    trained = run_hashes(np.concatenate(train.pieces, 1))[1][covered]
-    runs, hashes = run_hashes(np.concatenate(test.pieces, 1))
+    trained = run_hashes(train)[1][covered]
+    runs, hashes = run_hashes(test)
     repeats = np.flatnonzero(np.isin(hashes, trained))
     # Unvaried runs occur in any recording.
     varied = (np.diff(np.sort(runs[repeats]), axis=1) != 0).sum(1) + 1 >= 0.75 * RUN
     last_steps = repeats[varied] + RUN - 1
-    ends = np.array([window.start for window in test.windows]) + cutter.size
+    ends = firsts + cutter.size
     own = cutter.horizon or max(1, cutter.size - RUN + 1)
     count = (last_steps.searchsorted(ends) > last_steps.searchsorted(ends - own)).sum()
-    return copies(int(count), len(ends), "windows")
+    return shared_samples(int(count), len(ends), "windows")
 
 
-def shared_times(train: Sequence[Window], test: Sequence[Window]) -> list[Caution]:
+def shared_times(train: Sequence[Row], test: Sequence[Row]) -> list[Caution]:
     """Forecasts of a time that isn't later than all of their group's training data."""
-    latest: dict[str | None, int] = {}
-    for window in train:
-        if window.span:
-            latest[window.group] = max(window.span.last, latest.get(window.group, window.span.last))
-    early = [w for w in test if w.span and w.group in latest and w.span.ahead <= latest[w.group]]
+    dated = sorted((row.content.dates[2], row.group) for row in train if row.content.dates)
+    latest = {group: end for end, group in dated}
+    early = [
+        r for r in test if r.content.dates and r.content.dates[1] <= latest.get(r.group, -np.inf)
+    ]
     if not early:
         return []
     message = (
@@ -49,13 +51,14 @@ def shared_times(train: Sequence[Window], test: Sequence[Window]) -> list[Cautio
     return [Caution("shared-times", message, doubt=True)]
 
 
-def shared_recordings(part: Windowed, groups: Sequence[int], intended: bool) -> list[Caution]:
-    """Files that each have one label, and that a split by these `groups` will cut in two."""
-    files = {window.file for window in part.windows}
-    labelled = {(window.file, window.label) for window in part.windows}
-    cut = {(window.file, group) for window, group in zip(part.windows, groups, strict=True)}
-    named = len({window.group for window in part.windows}) > 1
-    if named or not 1 < len(files) == len(labelled) < len(cut):
+def shared_recordings(sides: Sides, intended: bool) -> list[Caution]:
+    """Files that each have one label, and that the split cuts in two."""
+    rows = [*sides.train, *sides.test]
+    files, labelled = {row.source for row in rows}, {(row.source, row.target) for row in rows}
+    cut = {(row.source, row.block) for row in sides.train}
+    if sides.test:
+        cut = {(row.source, number) for number, side in enumerate(sides) for row in side}
+    if len({row.group for row in rows}) > 1 or not 1 < len(files) == len(labelled) < len(cut):
         return []
     message = (
         f"Each of the {len(files):,} files has one label, and gives both training and test "

@@ -1,258 +1,204 @@
 """Decides what each column of a recording holds."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
-import pyarrow
 
 from toughen.core import ToughenError
 
-from ..shared.division import SOURCES, Division
-from ..shared.sources import rank
-from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES
-from ..shared.tables.numbers import Decimal, is_number
-from ..shared.tables.table import TEXT, Dialect, Table, column_key, column_keys
+from ..shared.manifest.columns import Roles, role_names, roles_in
+from ..shared.manifest.keys import FILE, FOLDER, listed
+from ..shared.manifest.leaks import count_rows
+from ..shared.manifest.reading import Reading
+from ..shared.manifest.sources import IDENTIFIER, rank
+from ..shared.tables.table import Table, column_key, column_keys
 from .channels import TIME_NAMES
+from .dates import CALENDAR, is_date
+from .identifiers import ID_NAMES
 from .signals import read_signals
-from .trained import Header
 
-ID_NAMES = {*INDEX_NAMES, "row", "name", "sample", "sample_id", "series_id"}
 UNIT = r"[\W_]*(\(.*\)|\[.*\])|_(s|secs?|seconds|ms|us|ns|utc|local)"
 TIMES = "ts|date_?time|time_?st(amp|ep)|unix_?time|elapsed|seconds(_elapsed)?"
 TIME = re.compile(rf"({'|'.join(sorted(TIME_NAMES))}|{TIMES})({UNIT})?")
-SUBJECT = re.compile(rf"({SOURCES})([\W_]*(id|no|nr|number|name))?")
-SOURCE = re.compile(rf"{SUBJECT.pattern}|.*[\W_]id")
-DATE = re.compile(r"\d+[-/.]\d+[-/.]\d+|\d+:\d\d")
+PERIOD = re.compile(r"[A-Za-z]{0,4}\d{1,4}[-_/][A-Za-z]?\d{1,4}")
 # A column can tell sources apart only if each has so many rows.
 FEWEST_ROWS = 10
-# As the key of the labels: no column holds any, whatever its name.
-NO_COLUMN = ""
 
 
-@dataclass(frozen=True)
-class TableKeys:
-    """What the recipe says of its tables. `further` are the other columns of targets.
+class Columns(NamedTuple):
+    """Those of one recording. `guessed` is true if the user didn't name the channels."""
 
-    Attributes:
-        group_parts: Columns that name a source only together, and are read as the one `group`.
-        header: That of the training table, which other tables with a series in each row follow.
-        array: The name of the training data's array of series.
-    """
-
-    label: str | None
-    division: Division
-    time: Sequence[str]
-    channels: Sequence[str]
-    ignore: Sequence[str]
-    decimal: Decimal | None
-    encoding: str
-    further: Sequence[str] = ()
-    group_parts: Sequence[str] = ()
-    header: Header | None = None
-    array: str | None = None
-
-    @property
-    def group(self) -> str | None:
-        return self.division.group
-
-    @property
-    def names(self) -> set[str]:
-        """The columns that it names."""
-        return column_keys(self.label, *self.further, self.group, *self.time, *self.channels)
-
-    def for_values(self) -> "TableKeys":
-        """For a table that holds no labels."""
-        return replace(self, label=None, further=())
-
-
-@dataclass(frozen=True)
-class Roles:
-    """Columns of one table, from 0. `guessed` is true if the user didn't name the channels."""
-
-    label: int | None
-    group: int | None
+    roles: Roles
     time: list[int]
     channels: list[int]
     guessed: bool = False
-    further: Sequence[int] = ()
-
-    def names(self, table: Table) -> dict[str, list[str]]:
-        """How later files are matched to this one."""
-        columns: dict[str, Sequence[int | None]]
-        columns = {"channels": self.channels, "group": [self.group], "time": self.time}
-        return {role: [table.names[c] for c in at if c is not None] for role, at in columns.items()}
 
 
-def read_recording(path: Path, keys: TableKeys, channels: Sequence[str]) -> Table:
-    """`channels` are those of the training data, if that has been read."""
-    names = keys.names | set(channels) | (set() if keys.label else LABEL_NAMES)
-    numbered = any(name.startswith("channel_") for name in channels)
-    table = read_signals(
-        path, Dialect(keys.encoding), names | column_keys(*keys.group_parts), headed=not numbered
-    )
-    if not (keys.group and keys.group_parts):
-        return table
-    parts = [_find(table, name, "data.group") for name in keys.group_parts]
-    rows = zip(*map(table.texts, parts), strict=True)
-    joined = pyarrow.array([" / ".join(row) if all(row) else "" for row in rows], TEXT)
-    kept = [at for at in range(len(table.names)) if at not in parts]
-    table.names = [*(table.names[at] for at in kept), column_key(keys.group)]
-    table.columns = [*(table.columns[at] for at in kept), joined]
-    return table
+def trained_columns(reading: Reading) -> Mapping[str, list[str]]:
+    """The names of the `channels`, `group` and `time` in the first table, or in training."""
+    return reading.facts.get("columns") or (reading.trained or {}).get("columns") or {}
 
 
-def marks_in(table: Table, keys: TableKeys) -> dict[str, int]:
-    """The columns of splits and folds."""
-    taken = {table.lookup(name) for name in (*keys.ignore, *keys.channels)}
-    found = keys.division.columns(table, taken) if keys.division.annotated else {}
-    return {field: column for field, column in found.items() if field != "group"}
+def read_recording(file: str, reading: Reading) -> Table:
+    keys, channels = reading.keys, trained_columns(reading).get("channels", [])
+    names = role_names(reading) | column_keys(*channels, *listed(keys.channels), *listed(keys.time))
+    headed = not (keys.horizon or any(name.startswith("channel_") for name in channels))
+    if (read_recording, file) not in reading.memo:
+        table = read_signals(reading.root / file, keys.dialect, names | TIME_NAMES, headed)
+        reading.memo[read_recording, file] = table
+    return reading.memo[read_recording, file]
 
 
-def marks_of_rows(
-    table: Table, keys: TableKeys, taken: Collection[int | None], unsure: bool
-) -> dict[str, int]:
-    """Where each row is a series, a column such as subject gives the groups, unasked.
-
-    Args:
-        unsure: Whether the labels are yet to be found, so that one such as speaker may hold them.
-    """
-    if not keys.division.annotated:
-        return {}
-    found = keys.division.columns(table, taken)
-    sources = [at for at, name in enumerate(table.names) if SUBJECT.fullmatch(name)]
-    free = [at for at in sources if at not in taken]
-    if keys.division.guarded:
-        return keys.division.with_sources(
-            table, found, free if unsure else set(range(len(table.names))) - set(taken)
-        )
-    return {"group": free[0]} | found if free else found
-
-
-def has_labels(table: Table, keys: TableKeys) -> bool:
-    return bool(keys.label or table.named(LABEL_NAMES - {"y"}))
-
-
-def for_training(table: Table, keys: TableKeys, labelled: bool = True) -> Roles:
-    ignored = {_find(table, name, "data.ignore") for name in keys.ignore}
-    channels = [_find(table, name, "data.channels") for name in keys.channels]
-    further = [_find(table, name, "data.label") for name in keys.further]
-    ignored.update([*further, *marks_in(table, keys).values()])
-    label, group, time = _others(table, keys, {*ignored, *channels}, labelled)
-    if {label, *further} & set(channels) or len(set(channels)) < len(channels):
-        raise ToughenError("data.channels names a column twice, or the label's; fix it.")
-    spare = _spare(table, {label, *time, *ignored, *channels}, group)
-    for column in spare:
-        name = table.names[column]
-        known = SOURCE.fullmatch(name) or (keys.division.guarded and rank(name) is not None)
-        named = (known or name in ID_NAMES) and (group is None or not channels)
-        if named or (group is None and _tells_sources(table, column)):
-            raise ToughenError(
-                f"{table.source}: the column {name} may say where each row comes from. If so, "
-                f"set data.group={name}, so that no source is on both sides of a split. If not, "
-                "name it in data.ignore or data.channels."
-            )
-    for column in [] if channels else list(filter(table.holds_words, spare)):
-        spare.remove(column)
-        table.note(f"the column {table.title(column)} has no numbers, and was left out.")
-    if not (channels or spare):
-        raise ToughenError(f"{table.source} has no column left to be a channel; add one.")
-    for column in channels or spare:
-        _find(table, table.names[column], "data.channels")  # Refuses a name that stands twice.
-    return Roles(label, group, time, channels or spare, not channels, further)
+def columns_of(table: Table, reading: Reading, has_group: bool) -> Columns:
+    """`has_group` is whether a table of files has named the recording's source already."""
+    if trained := trained_columns(reading):
+        reading.facts.setdefault("columns", trained)
+        return _like_training(table, trained, reading)
+    keys = reading.keys
+    ignored, channels = (_find(table, getattr(keys, k), k) for k in ("ignore", "channels"))
+    if not has_group and listed(keys.group) not in ([FILE], [FOLDER]):
+        _find(table, keys.group, "group")
+    time = _find(table, keys.time, "time") or _time(table, [*ignored, *channels], reading)
+    roles = _roles(table, reading, [*ignored, *channels, *time])
+    if len(set(channels)) < len(channels):
+        raise ToughenError("data.channels names a column twice; fix it.")
+    spare = _spare(table, roles, bool(time))
+    _check_sources(table, spare, Columns(roles, time, channels), reading)
+    found = Columns(roles, time, channels or _with_numbers(table, spare), not channels)
+    names = {"channels": found.channels, "group": roles.group, "time": time}
+    reading.facts["columns"] = {
+        role: [table.names[at] for at in own] for role, own in names.items()
+    }
+    _find(table, trained_columns(reading)["channels"], "channels")  # No name may stand twice.
+    return found
 
 
-def like_training(
-    table: Table, keys: TableKeys, trained: Mapping[str, list[str]], labelled: bool
-) -> Roles:
+def _roles(table: Table, reading: Reading, taken: list[int]) -> Roles:
+    """What is forecast is a channel like any other. So is y, more often an axis than a label."""
+    stated = column_keys(*listed(reading.keys.label))
+    values = table.named(stated if reading.keys.horizon else {"y"} - stated)
+    values = [at for at in values if at not in taken]
+    is_own = not (reading.keys.horizon or reading.columns) or stated <= set(table.names)
+    labelled = not reading.keys.horizon and is_own
+    roles = roles_in(table, reading, [*taken, *values], (lambda free: ()) if labelled else None)
+    return replace(roles, free=sorted(roles.free + values))
+
+
+def _like_training(table: Table, trained: Mapping[str, list[str]], reading: Reading) -> Columns:
     """Columns are found by the training data's names. The group and the time may be lacking."""
-    for name in (name for name in trained["channels"] if name not in table.names):
-        raise ToughenError(f"{table.source} has no column {name}, a channel in training; add it.")
-    channels = [_find(table, name, "data.channels") for name in trained["channels"]]
-    ignored = set(table.named(set(map(column_key, (*keys.ignore, *keys.further)))))
-    ignored.update(marks_in(table, keys).values())
-
-    def present(*names: str | None) -> list[str]:
-        wanted = dict.fromkeys(column_key(name) for name in names if name)
-        return [name for name in wanted if name in table.names]
-
-    groups = present(keys.group, *trained["group"])
-    time = present(*keys.time) or present(*trained["time"])
-    keys = replace(keys, division=replace(keys.division, group=next(iter(groups), None)), time=time)
-    if keys.label and not labelled:
-        keys = replace(keys, label=next(iter(present(keys.label)), None))
-    label, group, time_at = _others(table, keys, {*ignored, *channels}, labelled)
-    if trained["group"] and group is None:
-        for column in _spare(table, {label, *time_at, *ignored, *channels}, None):
-            if _tells_sources(table, column) or SOURCE.fullmatch(table.names[column]):
-                raise ToughenError(
-                    f"{table.source} has no column {trained['group'][0]}, so its rows would be "
-                    f"taken as one source's. If {table.names[column]} is that column, rename it; "
-                    "if not, add it."
-                )
-    further = [_find(table, name, "data.label") for name in keys.further if labelled]
-    return Roles(label if labelled else None, group, time_at, channels, further=further)
-
-
-def _find(table: Table, name: str, key: str) -> int:
-    """Channels may be named by numbers, so here a name goes before a position."""
-    if len(named := table.named({column_key(name)})) > 1:
-        raise ToughenError(f"{table.source} has two columns named {name}; rename one.")
-    return named[0] if named else table.find(name, key)
-
-
-def _others(
-    table: Table, keys: TableKeys, taken: set[int], labelled: bool
-) -> tuple[int | None, int | None, list[int]]:
-    labels = [_find(table, keys.label, "data.label")] if keys.label else []
-    groups = [_find(table, keys.group, "data.group")] if keys.group else []
-    time = [_find(table, name, "data.time") for name in keys.time]
-    free = {c: n for c, n in enumerate(table.names) if c not in {*taken, *labels, *groups, *time}}
-    # In a recording, y is far more often an axis than a label.
-    labels = labels or [column for column, name in free.items() if name in LABEL_NAMES - {"y"}]
-    labels = [] if keys.label == NO_COLUMN else labels
-    groups = groups or [column for column, name in free.items() if name == "group"]
-    if labelled and len(labels) != 1:
+    if lacking := [name for name in trained["channels"] if name not in table.names]:
         raise ToughenError(
-            f"{table.source}: which column holds the labels? {table.choices('data.label')} "
-            "If each file is one class, give their folder and set data.label=file. To forecast the "
-            "channels themselves, set data.horizon."
+            f"{table.source} has no column {lacking[0]}, a channel in training; add it."
         )
-    if not time:
-        time = [column for column, name in free.items() if TIME.fullmatch(name)]
-        paired = sorted(free[column][:4] for column in time) == ["date", "time"]
-        # Dates are never a channel, whatever their name. Beside them, T is a temperature.
-        others = free if keys.division.annotated and not (time or keys.channels) else time
-        if not paired and len(dated := [c for c in others if _holds_dates(table, c)]) == 1:
-            time = dated
-        if len(time) > 1 and not paired:
-            raise ToughenError(
-                f"{table.source}: {' and '.join(free[c] for c in time)} could each be the "
-                "timestamp. Set data.time, and name the others in data.ignore or data.channels."
-            )
-        time.sort(key=free.__getitem__)
-    indices = (column for column, name in free.items() if name in ID_NAMES)
-    time = time or [column for column in indices if DATE.match(table.categories(column)[0])][:1]
-    return next(iter(labels), None), next(iter(groups), None), time
+
+    def present(*choices: Sequence[str]) -> list[str]:
+        whole = ([*map(column_key, names)] for names in choices)
+        return next((names for names in whole if names and set(names) <= set(table.names)), [])
+
+    keys, channels = reading.keys, _find(table, trained["channels"], "channels")
+    group = present(listed(keys.group), trained["group"])
+    ignored = table.named(set(map(column_key, listed(keys.ignore))))
+    time = _find(table, present(listed(keys.time), trained["time"]), "time")
+    time = time or _time(table, [*ignored, *channels], reading)
+    named = replace(reading, keys=replace(keys, group=group or None, same_groups=True))
+    roles = _roles(table, named, [*ignored, *channels, *time])
+    reading.columns = named.columns
+    others = _spare(table, roles) if trained["group"] and not roles.group else []
+    if alike := [at for at in others if _is_named_so(table.names[at]) or _tells_sources(table, at)]:
+        raise ToughenError(
+            f"{table.source} has no column {trained['group'][0]}, so its rows would be taken as "
+            f"one source's. If {table.names[alike[0]]} is that column, rename it; if not, add it."
+        )
+    return Columns(roles, time, channels)
 
 
-def _holds_dates(table: Table, column: int) -> bool:
-    first = str(table.columns[column][0])
-    return bool(DATE.match(first) or re.fullmatch(r"\d{4}-\d\d", first)) and not is_number(first)
+def _find(table: Table, names: str | Sequence[str] | None, key: str) -> list[int]:
+    """Channels may be named by numbers, so here a name goes before a position."""
+    found = []
+    for name in listed(names):
+        if len(named := table.named({column_key(name)})) > 1:
+            raise ToughenError(f"{table.source} has two columns named {name}; rename one.")
+        found += named or [table.find(name, f"data.{key}")]
+    return found
 
 
-def _spare(table: Table, taken: set[int | None], group: int | None) -> list[int]:
+def _time(table: Table, taken: list[int], reading: Reading) -> list[int]:
+    """By a usual name, or the only column of dates, or a year and its parts."""
+    free = {at: name for at, name in enumerate(table.names) if at not in taken}
+    found = [at for at, name in free.items() if TIME.fullmatch(name)]
+    if sorted(free[at][:4] for at in found) == ["date", "time"]:
+        return sorted(found, key=free.__getitem__)
+    # Dates are never a channel, whatever their name. Beside them, T is a temperature.
+    if len(dated := [at for at in found or free if is_date(str(table.columns[at][0]))]) == 1:
+        hours = [at for at, name in free.items() if CALENDAR.get(name) == "hour"]
+        return dated + hours[:1] if len(set(table.texts(dated[0]))) < table.rows / 4 else dated
+    if found[1:]:
+        reading.ask(
+            f"{table.source}: {' and '.join(map(free.__getitem__, found))} could each be the "
+            "timestamp. Set data.time, and name the others in data.ignore or data.channels."
+        )
+    return found[:1] or _calendar(free)
+
+
+def _calendar(free: dict[int, str]) -> list[int]:
+    parts = {CALENDAR[name]: at for at, name in free.items() if name in CALENDAR}
+    return list(parts.values()) if "year" in parts else []
+
+
+def _spare(table: Table, roles: Roles, is_timed: bool = False) -> list[int]:
     """The columns without a role, less any index that pandas or a database wrote."""
 
     def counts_rows(column: int) -> bool:
-        codes = table.categories(column).codes.astype(int)
-        within = 0 if group is None else table.categories(group).codes.astype(int)
-        return not codes.any() or len(np.unique(within * table.rows + codes)) == table.rows
+        rows = zip(*map(table.texts, [column, *roles.group]), strict=True)
+        return len(set(table.texts(column))) == 1 or len(set(rows)) == table.rows
 
-    left = (column for column in range(len(table.names)) if column not in {*taken, group})
-    return [c for c in left if not (table.names[c] in ID_NAMES and counts_rows(c))]
+    spare = [at for at in roles.free if not (table.names[at] in ID_NAMES and counts_rows(at))]
+    first = table.texts(0) if spare[1:] and spare[0] == 0 and is_timed else []
+    return spare[1:] if len(first) > FEWEST_ROWS and count_rows(first) else spare
+
+
+def _with_numbers(table: Table, spare: list[int]) -> list[int]:
+    wordy = [at for at in spare if table.holds_words(at) or _names_periods(table, at)]
+    for column in wordy:
+        table.note(f"the column {table.title(column)} has no numbers, and was left out.")
+    if len(wordy) == len(spare):
+        raise ToughenError(f"{table.source} has no column left to be a channel; add one.")
+    return [column for column in spare if column not in wordy]
+
+
+def _names_periods(table: Table, column: int) -> bool:
+    """As dates do, and labels such as Q1_86 or 1-01 that follow no known calendar."""
+    if is_date(first := str(table.columns[column][0])):
+        return True
+    return bool(PERIOD.fullmatch(first)) and all(map(PERIOD.fullmatch, table.texts(column)))
+
+
+def _check_sources(table: Table, spare: list[int], found: Columns, reading: Reading) -> None:
+    """Where no timestamp recurs, a forecast is of one series, whatever its other columns."""
+    times = zip(*map(table.texts, found.time), strict=True)
+    if reading.keys.horizon and found.time and len(set(times)) > 0.98 * table.rows:
+        return
+    is_open = not found.roles.group
+    named = [
+        at for at in spare if _is_named_so(table.names[at]) and (is_open or not found.channels)
+    ]
+    doubtful = named + [
+        at for at in spare if is_open and at not in named and _tells_sources(table, at)
+    ]
+    if names := ", ".join(table.names[at] for at in doubtful):
+        which = f"the columns {names}" if doubtful[1:] else f"the column {names}"
+        reading.ask(
+            f"{table.source}: {which} may say where each row comes from. If so, set "
+            f"data.group={f'[{names}]' if doubtful[1:] else names}, so that no source is on both "
+            "sides of a split. Name any that doesn't in data.ignore or data.channels."
+        )
+
+
+def _is_named_so(name: str) -> bool:
+    return name in ID_NAMES or rank(name) is not None or bool(IDENTIFIER.fullmatch(name))
 
 
 def _tells_sources(table: Table, column: int) -> bool:

@@ -1,5 +1,6 @@
 """Reads one recording of any format as a table with a time step in each row."""
 
+import posixpath
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -14,6 +15,7 @@ from toughen.core import ToughenError
 from ..shared.arrays import ARRAYS, read_arrays
 from ..shared.classes import first_few
 from ..shared.extras import first_line, needing
+from ..shared.files.walking import folder_of
 from ..shared.limits import require_values
 from ..shared.tables.formats import read_table, suffix_of
 from ..shared.tables.header import FIGURES, INDEX_NAMES, LABEL_NAMES, Rows, Schema, filled_length
@@ -45,6 +47,16 @@ def read_signals(path: Path, dialect: Dialect, names: Collection[str], headed: b
         table = replace(table, columns=[pyarrow.concat_arrays(table.columns)], lines=())
     table.names = table.names or [f"channel_{at + 1}" for at in range(len(table.columns))]
     return table
+
+
+def without_segments(files: list[str], root: Path) -> list[str]:
+    """The segments of a WFDB record have headers too, and are read through the record's."""
+    segments = set[str]()
+    for file in (file for file in files if file.endswith(".hea")):
+        names = re.findall(r"(?m)^\s*([^#\s]+)", (root / file).read_text("latin-1"))
+        if names and "/" in names[0]:
+            segments |= {posixpath.join(folder_of(file), f"{name}.hea") for name in names[1:]}
+    return [file for file in files if file not in segments]
 
 
 def read_columns(

@@ -1,15 +1,16 @@
 """What a model was trained on, by name, so that other files are read alike or refused."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from toughen.core import ToughenError
 
 from ..shared.classes import first_few
-from ..shared.division import GUARDED
+from ..shared.manifest.reading import Reading, once
+from ..shared.outside.files import declared, export_of, model_file
 from ..shared.tables.header import LABEL_NAMES
 from ..shared.tables.table import Table, column_key
 
@@ -29,7 +30,7 @@ class Header:
 
     @classmethod
     def of(cls, facts: Mapping[str, Any]) -> "Header | None":
-        if features_of(facts):
+        if facts.get("features"):
             return None
         if stored := facts.get("header"):
             return cls(**stored)
@@ -60,13 +61,38 @@ class Header:
         return [places[name] for name in self.values]
 
 
-def features_of(facts: Mapping[str, Any]) -> list[str]:
-    """The columns that an estimator was fitted on, if it names them and is read by them."""
-    features = list(facts.get("features") or ())
-    made_up = all(re.fullmatch(r"Column_\d+", name) for name in features)  # By LightGBM.
-    names = list(map(column_key, features))
-    by_position = GUARDED not in facts and facts.get("names", names) != names
-    return [] if made_up or by_position else features
+@once
+def expected(reading: Reading) -> dict[str, Any]:
+    """What the model tells of its inputs, with their `size` and whether their length is `fixed`."""
+    if facts := reading.trained:
+        size, fixed = facts["channels"] * facts["steps"], facts.get("shortest") == facts["steps"]
+        return {**facts, "size": size, "fixed": fixed}
+    shape, facts = declared(reading.model) if reading.purpose == "audit" else ((), {})
+    if all(re.fullmatch(r"Column_\d+", name) for name in facts.get("features", ())):
+        facts.pop("features", None)  # LightGBM made them up.
+    return facts | {"size": math.prod(filter(None, shape)) if shape and all(shape) else None}
+
+
+def exported_channels(model: str) -> list[str]:
+    """Their names, if the model is one that `toughen export` wrote."""
+    file = model_file(model)
+    return list(export_of(file).get("channels") or ()) if file else []
+
+
+def features_in(table: Table, reading: Reading) -> list[int]:
+    """The columns that an estimator was fitted on, in its order, if the table has a header."""
+    features = expected(reading).get("features")
+    if not (features and table.names):
+        return []
+    require_columns(table, names := list(map(column_key, features)))
+    columns, reading.facts["features"] = list(map(table.names.index, names)), features
+    if wordy := list(filter(table.holds_words, columns)):
+        raise ToughenError(
+            f"The estimator takes the column {table.title(wordy[0])}, which holds words, and only "
+            "numbers can be attacked. Audit its last step on the transformed table, with 0 in "
+            "threat.eps for each column that must stay."
+        )
+    return columns
 
 
 def require_columns(table: Table, wanted: Sequence[str]) -> None:
@@ -80,7 +106,7 @@ def require_columns(table: Table, wanted: Sequence[str]) -> None:
         raise ToughenError(f"{table.source} has two columns named {twice}; rename one.")
 
 
-def require_names(source: Path, ours: Sequence[str] | None, theirs: Sequence[str] | None) -> None:
+def require_names(source: object, ours: Sequence[str] | None, theirs: Sequence[str] | None) -> None:
     """Refuse channels or features that were read by position, if their names say otherwise."""
     if not ours or not theirs or list(ours) == list(theirs):
         return
@@ -94,22 +120,19 @@ def require_names(source: Path, ours: Sequence[str] | None, theirs: Sequence[str
     )
 
 
-def compared(source: Path, shape: Sequence[int], facts: Mapping[str, Any]) -> list[str]:
+def compare(shape: Sequence[int], facts: Mapping[str, Any], reading: Reading) -> None:
     """Refuse another number of channels than in training, and note another length."""
-    _, channels, steps = shape
+    (_, channels, steps), source, usual = shape, reading.path, facts["steps"]
     if channels != facts["channels"]:
         raise ToughenError(
             f"{source} has {channels} channels, but the training data has "
             f"{facts['channels']}; give both the same channels."
         )
-    if not facts["shortest"] == facts["steps"] != steps:
-        return []
-    return [
-        f"{source.name}: its series have {steps} steps, and those in training {facts['steps']}."
-    ]
+    if facts["shortest"] == usual != steps:
+        reading.note(f"{source}: its series have {steps} steps, and those in training {usual}.")
 
 
-def require_width(source: Path, width: int, names: Sequence[str]) -> None:
+def require_width(source: object, width: int, names: Sequence[str]) -> None:
     """Without a header, only their number can show that named features are all there."""
     if width != len(names) and not _are_steps(names):
         raise ToughenError(

@@ -1,325 +1,253 @@
 """Wide tables, with a series in each row: UCR's .tsv and .txt files, CSV and Parquet."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from toughen.core import ToughenError
+from toughen.core import Row, ToughenError
 
 from ..shared.classes import class_name, first_few
-from ..shared.outside.whole import NO_LABELS
-from ..shared.tables.formats import read_table, suffix_of
+from ..shared.files.walking import kind_of
+from ..shared.manifest.columns import Roles, roles_in, rows_of
+from ..shared.manifest.keys import NO_LABELS, listed
+from ..shared.manifest.reading import Reading
+from ..shared.manifest.sources import rank
+from ..shared.tables.formats import read_table
 from ..shared.tables.header import LABEL_NAMES, Schema
 from ..shared.tables.numbers import MISSING, is_number
-from ..shared.tables.table import FIX_OR_IGNORE, Dialect, column_key, column_keys
-from ..shared.targets.labeller import Labeller
-from .channels import TIME_NAMES, channels_of, numbers_the_steps
-from .identifiers import follow_each_other, identifiers, looks_like_steps, require_features
-from .roles import ID_NAMES, SUBJECT, TableKeys, marks_of_rows
-from .series import Panel
-from .trained import Header, features_of, require_columns, require_width
+from ..shared.tables.table import FIX_OR_IGNORE, Table, column_keys
+from .channels import channels_of, numbers_the_steps
+from .identifiers import ID_NAMES, check_features, check_independent, identifiers
+from .trained import Header, expected, features_in, require_names, require_width
 
 FIX_OR_WINDOW = f"{FIX_OR_IGNORE} or, if each row is a time step, set data.window"
 MOST_GUESSED_CLASSES = 10
 
 
-@dataclass
-class WideTable:
-    """`training` says that this is the training table, which must have every ignored column.
+def load(file: str, reading: Reading) -> Table:
+    if kind_of(file) in (".hea", ".tsf"):
+        raise ToughenError(f"{file} is a long recording; set data.window to a sample's steps.")
+    names = column_keys(*listed(reading.keys.label)) or LABEL_NAMES
+    schema = Schema(
+        names, is_number, is_header=partial(numbers_the_steps, label_names=names), wide=True
+    )
+    table = read_table(reading.root / file, reading.keys.dialect, schema)
+    while len(table.columns) > 1 and table.is_plain(-1) and not any(table.texts(-1)):
+        table.columns, table.names = table.columns[:-1], table.names[:-1]
+    return table
 
-    Without a `labeller`, any labels are only kept apart from the values.
-    """
 
-    path: Path
-    keys: TableKeys
-    training: bool = False
-    labeller: Labeller | None = None
+def read_wide(file: str, split: str, reading: Reading, is_alone: bool) -> list[Row]:
+    table = load(file, reading)
+    rows = series_of(table, file, split, reading, labelled=True)
+    if is_alone and reading.purpose == "train":
+        check_independent(rows, table, reading)
+    return rows
 
-    def __post_init__(self) -> None:
-        keys = self.keys
-        self.label_names = names = LABEL_NAMES if keys.label is None else column_keys(keys.label)
-        is_header = partial(numbers_the_steps, label_names=names)
-        schema = Schema(names, is_number, is_header=is_header, wide=True)
-        if suffix_of(self.path) == ".hea":
-            raise ToughenError(
-                f"{self.path} is a long recording; set data.window to a sample's steps."
-            )
-        self.table = table = read_table(self.path, Dialect(keys.encoding), schema)
-        while len(table.columns) > 1 and table.is_plain(-1) and not any(table.texts(-1)):
-            table.columns, table.names = table.columns[:-1], table.names[:-1]
-        find = partial(table.find, key="data.ignore") if self.training else table.lookup
-        self.ignored = {*map(find, keys.ignore), *map(table.lookup, keys.further)}
-        free = (
-            [] if keys.channels else [at for at in table.without(names) if at not in self.ignored]
+
+def series_of(table: Table, file: str, split: str, reading: Reading, labelled: bool) -> list[Row]:
+    """Each row's content is shaped (channels, steps), with NaN for whatever is missing."""
+    ignored = _ignored(table, reading)
+    features = features_in(table, reading)
+    chosen = features or _chosen(table, ignored, reading)
+    indices = set(table.named(ID_NAMES - column_keys(*listed(reading.keys.label)))) - {
+        *ignored,
+        *chosen,
+    }
+    candidates = partial(_candidates, table, chosen, bool(features), reading) if labelled else None
+    roles = roles_in(table, reading, {*ignored, *chosen, *indices}, candidates)
+    for column in sorted(indices):
+        table.note(f"column {column + 1} is an index, and was left out.")
+    if chosen and roles.free and not reading.keys.channels:
+        unused = first_few(list(map(table.title, roles.free)))
+        table.note(f"the model doesn't take {unused}, which was left out.")
+    channels = _channels(table, chosen or _values(table, roles, reading), bool(features), reading)
+    ordered = [column for channel in channels.values() for column in channel]
+    values = reading.numbers(table, ordered, FIX_OR_WINDOW)
+    rows = rows_of(table, roles, reading, file, split)
+    for number, (row, x) in enumerate(
+        zip(rows, values.T.reshape(table.rows, len(channels), -1), strict=True), 1
+    ):
+        row.first, row.content, row.line = number, x, table.lines[number - 1] if table.lines else 0
+    _remember(table, channels, roles.label, bool(np.isnan(values[-1]).any()), reading)
+    return rows
+
+
+def _ignored(table: Table, reading: Reading) -> set[int | None]:
+    """Only the training table must have them. One to predict on may hold the values alone."""
+    if (
+        reading.purpose == "predict"
+        and not table.names
+        and len(table.columns) == expected(reading)["size"]
+    ):
+        return set()
+    is_first = reading.purpose == "train" and not reading.facts
+    return {
+        table.find(n, "data.ignore") if is_first else table.lookup(n)
+        for n in listed(reading.keys.ignore)
+    }
+
+
+def _chosen(table: Table, ignored: set[int | None], reading: Reading) -> list[int]:
+    """The columns of values that the training table has, or that `data.channels` names."""
+    stated, header = (
+        listed(reading.keys.channels),
+        Header.of({**expected(reading), **reading.facts}),
+    )
+    free = [] if stated else [at for at in table.without(LABEL_NAMES) if at not in ignored]
+    if header and (found := header.columns_in(table, free)):
+        return found
+    found = [table.find(name, "data.channels") for name in stated]
+    if set(found) & set(map(table.lookup, listed(reading.keys.label))):
+        raise ToughenError("data.channels names the column of the labels; fix it.")
+    return found
+
+
+def _candidates(
+    table: Table, chosen: list[int], features: bool, reading: Reading, free: list[int]
+) -> list[int]:
+    """Without a name, the labels are at one end: where training had them, or where they look so."""
+    if features:
+        spare = [at for at in free if at not in identifiers(table, free)]
+        return [] if spare[1:] else spare
+    is_matched = chosen and not reading.keys.channels
+    free = [at for at in free if rank(table.title(at)) is None or table.title(at) == "speaker"]
+    size, end = expected(reading)["size"], reading.facts.get("label_column")
+    if is_matched or not free or (not chosen and _are_values(table, free, size, reading)):
+        return []
+    if reading.purpose == "predict":
+        column = free[expected(reading)["label_column"] or 0]
+        is_known = all(
+            cell in reading.order or cell.lower() in MISSING for cell in _cells(table, column)
         )
-        self.matched = keys.header.columns_in(table, free) if keys.header else None
-        self.chosen = self.matched or self._named_channels()
-        taken = {*self.ignored, *table.named(names), *(self.chosen or ())}
-        if keys.division.guarded and keys.label:
-            taken.add(table.lookup(keys.label))
-        self.marks_at = marks_of_rows(table, keys, taken, not (keys.label or table.named(names)))
-        self.ignored |= set(self.marks_at.values())
-        if keys.division.guarded:
-            sources = (at for at, name in enumerate(table.names) if SUBJECT.fullmatch(name))
-            self._leave_out([at for at in sources if at not in {*taken, *self.ignored}])
-        # Where no name marks the labels, a column of words may be theirs.
-        for column in table.without({*names, *ID_NAMES, *TIME_NAMES}) if table.named(names) else ():
-            if column not in self.ignored and table.holds_words(column):
-                self.ignored.add(column)
-                table.note(f"the column {table.title(column)} has no numbers, and was left out.")
-        if len(self._values(None)) < 2 and not self.matched:
-            raise self._too_narrow()
-
-    def labelled(self, like: int | None, size: int | None = None) -> Panel:
-        """`like` is the end, 0 or -1, at which the training table has its labels."""
-        if self.matched:
-            return self._by_name()
-        label = self._label_column(like)
-        if len(self._values(label)) < 2 and not all(map(is_number, self._labels(label))):
-            raise self._too_narrow()
-        return self._panel(label, size)
-
-    def without_labels(self) -> Panel:
-        return self._panel(None)
-
-    def unlabelled(self, classes: Sequence[str], facts: Mapping[str, Any]) -> Panel:
-        """A table to predict on may have labels, which must not be taken for a time step."""
-        if self.matched:
-            return self._by_name()
-        if (features := features_of(facts)) and (panel := self.of_features(features)):
-            return panel
-        size, table = facts["channels"] * facts["steps"], self.table
-        if not table.names and len(table.columns) == size:
-            self.ignored = set()  # It holds the values alone.
-        if (named := self._named_label_column()) is not None:
-            return self._panel(named)
-        spare, fixed_length = len(self._values(None)) - size, facts["shortest"] == facts["steps"]
-        if (fixed_length and spare == 0) or (table.names and self.keys.label and spare != 1):
-            return self._panel(None)
-        column = self._label_column(facts["label_column"] or 0)
-        labelled = all(cell in classes or cell.lower() in MISSING for cell in self._labels(column))
-        return self._panel(column if labelled or (fixed_length and spare == 1) else None)
-
-    def as_it_is(self, size: int | None) -> Panel:
-        """With labels if it has any. `size` is how many values the model takes, if known."""
-        if self.matched:
-            return self._by_name()
-        if self.keys.label == NO_LABELS and not self.table.named({NO_LABELS}):
-            return self._panel(None, size)
-        if self.keys.label is None and self._named_label_column() is None:
-            columns = self._values(None)
-            ends = [self._labels(column) for column in (columns[0], columns[-1])]
-            if len(columns) == size or all(any(map(_is_fraction, end)) for end in ends):
-                return self._panel(None, size)
-            if (
-                self.keys.division.guarded
-                and len(columns) - len(identifiers(self.table, columns)) == size
-            ):
-                return self._panel(None, size)
-            self.table.note(
-                f"one column is read as labels; data.label={NO_LABELS} says that none is."
-            )
-        return self.labelled(None, size)
-
-    def of_features(self, features: Sequence[str], labelled: bool = False) -> Panel | None:
-        """The columns that an estimator was fitted on, in its order, if the table has a header.
-
-        Unless their names number them as time steps, each is a channel with a scale of its own.
-
-        Args:
-            labelled: Whether it must have the column that `data.label` names.
-        """
-        table, names = self.table, [column_key(name) for name in features]
-        if not table.names:
-            return None
-        require_columns(table, names)
-        columns = [table.names.index(name) for name in names]
-        for column in filter(table.holds_words, columns):
-            raise ToughenError(
-                f"The estimator takes the column {table.title(column)}, which holds words, and "
-                "only numbers can be attacked. Audit its last step on the transformed table, with "
-                "0 in threat.eps for each column that must stay."
-            )
-        self.ignored |= set(columns)
-        label, spare = self._named_label_column(), self._values(None)
-        if self.keys.division.guarded:
-            spare = [at for at in spare if at not in identifiers(table, spare)]
-        if self.keys.label:
-            find = partial(table.find, key="data.label") if labelled else table.lookup
-            label = None if self.keys.label == NO_LABELS else find(self.keys.label)
-        elif label is None and len(spare) == 1:
-            label = spare[0]
-            table.note(f"the labels were taken from the column {table.title(label)}.")
-        table.settle_decimal(columns, self.keys.decimal)
-        steps = 2 * len({re.sub(r"\d+", "", name) for name in names}) <= len(names)
-        values = table.numbers(columns).T
-        series = list(values[:, None] if steps else values[:, :, None])
-        panel = Panel(self.path, series, self._cells(label, columns), table.notes, names=names)
-        if self.keys.division.guarded and self.labeller:
-            marks_at = {key: at for key, at in self.marks_at.items() if at not in columns}
-            panel.marks = self.keys.division.marks(table, marks_at)
-        return panel
-
-    def _named_channels(self) -> list[int] | None:
-        """The columns of values, if `data.channels` names columns and not files of channels."""
-        channels, table = self.keys.channels, self.table
-        if not self.keys.division.guarded or all(table.lookup(name) is None for name in channels):
-            return None
-        return [table.find(name, "data.channels") for name in channels]
-
-    def _by_name(self) -> Panel:
-        """With the training table's columns of values, and with labels if it has any."""
-        table, given, trained = self.table, self.keys.label, self.keys.header
-        self.ignored |= set(self.matched or ())
-        known = table.named({trained.label} if trained and trained.label else ())
-        label = self._named_label_column()
-        if given == NO_LABELS:
-            label = None
-        elif label is None and known and not column_keys(given):
-            label = known[0]
-        elif label is None and given and self.labeller:
-            expected = trained and column_keys(given) <= column_keys(trained.label)
-            label = table.lookup(given) if expected else table.find(given, "data.label")
-            label = None if label in self.ignored else label
-        if extra := [table.title(at) for at in self._values(label) if at not in known]:
-            table.note(f"the model doesn't take {first_few(extra)}, which was left out.")
-        return self._panel(label)
-
-    def _leave_out(self, columns: Sequence[int]) -> None:
-        for column in columns:
-            self.ignored.add(column)
-            self.table.note(
-                f"the column {self.table.title(column)} names a row or its source, and was left "
-                "out; data.channels chooses the columns of values."
-            )
-
-    def _features(self, label: int | None, cells: Sequence[str], size: int | None) -> list[int]:
-        """The columns of values, less identifiers, unless a model takes just so many values."""
-        table, division, columns = self.table, self.keys.division, self._values(label)
-        if not division.guarded or len(columns) == size:
-            return columns
-        self.marks_at = division.with_sources(table, self.marks_at, columns, cells)
-        self.ignored |= set(self.marks_at.values())
-        self._leave_out(identifiers(table, self._values(label)))
-        if not (columns := self._values(label)):
-            raise self._too_narrow()
-        if self.training:
-            require_features(table, columns)
-        return columns
-
-    def _label_column(self, like: int | None) -> int:
-        """Where the labels are: as set, by the header, as in the training table, or at an end."""
-        if (named := self._named_label_column()) is not None:
-            return named
-        if self.keys.label is not None:
-            return self.table.find(self.keys.label, "data.label")
-        columns = self._values(None)
-        if like is not None:
-            return columns[like]
-        if self.labeller and self.labeller.kind == "numbers":
-            raise ToughenError(
-                f"{self.path}: which column holds the targets? {self.table.choices('data.label')}"
-            )
-        ends = {column: self._labels(column) for column in (columns[0], columns[-1])}
-        whole = [c for c, labels in ends.items() if not any(map(_is_fraction, labels))]
-        filled = [c for c in whole if not any(label.lower() in MISSING for label in ends[c])]
-        repeating = [c for c in filled if len(ends[c]) < self.table.rows]
-        likely = [c for c in repeating if not any(map(is_number, ends[c]))] or repeating
-        # UCR's own files have their labels first. Other tables follow no rule.
-        headed = self.keys.division.guarded and bool(self.table.names)
-        if len(likely) > 1 and (headed or suffix_of(self.path) not in (".tsv", ".txt")):
-            raise ToughenError(
-                f"{self.path}: the first column and the last could both hold the labels; set "
-                "data.label=1 or data.label=-1."
-            )
-        if not whole:
-            raise ToughenError(
-                f"{self.path}: neither the first column nor the last holds class labels; set "
-                "data.label to the name or number of the column that does, or that holds numeric "
-                "targets. If each row is a time step, set data.window."
-            )
-        column = (likely or whole)[0]
-        # Features come in any order, and a count such as an age often comes first.
-        others = (self.table.title(at) for at in columns if at != column)
-        featured = headed and not all(re.search(r"\d", name) for name in others)
-        unlikely = column == columns[0] or len(ends[column]) > MOST_GUESSED_CLASSES
-        if featured and unlikely and all(map(is_number, ends[column])):
-            raise ToughenError(
-                f"{self.path}: which column holds the labels? {self.table.choices('data.label')}"
-            )
-        if column or headed:
-            self.table.note(f"the labels were taken from column {column + 1}.")
-        return column
-
-    def _named_label_column(self) -> int | None:
-        found = [c for c in self.table.named(self.label_names) if c not in self.ignored]
-        if len(found) > 1:
-            raise ToughenError(
-                f"{self.path}: columns {found[0] + 1} and {found[1] + 1} could both hold the "
-                "labels; choose one with data.label, and leave the other out with data.ignore."
-            )
-        return found[0] if found else None
-
-    def _panel(self, label: int | None, size: int | None = None) -> Panel:
-        table = self.table
-        plain = label is not None and table.is_plain(label)
-        columns = self.chosen or self._features(
-            label, table.texts(label) if plain and label is not None else (), size
+        return (
+            [column] if is_known or (expected(reading)["fixed"] and len(free) == size + 1) else []
         )
-        if label in columns:
-            raise ToughenError("data.channels names the column of the labels; fix it.")
-        if self.keys.header and not table.names:
-            require_width(self.path, len(columns), self.keys.header.values)
-        for column in sorted(set(table.named(ID_NAMES)) - {label, *self.ignored, *columns}):
-            table.note(f"column {column + 1} is an index, and was left out.")
-        channels = {"": columns}
-        if table.names:
-            channels = channels_of({column: table.names[column] for column in columns}, self.path)
-        ordered = [column for channel in channels.values() for column in channel]
-        table.settle_decimal(ordered, self.keys.decimal)
-        values = table.numbers(ordered, FIX_OR_WINDOW)
-        series = list(values.T.reshape(table.rows, len(channels), -1))
-        panel = Panel(self.path, series, self._cells(label, ordered), table.notes)
-        if self.marks_at and self.labeller:
-            panel.marks = self.keys.division.marks(table, self.marks_at)
-        if table.names and len(set(names := [table.names[at] for at in ordered])) == len(names):
-            title = None if label is None else table.names[label]
-            panel.header = Header(names, title, bool(np.isnan(values[-1]).any()))
-        if self.training and panel.labels and len(channels) == 1:
-            panel.in_time = follow_each_other(values, panel.labels)
-        if label is not None and not self.matched and looks_like_steps(table, label, ordered):
-            table.note("each row is taken for a series. If it is a time step, set data.window.")
-        if label is not None:
-            panel.label_column = 0 if label < columns[0] else -1
-        if len(channels) > 1:
-            panel.names = list(channels)
-            self.table.note(f"the channels are {', '.join(channels)}.")
-        elif table.names and "" in channels:
-            panel.names = [table.names[column] for column in ordered]
-        return panel
+    return [free[end]] if end is not None else _ends(table, free, reading)
 
-    def _cells(self, label: int | None, values: Sequence[int]) -> list[str] | None:
-        if label is None or self.labeller is None:
-            return None
-        further = (self.table.find(name, "data.label") for name in self.keys.further)
-        return self.labeller.cells(self.table, [label, *further], values)
 
-    def _too_narrow(self) -> ToughenError:
-        return ToughenError(
-            f"{self.path} has too few columns for a label and a series in each row; check "
+def _are_values(table: Table, free: list[int], size: int | None, reading: Reading) -> bool:
+    """Whether a table that needs no labels has none, by the model's size or by its ends."""
+    if reading.needs_labels:
+        return False
+    fits = size in (len(free), len(free) - len(identifiers(table, free)))
+    if reading.purpose == "predict":
+        return bool(fits and expected(reading)["fixed"]) or bool(
+            table.names and reading.keys.label and len(free) != (size or 0) + 1
+        )
+    return fits or all(any(map(_is_fraction, _cells(table, at))) for at in (free[0], free[-1]))
+
+
+def _ends(table: Table, free: list[int], reading: Reading) -> list[int]:
+    ends = {column: _cells(table, column) for column in (free[0], free[-1])}
+    whole = [c for c, labels in ends.items() if not any(map(_is_fraction, labels))]
+    repeating = [
+        c
+        for c in whole
+        if len(ends[c]) < table.rows and MISSING.isdisjoint(map(str.lower, ends[c]))
+    ]
+    likely = [c for c in repeating if not any(map(is_number, ends[c]))] or repeating
+    if question := _doubt(table, free, whole, likely, reading):
+        reading.ask(f"{table.source}: {question}")
+        return free[-1:]
+    column = (likely or whole)[0]
+    if column or table.names or not reading.needs_labels:
+        without = (
+            "" if reading.needs_labels else f"; data.label={NO_LABELS} says that none holds any"
+        )
+        table.note(f"the labels were taken from column {column + 1}{without}.")
+    return [column]
+
+
+def _doubt(
+    table: Table, free: list[int], whole: list[int], likely: list[int], reading: Reading
+) -> str | None:
+    """UCR's own files have their labels first. Other tables follow no rule."""
+    if reading.kind == "numbers":
+        return f"which column holds the targets? {table.choices('data.label')}"
+    if likely[1:] and (table.names or kind_of(table.source) not in (".tsv", ".txt")):
+        remedy = "set data.label=1 or data.label=-1"
+        return f"the first column and the last could both hold the labels; {remedy}."
+    if not whole:
+        return (
+            "neither the first column nor the last holds class labels; set data.label to the name "
+            "or number of the column that does, or that holds numeric targets. If each row is a "
+            "time step, set data.window."
+        )
+    # Features come in any order, and a count such as an age often comes first.
+    column = (likely or whole)[0]
+    is_featured = not all(re.search(r"\d", table.title(at)) for at in free if at != column)
+    is_unlikely = column == free[0] or len(_cells(table, column)) > MOST_GUESSED_CLASSES
+    if is_featured and is_unlikely and all(map(is_number, _cells(table, column))):
+        return f"which column holds the labels? {table.choices('data.label')}"
+    return None
+
+
+def _values(table: Table, roles: Roles, reading: Reading) -> list[int]:
+    """The columns without a role, less words and identifiers, unless a model takes just so many."""
+    columns = roles.free
+    if len(columns) != expected(reading)["size"]:
+        reasons = {at: "has no numbers" for at in columns if table.names and table.holds_words(at)}
+        reasons |= dict.fromkeys(identifiers(table, columns), "names a row or its source")
+        for column, reason in reasons.items():
+            table.note(f"the column {table.title(column)} {reason}, and was left out.")
+        columns = [column for column in columns if column not in reasons]
+    is_few = len(columns) < 2 and not (
+        columns
+        and roles.label
+        and table.is_plain(roles.label[0])
+        and all(map(is_number, _cells(table, roles.label[0])))
+    )
+    if is_few:
+        raise ToughenError(
+            f"{table.source} has too few columns for a label and a series in each row; check "
             "data.ignore. If each row is a time step, set data.window."
         )
+    if reading.purpose == "train" and not reading.facts:
+        check_features(table, columns, reading)
+    return columns
 
-    def _values(self, label: int | None) -> list[int]:
-        return [c for c in self.table.without(ID_NAMES) if c != label and c not in self.ignored]
 
-    def _labels(self, column: int) -> set[str]:
-        return set(map(class_name, self.table.texts(column)))
+def _channels(
+    table: Table, columns: list[int], features: bool, reading: Reading
+) -> dict[str, list[int]]:
+    """An estimator's features are each a channel with a scale of its own, unless numbered."""
+    names = {column: table.names[column] for column in columns if table.names}
+    if features:
+        are_steps = 2 * len({re.sub(r"\d+", "", name) for name in names.values()}) <= len(names)
+        return {"": columns} if are_steps else {name: [column] for column, name in names.items()}
+    if not names and (header := Header.of({**expected(reading), **reading.facts})):
+        require_width(table.source, len(columns), header.values)
+    return channels_of(names, reading.root / table.source) if names else {"": columns}
+
+
+def _remember(
+    table: Table, channels: dict[str, list[int]], label: list[int], ragged: bool, reading: Reading
+) -> None:
+    """Leave the facts by which later files are read alike."""
+    columns = [column for channel in channels.values() for column in channel]
+    titles = [table.names[at] for at in columns] if table.names else []
+    names = list(channels) if len(channels) > 1 else titles if "" in channels else []
+    require_names(
+        table.source, names, reading.facts.get("names") or (reading.trained or {}).get("names")
+    )
+    reading.facts.setdefault("names", names or None)
+    reading.facts.setdefault(
+        "label_column", (0 if label[0] < columns[0] else -1) if label else None
+    )
+    if titles and len(set(titles)) == len(titles):
+        reading.facts.setdefault(
+            "header", asdict(Header(titles, table.names[label[0]] if label else None, ragged))
+        )
+    if len(channels) > 1 and len(columns) > len(channels):
+        table.note(f"the channels are {', '.join(channels)}.")
+    reading.used(table)
+
+
+def _cells(table: Table, column: int) -> set[str]:
+    return set(map(class_name, table.categories(column).categories))
 
 
 def _is_fraction(label: str) -> bool:

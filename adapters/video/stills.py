@@ -2,20 +2,15 @@
 
 import os
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from ..shared.files.cache import itself
-from ..shared.files.entries import files_under
-from ..shared.files.suffixes import IMAGES, VIDEO
-from ..shared.splits import children
+from ..shared.files.suffixes import IMAGES
+from ..shared.files.walking import files_under, folder_of, kind_of
 
 
-def gatherer(path: Path) -> Callable[[Path], list[Path]] | None:
-    """What finds folders of frames, unless the data has video files."""
-    if path.is_dir() and any(files_under(path, VIDEO)):
-        return None
-    return lambda root: list(files_under(root, VIDEO)) or _folders(root)
+def folders(files: list[str]) -> list[str]:
+    return list(dict.fromkeys(folder_of(f) for f in files if kind_of(f) in IMAGES and "/" in f))
 
 
 def parts(path: Path) -> list[Path]:
@@ -29,10 +24,5 @@ def parts(path: Path) -> list[Path]:
             for piece in re.split(r"(\d+)", file.name)
         ]
 
-    return sorted((f for f in children(path) if f.suffix.lower() in IMAGES), key=by_number)
-
-
-def _folders(root: Path) -> list[Path]:
-    return [
-        f for f in dict.fromkeys(file.parent for file in files_under(root, IMAGES)) if f != root
-    ]
+    frames = (name for name in files_under(path) if kind_of(name) in IMAGES and "/" not in name)
+    return sorted(map(path.joinpath, frames), key=by_number)

@@ -15,6 +15,7 @@ from ..progress import Progress
 from ..runtime.rng import Noise
 from ..task import TargetKind
 from .joined import Joined
+from .manifest import Manifest, Row
 from .providers import providers
 from .samples import Samples, Splits
 from .tokens import Lexicon
@@ -45,14 +46,16 @@ class Adapter(ABC):
         published: The class that builds a model of any other name, such as one from a hub.
         progress: Where a long read can say how far it is.
         target_kind: What the recipe's task takes its labels to be. With None, the data decides.
+        guessed: The keys whose values a stored recipe has from the data, and not from its user.
+        manifest: That of a run which reads its own data again, so that nothing is guessed anew.
     """
 
     models: ClassVar[Mapping[str, str | Callable[..., Any]]] = {}
     published: ClassVar[Callable[..., Any] | None] = None
     progress = Progress()
     target_kind: TargetKind | None = None
-    # At their defaults these keys aren't stored, so that runs from before them keep their hash.
-    _later_keys: ClassVar[Sequence[str]] = ()
+    guessed: Sequence[str] = ()
+    manifest: Manifest | None = None
     # Keys to try, with their values, if a model that was trained elsewhere fails on the data.
     _fallbacks: ClassVar[Mapping[str, Any]] = {}
     # Whether the model is a finished one, such as a file or a function, that takes inputs its way.
@@ -90,6 +93,10 @@ class Adapter(ABC):
         else:
             samples, training = Joined(splits.train, splits.test), len(splits.train)
         return replace(splits, train=samples.subset(torch.arange(training)), test=samples)
+
+    def rows(self) -> list[Row]:
+        """The rows of its manifest as the data has them, before any is selected or decoded."""
+        return []
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
         """Settings that suit this data, by recipe section, for the keys that a recipe leaves out.

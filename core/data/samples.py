@@ -15,6 +15,7 @@ from torch import Tensor
 from ..batch import Batch, sent
 from ..task import CLASSIFICATION, TargetKind, Task
 from ..warnings import Caution
+from .manifest import Manifest
 from .tokens import Lexicon
 
 
@@ -218,6 +219,7 @@ class Splits:
         notes: Sentences on whatever the reader did that the user should know of.
         target_kind: What the samples' labels are: class numbers, any numbers, or rows of 0 and 1.
         warnings: What flatters every figure on the test split, such as a leak from training.
+        manifest: The rows that the samples were made from. Without it, a run numbers them.
     """
 
     train: Samples
@@ -227,6 +229,7 @@ class Splits:
     notes: Sequence[str] = ()
     target_kind: TargetKind = "classes"
     warnings: Sequence[Caution] = ()
+    manifest: Manifest | None = None
 
 
 def split(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples]:
@@ -276,3 +279,11 @@ def sample_across_classes(samples: Samples, count: int, seed: int) -> Samples:
     by_class = shuffled[samples.strata()[shuffled].argsort(stable=True)]
     evenly = (2 * torch.arange(count) + 1) * len(samples) // (2 * count)
     return samples.subset(by_class[evenly].sort().values)
+
+
+def apart(test: Samples, notes: list[str]) -> Samples:
+    """Samples that overlap would count the same data twice, and so narrow the intervals."""
+    if (kept := test.apart(torch.arange(len(test)))).all():
+        return test
+    notes.append(f"Of {len(test):,} test samples, {kept.sum():,} that don't overlap are used.")
+    return test.subset(kept.nonzero()[:, 0])

@@ -23,6 +23,7 @@ class RunFolder:
         self.identity_file = self.path / "run.json"
         self.checkpoint_file = self.path / "resume.safetensors"
         self.model_file = self.path / "model.safetensors"
+        self.manifest_file = self.path / "manifest.parquet"
         self.seen_file = self.path / "seen.safetensors"
         self.fingerprint_file = self.path / "fingerprint.safetensors"
         self.metrics_file = self.path / "metrics.jsonl"

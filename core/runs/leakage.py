@@ -61,7 +61,10 @@ def shared_groups(folder: RunFolder, plan: Plan) -> list[Caution]:
     The adapter checks a run's own split. A forecast is meant for later times of the same groups.
     """
     identity = folder.identity()
-    is_own = identity["command"] == "run" and identity["data"] == plan.data["sha256"]
+    is_own = (
+        identity["command"] == "run"
+        and identity["parts"]["test_sha256"] == plan.data["test_sha256"]
+    )
     is_known = any(warning.code == "shared-groups" for warning in plan.warnings)
     if is_own or is_known or "horizon" in plan.facts or not folder.seen_file.exists():
         return []

@@ -18,6 +18,7 @@ from ..runtime import distributed
 from ..runtime.files import read_tensors
 from ..runtime.seeding import seeded
 from ..task import Task, is_classification
+from . import migrate
 from .folder import RunFolder, changed_keys
 from .layouts import rearranged
 from .merging import merged
@@ -50,6 +51,7 @@ class Trained:
         """A `recipe` that the user gave stands in for the folder's, and so needs no trust."""
         folder.require_model()
         state, stored = read_tensors(folder.model_file)
+        stored = migrate.model(stored)
         facts, design = stored["facts"], stored["design"]
         admit = Consent(trust).admit
         recipe = recipe or Recipe.resolve(folder.document(), facts=facts, admit=admit)

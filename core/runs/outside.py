@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 from ..batch import Batch
-from ..config.document import Document
 from ..data.providers import providers
 from ..data.samples import sample_across_classes
 from ..errors import ToughenError, listing
@@ -20,11 +19,12 @@ from ..models.purpose import gives_one_number, require_classifier
 from ..progress import Progress
 from ..runtime.files import read_tensors
 from ..task import is_classification
-from . import agreement, heads, targets
+from . import agreement, heads, migrate, targets
+from .again import CHANGED, Again
 from .folder import RunFolder
 from .heads import Facts
 from .layouts import outputs_and_layout, rearranged
-from .loading import Trained, rebuilt
+from .loading import rebuilt
 from .merging import grouped
 from .ordering import ALIASES, Order
 from .plan import Plan
@@ -47,7 +47,7 @@ def stored_with(recipe: Recipe) -> dict[str, Any]:
     ours = (recipe.values["adapter"], recipe.values["model"]["name"])
     if (theirs["adapter"], theirs["model"]["name"]) != ours:
         return {}
-    stored = read_tensors(folder.model_file)[1]
+    stored = migrate.model(read_tensors(folder.model_file)[1])
     same_method = theirs["method"]["name"] == recipe.values["method"]["name"]
     return stored | {"design": stored["design"] if same_method else None}
 
@@ -212,13 +212,17 @@ def _with_outputs(
     return reading, labels, notes if is_assumed else []
 
 
-def later_plan(document: Document, trained: Trained, digest: str, progress: Progress) -> Plan:
-    """A plan to evaluate a run again: on its own data, whose hash is `digest`, or other."""
-    stored = trained.outside or {}
-    given = Recipe.resolve(document).values["eval"]["classes"]
-    if not stored and given == trained.recipe.values["eval"]["classes"]:
-        return Plan.for_run(document, trained, digest, progress)  # Training has used that key.
-    reading = Reading.of(document, trained.facts, stored.get("test_only", True), progress)
+def later_plan(again: Again) -> Plan:
+    """A plan to evaluate a run again, with the data's labels matched to its outputs anew."""
+    trained, progress, stored = again.trained, again.progress, again.trained.outside or {}
+    if (
+        not stored
+        and again.recipe().values["eval"]["classes"] == trained.recipe.values["eval"]["classes"]
+    ):
+        return again.plan()  # Any such key was used in training.
+    manifest, digest = (None, None) if again.changed_keys else again.stored()
+    test_only = stored.get("test_only", True)
+    reading = Reading.of(again.document, trained.facts, test_only, progress, manifest)
     ours, theirs = reading.recipe.values, trained.recipe.values
     same_key = ours["eval"]["classes"] == theirs["eval"]["classes"]
     numbers, notes = stored.get("numbers", {}) if same_key else {}, list[str]()
@@ -245,11 +249,8 @@ def later_plan(document: Document, trained: Trained, digest: str, progress: Prog
                 "`toughen audit` for a new run."
             )
     plan = reading.plan(numbers, trained.classes, notes, {}, doubt)
-    if same_key and ours["data"] == theirs["data"] and plan.data["sha256"] != digest:
-        raise ToughenError(
-            "The run's data has changed since it was made. Restore it or, to evaluate on other "
-            "data, put that elsewhere and give its data.path."
-        )
+    if same_key and digest not in (None, plan.data["test_sha256"]):
+        raise ToughenError(CHANGED)
     return plan.announced(progress)
 
 

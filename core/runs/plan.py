@@ -13,16 +13,16 @@ from torch import nn
 
 from ..config.document import Document
 from ..data.adapter import Adapter
+from ..data.manifest import Manifest
 from ..data.providers import providers
-from ..data.samples import Samples, Splits, sample_across_classes, split
+from ..data.samples import Samples, Splits, apart, sample_across_classes, split
 from ..errors import ToughenError, listing
 from ..progress import Progress
 from ..task import is_classification
 from ..warnings import Caution
-from . import heads, targets
+from . import heads, manifests, targets
 from .heads import Facts, new_model
-from .loading import Trained
-from .ordering import LABELS, Order, kept_order
+from .ordering import Order, kept_order
 from .recipe import Recipe
 
 TEST_SHARE = 0.2
@@ -40,6 +40,7 @@ class Plan:
         labelled: False if the data has no labels, so that the model's own answers stand in.
         outside: For a model that was trained elsewhere, how its data is read and matched to it.
         warnings: What every evaluation of this data must carry.
+        manifest: The rows that were read, each with its split.
     """
 
     recipe: Recipe
@@ -51,6 +52,7 @@ class Plan:
     labelled: bool = True
     outside: dict[str, Any] | None = None
     warnings: Sequence[Caution] = ()
+    manifest: Manifest | None = None
 
     @classmethod
     def of(
@@ -83,6 +85,7 @@ class Plan:
                 "needs two or more. Check which part of the data holds the labels."
             )
         document = targets.with_task(document, draft, splits)
+        document = manifests.with_guesses(document, draft, splits.manifest)
         task = Recipe.resolve(document).task()
         train = targets.tasked(splits.train, task)
         if splits.test is None:
@@ -97,76 +100,30 @@ class Plan:
         facts |= {k: v for k, v in measured.items() if k in facts and k != "classes"}
         recipe = Recipe.resolve(document, facts=facts, suggested=suggested)
         splits = replace(splits, notes=[*splits.notes, *notes])
-        plan = cls._divided(recipe, splits, order, facts, recipe.seed)
+        plan = cls.divided(recipe, splits, order, facts, recipe.seed)
         return plan if quiet else plan.announced(progress)
 
     @classmethod
-    def for_run(cls, document: Document, trained: Trained, digest: str, progress: Progress) -> Self:
-        """A plan to evaluate a run again: on its own data, whose hash is `digest`, or other."""
-        recipe = Recipe.resolve(document, facts=trained.facts)
-        _, splits = _read(recipe, trained.facts, progress)
-        task = recipe.task(trained.facts)
-        fewest = len(splits.classes) if is_classification(task) else 1
-        labels = trained.facts.get(LABELS, len(trained.classes))
-        order = Order.of_run(splits.classes, trained.classes, trained.facts)
-        if order and len(splits.train) > fewest and len(order.outputs) == labels:
-            # The run's own seed, since another would draw a test split from the training samples.
-            plan = cls._divided(recipe, splits, order, trained.facts, trained.recipe.seed)
-            if plan.data["sha256"] == digest:
-                return plan.announced(progress)
-        if recipe.values["data"] == trained.recipe.values["data"]:
-            raise ToughenError(
-                "The run's data has changed since it was trained. Restore it or, to evaluate on "
-                "other data, put that elsewhere and give its data.path."
-            )
-        ours, theirs = recipe.values["data"], trained.recipe.values["data"]
-        if splits.test is None and all(ours.get(k) == theirs.get(k) for k in ("path", "name")):
-            keys = [f"data.{k}" for k in {**ours, **theirs} if ours.get(k) != theirs.get(k)]
-            raise ToughenError(
-                f"With {listing(keys)} changed, the run's test split can't be found among its "
-                "training samples. Leave that out, or give other samples as data.path."
-            )
-        notes, test = list(splits.notes), targets.tasked(splits.test or splits.train, task)
-        is_partial = splits.target_kind == "numbers" and len(splits.classes) < len(trained.classes)
-        if order and not is_partial and test.labels.ndim < 3:
-            trained.require_fit(trained.classes, splits.facts, "The data")
-            test = order.applied(test)
-        else:
-            trained.require_fit(splits.classes, splits.facts, "The data")
-            if len(splits.classes) > 1 and test.labels.ndim == 2:
-                raise ToughenError(
-                    f"The data has the targets {listing(splits.classes)}, but the model gives "
-                    f"{listing(trained.classes)}. Rename them, or map each to its output in "
-                    "eval.classes."
-                )
-        test = apart(test, notes)
-        notes.append(f"Evaluating on {len(test):,} samples, in place of the run's test split.")
-        plan = cls(recipe, splits.train, test, trained.classes, trained.facts, notes)
-        leaks = () if splits.test is None else splits.warnings  # Data taken whole has no sides.
-        return replace(plan, warnings=leaks).announced(progress)
-
-    @classmethod
-    def _divided(
-        cls, recipe: Recipe, splits: Splits, order: Order, facts: Facts, seed: int
+    def divided(
+        cls, recipe: Recipe, splits: Splits, order: Order, facts: Facts, held_out: int | Manifest
     ) -> Self:
-        task = recipe.task(facts)
+        """Data without a test split gives up the rows of a stored manifest, or draws by a seed."""
+        task, manifest = recipe.task(facts), manifests.manifest_of(splits)
         train, notes = targets.tasked(splits.train, task), [*splits.notes, *targets.note_on(task)]
         if splits.test is not None:
             test = targets.tasked(splits.test, task)
+        elif isinstance(held_out, int):
+            index = {position: at for at, position in enumerate(train.positions().tolist())}
+            train, test = sides = _held_out(train, held_out)
+            rows = ([index[position] for position in side.positions().tolist()] for side in sides)
+            manifest = manifests.with_held_out(manifest, *rows)
+            notes.append(_note_on_holding_out(splits.train, test, held_out))
         else:
-            in_order = train.latest(torch.arange(len(train)), TEST_SHARE)
-            train, test = _held_out(train, seed)
-            way = "from its end" if in_order else f"in a stratified split with seed {seed}"
-            if not in_order and test.groups is not None and len(test.groups.unique()) < len(test):
-                way += ", with each group kept whole"
-            notes.append(
-                f"The data has no test split, so {len(test):,} of its {len(splits.train):,} "
-                f"samples were held out {way}."
-            )
+            train, test = manifests.held_out_among(train, manifest := held_out)
         test, leaks = apart(test, notes), splits.warnings
         parts = (order.applied(train), order.applied(test), order.classes)
         if not is_classification(task):
-            return cls(recipe, *parts, facts, notes, warnings=leaks)
+            return cls(recipe, *parts, facts, notes, warnings=leaks, manifest=manifest)
         counts = [part.labels.bincount(minlength=len(splits.classes)) for part in (train, test)]
         if untested := [name for name, n in zip(splits.classes, counts[1], strict=True) if not n]:
             notes.append(f"No test sample is of the class {listing(untested)}.")
@@ -175,7 +132,7 @@ class Plan:
                 f"The classes have from {counts[0].min():,} to {counts[0].max():,} training "
                 "samples. Read the balanced accuracy, and try train.balance=true."
             )
-        return cls(recipe, *parts, facts, notes, warnings=leaks)
+        return cls(recipe, *parts, facts, notes, warnings=leaks, manifest=manifest)
 
     def announced(self, progress: Progress) -> Self:
         for note in self.notes:
@@ -222,6 +179,16 @@ def _suits(task: str, splits: Splits, recipe: Recipe) -> bool:
     return len(providers().named_outputs(splits.classes, names)) == len(splits.classes)
 
 
+def _note_on_holding_out(whole: Samples, test: Samples, seed: int) -> str:
+    way = f"in a stratified split with seed {seed}"
+    if whole.latest(torch.arange(len(whole)), TEST_SHARE):
+        way = "from its end"
+    elif test.groups is not None and len(test.groups.unique()) < len(test):
+        way += ", with each group kept whole"
+    count = f"{len(test):,} of its {len(whole):,}"
+    return f"The data has no test split, so {count} samples were held out {way}."
+
+
 def _held_out(samples: Samples, seed: int) -> tuple[Samples, Samples]:
     train, test = split(samples, TEST_SHARE, seed)
     if len(test) and len(train):
@@ -237,19 +204,11 @@ def _held_out(samples: Samples, seed: int) -> tuple[Samples, Samples]:
     )
 
 
-def apart(test: Samples, notes: list[str]) -> Samples:
-    """Samples that overlap would count the same data twice, and so narrow the intervals."""
-    if (kept := test.apart(torch.arange(len(test)))).all():
-        return test
-    notes.append(f"Of {len(test):,} test samples, {kept.sum():,} that don't overlap are used.")
-    return test.subset(kept.nonzero()[:, 0])
-
-
-def _read(recipe: Recipe, facts: Facts | None, progress: Progress) -> tuple[Adapter, Splits]:
+def read(
+    recipe: Recipe, facts: Facts | None, progress: Progress, stored: Manifest | None = None
+) -> tuple[Adapter, Splits]:
     adapter = recipe.adapter()
-    adapter.progress = progress
-    if facts is not None:  # The run's task is settled.
-        adapter.target_kind = recipe.task().target_kind
+    adapter.progress, adapter.manifest = progress, stored and manifests.before_holding_out(stored)
     progress.start("Reading", None)
     return adapter, adapter.read_for(recipe.values["model"]["name"], facts)
 
@@ -260,5 +219,5 @@ def _read_once(recipe: Recipe, held: Held, progress: Progress) -> tuple[Adapter,
     source += recipe.task().target_kind if recipe.names_task else ""
     if source not in held:
         held.clear()
-        held[source] = _read(recipe, None, progress)
+        held[source] = read(recipe, None, progress)
     return held[source]

@@ -8,17 +8,18 @@ import torch
 
 from ..config.components import TASKS
 from ..config.document import Document
+from ..data.manifest import Manifest
 from ..data.providers import providers
-from ..data.samples import Samples, Splits
+from ..data.samples import Samples, Splits, apart
 from ..errors import ToughenError, listing
 from ..models.hooks import own_task
 from ..models.purpose import require_classifier
 from ..progress import Progress
 from ..task import is_classification
 from ..warnings import Caution
-from . import heads, targets
+from . import heads, manifests, targets
 from .heads import Facts
-from .plan import Plan, apart
+from .plan import Plan
 from .recipe import Recipe
 
 
@@ -35,7 +36,12 @@ class Reading:
 
     @classmethod
     def of(
-        cls, document: Document, facts: Facts | None, test_only: bool, progress: Progress
+        cls,
+        document: Document,
+        facts: Facts | None,
+        test_only: bool,
+        progress: Progress,
+        stored: Manifest | None = None,
     ) -> "Reading":
         """`facts` are those that toughen has stored with the model, if it has."""
         draft = Recipe.resolve(document)
@@ -43,6 +49,7 @@ class Reading:
             draft = Recipe.resolve(document := targets.named(document, own))
         adapter = draft.adapter()
         adapter.progress, adapter._queried = progress, hasattr(draft.factories["model"], "_whole")
+        adapter.manifest = stored
         if facts is not None:  # The model's task is settled.
             adapter.target_kind = draft.task().target_kind
         progress.start("Reading", None)
@@ -55,6 +62,8 @@ class Reading:
                 f"{facts.get('channels')}; choose one with the same."
             )
         document = targets.with_task(document, draft, splits)
+        if stored is None:
+            document = manifests.with_guesses(document, draft, splits.manifest)
         if splits.classes and not is_classification(task := Recipe.resolve(document).task()):
             # The model gives its targets in their own units already.
             measured = targets.facts_of(task, samples, splits.facts)
@@ -110,7 +119,14 @@ class Reading:
             warnings.append(Caution("training-split", message, doubt=True))
         outside = {"test_only": self.test_only, "numbers": dict(numbers), **stored}
         parts = (test.subset(torch.arange(0)), test, classes, self.facts, notes)
-        return Plan(self.recipe, *parts, bool(self.labels), outside, warnings)
+        return Plan(
+            self.recipe,
+            *parts,
+            bool(self.labels),
+            outside,
+            warnings,
+            manifests.manifest_of(self.splits, is_audit=True),
+        )
 
 
 def _declared_task(recipe: Recipe) -> str | None:

@@ -20,7 +20,8 @@ from ..runtime.files import read_tensors, write_tensors
 from ..training.loop import Trainer
 from ..training.passes import WAYS
 from ..training.validation import Epoch
-from . import leakage, tracking
+from . import leakage, manifests, tracking
+from .again import Again
 from .assessment import assess, check_suites
 from .fingerprint import Candidate, changed_file, changed_source
 from .folder import RunFolder, read_document
@@ -173,9 +174,7 @@ def _as_it_is_now(folder: RunFolder, trained: Trained, plan: Plan) -> Candidate:
 def _plan_again(
     written: document.Document, trained: Trained, folder: RunFolder, progress: Progress
 ) -> Plan:
-    matched = trained.outside or written["eval"].get("classes") is not None
-    planner = later_plan if matched else Plan.for_run
-    return planner(written, trained, folder.identity()["data"], progress)
+    return later_plan(Again(written, trained, folder, progress))
 
 
 @contextmanager
@@ -265,6 +264,8 @@ def store_model(
     training: dict[str, Any] | None,
     design: Design | None = None,
 ) -> None:
+    if plan.manifest:
+        manifests.store(plan.manifest, folder.manifest_file)
     leakage.store(folder, plan.recipe, plan.train if training else None)
     stored = {"classes": plan.classes, "facts": plan.facts, "training": training, "design": design}
     if plan.outside:

@@ -57,7 +57,7 @@ def test_values_are_read_by_name(tmp_path, header):
 def test_a_run_without_a_stored_header_goes_by_its_names(tmp_path):
     frame = pandas.DataFrame(VALUES, columns=HEADERS["features"]).assign(label=LABELS)
     trained = TimeSeries(saved(frame, tmp_path / "a.csv")).read()
-    facts = {key: value for key, value in trained.facts.items() if key not in ("header", "guarded")}
+    facts = {key: value for key, value in trained.facts.items() if key != "header"}
     predicted = readers(TimeSeries, facts, saved(frame.iloc[:, ::-1], tmp_path / "b.csv"))[0]
     assert inputs(predicted()).equal(inputs(trained.train))
     for read in readers(TimeSeries, facts, saved(frame.drop(columns="flow"), tmp_path / "b.csv")):

@@ -21,7 +21,7 @@ from toughen.adapters.image import Image
 from toughen.adapters.shared import limits
 from toughen.adapters.text import Text
 from toughen.adapters.timeseries import TimeSeries
-from toughen.adapters.timeseries.files import fetch
+from toughen.adapters.timeseries.fetching import fetch
 from toughen.adapters.video import Video
 from toughen.adapters.video.decoding import decode
 from toughen.core import ToughenError
@@ -126,7 +126,7 @@ def test_numbered_files_of_arrays_keep_their_splits(tmp_path, names):
         ({"X": X, "y": Y}, "repeat each other's series"),
         ({"X": X[:, :20], "y": Y}, "several data sets"),
         ({"X": X + 5}, "S3.npz has no labels"),
-        ({"X": X * np.inf, "y": Y}, "S3.npz, series 1 holds an infinite"),
+        ({"X": X * np.inf, "y": Y}, "S3.npz, row 1 holds an infinite"),
     ],
 )
 def test_numbered_files_that_are_no_one_data_set_are_refused(tmp_path, third, cause):
@@ -296,9 +296,9 @@ def test_data_sets_of_the_hub_by_name_saved_or_as_parquet(tmp_path, monkeypatch,
     monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
     for keys in ({"path": tmp_path / "saved"}, {"path": tmp_path / "repo"}, {"name": "a/b"}):
         splits = adapter(**keys).read()
-        assert (splits.classes, splits.train.labels.tolist()) == (["ant", "zebra"], [1, 0, 0])
-        assert (
-            splits.test.labels.tolist() == [0, 1] and "1 samples have no label" in splits.notes[0]
+        assert (splits.classes, splits.train.labels.tolist()) == (["zebra", "ant"], [0, 1, 1])
+        assert splits.test.labels.tolist() == [1, 0] and "1 samples have no label" in str(
+            splits.notes
         )
     for file in (*tmp_path.glob("saved/train/*.arrow"), *tmp_path.glob("repo/data/val*")):
         file.write_bytes(file.read_bytes()[:300])

@@ -1,7 +1,5 @@
 """Data sets in their own layouts load rightly, or are refused with the true cause."""
 
-import shutil
-
 import numpy as np
 import pytest
 import torch
@@ -85,10 +83,13 @@ def speakers(root, names=("anna", "bob")):
 def test_folders_and_a_table_that_disagree_are_asked_about(tmp_path):
     root = speakers(tmp_path / "a")
     with pytest.raises(
-        ToughenError, match=r"said\.csv gives anna0\.wav another label.*label=folder"
+        ToughenError,
+        match=r"layout=class-folders.*layout=file-table.*said\.csv gives anna/anna0\.wav",
     ):
         Audio(root).read()
     assert Audio(root, label="folder").read().classes == ["anna", "bob"]
+    assert Audio(root, layout="class-folders").read().classes == ["anna", "bob"]
+    assert Audio(root, layout="file-table").read().classes == ["no", "yes"]
     splits = Audio(root, label="word", group="folder").read()
     assert (splits.classes, splits.train.groups.tolist()) == (["no", "yes"], [0] * 4 + [1] * 4)
     for names in (("fold1", "fold2"), ("Actor_01", "Actor_02")):
@@ -100,7 +101,7 @@ def test_folders_and_a_table_that_disagree_are_asked_about(tmp_path):
     [
         (
             ["fold1/a", "fold2/b"],
-            "no class folders, and no table that labels files such as fold1/a",
+            "such as fold2/b.png. It has no class folders",
         ),
         (["train/cat.0", "train/dog.0", "test1/1"], "only a part of the files' names aren't read"),
         (["images/a", "masks/a"], "no class folders"),
@@ -198,18 +199,6 @@ def test_the_keys_mean_the_same_for_every_adapter(kind, tmp_path):
         "s2",
         "s3",
     ]
-
-
-def test_a_run_from_before_annotation_files_reads_as_it_did(tmp_path):
-    root = written("speech_commands", tmp_path)
-    splits = Audio(root).read_for("", {"rate": 8000})
-    assert (splits.classes, sizes(splits)) == (["_background_noise_", "no", "yes"], (9, 0))
-    assert len(set(splits.train.groups.tolist())) == 9
-    shutil.rmtree(root)
-    written("esc_50", tmp_path)
-    shutil.copy(root / "meta/esc50.csv", table := root / "audio/t.csv")
-    table.write_text(table.read_text().replace("target", "number"))
-    assert sizes(Audio(table).read_for("", {"rate": 8000})) == (10, 0)
 
 
 def test_a_fold_is_read_however_it_is_written_or_else_refused(tmp_path):

@@ -133,7 +133,7 @@ def test_a_truncated_record_is_refused_and_far_steps_have_no_label(tmp_path):
     with pytest.raises(ToughenError, match=r"have no label, so only 25 of 60.*skip_bad"):
         TimeSeries(tmp_path, window=10).read()
     notes = TimeSeries(tmp_path, window=10, skip_bad=True).read().notes
-    assert "35 windows without a label" in str(notes)
+    assert "35 samples have no label" in str(notes)
     for suffix, cut in ((".atr", 6), (".hea", 4)):
         whole = (file := tmp_path / f"r{suffix}").read_bytes()
         file.write_bytes(whole[:-cut])

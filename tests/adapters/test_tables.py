@@ -194,7 +194,8 @@ def test_keys_that_a_reader_has_no_use_for_are_named(tmp_path):
 
     np.savez(archive := tmp_path / "a.npz", x=VALUES, y=[0, 1] * 4)
     assert not notes(TimeSeries(archive, axes="CT"))
-    assert "Ignored data.label, data.ignore:" in notes(TimeSeries(archive, label="1", ignore=["2"]))
+    said = notes(TimeSeries(archive, label="1", ignore=["2"]))
+    assert "Ignored data.label:" in said and "Ignored data.ignore:" in said
     (table := tmp_path / "a.csv").write_text(saved(FRAMES["wide"]))
     said = notes(TimeSeries(table, "FordA", axes="TC"))
     assert all(f"Ignored data.{key}:" in said for key in ("name", "axes"))

@@ -65,7 +65,7 @@ def test_missing_targets_are_left_out_and_counted(tmp_path, gap):
     frame, life, _ = series()
     plan = read(written(frame.assign(target=[gap] * 3 + [*life[3:]]), tmp_path))
     assert targets(plan) == pytest.approx(sorted(life[3:]))
-    assert any("3 samples have no target" in note for note in plan.notes)
+    assert any("3 samples have no label" in note for note in plan.notes)
 
 
 @pytest.mark.parametrize("cell", ["broken", "inf", "12 h"])

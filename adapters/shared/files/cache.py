@@ -45,8 +45,9 @@ class Undecodable(Exception):
 
 
 class Decoded(NamedTuple):
-    """The array's file, the array's hash, and the hash of the file that it was decoded from."""
+    """What was decoded, the array's file, the array's hash, and the hash of the source."""
 
+    source: Path
     file: Path
     sha256: str
     origin: str
@@ -172,7 +173,7 @@ class Cache:
     def _stored(self, path: Path) -> Decoded | None:
         file = self._file(path)
         try:
-            found = Decoded(file, *file.with_suffix(".hashes").read_text("ascii").split())
+            found = Decoded(path, file, *file.with_suffix(".hashes").read_text("ascii").split())
             found.array()
         except (OSError, ValueError, TypeError, EOFError):
             return None
@@ -190,4 +191,4 @@ class Cache:
             hashlib.sha256("".join(digests).encode()).hexdigest() if digests[1:] else digests[0]
         )
         file.with_suffix(".hashes").write_text(f"{sha256} {origin}", "ascii")
-        return Decoded(file, sha256, origin)
+        return Decoded(path, file, sha256, origin)

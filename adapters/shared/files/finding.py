@@ -1,65 +1,75 @@
 """Finds the file that a table's cell names, also by its bare name or without its suffix."""
 
 import os
+import posixpath
 import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from ..splits import split_among_words
 from .folders import METADATA
+from .walking import name_of
 
 
 class Finder:
-    """`gather` gives the samples under `root`. It is called only if a path leads nowhere."""
+    """Paths start from `root`. `gather` gives the samples, and is called only if it must be."""
 
-    def __init__(self, root: Path, gather: Callable[[], Sequence[Path]]) -> None:
-        self.root, self.gather = root, gather
+    def __init__(self, root: Path, gather: Callable[[], Sequence[str]]) -> None:
+        self.root, self.gather = str(root), gather
 
-    def matches(self, cell: str, beside: Path, split: str = "") -> list[Path]:
+    def matches(self, cell: str, beside: str, split: str) -> list[str]:
         """Of several, those under the table's own folder or in its split come first, and alone."""
-        if os.path.isfile(direct := as_written(cell, beside)):  # noqa: PTH113
+        direct = as_written(cell, beside)
+        if os.path.isfile(os.path.join(self.root, direct)):  # noqa: PTH113, PTH118
             return [direct]
-        parts = tuple(_key(part) for part in PurePosixPath(cell.replace("\\", "/")).parts)
-        found = (
-            [f for f in self._by_name.get(parts[-1], ()) if self._fits(f, parts)] if parts else []
-        )
-        if len(found) > 1:
-            found = [file for file in found if not self._annotates(file)] or found
-            found = [file for file in found if beside in file.parents] or found
-            found = [file for file in found if split in self._splits(file)] or found
+        *folders, name = _key(cell).split("/")
+        found = [file for file in self._named(name) if _fits(file, folders)]
+        for wanted in (
+            lambda file: not any(map(METADATA.fullmatch, _folders(file))),  # A mask, that is.
+            lambda file: file.startswith(f"{beside}/"),
+            lambda file: split in map(split_among_words, _folders(file)),
+        ):
+            found = (found[1:] and list(filter(wanted, found))) or found
         return found
 
     def knows(self, cell: str) -> bool:
-        return _key(cell.replace("\\", "/").rpartition("/")[2]) in self._by_name
+        return bool(cell and self._named(name_of(_key(cell))))
+
+    def _named(self, name: str) -> list[str]:
+        """Those that have this name, with their suffix or without."""
+        stem = name.rpartition(".")[0]
+        whole = [file for file in self._by_stem.get(stem, ()) if _key(name_of(file)) == name]
+        return [*whole, *self._by_stem.get(name, ())]
 
     @cached_property
-    def _by_name(self) -> dict[str, list[Path]]:
-        found: dict[str, list[Path]] = {}
+    def _by_stem(self) -> dict[str, tuple[str, ...]]:
+        found: dict[str, tuple[str, ...]] = {}
         for file in self.gather():
-            for name in {file.name, file.stem}:
-                found.setdefault(_key(name), []).append(file)
+            name = _key(name_of(file))
+            stem = name.rpartition(".")[0] or name
+            found[stem] = (*found.get(stem, ()), file)
         return found
 
-    def _fits(self, file: Path, parts: tuple[str, ...]) -> bool:
-        """The cell's folders end the file's or, in a path from another machine, the reverse."""
-        own = [_key(part) for part in file.parts[len(self.root.parts) : -1]]
-        written = [part for part in parts[:-1] if part != ".."]
-        return all(a == b for a, b in zip(reversed(own), reversed(written), strict=False))
 
-    def _annotates(self, file: Path) -> bool:
-        """A mask may have its image's name, and lie beside the table."""
-        return any(map(METADATA.fullmatch, file.parts[len(self.root.parts) : -1]))
-
-    def _splits(self, file: Path) -> set[str | None]:
-        return set(map(split_among_words, file.parts[len(self.root.parts) : -1]))
-
-
-def as_written(cell: str, beside: Path) -> Path:
+def as_written(cell: str, beside: str) -> str:
     # Unlike pathlib's, this leaves a name such as ~draft.mp4 as it is.
-    return beside / os.path.expanduser(cell.replace("\\", "/"))
+    path = os.path.expanduser(cell.replace("\\", "/"))
+    return path if os.path.isabs(path) else posixpath.normpath(f"{beside or '.'}/{path}")  # noqa: PTH117
+
+
+def _fits(file: str, written: list[str]) -> bool:
+    """The cell's folders end the file's or, in a path from another machine, the reverse."""
+    ours, theirs = (
+        [n for n in own if n not in ("", ".", "..")] for own in (_folders(_key(file)), written)
+    )
+    return all(a == b for a, b in zip(reversed(ours), reversed(theirs), strict=False))
+
+
+def _folders(file: str) -> list[str]:
+    return file.split("/")[:-1]
 
 
 def _key(name: str) -> str:
     """macOS stores accents apart, and neither it nor Windows minds the case."""
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", name.replace("\\", "/")).casefold()

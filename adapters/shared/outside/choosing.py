@@ -106,10 +106,10 @@ def _holds_english(keys: Mapping[str, Any]) -> bool:
     given: dict[str, Any] = {key: keys.get(f"data.{key}") for key in wanted}
     given = {k: list(map(str, v)) if isinstance(v, list) else str(v) for k, v in given.items() if v}
     try:
-        splits = Text(**given)._corpus(None, whole=True).splits
+        rows = Text(**given).rows()
     except (ToughenError, TypeError, LookupError):
         return True
-    return is_english(text for rows in splits.values() for row in rows for text in row.texts)
+    return is_english(text for row in rows for text in row.content)
 
 
 def _agreed(possible: set[str], path: Path, model: str, typed: Mapping[str, Any]) -> str:

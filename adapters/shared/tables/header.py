@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from functools import partial
 
 from .numbers import MISSING, is_number
 from .table import column_key
@@ -96,7 +95,7 @@ class HeaderFinder:
     def first_sample(self, header: int | None) -> int:
         """The first row that is neither a row of units nor, without a header, a title."""
         below = 0 if header is None else header + 1
-        is_skipped = self._is_title if header is None else partial(self._is_subheading, header)
+        is_skipped = self._is_title if header is None else self._is_subheading
         rows = range(below, len(self.rows)) if self.columns else ()
         return next((row for row in rows if not is_skipped(row)), below)
 
@@ -146,15 +145,8 @@ class HeaderFinder:
     def _is_title(self, row: int) -> bool:
         return not (self._spans(row) or self._holds_values(row) or self._is_like_the_data(row))
 
-    def _is_subheading(self, header: int, row: int) -> bool:
-        """Whether a row holds units, or the steps' numbers with NA under a known name.
-
-        Otherwise one number or date makes it a sample, however faulty its other cells are.
-        """
+    def _is_subheading(self, row: int) -> bool:
+        """Whether a row holds units. One number or date makes it a sample, however faulty."""
         cells = self.rows[row]
-        marked = (at for at, cell in enumerate(cells) if cell and cell.lower() in MISSING)
-        titles = {column_key(title) for at in marked for title in self.rows[header][at : at + 1]}
-        if self.schema.wide and titles.intersection(self.schema.names):
-            return self.schema.is_header(self.rows, row)
         figures = any(is_number(cell) or FIGURES.match(cell) for cell in cells)
         return not (figures or self.schema.values_in(cells) or self._is_like_the_data(row))

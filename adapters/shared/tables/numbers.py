@@ -2,15 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Literal
 
 import numpy as np
 import pyarrow
 import pyarrow.compute as pc
-
-from toughen.core import ToughenError
 
 Decimal = Literal[".", ","]
 
@@ -61,7 +59,9 @@ def _normalised(cell: str) -> str:
     return re.sub(r"^\((\d.*)\)$|^(\d.*)-$", r"-\1\2", cell.replace("−", "-"))
 
 
-def decimal_mark(cells: pyarrow.Array, source: str, separator: str) -> Decimal:
+def decimal_mark(
+    cells: pyarrow.Array, source: str, separator: str | None, ask: Callable[[str], None]
+) -> Decimal | None:
     """The first cell that can be read only one way decides. 1,234 could be read either way."""
     ambiguous = None
     for cell in _with_marks(cells):
@@ -74,11 +74,11 @@ def decimal_mark(cells: pyarrow.Array, source: str, separator: str) -> Decimal:
         if last == "," or separator == ";":
             ambiguous = ambiguous or cell
     if ambiguous:
-        raise ToughenError(
+        ask(
             f"{source}: {ambiguous} could hold a decimal mark or a thousands separator; "
             "set data.decimal=. or data.decimal=, to say which mark is the decimal one."
         )
-    return "."
+    return None
 
 
 def _with_marks(cells: pyarrow.Array) -> Iterator[str]:

@@ -28,7 +28,7 @@ def from_rows(rows: Iterator[Row], path: Path, dialect: Dialect, schema: Schema)
     finder = HeaderFinder(head, schema)
     header = finder.header() if dialect.header is None else _row_at(lines, dialect.header, path)
     first = finder.first_sample(header)
-    titles = [] if header is None else head[header]
+    titles = [] if header is None else _titles(head[header], head[first:])
     least, width = _widths(titles, head[first:], schema)
     found = Dialect(dialect.encoding, dialect.separator, 0 if header is None else lines[header])
     names = [*map(column_key, titles), *[""] * width][:width] if titles else []
@@ -66,6 +66,13 @@ def _row_at(lines: list[int], header: int, path: Path) -> int | None:
             "counted from 1, or to 0 if it has none."
         )
     return next((row for row, line in enumerate(lines) if line >= header > 0), None)
+
+
+def _titles(cells: list[str], data: list[list[str]]) -> list[str]:
+    """R writes no cell above the row names, which count the rows unless they were given."""
+    names = {row[0] for row in data if len(row) == len(cells) + 1 and row[-1]}
+    is_short = len(names) == len(data) > 2 and all(map(str.isdecimal, names))
+    return ["", *cells] if is_short else cells
 
 
 def _widths(titles: list[str], data: list[list[str]], schema: Schema) -> tuple[int, int]:

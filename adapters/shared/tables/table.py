@@ -1,7 +1,7 @@
 """A table of any format as columns, and how they are found and converted."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 
 from toughen.core import ToughenError
 
-from ..splits import split_of
 from .numbers import BOOLEANS, MISSING, Decimal, decimal_mark, parse_numbers
 
 TEXT = pyarrow.large_string()
@@ -85,6 +84,15 @@ class Table:
     def title(self, column: int) -> str:
         return (self.names[column] if self.names else "") or str(column + 1)
 
+    def key(self, column: int) -> str:
+        """How a recipe names the column."""
+        if self.names and self.names[column] and not is_position(self.names[column]):
+            return self.names[column]
+        return "-1" if column == len(self.columns) - 1 else str(column + 1)
+
+    def first_named(self, names: Sequence[str], among: Collection[int]) -> int | None:
+        return next((at for name in names for at in self.named({name}) if at in among), None)
+
     def named(self, names: Collection[str]) -> list[int]:
         return [column for column, name in enumerate(self.names) if name in names]
 
@@ -136,20 +144,24 @@ class Table:
         coded = self._strings([column]).dictionary_encode()
         return pandas.Categorical.from_codes(coded.indices.to_numpy(), coded.dictionary.tolist())
 
-    def splits(self, column: int) -> list[str]:
-        """Each row's split: train, validation or test."""
-        cells = self.texts(column)
-        splits = {cell: split_of(cell) or "" for cell in dict.fromkeys(cells)}
-        for cell in (cell for cell, split in splits.items() if not split):
-            where = self.where(cells.index(cell))
-            raise ToughenError(f"{where}: the split is {cell!r}; write train, validation or test.")
-        return [splits[cell] for cell in cells]
+    def mapped(self, column: int, function: Callable[[str], str]) -> list[str]:
+        """`texts` under a function, which is called once for each distinct cell."""
+        cells = self.categories(column)
+        return np.array(list(map(function, cells.categories)), object)[cells.codes].tolist()
 
-    def settle_decimal(self, columns: Sequence[int], given: Decimal | None) -> None:
-        """One mark holds for all numbers, so any cell of these columns may show which it is."""
+    def lists(self, column: int) -> list[tuple[str, ...] | None]:
+        rows = self.columns[column].to_pylist()
+        plain = (isinstance(value, str | int | float) for row in rows for value in row or ())
+        if "list" not in str(self.columns[column].type)[:16] or not any(rows) or not all(plain):
+            raise ToughenError(
+                f"{self.source}: the column {self.title(column)} holds lists or objects that are "
+                "no labels; give each row a plain value, or a list of them."
+            )
+        return [None if row is None else tuple(map(str, row)) for row in rows]
+
+    def decimal_mark(self, columns: Sequence[int], ask: Callable[[str], None]) -> Decimal | None:
         written = [column for column in columns if self.columns[column].type == TEXT]
-        separator = self.dialect.separator or ""
-        self.decimal = given or decimal_mark(self._strings(written), self.source, separator)
+        return decimal_mark(self._strings(written), self.source, self.dialect.separator, ask)
 
     def numbers(self, columns: Sequence[int], remedy: str = FIX_OR_IGNORE) -> np.ndarray:
         """Shaped (columns, rows), with NaN for missing values."""
@@ -161,11 +173,11 @@ class Table:
                 written.append(at)
         cells = self._strings([columns[at] for at in written])
         parsed, faults = parse_numbers(cells, self.decimal)
-        for fault in faults[:1]:
-            at, row = divmod(fault, self.rows)
+        if len(faults):
+            at, row = divmod(faults[0], self.rows)
             raise ToughenError(
                 f"{self.where(row)}, column {self.title(columns[written[at]])}: "
-                f"{cells[fault].as_py()[:40]!r} isn't a number with the decimal mark "
+                f"{cells[faults[0]].as_py()[:40]!r} isn't a number with the decimal mark "
                 f"{self.decimal!r}. {remedy}."
             )
         values[written] = parsed.reshape(len(written), self.rows)

@@ -3,13 +3,13 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
-from typing import Literal, NoReturn
+from itertools import chain
+from typing import Any
 
-from toughen.core import ToughenError
-
+from ..classes import class_name
+from ..manifest.reading import Kind, Reading
 from ..tables.numbers import BOOLEANS, MISSING, is_number
 
-Kind = Literal["classes", "numbers", "sets"]
 # More distinct numbers than this may be a quantity.
 MOST_PLAIN_CLASSES = 20
 QUANTITY = re.compile(r"(?<![a-z])(age|count|days|life|price|rating|rul|score|years?)(?![a-z])")
@@ -52,63 +52,98 @@ def without_unit(cell: str) -> tuple[str, str]:
     return (sign + number, currency + unit) if is_number(sign + number) else (cell, "")
 
 
-def kind_of(counts: Mapping[str, int], source: str, drifts: bool = False, title: str = "") -> Kind:
-    """From how often each cell of one column occurs. Where that is ambiguous, the user is asked.
+def kind_of(counts: Mapping[Any, int], reading: Reading, drifts: bool = False) -> Kind:
+    """From how often each target occurs. Where that is ambiguous, the user is asked.
 
     Args:
         drifts: Whether the value changes at most steps of a recording, as no class does.
-        title: The column's name.
     """
+    if any(isinstance(cell, tuple) for cell in counts):
+        return _of_columns(counts, reading) if reading.columns[1:] else _of_lists(counts)
     counts = {cell: n for cell, n in counts.items() if cell.lower() not in MISSING}
-    rows, numeric = sum(counts.values()), {c: n for c, n in counts.items() if is_number(c)}
-    if _are_measures(counts, source):
+    if _are_measures(counts, reading):
         return "numbers"
-    if _are_sets(counts, source):
+    if _are_sets(counts, reading):
         return "sets"
-    many = len(numeric) > MOST_PLAIN_CLASSES
-    if not numeric or sum(numeric.values()) < 0.8 * rows:
-        if (tags := _like_tags(counts)) and set(tags) & set(counts):
-            ask(f"{source}: {' '.join(tags)!r} could be one name or several", "classes", "sets")
-        return "classes"
-    whole = [re.sub(r"[.,]0*(e\+0+)?$", "", cell) for cell in numeric]
-    if fractions := [cell for cell in numeric if not _is_whole(cell)]:
-        if many or 2 * len(numeric) > max(rows, 8):
-            return "numbers"
-        if len(fractions) > MOST_FRACTIONS and not re.search("class|categor", title):
-            finding = f"the labels are {len(numeric)} different numbers such as {fractions[0]}"
-            ask(f"{source}: {finding}", "classes", "numbers")
-        return "classes"
-    if many and drifts:
-        return "numbers"
-    values = [float(cell) for cell in whole if re.fullmatch(r"[-+]?\d+", cell)] or [0]
-    numbered = min(values) in (0, 1) and max(values) - min(values) < len(numeric)
-    rare = sum(n == 1 for n in numeric.values()) > len(numeric) / 5
-    dense = max(values) - min(values) < 2 * len(numeric) and min(values) > 1
-    named = QUANTITY.search(title) or not OF_CLASSES.fullmatch(title or "y")
-    if many and (named or (not numbered and (rare or dense))):
-        ask(
-            f"{source}: the labels are {len(numeric):,} different whole numbers",
-            "classes",
-            "numbers",
-        )
+    numeric = {cell: n for cell, n in counts.items() if is_number(cell)}
+    if numeric and sum(numeric.values()) >= 0.8 * sum(counts.values()):
+        return _of_numbers(numeric, reading, drifts)
+    if (tags := _like_tags(counts)) and set(tags) & set(counts):
+        return _ask(reading, f"{' '.join(tags)!r} could be one name or several", "classes", "sets")
     return "classes"
 
 
-def note_on_tags(labels: Collection[str]) -> list[str]:
-    tags = " ".join(_like_tags(labels))
-    return [f"{tags!r} is read as one class; set {MEANINGS['sets']}."] if tags else []
+def _of_columns(rows: Collection[tuple[str, ...]], reading: Reading) -> Kind:
+    """A row of −1 alone may not have been scored."""
+    scored = [row for row in rows if set(row) != {"-1"}]
+    known = {cell for row in scored for cell in row if cell.lower() not in MISSING}
+    if not all(is_flag(cell.removeprefix("-")) for cell in known):
+        return "numbers"
+    if {"-1", "0"} <= set(map(class_name, known)):
+        return _ask(
+            reading, "the targets are 1, 0 and -1, and a label is only on or off", "numbers"
+        )
+    if all(sum(class_name(cell).lower() in ("1", "true") for cell in row) == 1 for row in rows):
+        reading.ask(
+            f"{reading.path}: each sample has exactly one label, as with one-hot classes. Give the "
+            "class in one column (y.argmax(1)), or set task=multi-label."
+        )
+    return "sets"
 
 
-def require_repeats(labels: Collection[str], source: object) -> None:
+def _of_lists(rows: Collection[tuple[str, ...]]) -> Kind:
+    cells = [cell for row in rows for cell in row]
+    numeric = list(filter(is_number, cells))
+    return (
+        "numbers"
+        if len(numeric) > 0.8 * len(cells) and not all(map(_is_whole, numeric))
+        else "sets"
+    )
+
+
+def are_flags(rows: Collection[tuple[str, ...]]) -> bool:
+    """Whether each row has a 0 or 1 for every label, and isn't a list of label numbers."""
+    lengths = set(map(len, rows))
+    return len(lengths) == 1 and min(lengths) > 1 and all(is_flag(c) for r in rows for c in r)
+
+
+def _of_numbers(counts: Mapping[str, int], reading: Reading, drifts: bool) -> Kind:
+    many, title = len(counts) > MOST_PLAIN_CLASSES, next(iter(reading.columns), "y")
+    fractions = [cell for cell in counts if not _is_whole(cell)]
+    if (many and (fractions or drifts)) or (
+        fractions and 2 * len(counts) > max(8, sum(counts.values()))
+    ):
+        return "numbers"
+    if len(fractions) > MOST_FRACTIONS and not re.search("class|categor", title):
+        finding = f"the labels are {len(counts)} different numbers such as {fractions[0]}"
+        return _ask(reading, finding, "classes", "numbers")
+    if many and (QUANTITY.search(title) or not OF_CLASSES.fullmatch(title) or _may_count(counts)):
+        finding = f"the labels are {len(counts):,} different whole numbers"
+        return _ask(reading, finding, "classes", "numbers")
+    return "classes"
+
+
+def _may_count(counts: Mapping[str, int]) -> bool:
+    """Classes are numbered from 0 or 1, or else have codes that are far apart and all common."""
+    values = [float(cell.replace(",", ".")) for cell in counts]
+    spread, rare = max(values) - min(values), sum(n == 1 for n in counts.values())
+    if min(values) in (0, 1) and spread < len(counts):
+        return False
+    return rare > len(counts) / 5 or (spread < 2 * len(counts) and min(values) > 1)
+
+
+def check_classes(counts: Mapping[str, int], reading: Reading, stated: bool) -> None:
     """Ask if most classes have one sample, as they do where the labels are quantities or names."""
-    counts = Counter(labels)
     lone = [label for label, count in counts.items() if count == 1]
-    if len(counts) > MOST_PLAIN_CLASSES and 2 * len(lone) > len(counts):
+    is_open = not (stated or reading.doubts)
+    if is_open and len(counts) > MOST_PLAIN_CLASSES and 2 * len(lone) > len(counts):
         finding = f"{len(lone):,} of its {len(counts):,} labels, such as {lone[0]!r}, occur once"
-        ask(f"{source}: {finding}, so data.label may need another column", "classes", "numbers")
+        _ask(reading, f"{finding}, so data.label may need another column", "classes", "numbers")
+    if tags := " ".join(_like_tags(counts)):
+        reading.note(f"{tags!r} is read as one class; set {MEANINGS['sets']}.")
 
 
-def _are_measures(counts: Mapping[str, int], source: str) -> bool:
+def _are_measures(counts: Mapping[str, int], reading: Reading) -> bool:
     """Whether they are many numbers with one unit, or with marks between their thousands."""
     parts = {cell: without_unit(cell) for cell in counts}
     numeric = [cell for cell, (number, _) in parts.items() if is_number(number)]
@@ -117,7 +152,7 @@ def _are_measures(counts: Mapping[str, int], source: str) -> bool:
     units = {parts[cell][1] for cell in numeric} - {""}
     if len(units) > 1 and len(numeric) > 4 * len(units):
         finding = f"the labels are numbers in {' and '.join(sorted(units)[:4])}"
-        ask(f"{source}: {finding}, and a target needs one unit", "classes", "numbers")
+        _ask(reading, f"{finding}, and a target needs one unit", "classes", "numbers")
     marked = [c for c in numeric if parts[c][0] != c or re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+", c)]
     return len(units) < 2 and 2 * len(marked) > len(numeric)
 
@@ -132,8 +167,9 @@ def _like_tags(labels: Collection[str]) -> list[str]:
     return shared[0]
 
 
-def ask(finding: str, *kinds: Kind) -> NoReturn:
-    raise ToughenError(f"{finding}. Set {', or '.join(MEANINGS[kind] for kind in kinds)}.")
+def _ask(reading: Reading, finding: str, *kinds: Kind) -> Kind:
+    reading.ask(f"{reading.path}: {finding}. Set {', or '.join(map(MEANINGS.__getitem__, kinds))}.")
+    return kinds[0]
 
 
 def _is_whole(cell: str) -> bool:
@@ -143,29 +179,29 @@ def _is_whole(cell: str) -> bool:
         return False
 
 
-def _are_sets(counts: Mapping[str, int], source: str) -> bool:
+def _are_sets(counts: Mapping[str, int], reading: Reading) -> bool:
     """A name may hold a comma, but then its halves don't turn up in other cells too."""
     split = {cell: parts_of(cell) for cell in counts}
     several = [cell for cell, parts in split.items() if len(parts) > 1]
-    bracketed = counts and all(re.fullmatch(r"\[.*\]", cell) for cell in counts)
-    if bracketed or not several:
-        return bool(bracketed and several)
+    if not several or all(re.fullmatch(r"\[.*\]", cell) for cell in counts):
+        return bool(several)
     uses = Counter(part for parts in split.values() for part in set(parts))
     alone = {parts[0] for parts in split.values() if len(parts) == 1}
     shared = sum(all(uses[part] > 1 for part in split[cell]) for cell in several) / len(several)
     if all(re.fullmatch(r"[-+]?[\d.]+,\d+", cell) for cell in several):  # Or decimal commas.
-        if shared < 0.9 or sum(map(counts.__getitem__, several)) > 0.6 * sum(counts.values()):
-            return False
-        if len({split[cell][1] for cell in several} & alone) > 1:
-            ask(
-                f"{source}: a label such as {several[0]} could be one number or two",
+        usual = sum(map(counts.__getitem__, several)) > 0.6 * sum(counts.values())
+        if shared >= 0.9 and not usual and len({split[cell][1] for cell in several} & alone) > 1:
+            _ask(
+                reading,
+                f"a label such as {several[0]} could be one number or two",
                 "sets",
                 "numbers",
             )
         return False
-    if shared >= 0.5 and not alone & {part for cell in several for part in split[cell]}:
-        ask(
-            f"{source}: a label such as {several[0]!r} could be one name or several",
+    if shared >= 0.5 and alone.isdisjoint(chain(*map(split.__getitem__, several))):
+        _ask(
+            reading,
+            f"a label such as {several[0]!r} could be one name or several",
             "classes",
             "sets",
         )

@@ -50,10 +50,7 @@ def test_long_and_silent_sounds_are_counted(tmp_path):
     folder = media.write_sounds(tmp_path / "data")
     soundfile.write(folder / "low" / "0.wav", np.zeros(2205), 22050)
     splits = Audio(folder, seconds=0.2).read()
-    assert (
-        splits.facts == {"rate": 8000, "annotated": True, "guarded": True}
-        and splits.train.lengths.max() == 1600
-    )
+    assert splits.facts == {"rate": 8000} and splits.train.lengths.max() == 1600
     assert [note[:23] for note in splits.notes] == [
         "2 recordings were cut t",
         "1 recordings are silent",
@@ -121,7 +118,9 @@ def test_half_a_file_is_no_shorter_sound(tmp_path, form):
 def test_a_table_that_contradicts_the_digits_names_is_not_ignored(tmp_path):
     soundfile.write(tmp_path / "1_rec_007.wav", media.tone(440), 8000)
     (tmp_path / "labels.csv").write_text("path,label\n1_rec_007.wav,dog")
-    with pytest.raises(ToughenError, match="another label"):
+    with pytest.raises(
+        ToughenError, match=r"layout=spoken-digits.*layout=file-table.*another label"
+    ):
         Audio(tmp_path).read()
 
 

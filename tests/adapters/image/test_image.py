@@ -232,19 +232,19 @@ def test_nearly_blank_pictures_are_noted(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "rows",
+    ("rows", "message"),
     [
-        "path,label\nblue/0.png,cat",
-        "path,label,split\nblue/0.png,blue,test",
-        "path,label,group\nblue/0.png,blue,a",
+        ("path,label\nblue/0.png,cat", r"labels\.csv gives blue/0\.png another label"),
+        ("path,label,split\nblue/0.png,blue,test", "only 2 of 16 would be used"),
+        ("path,label,group\nblue/0.png,blue,a", "only 1 of 16 files a group"),
     ],
 )
-def test_a_table_that_contradicts_the_folders_is_not_ignored(tmp_path, rows):
+def test_a_table_that_contradicts_the_folders_is_not_ignored(tmp_path, rows, message):
     folder = media.write_pictures(tmp_path / "data")
     (folder / "labels.csv").write_text("path,label\nblue/0.png,blue")
     assert len(Image(folder).read().train) == 16
     (folder / "labels.csv").write_text(rows + "\nblue/1.png,blue" + ",train" * ("split" in rows))
-    with pytest.raises(ToughenError, match=r"labels\.csv gives 0\.png another label"):
+    with pytest.raises(ToughenError, match=message):
         Image(folder).read()
 
 
@@ -256,7 +256,7 @@ def test_of_two_columns_of_files_the_header_picks_one(tmp_path):
     with pytest.raises(ToughenError, match="several columns of files"):
         Image(folder / "t.csv").read()
     (folder / "t.csv").write_text("mask,image,split\nmask.png,blue/0.png,train")
-    with pytest.raises(ToughenError, match="which column holds the labels"):
+    with pytest.raises(ToughenError, match="no table that labels its files"):
         Image(folder / "t.csv").read()
 
 

@@ -8,7 +8,7 @@ from torch import nn
 
 from corpora import FAMILIES, numbered, plain_logits, tokenizer_of, untrained
 from helpers import codes, same_weights
-from toughen.adapters.text import Text
+from toughen.adapters.text.adoption import adopt
 from toughen.core import L2, LInf, ToughenError, WordSwaps, evaluate
 
 TEXTS = numbered(24)[0]
@@ -179,7 +179,7 @@ def test_swapped_sentences_are_real_and_fool_plain_transformers(family):
 
 def test_only_whole_words_are_swapped_and_the_rest_stays_as_typed():
     model, tokenizer = untrained()
-    _, samples = Text.adopt(model, (["The  films, GOOD plot"], [0]), tokenizer)
+    _, samples = adopt(model, (["The  films, GOOD plot"], [0]), tokenizer)
     ids = samples.batch(torch.arange(1)).x
     assert tokenizer.convert_ids_to_tokens(ids[samples.lexicon.swappable(ids)]) == [
         "the",

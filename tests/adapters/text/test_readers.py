@@ -1,5 +1,6 @@
 import csv
 import json
+from collections import Counter
 
 import datasets
 import pytest
@@ -125,13 +126,13 @@ def test_glue_s_test_split_is_refused_for_its_dev_split(tmp_path, hidden):
         if hidden == "-1"
         else lines([("index", "sentence"), *((str(n), text) for n, text in enumerate(texts))])
     )
-    with pytest.raises(ToughenError, match=r"has no labels; set data\.split=dev"):
+    with pytest.raises(ToughenError, match=r"has no labels; set data\.split=validation"):
         Text(tmp_path, split="test").read()
-    with pytest.raises(ToughenError, match="dev split"):
+    with pytest.raises(ToughenError, match="has no labels"):
         Text(tmp_path / "test.tsv").read()
     splits = Text(tmp_path).read()
     assert rows_of(splits.test, splits.classes) == rows
-    assert "The dev split serves as the test split." in splits.notes
+    assert "The validation split serves as the test split." in splits.notes
 
 
 def test_the_layout_of_imdb(tmp_path):
@@ -182,7 +183,7 @@ def test_the_word_list_comes_from_the_training_split_alone(tmp_path):
     [
         ("a.csv", b"text,label\ngood, very,pos\nbad,neg\n", "line 2 has 3 cells"),
         ("a.csv", b"text,label\ngood,pos\n,neg\n", "line 3 has no text"),
-        ("a.csv", b"text,label\ngood,pos\nbad,\n", "line 3 needs one label"),
+        ("a.csv", b"text,label\ngood,pos\nbad,\n", "line 3 has no label"),
         ("a.csv", b"text,label\ncaf\xe9,pos\nbad,neg\n", "data.encoding"),
         ("a.csv", b"text,label\n", "no rows"),
         ("a.jsonl", b'{"text": "a", "label": 1}\n{"text": \n', "line 2 isn't JSON"),
@@ -205,8 +206,8 @@ def test_the_real_sets_have_their_known_sizes(real_data):
         splits = Text(real_data / path, split=split, max_length=16).read()
         assert (len(splits.train), len(splits.test)) == sizes
     # Tokenising these long reviews would take ten seconds.
-    parts = Text(real_data / "imdb/aclImdb")._corpus().train_and_test(None)
-    assert [len(part) for part in parts] == [5000, 2000]
+    rows = Text(real_data / "imdb/aclImdb").rows()
+    assert Counter(row.split for row in rows) == {"train": 5000, "test": 2000}
 
 
 def new_texts(trained, path, **keys):

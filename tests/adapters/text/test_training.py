@@ -11,7 +11,8 @@ from safetensors.torch import load_file
 import forking
 from corpora import RobustTrainer, numbered, plain_logits, train_two_ranks, trainer_of, untrained
 from helpers import same_weights
-from toughen.adapters.text import LSTM, Text
+from toughen.adapters.text import LSTM
+from toughen.adapters.text.adoption import adopt
 from toughen.core import FDCR, L2, PGDAT, FreeLB, LInf, Standard, ToughenError, evaluate, fit
 from toughen.core.config.components import METHODS, find
 from toughen.core.data.tokens import with_steps
@@ -20,7 +21,7 @@ from toughen.core.models.embedding import embedded
 
 def adopted(kind="bert", n=8):
     network, tokenizer = untrained("gpt2" if kind == "gpt2" else "bert")
-    model, samples = Text.adopt(network, numbered(n), tokenizer)
+    model, samples = adopt(network, numbered(n), tokenizer)
     if kind == "lstm":
         model = LSTM(asdict(model.encoder), 2, width=8, embedding=8)
     return model, samples.batch(torch.arange(n))
@@ -131,7 +132,7 @@ def test_a_column_that_the_model_would_take_is_named():
     (model, tokenizer), (texts, labels) = untrained(), numbered(4)
     data = {**tokenizer(texts), "label": labels, "source": labels}
     with pytest.warns(UserWarning, match="takes position_ids, but only"):
-        Text.adopt(model, data | {"position_ids": data["token_type_ids"]}, tokenizer)
+        adopt(model, data | {"position_ids": data["token_type_ids"]}, tokenizer)
 
 
 def test_the_mixin_refuses_a_method_with_state(tmp_path):

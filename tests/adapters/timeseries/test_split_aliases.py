@@ -1,7 +1,8 @@
-"""A new run takes val or testset for its test split, and a stored run reads as it was trained."""
+"""Files and arrays named val or testset are splits too."""
 
 import numpy as np
 import pytest
+import torch
 
 from toughen.adapters.timeseries import TimeSeries
 
@@ -29,34 +30,24 @@ def recordings(folder, second):
 
 
 @pytest.mark.parametrize(
-    ("layout", "second", "trained_on"),
+    ("layout", "second"),
     [
-        (wide, "val", 12),
-        (wide, "testset", 12),
-        (arrays, "val", 12),
-        (recordings, "dev", 24),
-        (recordings, "testdata", 24),
+        (wide, "val"),
+        (wide, "testset"),
+        (arrays, "val"),
+        (recordings, "dev"),
+        (recordings, "testdata"),
     ],
 )
-def test_only_a_run_that_used_an_alias_reads_by_it(tmp_path, layout, second, trained_on):
-    adapter = layout(tmp_path, second)
-    new = adapter.read()
-    assert (len(new.train), len(new.test)) == (12, 12)
-    assert adapter.read_for("resnet", new.facts).test.digest() == new.test.digest()
-
-    stored = {key: value for key, value in new.facts.items() if key != "split_aliases"}
-    old = adapter.read_for("resnet", stored)
-    assert (len(old.train), old.test) == (trained_on, None)
+def test_another_name_gives_the_test_split(tmp_path, layout, second):
+    splits = layout(tmp_path, second).read()
+    assert len(splits.train) == 12
+    np.testing.assert_allclose(splits.test.batch(torch.arange(12)).x[:, 0], VALUES[1], rtol=1e-6)
 
 
-@pytest.mark.parametrize("layout", [wide, arrays, recordings])
-def test_the_usual_names_add_no_fact(tmp_path, layout):
-    assert "split_aliases" not in layout(tmp_path, "test").read().facts
-
-
-def test_validation_arrays_yield_to_a_test_file(tmp_path):
+@pytest.mark.parametrize(("used", "trained_on"), [(True, 24), (False, 12)])
+def test_validation_arrays_join_the_training_data_beside_a_test_file(tmp_path, used, trained_on):
     arrays(tmp_path, "val").path.rename(tmp_path / "train.npz")
     np.savez(tmp_path / "test.npz", x=VALUES[1, :4], y=LABELS[:4])
-    splits = TimeSeries(tmp_path).read()
-    assert len(splits.test) == 4
-    assert splits.notes == ["train.npz: x_val, y_val went unread."]
+    splits = TimeSeries(tmp_path, use_validation=used).read()
+    assert (len(splits.train), len(splits.test)) == (trained_on, 4)

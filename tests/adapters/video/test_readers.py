@@ -109,7 +109,7 @@ def test_a_table_may_give_splits_and_groups(class_folders):
         ("path,label\na.avi,x\nb.avi,\n", "line 3 lacks a path or a label"),
         ("path,label\na.avi,x\nb, c.avi,x\n", "line 3 has 3 cells"),
         ("path,label,split\na.avi,x,later\n", "line 2: the split is 'later'"),
-        ("path,split\na.avi,train\n", "which column holds the labels"),
+        ("path,split\na.avi,train\n", "no table that labels its files"),
         ("path,label\na.doc,x\n", "no row with a file's path"),
     ],
 )
@@ -183,7 +183,7 @@ def test_ucf101_lists(tmp_path, write_clip):
         splits = read(path, fold=2)
         assert (splits.classes, splits.test.labels.tolist()) == (["Jump", "Run"], [0, 0, 1, 1])
     assert splits.train.groups.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
-    with pytest.raises(ToughenError, match=r"neither trainlist01\.txt"):
+    with pytest.raises(ToughenError, match=r"no file .*trainlist01\.txt"):
         read(tmp_path)
     shutil.copytree(tmp_path / "UCF-101", tmp_path / "UCF-101_adv")
     write_clip(tmp_path / "UCF-101_adv" / names[-1], level=0)

@@ -1,0 +1,1 @@
+"""The layouts that hold all their images in a few files."""

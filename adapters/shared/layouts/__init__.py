@@ -1,0 +1,1 @@
+"""The layouts that several adapters share, each in a file of its own."""

@@ -1,0 +1,95 @@
+"""A manifest that `toughen check --manifest` wrote, and that a user may have edited since."""
+
+import json
+import re
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+
+from toughen.core import Manifest, Row, ToughenError
+
+from ..classes import class_name
+from ..files.walking import kind_of
+from ..manifest.columns import fold_name
+from ..manifest.reading import Reading
+from ..splits import split_of
+from ..tables.formats import read_table
+from ..tables.header import Schema
+from ..tables.table import Dialect, Table
+
+NAME, COLUMNS = "manifest", {"source", "split", "keys"}
+SPLITS = "train, validation, test or unused"
+WRITE_AGAIN = "Write it again with `toughen check --manifest`."
+
+
+def read(reading: Reading) -> Manifest | None:
+    """With its targets as they are written. None if the data is no manifest."""
+    if reading.keys.layout not in (None, NAME) or not _is_manifest(reading.path):
+        return None
+    table = read_table(reading.path, Dialect(), Schema(COLUMNS))
+    keys = _keys(table)
+    kind, layout = keys.pop("targets", "classes"), keys.pop("layout", "")
+    cells = [_cells(table, name) for name in ("source", "split", "fold", "group", "part", "first")]
+    rows = []
+    for at, (source, split, fold, group, part, first) in enumerate(zip(*cells, strict=True)):
+        if not source or not re.fullmatch(r"\d*", first):
+            raise ToughenError(f"{table.where(at)} needs the source and the row of its sample.")
+        if split.lower() not in ("", "unused") and not split_of(split):
+            raise ToughenError(f"{table.where(at)}: the split is {split!r}; write {SPLITS}.")
+        marks = split_of(split) or split.lower(), fold_name(fold), class_name(group)
+        rows.append(Row(source, None, *marks, part, int(first or 0)))
+    names = _targets(table, rows, reading.kind or kind)
+    return Manifest(rows, layout, reading.kind or kind, names, _checked(keys, reading))
+
+
+def _is_manifest(path: Path) -> bool:
+    if not path.is_file() or kind_of(path.name) not in (".csv", ".tsv"):
+        return False
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return set(re.findall(r"\w+", file.readline(10_000).lower())) >= COLUMNS
+
+
+def _cells(table: Table, name: str) -> list[str]:
+    """Less the apostrophe that keeps a spreadsheet from running a cell as a formula."""
+    if not (found := table.named({name})):
+        return [""] * table.rows
+    return table.mapped(found[0], lambda cell: re.sub(r"^'(?=[-=+@\t\r])", "", cell))
+
+
+def _targets(table: Table, rows: list[Row], kind: str) -> list[str]:
+    """Gives the rows their cells, and returns the names of those columns."""
+    titles = [name for name in table.names if re.fullmatch(r"target(\(.*\))?", name)]
+    for row, cells in zip(
+        rows, zip(*(_cells(table, t) for t in titles), strict=True), strict=False
+    ):
+        if kind == "sets" and cells[0] != "?":
+            row.target = tuple(filter(None, map(str.strip, cells[0].split(";"))))
+        elif row.split != "unused" or any(cells):
+            row.target = cells if cells[1:] else cells[0]
+    return [title[7:-1] or "target" for title in titles]
+
+
+def _keys(table: Table) -> dict[str, Any]:
+    cells = set(_cells(table, "keys")) - {""}
+    if len(cells) > 1:
+        raise ToughenError(f"The rows of {table.source} differ in their keys. {WRITE_AGAIN}")
+    try:
+        return dict(json.loads(cells.pop() if cells else "{}"))
+    except (TypeError, ValueError) as error:
+        raise ToughenError(f"The keys of {table.source} aren't JSON. {WRITE_AGAIN}") from error
+
+
+def _checked(keys: dict[str, Any], reading: Reading) -> dict[str, Any]:
+    """Where files are written is for the recipe alone to say."""
+    known = {field.name for field in fields(reading.keys)} - {"cache"}
+    keys = {key: value for key, value in keys.items() if key in known}
+    try:
+        checked = TypeAdapter(type(reading.keys)).validate_python(keys)
+    except ValidationError as error:
+        key = error.errors()[0]["loc"][0]
+        raise ToughenError(f"{reading.path} has a faulty key {key}. {WRITE_AGAIN}") from error
+    return {"path": "."} | {
+        key: keys[key] if key == "path" else getattr(checked, key) for key in keys
+    }

@@ -1,0 +1,1 @@
+"""The layouts of texts, each in a file of its own."""

@@ -1,0 +1,64 @@
+"""A table with a text in each row, or one such table for each split."""
+
+from toughen.core import Row, ToughenError
+
+from ...shared.classes import first_few
+from ...shared.files.inventory import plain_first
+from ...shared.files.walking import PROSE, folder_of, kind_of, name_of, top_of
+from ...shared.manifest.reading import Layout, Reading, all_files, once
+from ...shared.splits import by_split, split_among_words, split_of_list
+from ...shared.tables.formats import OTHERS, SPREADSHEETS, SUFFIXES
+from ..columns import load, rows_in
+
+
+@once
+def split_files(reading: Reading) -> dict[str, list[str]]:
+    """The files named after splits, or else a lone table, or any with a split in their names."""
+    if reading.path.is_file():
+        split = None if reading.needs_labels else split_of_list(reading.path.name.partition(".")[0])
+        return {split or "": [reading.path.name]}
+    inside = _top(reading)
+    tables = plain_first([file for file in inside if kind_of(file) in (*SUFFIXES, *SPREADSHEETS)])
+    named, lone = by_split(tables), [table for table in tables if kind_of(table) != ".txt"]
+    if "train" in named or (named and not reading.needs_labels):
+        return named
+    loose: dict[str, list[str]] = {}
+    for file in plain_first([file for file in inside if kind_of(file) not in OTHERS]):
+        loose.setdefault(split_among_words(name_of(file)) or "", []).append(file)
+    loose.pop("", None)
+    if len(lone) != 1 and ("train" in loose or (len(loose) > 1 and not reading.needs_labels)):
+        return dict(sorted(loose.items(), key=lambda item: item[0] != "train"))
+    return {"": lone} if len(lone) == 1 or (lone and not reading.needs_labels) else {}
+
+
+def _top(reading: Reading) -> list[str]:
+    """The files of the data's folder, or of the one that its archive unpacked to."""
+    files = [file for file in all_files(reading) if not PROSE.match(name_of(file))]
+    top = top_of(files)
+    return [file for file in files if folder_of(file) == top]
+
+
+def note_unread(reading: Reading) -> None:
+    read = {file for own in split_files(reading).values() for file in own}
+    others = [f for f in _top(reading) if f not in read and kind_of(f) in set(SUFFIXES) - {".txt"}]
+    if others:
+        reading.note(f"Read {first_few(sorted(read))}, and not {first_few(others)}.")
+
+
+def fits(reading: Reading) -> str | None:
+    return next((f"{own[0]} has the texts" for own in split_files(reading).values()), None)
+
+
+def rows(reading: Reading) -> list[Row]:
+    found = []
+    for split, files in split_files(reading).items():
+        if len(set(map(kind_of, files))) > 1:
+            raise ToughenError(f"{reading.path} holds both {' and '.join(files)}; move one away.")
+        found += [
+            row for file in files for row in rows_in(load(file, reading), reading, file, split)
+        ]
+    note_unread(reading)
+    return found
+
+
+LAYOUT = Layout("table", fits, rows)

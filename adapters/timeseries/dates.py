@@ -1,0 +1,143 @@
+"""Reads timestamps, dates and periods, however they are spelt."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas
+import pyarrow
+from pandas.tseries.api import guess_datetime_format
+
+from toughen.core import ToughenError
+
+from ..shared.tables.numbers import MISSING, is_number
+from ..shared.tables.table import Table
+
+MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+DATE = re.compile(
+    rf"\d+[-/.]\d+[-/.]\d+|\d+:\d\d|\d{{4}}[-/ ]?[QMW]\d|Q[1-4][-/ ]?\d{{4}}|\d{{4}}[-/]\d\d?$"
+    rf"|\d\d?/\d{{4}}$|(\d{{1,4}}[-/ .]*)?{MONTH}[-/ .,]*\d|\d{{4}}[-/ ]{MONTH}$",
+    re.IGNORECASE,
+)
+# By a column's name, the part of a date that it holds.
+CALENDAR = {name: name for name in ("year", "quarter", "month", "day", "hour", "minute")}
+CALENDAR |= {"hr": "hour", "qtr": "quarter"}
+# The first day of a period, as a pattern, its replacement and the format of that.
+PERIODS = (
+    (r"(?i)^(\d{4})[-/ ]?W(\d\d?)$", r"\1 \2 1", "%G %V %u"),
+    (r"(?i)^(\d{4})[-/ ]?M(\d\d?)$", r"\1 \2", "%Y %m"),
+    (r"(?i)^(\d{4})[-/ ]?Q([1-4])$", lambda m: f"{m[1]} {3 * int(m[2]) - 2}", "%Y %m"),
+    (r"(?i)^Q([1-4])[-/ ]?(\d{4})$", lambda m: f"{m[2]} {3 * int(m[1]) - 2}", "%Y %m"),
+    (r"(?i)^([a-z]{3})[a-z]*[-/ ](\d\d)$", r"\1 \2", "%b %y"),
+)
+CENTURY = 36_525 * 86_400_000_000
+
+
+def is_date(cell: str) -> bool:
+    return bool(DATE.match(cell)) and not (is_number(cell) and cell.count(".") < 2)
+
+
+def times_of(
+    table: Table, columns: Sequence[int], date_format: str | None
+) -> tuple[list[np.ndarray], bool]:
+    """Each way to read all times as numbers, and whether they are dates."""
+    stored = table.columns[columns[0]]
+    if len(columns) == 1 and pyarrow.types.is_temporal(stored.type) and not stored.null_count:
+        if pyarrow.types.is_timestamp(stored.type) or pyarrow.types.is_date(stored.type):
+            stored = stored.cast(pyarrow.timestamp("us"), safe=False)
+        return [stored.cast(f"int{stored.type.bit_width}").to_numpy()], True
+    texts = [_stamps(table, at) for at in columns]
+    parts = [CALENDAR.get(table.title(at)) for at in columns]
+    if parts[1:] and all(parts[1:]) and not date_format:
+        return _of_parts(dict(zip(parts, texts, strict=True)), table), True
+    counted = [is_number(text[0]) and text[0].count(".") < 2 for text in texts]
+    if all(counted) and not date_format:
+        if dates := _compact(texts):
+            return dates, True
+        return [table.numbers(columns[-1:])[0]], False
+    joined = [text for at, text in enumerate(texts) if date_format or not counted[at]]
+    stamps = joined[0].str.cat(joined[1:], sep=" ") if joined[1:] else joined[0]
+    return _readings(stamps, date_format, table), True
+
+
+def _stamps(table: Table, column: int) -> pandas.Series:
+    cells = pandas.Series(table.categories(column))
+    if (missing := cells.isin([c for c in cells.cat.categories if c.lower() in MISSING])).any():
+        raise ToughenError(f"{table.where(missing.argmax())} has no timestamp; add it.")
+    return cells.astype(str)
+
+
+def _of_parts(parts: dict[str | None, pandas.Series], table: Table) -> list[np.ndarray]:
+    """From a date or a year, and columns such as month and hour."""
+    if (days := parts.get(None)) is None and "year" in parts:
+        days = parts["year"] + "-" + parts.get("month", "1") + "-" + parts.get("day", "1")
+        if "quarter" in parts and "month" not in parts:
+            days = parts["year"] + "-Q" + parts["quarter"].str[-1]
+    clock = [parts.get(part, pandas.Series([0])) for part in ("hour", "minute")]
+    clock = [pandas.to_numeric(cells, errors="coerce").to_numpy() for cells in clock]
+    if days is None or np.isnan(minutes := 60.0 * clock[0] + clock[1]).any():
+        raise ToughenError(
+            f"{table.source}: {', '.join(filter(None, parts))} make no date; set data.time."
+        )
+    return [
+        dates + (60_000_000 * minutes).astype(np.int64) for dates in _readings(days, None, table)
+    ]
+
+
+def _readings(stamps: pandas.Series, date_format: str | None, table: Table) -> list[np.ndarray]:
+    codes, distinct = pandas.factorize(stamps)  # Many series share their timestamps.
+    stamps = pandas.Series(distinct)
+    if not (readings := (not date_format and _periods(stamps)) or _dates(stamps, date_format)):
+        raise ToughenError(
+            f"{table.source}: the timestamps, which begin with {stamps[0][:40]!r}, can't all be "
+            "read. Give their format, as in data.date_format='%d/%m/%Y %H:%M:%S', or name their "
+            "column in data.ignore to take the rows as they stand."
+        )
+    return [times[codes] for times in readings]
+
+
+def _periods(stamps: pandas.Series) -> list[np.ndarray]:
+    """Weeks, months and quarters. Years of two digits run on from the first, across a century."""
+    if not (fitting := [period for period in PERIODS if re.match(period[0], stamps[0])]):
+        return []
+    pattern, replacement, form = fitting[0]
+    found = _dates(stamps.astype(object).str.replace(pattern, replacement, regex=True), form)
+    return [np.unwrap(d, period=CENTURY).astype(np.int64) if "%y" in form else d for d in found]
+
+
+def _compact(texts: list[pandas.Series]) -> list[np.ndarray]:
+    """Dates of digits alone, such as 20240314, perhaps beside times such as 91500."""
+    if not re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", texts[0][0]):
+        return []
+    stamps = texts[0].astype(str) + (texts[1].astype(str).str.zfill(6) if texts[1:] else "")
+    return _dates(stamps, "%Y%m%d%H%M%S"[: len(stamps[0]) - 2])
+
+
+def _dates(stamps: pandas.Series, date_format: str | None) -> list[np.ndarray]:
+    """By the first kind of format that fits. Reading each date alone is slow, so it comes last."""
+
+    def read(form: str, day_first: bool = False) -> list[np.ndarray]:
+        with suppress(ValueError, OverflowError, re.error):
+            dates = pandas.to_datetime(stamps, format=form, dayfirst=day_first, utc=True)
+            return [] if dates.isna().any() else [dates.dt.as_unit("us").astype("int64").to_numpy()]
+        return []
+
+    def guessed(day_first: bool) -> list[np.ndarray]:
+        with suppress(ValueError, OverflowError):
+            form = guess_datetime_format(stamps[0][:100], day_first)
+            return read(form) if form else []
+        return []
+
+    # Nobody writes year-day-month, nor month.day.year.
+    year_first, dotted = (re.match(start, stamps[0]) for start in (r"\d{4}", r"\d\d?\.\d\d?\."))
+    orders = [False] if year_first else [True] if dotted else [False, True]
+    with warnings.catch_warnings(action="ignore"):
+        if date_format:
+            return read(date_format)
+        return (
+            read("ISO8601")
+            or [dates for day_first in orders for dates in guessed(day_first)]
+            or [dates for day_first in orders for dates in read("mixed", day_first)]
+        )

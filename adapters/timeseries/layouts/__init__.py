@@ -1,0 +1,1 @@
+"""The layouts of series, each in a file of its own."""

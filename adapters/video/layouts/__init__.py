@@ -1,0 +1,1 @@
+"""The layouts of well-known data sets of video."""
