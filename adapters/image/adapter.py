@@ -91,18 +91,12 @@ class Image(Media):
         reading.ignore(
             "arrays need no decoding", cache=self.cache, encoding=self.encoding != "utf-8"
         )
-        return (
-            {**reading.trained, "side": self.size or reading.trained["side"]}
-            if reading.trained
-            else facts
-        )
+        trained = reading.trained
+        return {**trained, "side": self.size or trained["side"]} if trained else facts
 
     def usable(self, sides: Sides, facts: Facts, reading: Reading) -> Sides:
-        return (
-            sides
-            if _is_packed(sides.train or sides.test)
-            else super().usable(sides, facts, reading)
-        )
+        is_packed = _is_packed(sides.train or sides.test)
+        return sides if is_packed else super().usable(sides, facts, reading)
 
     def decode(self, rows: list[Row], labels: list[int], facts: Facts, reading: Reading) -> Samples:
         if not _is_packed(rows):

@@ -83,11 +83,8 @@ class Text(HubAdapter):
 
     def survey(self, rows: list[Row], reading: Reading) -> Facts:
         model = reading.model
-        if (
-            reading.purpose == "audit"
-            and (file := model_file(model))
-            and kind_of(file) in ("pt2", "torch")
-        ):
+        file = model_file(model) if reading.purpose == "audit" else None
+        if file and kind_of(file) in ("pt2", "torch"):
             raise ToughenError(
                 f"{file.name} shows no embeddings to attack, and takes no strings. Give a folder "
                 "from save_pretrained, a name on the Hugging Face hub, an ONNX file with its "
@@ -95,9 +92,8 @@ class Text(HubAdapter):
             )
         labels = classes_of(rows, reading) if reading.needs_labels else None
         if (facts := reading.trained) is None:
-            facts = self._facts(
-                model, [row.content for row in rows], labels, reading.kind or "classes"
-            )
+            texts = [row.content for row in rows]
+            facts = self._facts(model, texts, labels, reading.kind or "classes")
             facts["layout"] = reading.facts.get("layout")
         self._require_same_encoder(facts)
         if reading.needs_labels and reading.kind == "sets" and facts.get("label_names"):
@@ -113,10 +109,8 @@ class Text(HubAdapter):
             )
         encoder = Encoder(**facts["tokenizer"])
         texts = Texts.of(encoder, [row.content for row in rows], labels, blocks_of(rows))
-        part = (
-            "test texts" if reading.needs_labels and rows[0].split not in ("", "train") else "texts"
-        )
-        reading.notes += texts.truncation(part, encoder.limit)
+        is_test = reading.needs_labels and rows[0].split not in ("", "train")
+        reading.notes += texts.truncation("test texts" if is_test else "texts", encoder.limit)
         return texts
 
     def completed(self, splits: Splits, sides: Sides, reading: Reading) -> Splits:
@@ -208,11 +202,8 @@ class Text(HubAdapter):
         if self.tokenizer:
             return self._published_encoder(model, self.max_length), "ids"
         file = model_file(model)
-        if (
-            file
-            and kind_of(file) == "ONNX"
-            and (beside := file.with_name("tokenizer.json")).is_file()
-        ):
+        beside = file.with_name("tokenizer.json") if file and kind_of(file) == "ONNX" else None
+        if beside and beside.is_file():
             return Encoder.of_file(beside, self.max_length), "ids"
         return Encoder.of_bytes(), "strings"
 

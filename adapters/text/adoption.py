@@ -140,9 +140,7 @@ def _targets(
     """Numbers as they are, or each sample's labels by their names or numbers."""
     column = _label_column(table)
     rows = named[table.names[column]]
-    listed = any(np.ndim(row) != 1 or len(row) != len(rows[0]) for row in rows)
-    flags = not listed and len(rows[0]) > 1 and all(v in (0, 1) for row in rows for v in row)
-    if task.target_kind != "sets" or flags:
+    if task.target_kind != "sets" or _are_flags(rows):
         try:
             return torch.tensor(np.array(rows))
         except (TypeError, ValueError) as error:
@@ -158,6 +156,12 @@ def _targets(
         spelt = {output: label for label, output in outputs_of.items()}
         classes = [spelt.get(output, name) for output, name in enumerate(names)]
     return as_tensor(tagged, classes, reading)
+
+
+def _are_flags(rows: list[Any]) -> bool:
+    if any(np.ndim(row) != 1 or len(row) != len(rows[0]) for row in rows):
+        return False
+    return len(rows[0]) > 1 and all(value in (0, 1) for row in rows for value in row)
 
 
 def _is_dataset(data: Any) -> bool:
@@ -180,11 +184,15 @@ def _columns(data: Any) -> dict[Any, list[Any]]:
         both = _columns({"texts": data[0].iloc[:, 0] if lone else data[0], "labels": data[1]})
         from_columns(both, SOURCE)  # Refuses unequal lengths.
         data = zip(*both.values(), strict=True)
+    return transposed(list(map(_record, _unbatched(data))))
+
+
+def _unbatched(data: Any) -> list[Any]:
     items = list(data)
-    if isinstance(data, DataLoader) and all(isinstance(batch, Mapping) for batch in items):
-        rows = ((batch, row) for batch in items for row in zip(*batch.values(), strict=True))
-        items = [dict(zip(batch, row, strict=True)) for batch, row in rows]
-    return transposed([_record(item) for item in items])
+    if not (isinstance(data, DataLoader) and all(isinstance(batch, Mapping) for batch in items)):
+        return items
+    rows = ((batch, row) for batch in items for row in zip(*batch.values(), strict=True))
+    return [dict(zip(batch, row, strict=True)) for batch, row in rows]
 
 
 def _record(item: Any) -> dict[str, Any]:
@@ -249,15 +257,20 @@ def _numbers(
     distinct = order or sorted(set(labels))
     if names and (matched := match(distinct, names)):
         return [matched.numbers[label] for label in labels]
-    shared = named_outputs(order, names) if order and names else {}
-    if order and any(order.index(label) != output for label, output in shared.items()):
-        raise ToughenError(
-            f"The data has the classes {first_few(order)}, and the model {first_few(names or [])}. "
-            "Their numbers differ; rename the labels, or set the model's id2label."
-        )
-    if order or all(label.isdecimal() for label in distinct):
-        return [order.index(label) if order else int(label) for label in labels]
+    if order:
+        _require_same_numbers(order, names or [])
+        return list(map(order.index, labels))
+    if all(map(str.isdecimal, distinct)):
+        return list(map(int, labels))
     raise ToughenError(
         f"The labels {', '.join(distinct[:12])} aren't the model's classes; pass class numbers, or "
         "set the model's id2label."
     )
+
+
+def _require_same_numbers(order: list[str], names: Sequence[str]) -> None:
+    if any(order.index(label) != output for label, output in named_outputs(order, names).items()):
+        raise ToughenError(
+            f"The data has the classes {first_few(order)}, and the model {first_few(names)}. "
+            "Their numbers differ; rename the labels, or set the model's id2label."
+        )

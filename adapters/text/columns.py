@@ -54,39 +54,30 @@ def rows_in(table: Table, reading: Reading, file: str, split: str) -> list[Row]:
     """Each row's content is its text, or its pair of texts."""
     if earlier(reading).get("width", len(table.columns)) != len(table.columns):
         # A number names a column of the training table, and means nothing in another shape.
-        keys = [
-            k
-            for k in ("text", "pair", "label")
-            if any(map(is_position, listed(getattr(reading.keys, k))))
-        ]
-        reading = replace(reading, keys=replace(reading.keys, **dict.fromkeys(keys)))
+        stated = {key: listed(getattr(reading.keys, key)) for key in ("text", "pair", "label")}
+        numbered = [key for key, names in stated.items() if any(map(is_position, names))]
+        reading = replace(reading, keys=reading.keys.without(numbered))
     chosen, by_place = _chosen(table, reading), []
     if not table.names:
         by_place = _by_place(table, chosen, reading)
         table = _with_header(table, by_place, reading)
     taken = [*chosen, *table.named(INDICES - column_keys(*listed(reading.keys.label)))]
-    topics = [
-        at for at in table.named({"subject"}) if not all(map(CODE.fullmatch, table.texts(at)))
-    ]
-    topics = (
-        []
-        if "subject" in column_keys(*listed(reading.keys.label), *listed(reading.keys.group))
-        else topics
-    )
-    roles = roles_in(
-        table, reading, taken + topics, partial(_candidates, table, chosen, by_place, reading)
-    )
+    topics, candidates = _topics(table, reading), partial(_candidates, table, chosen, by_place)
+    roles = roles_in(table, reading, taken + topics, partial(candidates, reading))
     wordy = _text_columns(table, chosen, sorted(roles.free + topics), reading)
-    rows, lines = (
-        rows_of(table, roles, reading, file, split),
-        table.lines or range(1, table.rows + 1),
-    )
-    for row, line, texts in zip(
-        rows, lines, zip(*map(partial(_texts, table), wordy), strict=True), strict=True
-    ):
-        row.first, row.content, row.line = line, texts, line if table.lines else 0
+    rows = rows_of(table, roles, reading, file, split)
+    for at, texts in enumerate(zip(*map(partial(_texts, table), wordy), strict=True)):
+        line = table.lines[at] if table.lines else 0
+        rows[at].first, rows[at].content, rows[at].line = line or at + 1, texts, line
     _remember(table, wordy, roles.label, reading)
     return rows
+
+
+def _topics(table: Table, reading: Reading) -> list[int]:
+    """A column `subject` with words is that of an email, and names no person."""
+    stated = column_keys(*listed(reading.keys.label), *listed(reading.keys.group))
+    named = table.named({"subject"} - stated)
+    return [at for at in named if not all(map(CODE.fullmatch, table.texts(at)))]
 
 
 def _chosen(table: Table, reading: Reading) -> list[int]:
@@ -128,19 +119,20 @@ def _text_columns(table: Table, chosen: list[int], free: list[int], reading: Rea
     keys, trained = reading.keys, earlier(reading).get("texts")
     if chosen and (trained or keys.text):
         return chosen
-    pairs = [table.named(pair) for pair in PAIRS if not chosen and set(pair) <= set(table.names)]
     free = [at for at in free if table.title(at) not in LABELS]
-    found = [at for at in table.named(TEXTS) if at in free] or free
-    if pairs:
-        found = [
-            table.names.index(name) for name in next(p for p in PAIRS if set(p) <= set(table.names))
-        ]
+    pair = [] if chosen else _pair(table)
+    found = pair or [at for at in table.named(TEXTS) if at in free] or free
     if trained and table.names:
         _require_stand_ins(table, found, free, reading)
-    elif len(found) != 1 and not pairs:
+    elif len(found) != 1 and not pair:
         reading.ask(f"{table.source}: which column holds the texts? {table.choices('data.text')}")
-        found = found[:1] or [0]
+        found = [*found, 0][:1]
     return found + chosen
+
+
+def _pair(table: Table) -> list[int]:
+    names = next((pair for pair in PAIRS if set(pair) <= set(table.names)), ())
+    return list(map(table.names.index, names))
 
 
 def _require_stand_ins(table: Table, found: list[int], free: list[int], reading: Reading) -> None:

@@ -88,19 +88,14 @@ class TimeSeries(ManifestAdapter):
 
     def __post_init__(self) -> None:
         window, stride, horizon = self.window, self.stride, self.horizon
-        if window is None and any(
-            (stride is not None, horizon is not None, self.time, self.date_format, self.last)
-        ):
+        is_cut = (stride, horizon) != (None, None) or self.time or self.date_format or self.last
+        if window is None and is_cut:
             raise ToughenError(
                 "stride, time, date_format, horizon and last are for a table with a time step in "
                 "each row; set data.window to the steps of a sample."
             )
-        for key, value, least in (
-            ("window", window, 2),
-            ("stride", stride, 1),
-            ("horizon", horizon, 1),
-        ):
-            if value is not None and value < least:
+        for key, least in {"window": 2, "stride": 1, "horizon": 1}.items():
+            if (value := getattr(self, key)) is not None and value < least:
                 raise ToughenError(f"{key} must be {least} or more, not {value}.")
         require_series(max((window or 0) + (horizon or 0), stride or 0), "A window")
 

@@ -36,7 +36,7 @@ CENTURY = 36_525 * 86_400_000_000
 
 
 def is_date(cell: str) -> bool:
-    return bool(DATE.match(cell)) and not (is_number(cell) and cell.count(".") < 2)
+    return bool(DATE.match(cell)) and not _is_count(cell)
 
 
 def times_of(
@@ -49,17 +49,19 @@ def times_of(
             stored = stored.cast(pyarrow.timestamp("us"), safe=False)
         return [stored.cast(f"int{stored.type.bit_width}").to_numpy()], True
     texts = [_stamps(table, at) for at in columns]
+    if date_format:
+        return _readings(texts, date_format, table), True
     parts = [CALENDAR.get(table.title(at)) for at in columns]
-    if parts[1:] and all(parts[1:]) and not date_format:
+    if parts[1:] and all(parts[1:]):
         return _of_parts(dict(zip(parts, texts, strict=True)), table), True
-    counted = [is_number(text[0]) and text[0].count(".") < 2 for text in texts]
-    if all(counted) and not date_format:
-        if dates := _compact(texts):
-            return dates, True
-        return [table.numbers(columns[-1:])[0]], False
-    joined = [text for at, text in enumerate(texts) if date_format or not counted[at]]
-    stamps = joined[0].str.cat(joined[1:], sep=" ") if joined[1:] else joined[0]
-    return _readings(stamps, date_format, table), True
+    if written := [text for text in texts if not _is_count(text[0])]:
+        return _readings(written, None, table), True
+    dates = _compact(texts)
+    return dates or [table.numbers(columns[-1:])[0]], bool(dates)
+
+
+def _is_count(cell: str) -> bool:
+    return is_number(cell) and cell.count(".") < 2
 
 
 def _stamps(table: Table, column: int) -> pandas.Series:
@@ -81,13 +83,14 @@ def _of_parts(parts: dict[str | None, pandas.Series], table: Table) -> list[np.n
         raise ToughenError(
             f"{table.source}: {', '.join(filter(None, parts))} make no date; set data.time."
         )
-    return [
-        dates + (60_000_000 * minutes).astype(np.int64) for dates in _readings(days, None, table)
-    ]
+    return [day + (60_000_000 * minutes).astype(np.int64) for day in _readings([days], None, table)]
 
 
-def _readings(stamps: pandas.Series, date_format: str | None, table: Table) -> list[np.ndarray]:
-    codes, distinct = pandas.factorize(stamps)  # Many series share their timestamps.
+def _readings(
+    columns: list[pandas.Series], date_format: str | None, table: Table
+) -> list[np.ndarray]:
+    joined = columns[0].str.cat(columns[1:], sep=" ") if columns[1:] else columns[0]
+    codes, distinct = pandas.factorize(joined)  # Many series share their timestamps.
     stamps = pandas.Series(distinct)
     if not (readings := (not date_format and _periods(stamps)) or _dates(stamps, date_format)):
         raise ToughenError(

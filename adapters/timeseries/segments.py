@@ -46,16 +46,8 @@ def segments(
     if not columns:
         return list(map(Segment, members))
     readings, dated = times_of(table, columns, reading.keys.date_format)
-    if (
-        reading.keys.horizon
-        and dated
-        and sum(len(set(readings[0][r])) for r in members) < 0.6 * table.rows
-    ):
-        raise ToughenError(
-            f"{table.source}: many rows share a timestamp, so they are of several series. Name the "
-            "columns that tell those apart, as in data.group=[store,item]. If it is one series "
-            "with coarse timestamps, name their column in data.ignore."
-        )
+    if reading.keys.horizon and dated:
+        _require_distinct([readings[0][rows] for rows in members], table)
     # Of two readings of 01/02/2024, one that runs forwards in every group is the likelier.
     forwards = [t for t in readings if all(_direction(t[rows]) for rows in members)]
     first, *others = (
@@ -65,6 +57,15 @@ def segments(
     _check(first, others, readings[0], table, columns[0], reading)
     clock = len(columns) == 1 and TIME_OF_DAY.fullmatch(table.categories(columns[0])[0])
     return first if dated and not clock else [part._replace(times=None) for part in first]
+
+
+def _require_distinct(times: list[np.ndarray], table: Table) -> None:
+    if sum(len(np.unique(own)) for own in times) < 0.6 * table.rows:
+        raise ToughenError(
+            f"{table.source}: many rows share a timestamp, so they are of several series. Name the "
+            "columns that tell those apart, as in data.group=[store,item]. If it is one series "
+            "with coarse timestamps, name their column in data.ignore."
+        )
 
 
 def _check(

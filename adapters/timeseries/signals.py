@@ -18,7 +18,7 @@ from ..shared.extras import first_line, needing
 from ..shared.files.walking import folder_of
 from ..shared.limits import require_values
 from ..shared.tables.formats import read_table, suffix_of
-from ..shared.tables.header import FIGURES, INDEX_NAMES, LABEL_NAMES, Rows, Schema, filled_length
+from ..shared.tables.header import FIGURES, LABEL_NAMES, Rows, Schema, filled_length
 from ..shared.tables.numbers import MISSING, is_number
 from ..shared.tables.table import TEXT, Dialect, Table, column_key
 from .monash import read_tsf
@@ -59,13 +59,9 @@ def without_segments(files: list[str], root: Path) -> list[str]:
     return [file for file in files if file not in segments]
 
 
-def read_columns(
-    path: Path, dialect: Dialect, names: Collection[str] = (), words: bool = False
-) -> Table:
-    """With `words`, its cells may be labels. Above numbers, any word is a header."""
-    if not words:
-        return read_table(path, dialect, _of_numbers(names, headed=False))
-    known = {*LABEL_NAMES, *(INDEX_NAMES - {""}), "group", "subject", *names}
+def read_labels(path: Path, dialect: Dialect, names: Collection[str]) -> Table:
+    """A file of labels or subjects. Above numbers, any word is a header."""
+    known = {*LABEL_NAMES, "subject", *names}
     return read_table(path, dialect, Schema(known, is_header=_heads_numbers))
 
 

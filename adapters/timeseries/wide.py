@@ -52,13 +52,11 @@ def series_of(table: Table, file: str, split: str, reading: Reading, labelled: b
     ignored = _ignored(table, reading)
     features = features_in(table, reading)
     chosen = features or _chosen(table, ignored, reading)
-    indices = set(table.named(ID_NAMES - column_keys(*listed(reading.keys.label)))) - {
-        *ignored,
-        *chosen,
-    }
+    taken, stated = {*ignored, *chosen}, column_keys(*listed(reading.keys.label))
+    indices = [at for at in table.named(ID_NAMES - stated) if at not in taken]
     candidates = partial(_candidates, table, chosen, bool(features), reading) if labelled else None
-    roles = roles_in(table, reading, {*ignored, *chosen, *indices}, candidates)
-    for column in sorted(indices):
+    roles = roles_in(table, reading, taken.union(indices), candidates)
+    for column in indices:
         table.note(f"column {column + 1} is an index, and was left out.")
     if chosen and roles.free and not reading.keys.channels:
         unused = first_few(list(map(table.title, roles.free)))
@@ -67,35 +65,26 @@ def series_of(table: Table, file: str, split: str, reading: Reading, labelled: b
     ordered = [column for channel in channels.values() for column in channel]
     values = reading.numbers(table, ordered, FIX_OR_WINDOW)
     rows = rows_of(table, roles, reading, file, split)
-    for number, (row, x) in enumerate(
-        zip(rows, values.T.reshape(table.rows, len(channels), -1), strict=True), 1
-    ):
-        row.first, row.content, row.line = number, x, table.lines[number - 1] if table.lines else 0
+    series = values.T.reshape(table.rows, len(channels), -1)
+    for at, (row, x) in enumerate(zip(rows, series, strict=True)):
+        row.first, row.content, row.line = at + 1, x, table.lines[at] if table.lines else 0
     _remember(table, channels, roles.label, bool(np.isnan(values[-1]).any()), reading)
     return rows
 
 
 def _ignored(table: Table, reading: Reading) -> set[int | None]:
     """Only the training table must have them. One to predict on may hold the values alone."""
-    if (
-        reading.purpose == "predict"
-        and not table.names
-        and len(table.columns) == expected(reading)["size"]
-    ):
+    names, is_bare = listed(reading.keys.ignore), reading.purpose == "predict" and not table.names
+    if is_bare and len(table.columns) == expected(reading)["size"]:
         return set()
-    is_first = reading.purpose == "train" and not reading.facts
-    return {
-        table.find(n, "data.ignore") if is_first else table.lookup(n)
-        for n in listed(reading.keys.ignore)
-    }
+    if reading.purpose == "train" and not reading.facts:
+        return {table.find(name, "data.ignore") for name in names}
+    return set(map(table.lookup, names))
 
 
 def _chosen(table: Table, ignored: set[int | None], reading: Reading) -> list[int]:
     """The columns of values that the training table has, or that `data.channels` names."""
-    stated, header = (
-        listed(reading.keys.channels),
-        Header.of({**expected(reading), **reading.facts}),
-    )
+    stated, header = listed(reading.keys.channels), Header.of(expected(reading) | reading.facts)
     free = [] if stated else [at for at in table.without(LABEL_NAMES) if at not in ignored]
     if header and (found := header.columns_in(table, free)):
         return found
@@ -114,51 +103,51 @@ def _candidates(
         return [] if spare[1:] else spare
     is_matched = chosen and not reading.keys.channels
     free = [at for at in free if rank(table.title(at)) is None or table.title(at) == "speaker"]
-    size, end = expected(reading)["size"], reading.facts.get("label_column")
-    if is_matched or not free or (not chosen and _are_values(table, free, size, reading)):
+    if is_matched or not free or (not chosen and _are_values(table, free, reading)):
         return []
     if reading.purpose == "predict":
-        column = free[expected(reading)["label_column"] or 0]
-        is_known = all(
-            cell in reading.order or cell.lower() in MISSING for cell in _cells(table, column)
-        )
-        return (
-            [column] if is_known or (expected(reading)["fixed"] and len(free) == size + 1) else []
-        )
-    return [free[end]] if end is not None else _ends(table, free, reading)
+        return _ignored_labels(table, free, reading)
+    end = reading.facts.get("label_column")
+    return _ends(table, free, reading) if end is None else [free[end]]
 
 
-def _are_values(table: Table, free: list[int], size: int | None, reading: Reading) -> bool:
+def _ignored_labels(table: Table, free: list[int], reading: Reading) -> list[int]:
+    """A table to predict on may have labels where the training table had them."""
+    told = expected(reading)
+    column = free[told["label_column"] or 0]
+    is_known = all(c in reading.order or c.lower() in MISSING for c in _cells(table, column))
+    return [column] if is_known or (told["fixed"] and len(free) == told["size"] + 1) else []
+
+
+def _are_values(table: Table, free: list[int], reading: Reading) -> bool:
     """Whether a table that needs no labels has none, by the model's size or by its ends."""
     if reading.needs_labels:
         return False
+    size = expected(reading)["size"]
     fits = size in (len(free), len(free) - len(identifiers(table, free)))
     if reading.purpose == "predict":
-        return bool(fits and expected(reading)["fixed"]) or bool(
-            table.names and reading.keys.label and len(free) != (size or 0) + 1
-        )
+        lacks_label = table.names and reading.keys.label and len(free) != (size or 0) + 1
+        return bool(lacks_label or (fits and expected(reading)["fixed"]))
     return fits or all(any(map(_is_fraction, _cells(table, at))) for at in (free[0], free[-1]))
 
 
 def _ends(table: Table, free: list[int], reading: Reading) -> list[int]:
     ends = {column: _cells(table, column) for column in (free[0], free[-1])}
     whole = [c for c, labels in ends.items() if not any(map(_is_fraction, labels))]
-    repeating = [
-        c
-        for c in whole
-        if len(ends[c]) < table.rows and MISSING.isdisjoint(map(str.lower, ends[c]))
-    ]
+    repeating = [c for c in whole if _repeats(ends[c], table.rows)]
     likely = [c for c in repeating if not any(map(is_number, ends[c]))] or repeating
     if question := _doubt(table, free, whole, likely, reading):
         reading.ask(f"{table.source}: {question}")
         return free[-1:]
     column = (likely or whole)[0]
     if column or table.names or not reading.needs_labels:
-        without = (
-            "" if reading.needs_labels else f"; data.label={NO_LABELS} says that none holds any"
-        )
-        table.note(f"the labels were taken from column {column + 1}{without}.")
+        hint = "" if reading.needs_labels else f"; data.label={NO_LABELS} says that none holds any"
+        table.note(f"the labels were taken from column {column + 1}{hint}.")
     return [column]
+
+
+def _repeats(labels: set[str], rows: int) -> bool:
+    return len(labels) < rows and MISSING.isdisjoint(map(str.lower, labels))
 
 
 def _doubt(
@@ -194,13 +183,8 @@ def _values(table: Table, roles: Roles, reading: Reading) -> list[int]:
         for column, reason in reasons.items():
             table.note(f"the column {table.title(column)} {reason}, and was left out.")
         columns = [column for column in columns if column not in reasons]
-    is_few = len(columns) < 2 and not (
-        columns
-        and roles.label
-        and table.is_plain(roles.label[0])
-        and all(map(is_number, _cells(table, roles.label[0])))
-    )
-    if is_few:
+    numbered = (all(map(is_number, _cells(table, at))) for at in roles.label if table.is_plain(at))
+    if len(columns) < (1 if any(numbered) else 2):
         raise ToughenError(
             f"{table.source} has too few columns for a label and a series in each row; check "
             "data.ignore. If each row is a time step, set data.window."
@@ -218,7 +202,7 @@ def _channels(
     if features:
         are_steps = 2 * len({re.sub(r"\d+", "", name) for name in names.values()}) <= len(names)
         return {"": columns} if are_steps else {name: [column] for column, name in names.items()}
-    if not names and (header := Header.of({**expected(reading), **reading.facts})):
+    if not names and (header := Header.of(expected(reading) | reading.facts)):
         require_width(table.source, len(columns), header.values)
     return channels_of(names, reading.root / table.source) if names else {"": columns}
 
@@ -228,19 +212,15 @@ def _remember(
 ) -> None:
     """Leave the facts by which later files are read alike."""
     columns = [column for channel in channels.values() for column in channel]
-    titles = [table.names[at] for at in columns] if table.names else []
+    titles = list(map(table.names.__getitem__, columns)) if table.names else []
     names = list(channels) if len(channels) > 1 else titles if "" in channels else []
-    require_names(
-        table.source, names, reading.facts.get("names") or (reading.trained or {}).get("names")
-    )
-    reading.facts.setdefault("names", names or None)
-    reading.facts.setdefault(
-        "label_column", (0 if label[0] < columns[0] else -1) if label else None
-    )
-    if titles and len(set(titles)) == len(titles):
-        reading.facts.setdefault(
-            "header", asdict(Header(titles, table.names[label[0]] if label else None, ragged))
-        )
+    facts, end = reading.facts, next((0 if at < columns[0] else -1 for at in label), None)
+    require_names(table.source, names, facts.get("names") or (reading.trained or {}).get("names"))
+    facts.setdefault("names", names or None)
+    facts.setdefault("label_column", end)
+    if 0 < len(set(titles)) == len(titles):
+        header = Header(titles, table.names[label[0]] if label else None, ragged)
+        facts.setdefault("header", asdict(header))
     if len(channels) > 1 and len(columns) > len(channels):
         table.note(f"the channels are {', '.join(channels)}.")
     reading.used(table)

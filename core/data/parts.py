@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,13 +81,17 @@ def _from_dict(item: Mapping[Any, Any], forward: Signature) -> Parts:
     if found:
         labels = inputs.pop(found[0])
         return Parts(inputs, labels)
+    _require_unlabelled(inputs, forward)
+    return Parts(inputs)
+
+
+def _require_unlabelled(inputs: Mapping[str, Any], forward: Signature) -> None:
     spare = (key for key in inputs if key not in forward.names and not BOOKKEEPING.fullmatch(key))
     if doubtful := [key for key in spare if _is_flat(inputs[key])]:
         raise ToughenError(
             f"The data has no key labels, label or y, and the model takes no {listing(doubtful)}. "
             "Rename the key that holds the labels to labels, or drop those keys if none does."
         )
-    return Parts(inputs)
 
 
 def named_inputs(inputs: Any, forward: Signature) -> dict[str, Tensor]:
@@ -122,16 +127,19 @@ def _numeric(inputs: Mapping[Any, Any]) -> dict[str, Tensor]:
 
 def attacked_among(inputs: Mapping[str, Tensor], forward: Signature, ordered: bool) -> str:
     """The first that the model takes and that can move by small amounts."""
-    keys = [key for key in inputs if key not in MASKS] or list(inputs)
-    if not keys:
+    if not inputs:
         raise ToughenError("The data holds labels but no inputs; give those under the key x.")
+    keys = list(filterfalse(MASKS.__contains__, inputs)) or list(inputs)
     keys = [key for key in keys if inputs[key].is_floating_point()] or keys
     if ordered or len(keys) == 1:
         return keys[0]
     named = [name for name in forward.names if name in keys]
     if named and forward.names[0] in inputs:
         return named[0]
-    keys = [key for key in keys if key not in named] or keys
+    return _by_usual_name([key for key in keys if key not in named] or keys, inputs)
+
+
+def _by_usual_name(keys: list[str], inputs: Mapping[str, Tensor]) -> str:
     usual = {*INPUTS, *adapters()}
     keys = [key for key in keys if {key.lower(), key.lower().removesuffix("s")} & usual] or keys
     keys = [key for key in keys if inputs[key].ndim > 1] or keys

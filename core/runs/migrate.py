@@ -222,9 +222,7 @@ class _Former:
         samples = [part for part in (self.splits.train, self.splits.test) if part is not None]
         seen = torch.cat(list(map(self._seen, samples))).tolist()
         rows, listed = self.manifest.rows[: len(seen)], _listed(self.again.folder)
-        index = {(row.source, row.first): at for at, row in enumerate(rows)}
-        places = [(r.get("file"), int(r.get("row") or r.get("first_row") or 0)) for r in listed]
-        test = [index[file, first] for file, first in places if file and (file, first) in index]
+        test = _places(listed, rows)
         if self.again.trained.outside or sum(seen) < parts["train"] or len(test) != len(listed):
             return None
         labels = [rows[at].target for at in test]
@@ -240,6 +238,13 @@ class _Former:
         if not (file := self.again.folder.seen_file).exists():
             return torch.zeros(len(samples), dtype=torch.bool)
         return torch.isin(samples.fingerprints(), read_tensors(file)[0]["fingerprints"])
+
+
+def _places(listed: list[dict[str, str]], rows: list[Row]) -> list[int]:
+    """Where the rows of `samples.csv` lie among a manifest's, as far as they do."""
+    index = {(row.source, row.first): at for at, row in enumerate(rows)}
+    keys = ((r.get("file", ""), int(r.get("row") or r.get("first_row") or 0)) for r in listed)
+    return [index[key] for key in keys if key[0] and key in index]
 
 
 def _as_spelt(label: str, known: Collection[str]) -> str:

@@ -297,7 +297,7 @@ def test_data_sets_of_the_hub_by_name_saved_or_as_parquet(tmp_path, monkeypatch,
     for keys in ({"path": tmp_path / "saved"}, {"path": tmp_path / "repo"}, {"name": "a/b"}):
         splits = adapter(**keys).read()
         assert (splits.classes, splits.train.labels.tolist()) == (["zebra", "ant"], [0, 1, 1])
-        assert splits.test.labels.tolist() == [1, 0] and "1 samples have no label" in str(
+        assert splits.test.labels.tolist() == [1, 0] and "1 test samples have no label" in str(
             splits.notes
         )
     for file in (*tmp_path.glob("saved/train/*.arrow"), *tmp_path.glob("repo/data/val*")):

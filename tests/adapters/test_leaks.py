@@ -58,7 +58,7 @@ def doubts(splits):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("name", ["patient_id", "speaker", "device"])
+@pytest.mark.parametrize("name", ["patient_id", "speaker", "device", "subject#"])
 def test_a_source_is_found_by_its_name_and_kept_whole(tmp_path, kind, name):
     samples = written(kind, tmp_path, {"trial": np.arange(COUNT) % 4, name: PATIENTS}).read().train
     rest, held_out = (set(PATIENTS[part.positions()]) for part in split(samples, 0.2, 0))

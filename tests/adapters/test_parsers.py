@@ -23,7 +23,7 @@ from toughen.adapters.shared.tables.numbers import is_number
 from toughen.adapters.shared.tables.table import Dialect
 from toughen.adapters.timeseries.archives import parse_archive
 from toughen.adapters.timeseries.channels import numbers_the_steps
-from toughen.adapters.timeseries.signals import read_columns, read_signals
+from toughen.adapters.timeseries.signals import read_labels, read_signals
 from toughen.core import ToughenError
 
 SCHEMAS = {
@@ -170,20 +170,27 @@ def test_a_header_of_numbers_names_a_recording_s_columns(write, header):
 
 
 @pytest.mark.parametrize(
-    ("text", "words", "names"),
+    ("text", "names"),
+    [("kind\n1\n2\n", ["kind"]), (",0\n0,ok\n1,worn\n", ["", "0"]), ("class 1\nclass 2\n", [])],
+)
+def test_the_header_of_a_file_of_labels(write, text, names):
+    table = read_labels(write(text), Dialect(), ())
+    assert (table.names, table.rows) == (names, text.count("\n") - bool(names))
+    assert cells_of(read_labels(write(text), table.dialect, ())) == cells_of(table)
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "steps"),
     [
-        ("level\n1.5\n2\n", False, ["level"]),
-        ("NA\n1.5\n2\n", False, []),
-        ("0,1\n1,5\n2,7\n", False, []),
-        ("kind\n1\n2\n", True, ["kind"]),
-        (",0\n0,ok\n1,worn\n", True, ["", "0"]),
-        ("class 1\nclass 2\n", True, []),
+        ("level\n1.5\n2\n", ["level"], 2),
+        ("NA\n1.5\n2\n", ["channel_1"], 3),
+        ("0,1\n1,5\n2,7\n", ["channel_1", "channel_2"], 3),
+        ('"a","b"\n"1",2,3\n"2",4,5\n"3",6,7\n', ["", "a", "b"], 3),
     ],
 )
-def test_the_header_of_a_column(write, text, words, names):
-    table = read_columns(write(text), Dialect(), words=words)
-    assert (table.names, table.rows) == (names, text.count("\n") - bool(names))
-    assert cells_of(read_columns(write(text), table.dialect, words=words)) == cells_of(table)
+def test_the_header_of_a_recording(write, text, names, steps):
+    table = read_signals(write(text), Dialect(), (), headed=False)
+    assert (table.names, table.rows) == (names, steps)
 
 
 def workbook(path, merged=(), **sheets):

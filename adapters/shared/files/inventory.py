@@ -27,10 +27,8 @@ LEGEND = re.compile(
     re.IGNORECASE,
 )
 ABOUT_FILES = re.compile(r"label|annot|meta|split|list|fold|truth|reference|index|database", re.I)
-TABLES, UNREAD = (
-    (*SUFFIXES, *SPREADSHEETS, ".lst"),
-    (".xml", ".mat", ".yaml", ".yml", ".pkl", ".h5", ".npy"),
-)
+TABLES = (*SUFFIXES, *SPREADSHEETS, ".lst")
+UNREAD = (".xml", ".mat", ".yaml", ".yml", ".pkl", ".h5", ".npy")
 # More tables in one folder are each about one sample.
 MOST_IN_A_FOLDER, MOST_DEPTH, MOST_BYTES = 64, 3, 2**28
 
@@ -110,9 +108,7 @@ def are_sources(names: set[str]) -> bool:
 def inventory(reading: Reading) -> Inventory:
     samples, trial = sample_files(reading), reading.trial()
     tables = list(_tables(all_files(reading), samples)) if reading.path.is_dir() else []
-    named = by_split(t for t in tables if "/" not in t and kind_of(t) in (".csv", ".tsv"))
-    leading = [table for own in named.values() for table in own] if "train" in named else []
-    found = Inventory(trial, rows_by_path(samples, trial), leading)
+    found = Inventory(trial, rows_by_path(samples, trial), _leading(tables))
     finder, classes = Finder(reading.root, lambda: samples), found.classes
     for file, split in _of_one_fold(_splits(tables), trial).items():
         size = (reading.root / file).stat().st_size
@@ -129,6 +125,11 @@ def inventory(reading: Reading) -> Inventory:
             found.unread += [] if listing.found else [file]
             trial.known |= listing.trial.known if split == "train" else {}
     return found
+
+
+def _leading(tables: Sequence[str]) -> list[str]:
+    named = by_split(t for t in tables if "/" not in t and kind_of(t) in (".csv", ".tsv"))
+    return [table for own in named.values() for table in own] if "train" in named else []
 
 
 def _tables(files: Sequence[str], samples: Sequence[str]) -> Iterator[str]:

@@ -28,7 +28,8 @@ def rows(reading: Reading) -> list[Row]:
     own = with_tables(found.by_path, reading)
     _check_strays(own, reading)
     if not reading.keys.by_path:
-        _check_classes(own, reading)
+        _check_classes({row.target for row in own} - {None}, reading)
+        _check_containers(own, reading)
         reading.ignore("the folders give the labels", label=reading.keys.label)
     if not (found.listings or found.unread or found.faults or ".txt" in reading.suffixes):
         reading.ignore("there is no table to decode", encoding=reading.keys.encoding != "utf-8")
@@ -90,9 +91,7 @@ def _check_strays(own: list[Row], reading: Reading) -> None:
         raise ToughenError(f"{reading.root / row.source} lies outside the class folders; move it.")
 
 
-def _check_classes(own: list[Row], reading: Reading) -> None:
-    folders = {(row.target, folder_of(row.source)) for row in own if row.target is not None}
-    names = {name for name, _ in folders}
+def _check_classes(names: set[str], reading: Reading) -> None:
     found, keep = first_few(sorted(names)), f"If they are the classes, set data.label={FOLDER}."
     splits = set(map(split_of, names))
     splits |= among if all(among := set(map(split_among_words, names))) else set()
@@ -106,12 +105,17 @@ def _check_classes(own: list[Row], reading: Reading) -> None:
             f"The folders {found} in {reading.path} look like speakers or subjects. Add a table of "
             f"files and labels or, if each has class folders, set data.group={FOLDER}. {keep}"
         )
-    odd = sorted(n for n in names if any(k.fullmatch(n) for k in (FOLD, CONTAINER, METADATA)))
+
+
+def _check_containers(own: list[Row], reading: Reading) -> None:
+    folders = {(row.target, folder_of(row.source)) for row in own if row.target is not None}
+    names, kinds = sorted({name for name, _ in folders}), (FOLD, CONTAINER, METADATA)
+    odd = [name for name in names if any(kind.fullmatch(name) for kind in kinds)]
     inner = Counter(name for name, folder in folders if name in odd and name != name_of(folder))
     if nested := [name for name, count in inner.items() if count > 1]:
         reading.ask(
             f"The folder {nested[0]} in {reading.path} has folders of its own. If those are the "
-            f"classes, set data.path to it. If {found} are, set data.label={FOLDER}."
+            f"classes, set data.path to it. If {first_few(names)} are, set data.label={FOLDER}."
         )
     if odd:
         reading.note(f"The folder {first_few(odd)} is taken for a class, in spite of its name.")

@@ -24,13 +24,11 @@ def tables_lead(reading: Reading) -> bool:
     if not reading.path.is_dir() or reading.keys.layout:
         return reading.keys.layout == NAME
     found, keys = inventory(reading), reading.keys
-    has_labels = any(listing.has_labels for listing in found.listings)
-    is_needed = keys.label or found.leading or not (found.classes or keys.by_path)
-    if not has_labels:
+    if not any(listing.has_labels for listing in found.listings):
+        is_needed = keys.label or found.leading or not found.classes
         return bool(is_needed and found.faults and not keys.by_path and reading.needs_labels)
-    has_splits = found.classes and any(row.split for row in found.by_path)
-    is_needed = keys.label or not found.classes or (found.leading and not has_splits)
-    return bool(is_needed or reading.kind not in (None, "classes"))
+    outranks = found.leading and not any(row.split for row in found.by_path)
+    return bool(keys.label or not found.classes or outranks or reading.kind in ("numbers", "sets"))
 
 
 def fits(reading: Reading) -> object:
@@ -106,10 +104,8 @@ def _of_folder(reading: Reading) -> list[Row]:
     found = inventory(reading)
     faults = [found.faults[file] for file in found.leading if file in found.faults]
     if faults or not any(listing.has_labels for listing in found.listings):
-        lacking = ToughenError(
-            f"No table of {reading.path} labels its files; leave out data.layout."
-        )
-        raise next(iter([*faults, *found.faults.values()]), lacking)
+        lacking = f"No table of {reading.path} labels its files; leave out data.layout."
+        raise next(iter([*faults, *found.faults.values()]), ToughenError(lacking))
     own, used = _joined(found, reading)
     found.accept(used, True, reading)
     by_path = {row.source: row for row in found.by_path}
@@ -122,15 +118,20 @@ def _of_folder(reading: Reading) -> list[Row]:
 
 def _joined(found: Inventory, reading: Reading) -> tuple[list[Row], list[Listing]]:
     """Tables named after splits are the data set. Others add folds, groups and true labels."""
-    sure = [one for one in found.listings if not one.trial.doubts or one.file in found.leading]
-    useful = [one for one in sure if one.says_anything]
-    useful = useful if any(one.has_labels for one in useful) else found.listings
+    useful = _useful(found)
     main = [one for one in useful if one.file in found.leading] or ([] if useful[1:] else useful)
     reading.doubts += [doubt for one in main or useful for doubt in one.trial.doubts]
     if not main:
         return list(merged(useful).values()), useful
     own = [row for one in main for row in one.rows]
     return own, main + [one for one in useful if one not in main and _adds(one, own)]
+
+
+def _useful(found: Inventory) -> list[Listing]:
+    """A table that raises a doubt is passed over, unless no other has labels."""
+    sure = [one for one in found.listings if not one.trial.doubts or one.file in found.leading]
+    useful = [one for one in sure if one.says_anything]
+    return useful if any(one.has_labels for one in useful) else found.listings
 
 
 def _adds(listing: Listing, own: list[Row]) -> bool:

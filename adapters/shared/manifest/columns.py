@@ -67,6 +67,9 @@ def label_columns(
     table: Table, free: list[int], reading: Reading, candidates: Candidates
 ) -> list[int]:
     """As `data.label` says; or else as in an earlier table, by a usual name, or the only choice."""
+    stated = listed(reading.keys.label)
+    if stated in ([NO_LABELS], [FOLDER], [FILE]) and not table.named(stated):
+        return []
     if (found := _stated_labels(table, free, reading)) is None:
         declared = [at for at in table.class_names if at in free]
         found = [at for at in table.named(LABEL_NAMES) if at in free]
@@ -81,8 +84,6 @@ def label_columns(
 def _stated_labels(table: Table, free: list[int], reading: Reading) -> list[int] | None:
     """None if neither a key nor an earlier table decides. Later tables may lack the labels."""
     stated, known = listed(reading.keys.label), reading.known.get("label", [])
-    if stated in ([NO_LABELS], [FOLDER], [FILE]) and not table.named(stated):
-        return []
     by_name = known and table.names and not any(map(is_position, known))
     names = known if by_name and not column_keys(*stated) else stated
     found = [table.lookup(name) for name in names]

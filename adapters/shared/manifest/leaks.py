@@ -41,12 +41,8 @@ def shared_samples(count: int, tested: int, noun: str) -> list[Caution]:
 
 def require_separable(rows: Sequence[Row], reading: Reading) -> None:
     """Ask about guessed groups of which none can be held out."""
-    if (
-        reading.keys.group
-        or reading.keys.same_groups
-        or "group" not in reading.known
-        or rows[0].target == ()
-    ):
+    is_stated = reading.keys.group or reading.keys.same_groups
+    if is_stated or "group" not in reading.known or rows[0].target == ():
         return
     pairs = {(row.target if reading.kind == "classes" else "", row.group) for row in rows}
     if all(group for _, group in pairs) and len(pairs) == len(dict(pairs)):

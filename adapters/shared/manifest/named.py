@@ -97,10 +97,10 @@ def _rows(
     samples = shaped(np.moveaxis(x, -1, 0) if is_last else x)
     own = {name: array for name, array in arrays.items() if name != inputs}
     table = table_of(own, len(samples), str(reading.root / file))
-    rows = rows_in(table, len(samples), file, split, reading)
-    for number, (row, sample) in enumerate(zip(rows[0], samples, strict=True), 1):
+    rows, taken = rows_in(table, len(samples), file, split, reading)
+    for number, (row, sample) in enumerate(zip(rows, samples, strict=True), 1):
         row.part, row.first, row.content = split, number, sample
-    return rows[0], [inputs, *rows[1]]
+    return rows, [inputs, *taken]
 
 
 def table_of(arrays: Arrays, count: int, source: str) -> Table:
@@ -120,11 +120,13 @@ def _column(array: np.ndarray) -> Any:
     is_bytes = array.dtype.kind == "S" or isinstance(array.flat[0], bytes)
     words = np.char.decode(array.astype("S"), errors="backslashreplace") if is_bytes else array
     cells = pyarrow.array(np.char.strip(words.astype(str)).ravel().tolist(), TEXT)
-    return (
-        cells
-        if array.size == len(array)
-        else pyarrow.FixedSizeListArray.from_arrays(cells, array.shape[1]).cast(pyarrow.list_(TEXT))
-    )
+    if array.size == len(array):
+        return cells
+    return pyarrow.FixedSizeListArray.from_arrays(cells, array.shape[1]).cast(pyarrow.list_(TEXT))
+
+
+def target_names(count: int) -> list[str]:
+    return ["target"] if count < 2 else [f"target_{number + 1}" for number in range(count)]
 
 
 def rows_in(
@@ -143,7 +145,7 @@ def rows_in(
     roles = roles_in(table, reading, (), lambda free: [at for at in named if at in free])
     rows = rows_of(table, roles, reading, file, split)
     if is_first and len(roles.label) == 1:
-        width = len(rows[0].target) if isinstance(rows[0].target, tuple) else 0
-        reading.columns = [f"target_{number + 1}" for number in range(width)] or ["target"]
+        first = rows[0].target
+        reading.columns = target_names(len(first) if isinstance(first, tuple) else 1)
     reading.notes += table.notes
     return rows, [name for at, name in enumerate(table.names) if at not in roles.free]

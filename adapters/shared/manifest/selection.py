@@ -28,20 +28,23 @@ def reported_rows(rows: Sequence[Row], reading: Reading, by_default: bool = True
 
     A split without labels yields to one that has some. Choosing a fold renames the rows' splits.
     """
-    labelled = {row.split for row in rows if row.target is not None}
     folds = {row.fold for row in rows} - {""}
-    wanted = by_default and len(folds) > 1 and not labelled & set(HELD_OUT)
-    if reading.keys.fold is not None or wanted:
+    wanted = by_default and len(folds) > 1 and _labelled_splits(rows).isdisjoint(HELD_OUT)
+    if by_fold := reading.keys.fold is not None or wanted:
         _hold_out(chosen_fold(folds, reading), rows, reading)
-        labelled, by_default = {row.split for row in rows if row.target is not None}, True
+    labelled = _labelled_splits(rows)
     if name := _stated_split(reading):
         return _stated_rows(name, rows, labelled, reading)
-    present = {row.split for row in rows} if by_default else set()
-    usable = present & labelled
-    if not (reading.needs_labels or usable & set(HELD_OUT)):
-        usable = present
-    name = next((split for split in HELD_OUT if split in usable), None)
-    return [row for row in rows if row.split == name]
+    if not (by_default or by_fold):
+        return []
+    usable = [split for split in HELD_OUT if split in labelled]
+    if not (usable or reading.needs_labels):
+        usable = sorted({row.split for row in rows}.intersection(HELD_OUT))
+    return [row for row in rows if row.split in usable[:1]]
+
+
+def _labelled_splits(rows: Sequence[Row]) -> set[str]:
+    return {row.split for row in rows if row.target is not None}
 
 
 def _stated_split(reading: Reading) -> str | None:
@@ -102,7 +105,7 @@ def for_training(rows: Sequence[Row], reading: Reading) -> Sides:
 
 
 def _explain(rows: Sequence[Row], trained: list[str], test: str | None, reading: Reading) -> None:
-    labelled = {row.split for row in rows if row.target is not None}
+    labelled = _labelled_splits(rows)
     for split, count in Counter(row.split for row in rows).items():
         if split not in labelled and split != UNUSED:
             which = f"{split} samples" if split else "samples outside the splits"

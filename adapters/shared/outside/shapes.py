@@ -25,7 +25,6 @@ def frame_facts(shape: Shape) -> dict[str, Any]:
     if frames and frames[0]:
         found["frames"] = frames[0]
     if height and width:
-        found |= {"side": min(height, width)} | (
-            {} if height == width else {"shape": [height, width]}
-        )
+        found["side"] = min(height, width)
+        found |= {} if height == width else {"shape": [height, width]}
     return found

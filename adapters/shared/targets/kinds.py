@@ -80,9 +80,7 @@ def _of_columns(rows: Collection[tuple[str, ...]], reading: Reading) -> Kind:
     if not all(is_flag(cell.removeprefix("-")) for cell in known):
         return "numbers"
     if {"-1", "0"} <= set(map(class_name, known)):
-        return _ask(
-            reading, "the targets are 1, 0 and -1, and a label is only on or off", "numbers"
-        )
+        return _ask(reading, "the targets are 1, 0 and -1, but a label is on or off", "numbers")
     if all(sum(class_name(cell).lower() in ("1", "true") for cell in row) == 1 for row in rows):
         reading.ask(
             f"{reading.path}: each sample has exactly one label, as with one-hot classes. Give the "
@@ -94,11 +92,8 @@ def _of_columns(rows: Collection[tuple[str, ...]], reading: Reading) -> Kind:
 def _of_lists(rows: Collection[tuple[str, ...]]) -> Kind:
     cells = [cell for row in rows for cell in row]
     numeric = list(filter(is_number, cells))
-    return (
-        "numbers"
-        if len(numeric) > 0.8 * len(cells) and not all(map(_is_whole, numeric))
-        else "sets"
-    )
+    is_measured = len(numeric) > 0.8 * len(cells) and not all(map(_is_whole, numeric))
+    return "numbers" if is_measured else "sets"
 
 
 def are_flags(rows: Collection[tuple[str, ...]]) -> bool:
@@ -110,9 +105,8 @@ def are_flags(rows: Collection[tuple[str, ...]]) -> bool:
 def _of_numbers(counts: Mapping[str, int], reading: Reading, drifts: bool) -> Kind:
     many, title = len(counts) > MOST_PLAIN_CLASSES, next(iter(reading.columns), "y")
     fractions = [cell for cell in counts if not _is_whole(cell)]
-    if (many and (fractions or drifts)) or (
-        fractions and 2 * len(counts) > max(8, sum(counts.values()))
-    ):
+    varied = many or 2 * len(counts) > max(8, sum(counts.values()))
+    if (varied and fractions) or (many and drifts):
         return "numbers"
     if len(fractions) > MOST_FRACTIONS and not re.search("class|categor", title):
         finding = f"the labels are {len(counts)} different numbers such as {fractions[0]}"
@@ -185,24 +179,23 @@ def _are_sets(counts: Mapping[str, int], reading: Reading) -> bool:
     several = [cell for cell, parts in split.items() if len(parts) > 1]
     if not several or all(re.fullmatch(r"\[.*\]", cell) for cell in counts):
         return bool(several)
-    uses = Counter(part for parts in split.values() for part in set(parts))
+    uses = Counter(chain(*map(set, split.values())))
     alone = {parts[0] for parts in split.values() if len(parts) == 1}
     shared = sum(all(uses[part] > 1 for part in split[cell]) for cell in several) / len(several)
-    if all(re.fullmatch(r"[-+]?[\d.]+,\d+", cell) for cell in several):  # Or decimal commas.
-        usual = sum(map(counts.__getitem__, several)) > 0.6 * sum(counts.values())
-        if shared >= 0.9 and not usual and len({split[cell][1] for cell in several} & alone) > 1:
-            _ask(
-                reading,
-                f"a label such as {several[0]} could be one number or two",
-                "sets",
-                "numbers",
-            )
+    if all(re.fullmatch(r"[-+]?[\d.]+,\d+", cell) for cell in several):
+        if shared >= 0.9:
+            _check_decimal_commas(counts, several, alone, reading)
         return False
     if shared >= 0.5 and alone.isdisjoint(chain(*map(split.__getitem__, several))):
-        _ask(
-            reading,
-            f"a label such as {several[0]!r} could be one name or several",
-            "classes",
-            "sets",
-        )
+        finding = f"a label such as {several[0]!r} could be one name or several"
+        _ask(reading, finding, "classes", "sets")
     return shared >= 0.5
+
+
+def _check_decimal_commas(
+    counts: Mapping[str, int], pairs: list[str], alone: set[str], reading: Reading
+) -> None:
+    """Ask if cells such as 1,2 are few, and their decimals are labels of their own."""
+    usual = sum(map(counts.__getitem__, pairs)) > 0.6 * sum(counts.values())
+    if not usual and len({parts_of(cell)[1] for cell in pairs} & alone) > 1:
+        _ask(reading, f"a label such as {pairs[0]} could be one number or two", "sets", "numbers")

@@ -1,5 +1,7 @@
 """A file for each text: in class folders, as in aclImdb, or named by a table."""
 
+from pathlib import PurePosixPath as Posix
+
 from toughen.core import Row, ToughenError
 
 from ...shared.files.inventory import inventory
@@ -16,12 +18,7 @@ def gather(files: list[str]) -> list[str]:
     found = [f for f in files if kind_of(f) == ".txt" and not PROSE.match(name_of(f))]
     folders = set(map(folder_of, found))
     found += [f for f in files if name_of(f).isdecimal() and folder_of(f) not in folders]
-    above = {
-        name[:end]
-        for name in set(map(folder_of, found))
-        for end, mark in enumerate(name)
-        if mark == "/"
-    }
+    above = {str(up) for folder in set(map(folder_of, found)) for up in Posix(folder).parents}
     nested = [file for file in found if "/" in file and folder_of(file) not in above]
     return nested or found
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 
 from toughen.core import Row, ToughenError
 
@@ -28,24 +29,19 @@ LINES_A_LABEL = 10
 def first_file(reading: Reading) -> list[Row]:
     """Its rows, if it is of this kind and no key names other columns."""
     keys, files = reading.keys, split_files(reading)
-    if (
-        not files
-        or reading.purpose == "predict"
-        or {*listed(keys.text), *listed(keys.label)} - {"text", "label"}
-    ):
+    stated = {*listed(keys.text), *listed(keys.label)} - {"text", "label"}
+    if stated or not files or reading.purpose == "predict":
         return []
     return _read(next(iter(files.values()))[0], reading)
 
 
 def rows(reading: Reading) -> list[Row]:
     found: list[Row] = []
-    for split, file in (
-        (split, file) for split, own in split_files(reading).items() for file in own
-    ):
-        own = _read(file, reading) if found else first_file(reading)
-        for row in own:
-            row.split = split
-        found += own or rows_in(load(file, reading), reading, file, split)
+    for split, files in split_files(reading).items():
+        for file in files:
+            own = _read(file, reading) if found else first_file(reading)
+            found += [replace(row, split=split) for row in own]
+            found += [] if own else rows_in(load(file, reading), reading, file, split)
     if any(isinstance(row.target, tuple) and row.target[1:] for row in found):
         reading.kind = reading.kind or "sets"
     for row in found if reading.kind != "sets" else ():

@@ -26,10 +26,8 @@ def rows(reading: Reading) -> list[Row]:
                 f"{reading.root / pair[0]} has {len(texts):,} lines, and {pair[-1]} "
                 f"{len(labels[-1]):,}; give each text its label on the same line."
             )
-        for at, text in enumerate(texts):
-            found.append(
-                row_of(pair[0], at + 1, text.strip(), labels[0][at].strip() if labels else None)
-            )
+        for number, (text, *label) in enumerate(zip(texts, *labels, strict=True), 1):
+            found.append(row_of(pair[0], number, text.strip(), *map(str.strip, label)))
             found[-1].split = split
     return found
 

@@ -44,12 +44,10 @@ def rows(reading: Reading) -> list[Row]:
     found = [row_of(file, number, line) for number, line in lines_of(file, reading).items()]
     if not found:
         raise ToughenError(f"{reading.path} holds no text; give it one on each line.")
+    are_pairs = reading.trained and reading.trained["pairs"]
     for row in found:
-        is_pair = reading.trained and reading.trained["pairs"]
-        row.split, row.content = (
-            split,
-            tuple(row.content[0].split("\t")) if is_pair else row.content,
-        )
+        row.split = split
+        row.content = tuple(row.content[0].split("\t")) if are_pairs else row.content
     return found
 
 

@@ -17,18 +17,23 @@ def split_files(reading: Reading) -> dict[str, list[str]]:
     if reading.path.is_file():
         split = None if reading.needs_labels else split_of_list(reading.path.name.partition(".")[0])
         return {split or "": [reading.path.name]}
-    inside = _top(reading)
-    tables = plain_first([file for file in inside if kind_of(file) in (*SUFFIXES, *SPREADSHEETS)])
+    tables = plain_first([f for f in _top(reading) if kind_of(f) in (*SUFFIXES, *SPREADSHEETS)])
     named, lone = by_split(tables), [table for table in tables if kind_of(table) != ".txt"]
     if "train" in named or (named and not reading.needs_labels):
         return named
-    loose: dict[str, list[str]] = {}
-    for file in plain_first([file for file in inside if kind_of(file) not in OTHERS]):
-        loose.setdefault(split_among_words(name_of(file)) or "", []).append(file)
-    loose.pop("", None)
-    if len(lone) != 1 and ("train" in loose or (len(loose) > 1 and not reading.needs_labels)):
-        return dict(sorted(loose.items(), key=lambda item: item[0] != "train"))
-    return {"": lone} if len(lone) == 1 or (lone and not reading.needs_labels) else {}
+    if len(lone) == 1:
+        return {"": lone}
+    return _loosely_named(reading) or ({"": lone} if lone and not reading.needs_labels else {})
+
+
+def _loosely_named(reading: Reading) -> dict[str, list[str]]:
+    """Files such as cooking.train, with those of training first."""
+    found: dict[str, list[str]] = {"train": []}
+    for file in plain_first([file for file in _top(reading) if kind_of(file) not in OTHERS]):
+        if split := split_among_words(name_of(file)):
+            found.setdefault(split, []).append(file)
+    found = {split: own for split, own in found.items() if own}
+    return found if "train" in found or (len(found) > 1 and not reading.needs_labels) else {}
 
 
 def _top(reading: Reading) -> list[str]:
@@ -54,9 +59,8 @@ def rows(reading: Reading) -> list[Row]:
     for split, files in split_files(reading).items():
         if len(set(map(kind_of, files))) > 1:
             raise ToughenError(f"{reading.path} holds both {' and '.join(files)}; move one away.")
-        found += [
-            row for file in files for row in rows_in(load(file, reading), reading, file, split)
-        ]
+        for file in files:
+            found += rows_in(load(file, reading), reading, file, split)
     note_unread(reading)
     return found
 

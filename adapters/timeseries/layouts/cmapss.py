@@ -31,15 +31,12 @@ def rows(reading: Reading) -> list[Row]:
         )
     if subsets[1:]:
         reading.note(f"Read {chosen}; data.name chooses another subset.")
-    own = {f: f.partition("_")[0].lower() for f in files(reading) if chosen in f.upper()}
-    return [
-        Row(
-            file,
-            split=own[file] if reading.path.is_dir() else "",
-            content=read(reading.root / file, reading.keys.encoding),
-        )
-        for file in sorted(own, key=own.__getitem__, reverse=True)
-    ]
+    found = []
+    for file in sorted((f for f in files(reading) if chosen in f.upper()), key=str.lower)[::-1]:
+        split = file.partition("_")[0].lower() if reading.path.is_dir() else ""
+        table = read(reading.root / file, reading.keys.encoding)
+        found.append(Row(file, split=split, content=table))
+    return found
 
 
 def read(file: Path, encoding: str) -> Table:

@@ -8,13 +8,14 @@ from ...shared.arrays import read_arrays
 from ...shared.classes import class_name
 from ...shared.files.walking import kind_of
 from ...shared.manifest.columns import role_names, roles_in, rows_of
-from ...shared.manifest.named import rows_in, table_of
+from ...shared.manifest.keys import Columns
+from ...shared.manifest.named import rows_in, table_of, target_names
 from ...shared.manifest.reading import Reading
 from ...shared.manifest.sources import is_identifier, rank
 from ...shared.tables.header import INDEX_NAMES
 from ...shared.tables.table import Table
 from ..identifiers import ID_NAMES
-from ..signals import read_columns
+from ..signals import read_labels
 
 # What pandas calls the index that it writes, which needn't mean the same in two files.
 UNNAMED = INDEX_NAMES - {"id"}
@@ -30,16 +31,12 @@ def rows_beside(
         unkeyed = replace(reading, keys=replace(reading.keys, label=None))
         rows, reading.columns = rows_in(table, count, file, "", unkeyed)[0], unkeyed.columns
         return rows
-    table = read_columns(
-        path, reading.keys.dialect, {*ID_NAMES - {""}, *role_names(reading)}, words=True
-    )
+    table = read_labels(path, reading.keys.dialect, {*ID_NAMES - {""}, *role_names(reading)})
     rows = _rows(table, role, reading)
     if (order := _order(table, theirs, series[0].source, reading)) is not None:
         return [rows[at] for at in order]
     # pandas numbers the columns that have no names.
-    is_numbered = not table.names and all(
-        str(table.columns[at][0]) == str(at) for at in range(len(table.columns))
-    )
+    is_numbered = not table.names and all(str(c[0]) == str(n) for n, c in enumerate(table.columns))
     if len(rows := rows[1:] if is_numbered and len(rows) == count + 1 else rows) != count:
         raise ToughenError(
             f"{path} has {len(rows):,} rows, for {count:,} series; give one for each."
@@ -48,52 +45,44 @@ def rows_beside(
 
 
 def _rows(table: Table, role: str, reading: Reading) -> list[Row]:
-    """All columns of a file of labels that have no other role are targets."""
     ids = list(_ids(table).values())
     free = [at for at in range(len(table.columns)) if at not in ids]
     if not free:
         raise ToughenError(f"{table.source} holds only the numbers of the rows; add its labels.")
-    keys = reading.keys
     if not free[1:] and (role != "y" or not table.names):
-        table = replace(
-            table, names=[role if at in free else "" for at in range(len(table.columns))]
-        )
-    if role == "y" and not table.named(role_names(reading) - {"split", "fold", "group"}):
-        plain = [
-            at
-            for at in free
-            if rank(table.title(at)) is None and table.title(at) not in role_names(reading)
-        ]
-        keys = replace(keys, label=[str(at + 1) for at in plain or free])
-    elif table.names == ["y"]:
-        keys = replace(keys, label=None)
-    own = replace(
-        reading,
-        keys=keys,
-        known={k: v for k, v in reading.known.items() if k != "label"},
-        guesses={},
-    )
-    roles = roles_in(table, own, ids, (lambda free: free) if role == "y" else None)
+        table = replace(table, names=[""] * len(table.columns))
+        table.names[free[0]] = role
+    own = replace(reading, known=dict(reading.known), guesses={})
+    own.known.pop("label", None)
+    if role == "y":
+        own.keys = replace(own.keys, label=_label(table, free, reading))
+    roles = roles_in(table, own, ids, list if role == "y" else None)
     rows = rows_of(table, roles, own, "", "")
     reading.known |= own.known
-    if (count := len(roles.label)) and not reading.columns:
-        reading.columns = ["target"] if count == 1 else [f"target_{n + 1}" for n in range(count)]
+    if roles.label and not reading.columns:
+        reading.columns = target_names(len(roles.label))
     reading.notes += table.notes[:3]
     for key in ("separator", "header"):  # A key would hold for all files, which differ.
         reading.guess(key, None)
     return rows
 
 
+def _label(table: Table, free: list[int], reading: Reading) -> Columns:
+    """In a file of labels without a usual name, each column that has no other role is a target."""
+    names = role_names(reading)
+    if table.named(names - {"split", "fold", "group"}):
+        return None if table.names == ["y"] else reading.keys.label
+    plain = [at for at in free if rank(table.title(at)) is None and table.title(at) not in names]
+    return [str(at + 1) for at in plain or free]
+
+
 def _ids(table: Table) -> dict[str, int]:
     """The columns that may identify the rows, such as customer_id with another value in each."""
-    named = {
-        name: at for at, name in enumerate(table.names) if name in ID_NAMES or is_identifier(name)
-    }
     names = ID_NAMES if table.columns[1:] else INDEX_NAMES
     return {
-        n: at
-        for n, at in named.items()
-        if n in names or (is_identifier(n) and len(set(table.texts(at))) == table.rows)
+        name: at
+        for at, name in enumerate(table.names)
+        if name in names or (is_identifier(name) and len(set(table.texts(at))) == table.rows)
     }
 
 

@@ -38,11 +38,8 @@ def files(reading: Reading) -> dict[str, dict[str, str]]:
     if given:  # It alone gives the series.
         found = {"": found.get(split_and_role(stem_of(given))[0], {}) | {"x": given}}
     series = {split: own for split, own in found.items() if "x" in own}
-    whole = {
-        split: series[split]
-        for split in sorted(series, key=lambda s: s != "train")
-        if "y" in series[split]
-    }
+    splits = sorted(series, key=lambda split: split != "train")
+    whole = {split: series[split] for split in splits if "y" in series[split]}
     if "train" in whole:
         whole.pop("", None)  # Those are lists of names.
     return whole if whole.keys() & {"", "train"} or len(series) == 1 else {}
@@ -77,58 +74,48 @@ def rows(reading: Reading) -> list[Row]:
     for split, own in files(reading).items():
         series, table = _series(own["x"], split, reading)
         for role in sorted(own.keys() - {"x"}, key=lambda role: (rank(role) or 0, role)):
-            for row, other in zip(
-                series, rows_beside(own[role], role, series, table, reading), strict=True
-            ):
+            beside = rows_beside(own[role], role, series, table, reading)
+            for row, other in zip(series, beside, strict=True):
                 row.split = other.split or row.split
                 fill(row, other)
         found += series
-    legend = _legend({str(row.target) for row in found}, reading)
+    used = [file for own in files(reading).values() for file in own.values()]
+    legend = _legend({str(row.target) for row in found}, used, reading)
     for row in found if legend else ():
         row.target = legend[class_name(row.target)]
-    reading.note(
-        f"Read {first_few([name_of(f) for own in files(reading).values() for f in own.values()])}."
-    )
+    reading.note(f"Read {first_few(list(map(name_of, used)))}.")
     return found
 
 
 def _series(file: str, split: str, reading: Reading) -> tuple[list[Row], Table | None]:
     """A folder with a file for each channel takes the place of the features beside it."""
     if channels := _channels(file, reading):
-        unnamed = replace(
-            reading, facts={}, trained=None, memo={}, keys=replace(reading.keys, channels=())
-        )
-        values = {n: _series(f, split, replace(unnamed, facts={}))[0] for n, f in channels.items()}
-        if len({(len(own), own[0].content.shape) for own in values.values()}) > 1:
-            raise ToughenError(
-                f"The channels beside {reading.root / file} differ in shape; fix them."
-            )
-        if reading.facts.setdefault("names", list(channels)) != list(channels):
-            raise ToughenError(f"The channels beside {file} aren't those of training; fix that.")
-        reading.note(f"The series are read with the channels {first_few(list(channels))}.")
-        x = [
-            np.concatenate([row.content for row in rows])
-            for rows in zip(*values.values(), strict=True)
-        ]
+        x = _stacked(channels, file, reading)
     elif kind_of(file) == ".npy":
-        x = list(as_series(next(iter(read_arrays(reading.root / file).values())), file, reading))
+        x = as_series(next(iter(read_arrays(reading.root / file).values())), file, reading)
     else:
         table = load(file, reading)
         return series_of(table, file, split, reading, labelled=False), table
-    return [
-        Row(file, split=split, first=number, content=one) for number, one in enumerate(x, 1)
-    ], None
+    return [Row(file, split=split, first=n, content=one) for n, one in enumerate(x, 1)], None
+
+
+def _stacked(channels: dict[str, str], beside: str, reading: Reading) -> np.ndarray:
+    plain = replace(reading, trained=None, memo={}, keys=replace(reading.keys, channels=()))
+    parts = (_series(file, "", replace(plain, facts={}))[0] for file in channels.values())
+    values = [np.stack([row.content for row in own]) for own in parts]
+    if len({array.shape for array in values}) > 1:
+        raise ToughenError(f"The channels beside {beside} differ in shape; fix them.")
+    if reading.facts.setdefault("names", list(channels)) != list(channels):
+        raise ToughenError(f"The channels beside {beside} aren't those of training; fix that.")
+    reading.note(f"The series are read with the channels {first_few(list(channels))}.")
+    return np.concatenate(values, 1)
 
 
 def _channels(features: str, reading: Reading) -> dict[str, str]:
     beside = folder_of(features)
     if not split_of(name_of(beside)):
         return {}
-    inner = [
-        f
-        for f in all_files(reading)
-        if f.count("/") > features.count("/") and folder_of(folder_of(f)) == beside
-    ]
+    inner = [file for file in all_files(reading) if folder_of(folder_of(file)) == beside]
     inner = inner if len(set(map(folder_of, inner))) == 1 else []
     found = {split_and_role(stem_of(f))[1]: f for f in inner if kind_of(f) == kind_of(features)}
     stated = list(map(column_key, listed(reading.keys.channels))) if found else []
@@ -140,9 +127,8 @@ def _channels(features: str, reading: Reading) -> dict[str, str]:
     return {name: found[name] for name in stated} or found
 
 
-def _legend(labels: set[str], reading: Reading) -> dict[str, str]:
+def _legend(labels: set[str], used: list[str], reading: Reading) -> dict[str, str]:
     """The names of numbered classes, from a file with lines such as `1 WALKING`."""
-    used = {file for own in files(reading).values() for file in own.values()}
     for file in (f for f in all_files(reading) if LEGEND.fullmatch(name_of(f)) and f not in used):
         lines = read_text(reading.root / file, reading.keys.encoding).strip().split("\n")
         pairs = [line.split(None, 1) for line in lines]

@@ -42,9 +42,8 @@ def split_files(reading: Reading) -> dict[str, str]:
     """The split of each file to read, with training first. dev1 and dev2 alone may be devices."""
     files = data_files(reading)
     named = by_split(files, among_words=True)
-    if (reading.path.is_file() and reading.needs_labels) or (
-        files[1:] and set(named) == {"validation"}
-    ):
+    are_devices = files[1:] and set(named) == {"validation"}
+    if are_devices or (reading.path.is_file() and reading.needs_labels):
         named = {}
     if not reading.keys.window and (named or reading.needs_labels):
         found = {_only(own, reading): split for split, own in (named or {"": files}).items()}
@@ -52,10 +51,8 @@ def split_files(reading: Reading) -> dict[str, str]:
             reading.note(f"Read {' and '.join(found)}, and not {first_few(unread)}.")
         return found
     splits = {file: split for split, own in named.items() for file in own}
-    return {
-        f: splits.get(f, "")
-        for f in sorted(_distinct(files, reading), key=lambda f: splits.get(f, "train") != "train")
-    }
+    files = sorted(_distinct(files, reading), key=lambda f: splits.get(f, "train") != "train")
+    return {file: splits.get(file, "") for file in files}
 
 
 def _distinct(files: list[str], reading: Reading) -> list[str]:
@@ -83,9 +80,7 @@ def _only(files: list[str], reading: Reading) -> str:
 def rows(reading: Reading) -> list[Row]:
     files, keys = split_files(reading), reading.keys
     if keys.window:
-        return [
-            Row(f, split=split, content=read_recording(f, reading)) for f, split in files.items()
-        ]
+        return [Row(f, split=files[f], content=read_recording(f, reading)) for f in files]
     if reading.path.is_file() and "by_file" in (reading.trained or {}):
         return [Row(reading.path.name)]
     kinds = set(map(kind_of, files))
@@ -94,9 +89,7 @@ def rows(reading: Reading) -> list[Row]:
         unused |= {"ignore": keys.ignore, "decimal": keys.decimal}
         unused["label"] = not kinds & set(ARRAYS) and keys.label
     reading.ignore(f"the data is in {' and '.join(sorted(kinds))} format", **unused)
-    return [
-        row for file, split in files.items() for row in _read(file, split, len(files) == 1, reading)
-    ]
+    return [row for file in files for row in _read(file, files[file], len(files) == 1, reading)]
 
 
 def _read(file: str, split: str, is_alone: bool, reading: Reading) -> list[Row]:

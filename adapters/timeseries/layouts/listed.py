@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from toughen.core import Row, ToughenError
 
@@ -37,9 +38,11 @@ def gather(files: list[str], by_path: bool) -> list[str]:
     if kind in SIGNALS:
         return own
     nested = [file for file in own if "/" in file]
-    return nested or [
-        f for f in own if by_path or not (ABOUT_FILES.search(f) or split_of_list(stem_of(f)))
-    ]
+    return nested or (own if by_path else list(filterfalse(_lists, own)))
+
+
+def _lists(file: str) -> bool:
+    return bool(ABOUT_FILES.search(file) or split_of_list(stem_of(file)))
 
 
 def applies(reading: Reading) -> bool:
@@ -57,11 +60,8 @@ def applies(reading: Reading) -> bool:
 
 def tables_of(rows: Sequence[Row], reading: Reading) -> list[Table]:
     """Without known channels, a column that some file lacks is left out of all."""
-    known = [
-        *listed(reading.keys.channels),
-        *trained_columns(reading).get("channels", ()),
-        *_names(reading),
-    ]
+    trained = [*trained_columns(reading).get("channels", ()), *_names(reading)]
+    known = [*listed(reading.keys.channels), *trained]
     names = {*role_names(reading), *TIME_NAMES, *column_keys(*known, *listed(reading.keys.time))}
     files = [reading.root / row.source for row in rows]
     if missing := [file for file in files if not file.is_file()]:
@@ -114,12 +114,9 @@ def load_whole(rows: Sequence[Row], reading: Reading) -> None:
 def _channels(table: Table, reading: Reading) -> list[str]:
     chosen = [table.find(name, "data.channels") for name in listed(reading.keys.channels)]
     ignored = {table.find(name, "data.ignore") for name in listed(reading.keys.ignore)}
-    free = (
-        at for at in table.without({*role_names(reading) - {"y"}, *ID_NAMES}) if at not in ignored
-    )
-    found = chosen or [
-        at for at in free if not (TIME.fullmatch(table.names[at]) or table.holds_words(at))
-    ]
+    free = sorted(set(table.without({*role_names(reading) - {"y"}, *ID_NAMES})) - ignored)
+    untimed = (at for at in free if not TIME.fullmatch(table.names[at]))
+    found = chosen or list(filterfalse(table.holds_words, untimed))
     if not found:
         raise ToughenError(f"{table.source} has no column left to be a channel; add one.")
     return [table.names[at] for at in found]

@@ -15,6 +15,7 @@ from ..roles import read_recording
 from .files import data_files, split_files
 
 FEWEST_PERIODS = 8
+YEAR = re.compile(r"(19|20)\d\d$")
 
 
 def fits(reading: Reading) -> bool:
@@ -26,35 +27,23 @@ def fits(reading: Reading) -> bool:
 
 def _periods(table: Table, stated: bool) -> list[int]:
     """Columns that are dated, or numbered beside a first column that names each row."""
-    dated = [
-        at
-        for at, name in enumerate(table.names)
-        if is_date(name.replace("_", " ")) or re.fullmatch(r"(19|20)\d\d", name)
-    ]
-    numbered = [
-        at for at, name in enumerate(table.names) if re.fullmatch(r"\D{0,8}\d+", name) and at
-    ]
-    first = str(table.columns[0][0])
-    is_named = (
-        bool(re.search(r"[^\W\deE]", first))
-        and not is_date(first)
-        and len(set(table.texts(0))) == table.rows
-    )
+    names, first = dict(enumerate(table.names)), str(table.columns[0][0])
+    dated = [at for at in names if is_date(names[at].replace("_", " ")) or YEAR.match(names[at])]
+    numbered = [at for at in names if at and re.fullmatch(r"\D{0,8}\d+", names[at])]
+    is_word = re.search(r"[^\W\deE]", first) and not is_date(first)
+    is_named = is_word and len(set(table.texts(0))) == table.rows
     found = dated if 2 * len(dated) > len(table.names) else numbered if is_named or stated else []
     return found if len(found) >= FEWEST_PERIODS and 2 * len(found) > len(table.names) else []
 
 
 def rows(reading: Reading) -> list[Row]:
-    files = split_files(reading).items()
-    return [
-        Row(f, split=split, content=_long(read_recording(f, reading), reading))
-        for f, split in files
-    ]
+    files = split_files(reading)
+    return [Row(f, split=files[f], content=_long(f, reading)) for f in files]
 
 
-def _long(table: Table, reading: Reading) -> Table:
+def _long(file: str, reading: Reading) -> Table:
     """With a row for each step. Blanks at either end of a series are no steps."""
-    periods = _periods(table, stated=True)
+    periods = _periods(table := read_recording(file, reading), stated=True)
     values = reading.numbers(table, periods).T
     known = ~np.isnan(values)
     kept = known.cumsum(1).astype(bool) & known[:, ::-1].cumsum(1)[:, ::-1].astype(bool)

@@ -19,11 +19,8 @@ MOST_REPEATED = 0.1
 @once
 def files(reading: Reading) -> list[str]:
     """Empty if the folder has another layout, as it does with class folders or any table."""
-    found = [
-        f
-        for f in all_files(reading)
-        if kind_of(f) in (*SUFFIXES, *FURTHER) and not PROSE.match(name_of(f))
-    ]
+    found = [file for file in all_files(reading) if kind_of(file) in (*SUFFIXES, *FURTHER)]
+    found = [file for file in found if not PROSE.match(name_of(file))]
     names = {_name(file) + kind_of(file) for file in found}
     if reading.keys.window or len(names) < 2 or len({re.sub(r"\d+", "", n) for n in names}) > 1:
         return []

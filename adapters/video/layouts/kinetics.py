@@ -13,13 +13,12 @@ from ...shared.tables.formats import read_table, read_text
 from ...shared.tables.header import Schema
 
 COLUMNS = ("youtube_id", "time_start", "time_end")
+TIMES = re.compile(r"_\d{6}_\d{6}\.")
 
 
 @once
 def tables(reading: Reading) -> list[str]:
-    if reading.keys.by_path or not any(
-        re.search(r"_\d{6}_\d{6}\.", f) for f in sample_files(reading)
-    ):
+    if reading.keys.by_path or not any(map(TIMES.search, sample_files(reading))):
         return []
     files = (file for file in all_files(reading) if kind_of(file) == ".csv")
     heads = {file: read_text(reading.root / file, reading.keys.encoding)[:200] for file in files}
@@ -34,15 +33,13 @@ def rows(reading: Reading) -> list[Row]:
         at = [table.find(name, "its header") for name in COLUMNS]
         roles = roles_in(table, reading, at, lambda free: ())
         own = rows_of(table, roles, reading, file, split_of_list(stem_of(file)) or "")
-        for row, video, start, end in zip(own, *map(table.texts, at), strict=True):
-            row.group = row.group or video
-            listed[f"{video}_{start.zfill(6)}_{end.zfill(6)}"] = row
+        for one, video, start, end in zip(own, *map(table.texts, at), strict=True):
+            one.group = one.group or video
+            listed[f"{video}_{start.zfill(6)}_{end.zfill(6)}"] = one
     clips = rows_by_path(sample_files(reading), reading)
-    named = [
-        (clip, listed[stem_of(clip.source)]) for clip in clips if stem_of(clip.source) in listed
-    ]
-    for clip, row in named:
-        clip.target, clip.split, clip.group = row.target or clip.target, row.split, row.group
+    named = [(clip, row) for clip in clips if (row := listed.get(stem_of(clip.source)))]
+    for clip, one in named:
+        clip.target, clip.split, clip.group = one.target or clip.target, one.split, one.group
     reading.note(f"{len(named):,} of the {len(listed):,} clips that the tables name are there.")
     return clips
 

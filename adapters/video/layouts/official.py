@@ -54,14 +54,11 @@ def rows_of(listed: list[tuple[str, str, str]], lists: Path, reading: Reading) -
     wanted = {(label.lower(), name.lower()) for _, label, name in listed}
     root = _root({folder_of(folder_of(f)) for f, key in clips.items() if key in wanted}, reading)
     present = {key: file for file, key in clips.items() if folder_of(folder_of(file)) == root}
-    return [
-        Row(
-            present.get((label.lower(), name.lower()), f"{root}/{label}/{name}".lstrip("/")),
-            label,
-            split,
-        )
-        for split, label, name in listed
-    ]
+    found = []
+    for split, label, name in listed:
+        file = present.get((label.lower(), name.lower()), f"{root}/{label}/{name}".lstrip("/"))
+        found.append(Row(file, label, split))
+    return found
 
 
 def _root(candidates: set[str], reading: Reading) -> str:

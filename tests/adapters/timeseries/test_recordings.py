@@ -124,7 +124,7 @@ ACROSS_MIDNIGHT = FRAME.assign(time=FRAME.time - pandas.Timedelta("11 days 9h 5m
         (CSV.replace("flow", "heat"), {}, "two columns named heat"),
         (CSV.replace("label", "state"), {}, "Set data.label"),
         (FRAME.assign(label=""), {}, "has no labels"),
-        (FRAME.assign(flow=""), {}, "the column flow has no value"),
+        (FRAME.assign(flow=""), {}, "flow has no value"),
         (FRAME.assign(time=FRAME.index % 7), {}, "sort the rows by time"),
         (FRAME.assign(heat="1,234", flow="2,500"), {}, "data.decimal"),
         (
