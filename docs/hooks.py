@@ -19,8 +19,7 @@ def on_config(config):
     """The docstrings are read from files, which must lie as the packages are named."""
     for folder in FOLDERS:
         shutil.copytree(ROOT / folder, Path(SOURCE.name, "toughen", folder), dirs_exist_ok=True)
-    for package in ("toughen", "toughen/adapters"):
-        Path(SOURCE.name, package, "__init__.py").touch()
+    Path(SOURCE.name, "toughen", "__init__.py").touch()
     # Where names are imported lazily, only the stub lists them.
     for stub in list(Path(SOURCE.name).rglob("__init__.pyi")):
         imports = stub.read_text("utf-8")

@@ -11,7 +11,8 @@ RECORD = Path(__file__).parents[1] / "tests" / "fixtures" / "surface.json"
 class Promised(griffe.Extension):
     def on_package(self, *, pkg, **_):
         promised = json.loads(RECORD.read_text("utf-8"))
-        packages = [pkg["core"], pkg["reports"], *pkg["adapters"].modules.values()]
+        packages = [pkg["core"], pkg["reports"], pkg["adapters"]]
+        packages += pkg["adapters"].modules.values()
         for thing in (thing for package in packages for thing in package.members.values()):
             if thing.path in promised and thing.is_class:
                 own = [name for name in promised if name.startswith(f"{thing.path}.")]

@@ -7,16 +7,18 @@ import sys
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+import PIL.Image
 import pytest
 import transformers
 import typer
 from datasets import Dataset
-from test_surface import PACKAGES, surface
+from test_surface import ADAPTERS, PACKAGES, surface
 
 from corpora import numbered, untrained
 from helpers import write_ucr
 from toughen.cli.commands import app
-from toughen.core.config import document
+from toughen.core.config import components, document
 from toughen.core.evaluation.probing.findings import FINDINGS
 from toughen.core.runs.recipe import Recipe
 from toughen.core.studies.grid import Grid
@@ -193,6 +195,29 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_check_that_is_shown_prints_what_is_shown(toughen, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("scans/images").mkdir(parents=True)
+    images = np.random.default_rng(0).integers(256, size=(200, 8, 8, 3), dtype="u1")
+    for n, pixels in enumerate(images):
+        PIL.Image.fromarray(pixels).save(f"scans/images/{n}.png")
+    rows = (f"{n}.png,{n // 5 % 2},P{n // 5}\n" for n in range(200))
+    Path("scans/labels.csv").write_text("file,label,patient_id\n" + "".join(rows))
+    page = (ROOT / "docs" / "files.md").read_text("utf-8")
+    shown = toughen(*commands(page)[0], "model.width=4", "train.augment=[]").stdout
+    lines = blocks(page, "text")[0].splitlines()
+    assert shown.splitlines()[: len(lines)] == lines
+
+
+@pytest.mark.parametrize("adapter", ADAPTERS)
+def test_every_layout_is_listed_with_the_rules_and_on_its_adapters_page(adapter):
+    ranks = components.find(adapter, components.adapters(), "").layouts
+    names = {layout.name for rank in ranks for layout in rank}
+    for page in ("files", adapter):
+        text = (ROOT / "docs" / f"{page}.md").read_text("utf-8")
+        assert {name for name in names if f"`{name}`" not in text} == set()
 
 
 def test_every_warning_is_explained():

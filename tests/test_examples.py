@@ -5,6 +5,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 from toughen_pointclouds import PointClouds
 
@@ -31,6 +32,24 @@ def test_the_point_clouds_train_and_get_a_report(toughen, tmp_path):
     rays = np.random.default_rng(0).normal(size=(300, 3))
     np.savetxt(tmp_path / "box.xyz", 7 + 3 * rays / np.abs(rays).max(1, keepdims=True))
     assert table(toughen("predict", run, tmp_path / "box.xyz").stdout)[0]["label"] == "cube"
+
+
+def test_an_adapter_that_only_finds_and_decodes_keeps_patients_apart(toughen, tmp_path):
+    (data := tmp_path / "spectra").mkdir()
+    for n, values in enumerate(np.random.default_rng(0).normal(size=(30, 16)).tolist()):
+        record = {"patient": f"P{n // 3}", "diagnosis": "ab"[n // 3 % 2], "values": values}
+        (data / f"{n}.json").write_text(json.dumps(record))
+    keys = [f"adapter={EXAMPLES / 'my_adapter.py'}:Spectra", f"data.path={data}"]
+    check_adapter(runpy.run_path(EXAMPLES / "my_adapter.py")["Spectra"](data))
+    shown = toughen("check", "timeseries/demo", *keys, "model.widths=[4]").stdout
+    assert "Layout: json-files" in shown and "Groups: 8 train, 2 test, 0 in both" in shown
+
+
+def test_a_layout_that_is_added_to_a_built_in_adapter(tmp_path):
+    for n, name in enumerate(["cat", "dog"] * 2):
+        PIL.Image.new("L", (8, 8), 60 * n).save(tmp_path / f"{name}.{n}.jpg")
+    splits = runpy.run_path(EXAMPLES / "my_layout.py")["Pets"](tmp_path).read()
+    assert splits.classes == ["cat", "dog"] and splits.train.labels.tolist() == [0, 0, 1, 1]
 
 
 def test_a_method_of_ones_own(toughen, tiny, tmp_path):

@@ -27,9 +27,9 @@ from toughen.core.training.settings import TrainConfig
 ROOT = Path(__file__).parents[1]
 FILE = ROOT / "tests" / "fixtures" / "surface.json"
 ADAPTERS = ("timeseries", "video", "text", "image", "audio")
-PACKAGES = ("core", "reports", "cli", *(f"adapters.{name}" for name in ADAPTERS))
+PACKAGES = ("core", "reports", "cli", "adapters", *(f"adapters.{name}" for name in ADAPTERS))
 # Users are handed these and never make one, so their constructors aren't promised.
-RECEIVED = ("Evaluation", "Score", "Caution", "Problem", "Noise")
+RECEIVED = ("Evaluation", "Score", "Caution", "Problem", "Noise", "Manifest", "Reading")
 # What an Evaluation's fields hold. The manual shows their fields, but not their types' names.
 RECORDS = {"attacks": AttackRecord, "curve": Point, "queries": Queries, "convergence": Convergence}
 # A variable in the manual is named after its class, as `batch` is, or else as here.
@@ -41,6 +41,7 @@ VARIABLES = {
 # These words stand near the class's name, but mean something else, such as a model's hook.
 NAMESAKES = {"Batch": {"embed"}, "Lexicon": {"substitutes"}, "HiddenSequence": {"forward"}}
 NAMESAKES |= {name: {"kind", "name", "parts"} for name in ("Certify", "Corruptions", "Unseen")}
+NAMESAKES |= {name: {"rows"} for name in ("Adapter", "ManifestAdapter", "Image")}
 # The data gives these to a model, and the recipe's `threat` to a method. They are no keys.
 FACTS = ("classes", "channels", "steps", "mean", "std", "side", "horizon", "task", "rate")
 
