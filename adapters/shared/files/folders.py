@@ -156,9 +156,12 @@ def _masks(files: Sequence[str]) -> set[str]:
     folders = set(map(folder_of, files))
     held = {folder_of(f) for f in folders if CONTAINER.fullmatch(name_of(f))} - {""}
     apart = {f for f in folders if folder_of(f) in held and re.fullmatch(MASKS, name_of(f), re.I)}
-    marked = filter(re.compile(MASKS, re.IGNORECASE).search, files)
+    has_word = re.compile(MASKS).search  # Ignoring the case in the pattern is far slower.
+    marked = (file for file in files if has_word(file.lower()))
     of = {
         file: (folder_of(file), m[1]) for file in marked if (m := MASK_OF.fullmatch(stem_of(file)))
     }
+    if not (of or apart):
+        return set()
     originals = set(of.values()).intersection((folder_of(f), stem_of(f)) for f in files)
     return {file for file in files if folder_of(file) in apart or of.get(file) in originals}

@@ -1,9 +1,10 @@
 """Reads one table or list that names files, with whatever labels and splits it gives them."""
 
 import re
-from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 from toughen.core import Row, ToughenError
@@ -12,7 +13,7 @@ from ..classes import class_name
 from ..manifest.columns import role_names, roles_in, rows_of
 from ..manifest.reading import Reading
 from ..manifest.sources import rank
-from ..tables.formats import is_delimited, read_table, read_text
+from ..tables.formats import is_delimited, read_lines, read_table
 from ..tables.header import Schema
 from ..tables.table import Dialect, Table, column_key, from_columns
 from .finding import Finder, as_written
@@ -23,7 +24,8 @@ PATH_NAMES = (
     *("file_path", "file_name", "fname", "image_id", "id"),
 )
 LIKE_A_LABEL = re.compile(r"(class|label|target|category)_?(id|idx|index|name|number)")
-PEEKED_ROWS = 200
+TAGGED = re.compile(r"\S+( +\d+)+")
+PEEKED_ROWS, BATCH_ROWS = 200, 10_000
 
 
 class NamesNoFiles(ToughenError):
@@ -55,14 +57,14 @@ def read_listing(
     trial = reading.trial()
     table, files_at = _with_files(reading.root / file, trial, finder)
     plain = filter(table.is_plain, range(len(table.columns)))
-    empty = [at for at in plain if not any(table.categories(at).categories)]
+    empty = [at for at in plain if not any(_cells(table, at))]
     candidates = None if reading.keys.by_path else partial(_candidates, table, classes)
     rows = rows_of(table, roles_in(table, trial, [*files_at, *empty], candidates), trial, "", split)
     # A table with all splits may leave a whole one without labels, as in a competition.
     labelled = {row.split for row in rows if row.target and reading.needs_labels}
     labelled = labelled if trial.kind in (None, "classes") and not trial.doubts else set()
     beside, found = folder_of(file), 0
-    for at, (row, name) in enumerate(zip(rows, table.texts(files_at[0]), strict=True)):
+    for at, (row, name) in enumerate(zip(rows, _cells(table, files_at[0]), strict=True)):
         if not name or (row.target == "" and row.split in labelled):
             raise ToughenError(f"{table.where(at)} lacks a path or a label; add it, or remove it.")
         if len(files := finder.matches(name, beside, row.split)) > 1:
@@ -73,6 +75,13 @@ def read_listing(
         row.source, found = files[0] if files else as_written(name, beside), found + len(files)
     trial.used(table)
     return Listing(file, rows, trial, found)
+
+
+def _cells(table: Table, column: int) -> Iterator[str]:
+    """A batch at a time, so that a million paths are never held twice."""
+    for start in range(0, table.rows, BATCH_ROWS):
+        part = table.columns[column][start : start + BATCH_ROWS]
+        yield from replace(table, names=[], columns=[part]).texts(0)
 
 
 def _candidates(table: Table, classes: Collection[str], free: list[int]) -> list[int]:
@@ -117,32 +126,44 @@ def _as_list(path: Path, reading: Reading, is_file: Callable[[str], bool]) -> Ta
     """A name on each line, which may hold spaces and commas; or a name and any class numbers."""
     if not is_delimited(path):
         return None
-    lines = (line.strip().strip('"') for line in read_text(path, reading.keys.encoding).split("\n"))
-    names = {n: line for n, line in enumerate(lines, 1) if line and not line.startswith("# ")}
-    if names and column_key(names[min(names)]) in PATH_NAMES:
-        del names[min(names)]
-    if not (columns := _listed(list(names.values()), is_file, reading.kind == "sets")):
+    peeked = list(_lines(path, reading, PEEKED_ROWS).values())
+    is_tagged = reading.kind == "sets" and all(map(TAGGED.fullmatch, peeked))
+    # With the label first, a whole row ends like a file's name too.
+    is_table = all(re.search(r"[\t,;|]|^\S+ +\S+$", line) for line in peeked)
+    is_list = not is_table and 2 * sum(map(is_file, peeked)) > len(peeked)
+    if not (peeked and (is_tagged or is_list)):
         return None
+    lines = _lines(path, reading, None)
+    columns = {"path": list(lines.values())}
+    if is_tagged:
+        columns["path"], _, columns["label"] = map(
+            list, zip(*(line.partition(" ") for line in lines.values()), strict=True)
+        )
     table = from_columns(columns, str(path))
-    table.lines, table.dialect = list(names), Dialect()
+    table.lines, table.dialect = list(lines), Dialect()
     return table
 
 
-def _listed(lines: list[str], is_file: Callable[[str], bool], sets: bool) -> dict[str, list[str]]:
-    peeked = lines[:PEEKED_ROWS]
-    if sets and peeked and all(re.fullmatch(r"\S+( +\d+)+", line) for line in peeked):
-        parts = [line.partition(" ") for line in lines]
-        return {"path": [part[0] for part in parts], "label": [part[2] for part in parts]}
-    # With the label first, a whole row ends like a file's name too.
-    is_table = all(re.search(r"[\t,;|]|^\S+ +\S+$", line) for line in peeked)
-    return {"path": lines} if 2 * sum(map(is_file, peeked)) > len(peeked) and not is_table else {}
+def _lines(path: Path, reading: Reading, most: int | None) -> dict[int, str]:
+    """By their numbers, less comments and any header."""
+    lines = (line.strip().strip('"') for line in read_lines(path, reading.keys.encoding))
+    kept = ((n, line) for n, line in enumerate(lines, 1) if line and not line.startswith("# "))
+    names = dict(islice(kept, most))
+    if names and column_key(names[min(names)]) in PATH_NAMES:
+        del names[min(names)]
+    return names
 
 
 def _file_columns(table: Table, is_file: Callable[[str], bool], by_suffix: bool) -> list[int]:
     plain = filter(table.is_plain, range(len(table.columns)))
-    counts = {at: sum(map(is_file, table.categories(at).categories)) for at in plain}
     # Where files are called 1 and 2, a column of class numbers names some too, but far fewer.
-    least = 1 if by_suffix else max([1, *counts.values()])
+    counts = {
+        at: any(map(is_file, _cells(table, at)))
+        if by_suffix
+        else sum(map(is_file, set(_cells(table, at))))
+        for at in plain
+    }
+    least = max([1, *counts.values()])
     found = [at for at, count in counts.items() if count >= least]
     # Of several columns of files, such as images and their masks, the header must pick one.
     if (chosen := table.first_named(PATH_NAMES, found)) is None and found[1:]:
