@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import fields, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ from .recipe import Recipe
 from .spreadsheet import as_csv
 
 COLUMNS = ("source", "target", "split", "fold", "group", "part", "first", "last", "time")
+BATCH_ROWS = 20_000
 # The split of a row that lies between the training rows and those held out from their end.
 GAP = "gap"
 # Keys that choose among the rows or say where they lie, which a manifest's file does itself.
@@ -81,31 +84,43 @@ def with_guesses(written: Document, draft: Recipe, manifest: Manifest | None) ->
 
 
 def store(manifest: Manifest, path: Path) -> None:
-    columns = {name: [getattr(row, name) for row in manifest.rows] for name in COLUMNS}
-    if manifest.kind != "classes":
-        columns["target"] = list(map(json.dumps, columns["target"]))
     described = {**vars(manifest), "rows": len(manifest.rows), "format": FORMAT}
+    types = {"source": "binary", "first": "int64", "last": "int64"}
     metadata = {"toughen": json.dumps(as_json(described))}
-    # A name that isn't valid UTF-8 is kept as its bytes.
-    columns["source"] = list(map(os.fsencode, columns["source"]))
-    with replacing(path) as draft:
-        pyarrow.parquet.write_table(pyarrow.table(columns, metadata=metadata), draft)
+    schema = pyarrow.schema([(name, types.get(name, "string")) for name in COLUMNS], metadata)
+    with replacing(path) as draft, pyarrow.parquet.ParquetWriter(draft, schema) as file:
+        for start in range(0, len(manifest.rows), BATCH_ROWS):
+            rows = manifest.rows[start : start + BATCH_ROWS]
+            columns = {name: [getattr(row, name) for row in rows] for name in COLUMNS}
+            if manifest.kind != "classes":
+                columns["target"] = list(map(json.dumps, columns["target"]))
+            # A name that isn't valid UTF-8 is kept as its bytes.
+            columns["source"] = list(map(os.fsencode, columns["source"]))
+            file.write_table(pyarrow.table(columns, schema))
 
 
 def load(path: Path) -> Manifest:
     try:
-        table = pyarrow.parquet.read_table(path)
-        described = json.loads(table.schema.metadata[b"toughen"])
-        check_format(described, path)
-        rows = list(map(Row, *(table[name].to_pylist() for name in COLUMNS)))
-        manifest = Manifest(rows, *(described[field.name] for field in fields(Manifest)[1:]))
-        for row in rows:
-            row.source = os.fsdecode(row.source)
-            if manifest.kind != "classes":
-                row.target = None if row.target == "null" else tuple(json.loads(row.target))
+        with pyarrow.parquet.ParquetFile(path) as file:
+            described = json.loads(file.schema_arrow.metadata[b"toughen"])
+            check_format(described, path)
+            manifest = Manifest([], *(described[field.name] for field in fields(Manifest)[1:]))
+            for batch in file.iter_batches(BATCH_ROWS, use_threads=False):
+                manifest.rows += _rows(batch, manifest.kind)
     except (pyarrow.ArrowException, OSError, LookupError, TypeError, ValueError) as error:
         raise ToughenError(f"{path} is damaged ({error}); restore it from a copy.") from error
     return manifest
+
+
+def _rows(batch: pyarrow.RecordBatch, kind: str) -> list[Row]:
+    """Equal cells become one object, to save memory."""
+    columns, shared = {name: batch[name].to_pylist() for name in COLUMNS}, dict[Any, Any]()
+    columns["source"] = list(map(os.fsdecode, columns["source"]))
+    columns = {name: list(map(shared.setdefault, own, own)) for name, own in columns.items()}
+    if kind != "classes":
+        targets = map(json.loads, columns["target"])
+        columns["target"] = [None if target is None else tuple(target) for target in targets]
+    return list(map(Row, *columns.values()))
 
 
 def write_csv(manifest: Manifest, recipe: Recipe, path: Path) -> None:
@@ -121,15 +136,15 @@ def write_csv(manifest: Manifest, recipe: Recipe, path: Path) -> None:
         for n in COLUMNS[3:]
         if n in ("fold", "group") or any(getattr(r, n) for r in manifest.rows)
     ]
-    several = manifest.kind == "numbers" and any(row.target for row in manifest.rows)
-    titles = [f"target({name})" for name in manifest.outputs] if several else ["target"]
+    names = _target_columns(manifest)
+    titles = [f"target({name})" for name in names] or ["target"]
 
     def lines() -> Iterator[list[Any]]:
         yield ["source", *titles, "split", *shown, "keys"]
         for row in manifest.rows:
             split = UNUSED if row.split == GAP else row.split
-            cells = (getattr(row, name) for name in shown)
-            yield [row.source, *_cells(row.target, manifest.kind, len(titles)), split, *cells, keys]
+            targets, marks = _cells(row.target, manifest.kind, names), attrgetter(*shown)(row)
+            yield list(map(_escaped, [row.source, *targets, split, *marks, keys]))
 
     # The mark at the start tells a spreadsheet that it is UTF-8.
     write_text(path, f"\ufeff{as_csv(lines())}")
@@ -154,7 +169,21 @@ def _keys(manifest: Manifest, recipe: Recipe, data: Path | None, file: Path) -> 
     return named | {"targets": manifest.kind} | keys
 
 
-def _cells(target: Any, kind: str, count: int) -> list[Any]:
+def _target_columns(manifest: Manifest) -> list[str]:
+    """Labels that the data gives an order have a column each, as numbers do, and so keep it."""
+    is_flags = manifest.kind == "sets" and len(manifest.outputs) > 1
+    is_numbers = manifest.kind == "numbers" and any(row.target for row in manifest.rows)
+    return manifest.outputs if is_flags or is_numbers else []
+
+
+def _cells(target: Any, kind: str, names: list[str]) -> list[Any]:
+    if kind == "sets" and names:
+        return ["?" if target is None else int(name in target) for name in names]
     if kind == "sets":
         return ["?" if target is None else ";".join(target)]
-    return [target or ""] if kind == "classes" else list(target or [""] * count)
+    return list(target or [""] * len(names)) if names else [target or ""]
+
+
+def _escaped(cell: Any) -> Any:
+    """Reading takes off the apostrophe before a formula, so a cell's own one is doubled."""
+    return f"'{cell}" if re.match(r"'+[-=+@\t\r]", str(cell)) else cell

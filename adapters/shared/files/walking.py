@@ -10,20 +10,30 @@ from toughen.core import ToughenError
 
 CLUTTER = re.compile(r"\.|~\$|__MACOSX|thumbs\.db$|desktop\.ini$", re.IGNORECASE)
 PROSE = re.compile(r"readme|licen[cs]e|citation|changelog|.*(sha\d+|md5|check)sum", re.IGNORECASE)
+MANIFEST = frozenset({"source", "split", "keys"})
 
 
 def files_under(folder: Path, prefix: str = "") -> Iterator[str]:
-    """In the order of their names, less what operating systems leave there."""
+    """In the order of their names, less what operating systems leave there, and manifests."""
     with os.scandir(folder) as entries:
-        inside = sorted((e.name, e.is_dir()) for e in entries if not CLUTTER.match(e.name))
-    for name, is_folder in inside:
-        if not is_folder:
+        inside = {e.name: e.is_dir() for e in entries if not CLUTTER.match(e.name)}
+    for name in sorted(inside):
+        if inside[name]:
+            child = folder / name
+            if child.is_symlink() and child.resolve() in (p.resolve() for p in child.parents):
+                raise ToughenError(f"{child} links to a folder that holds it; remove the link.")
+            yield from files_under(child, f"{prefix}{name}/")
+        elif prefix or not is_manifest(folder, name):
             yield prefix + name
-            continue
-        child = folder / name
-        if child.is_symlink() and child.resolve() in (p.resolve() for p in child.parents):
-            raise ToughenError(f"{child} links to a folder that holds it; remove the link.")
-        yield from files_under(child, f"{prefix}{name}/")
+
+
+def is_manifest(folder: Path, name: str) -> bool:
+    """Whether the file has the columns that `toughen check --manifest` writes, in any encoding."""
+    if not name.lower().endswith((".csv", ".tsv")) or not (folder / name).is_file():
+        return False
+    with (folder / name).open(encoding="ascii", errors="ignore") as file:
+        header = file.readline(100_000).replace("\0", "").lower()
+    return set(re.findall(r"\w+", header)) >= MANIFEST
 
 
 def folder_of(file: str) -> str:
