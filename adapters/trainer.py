@@ -8,11 +8,19 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from toughen.core import Batch, Method, MultiLabel, Regression, Task, ToughenError, as_batch
+from toughen.core import (
+    Batch,
+    ClassNames,
+    DeclaredHead,
+    Method,
+    MultiLabel,
+    Regression,
+    Task,
+    ToughenError,
+    as_batch,
+)
 
 from .shared.classes import first_few
-from .shared.outside.names import named_outputs
-from .shared.outside.purposes import classes_of
 
 # The axes that transformers gives an input of this name and number of dimensions.
 AXES = {
@@ -86,9 +94,9 @@ class RobustTrainerMixin:
     def _renumbering(self) -> list[int] | None:
         """The model's number for each class, if the data's ClassLabel has another order."""
         config = getattr(self.model, "config", None)
-        listed = classes_of({"id2label": getattr(config, "id2label", None)})
+        listed = DeclaredHead.of({"id2label": getattr(config, "id2label", None)}).names
         names, own = getattr(self.model, "class_names", listed), _class_names(self.train_dataset)
-        found = named_outputs(own, [str(name) for name in names or ()])
+        found = ClassNames(map(str, names or ())).named(own)
         if len(found) < len(own) or list(found.values()) == list(range(len(own))):
             return None
         held = self.eval_dataset

@@ -181,6 +181,7 @@ def audit(
 ) -> None:
     """Attack a model that was trained elsewhere, on the data or its test split."""
     with _explained(), _resumable():
+        from toughen.adapters.choosing import audit_settings
         from toughen.core.runs.audit import audit
         from toughen.core.runs.gate import Requirement
 
@@ -188,7 +189,7 @@ def audit(
 
         requirements = [Requirement.parse(text) for text in require or []]
         with Display() as display:
-            done = audit(model, data, overrides or [], out, display, trust)
+            done = audit(model, data, overrides or [], out, display, trust, audit_settings)
         _conclude(done, requirements, allow_doubt)
 
 

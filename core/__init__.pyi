@@ -22,11 +22,13 @@ from .conformance.threats import check_threat as check_threat
 from .data.adapter import Adapter as Adapter
 from .data.adapter import Corruption as Corruption
 from .data.adapter import Unlabelled as Unlabelled
+from .data.classes import ClassNames as ClassNames
 from .data.manifest import Manifest as Manifest
 from .data.manifest import Row as Row
 from .data.samples import InMemory as InMemory
 from .data.samples import Samples as Samples
 from .data.samples import Splits as Splits
+from .data.tokens import Language as Language
 from .data.tokens import Lexicon as Lexicon
 from .errors import ToughenError as ToughenError
 from .evaluation.evaluate import evaluate as evaluate
@@ -38,7 +40,6 @@ from .evaluation.suites.corruptions import Corruptions as Corruptions
 from .evaluation.suites.unseen import Unseen as Unseen
 from .evaluation.suites.verify import Verify as Verify
 from .methods.aat import AAT as AAT
-from .methods.abnn import ABNN as ABNN
 from .methods.adversarial import PGDAT as PGDAT
 from .methods.adversarial import FastAT as FastAT
 from .methods.adversarial import Standard as Standard
@@ -68,9 +69,13 @@ from .models.adoption import as_batch as as_batch
 from .models.black_box import BlackBox as BlackBox
 from .models.black_box import BlackBoxError as BlackBoxError
 from .models.calling import logits as logits
+from .models.declarations import DeclaredHead as DeclaredHead
+from .models.files import ModelFile as ModelFile
 from .models.hidden import HiddenSequence as HiddenSequence
+from .models.layouts import Standardise as Standardise
 from .models.masked_norm import masked_norm as masked_norm
 from .progress import Progress as Progress
+from .runs.abnn import ABNN as ABNN
 from .runs.gate import GateFailure as GateFailure
 from .runs.gate import require as require
 from .runs.loading import load as load

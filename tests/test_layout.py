@@ -20,7 +20,8 @@ CORE = sorted((ROOT / "core").rglob("*.py"))
 LAYERS = [
     ["runtime", "tasks"],
     ["config", "frequency"],
-    ["data", "threats"],
+    ["data"],
+    ["threats"],
     ["models"],
     ["attacks", "verification", "speedups"],
     ["evaluation", "methods"],
@@ -43,7 +44,12 @@ def imports(folder):
 
 @pytest.mark.parametrize(
     ("folder", "allowed"),
-    [("core", ()), ("adapters", ("core",)), ("reports", ("core",)), ("cli", ("core", "reports"))],
+    [
+        ("core", ()),
+        ("adapters", ("core",)),
+        ("reports", ("core",)),
+        ("cli", ("core", "adapters", "reports")),
+    ],
 )
 def test_folders_import_only_what_they_may(folder, allowed):
     ours = [(file, name) for file, name, _ in imports(folder) if name.startswith("toughen")]

@@ -1,9 +1,6 @@
 """Audio: class folders, tables and spoken digits, with a ResNet over mel features."""
 
-from ..shared.extras import needing
+from ..shared.extras import lazily
 
-with needing("audio"):
-    from .adapter import Audio
-    from .models import MelResNet
-
-__all__ = ["Audio", "MelResNet"]
+SERVES = "T"
+__getattr__, __dir__, __all__ = lazily(__name__, __file__)

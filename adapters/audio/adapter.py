@@ -20,7 +20,7 @@ from ..shared.manifest.adapter import Facts
 from ..shared.manifest.reading import Reading
 from ..shared.manifest.selection import Sides
 from ..shared.networks.shallow import ShallowWaveform
-from ..shared.outside.files import declared, is_published
+from ..shared.networks.shapes import declared, is_published
 from ..shared.schedule import suggested_fine_tuning, suggested_training
 from . import spoken_digits
 from .decoding import SUFFIXES, decode, rate_of

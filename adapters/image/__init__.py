@@ -1,7 +1,6 @@
 """Images: class folders, tables and CIFAR-10's own files, with ResNets and pretrained networks."""
 
-from ..shared.networks.published import Published
-from .adapter import Image
-from .models import PreActResNet, ResNet, WideResNet
+from ..shared.extras import lazily
 
-__all__ = ["Image", "PreActResNet", "Published", "ResNet", "WideResNet"]
+SERVES = "CHW"
+__getattr__, __dir__, __all__ = lazily(__name__, __file__)

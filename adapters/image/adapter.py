@@ -24,14 +24,13 @@ from ..shared.manifest.selection import Sides
 from ..shared.manifest.sources import blocks_of, linked, uncommon
 from ..shared.networks.published import (
     OWN,
-    Published,
     own_pipeline,
     pipeline_note,
     pipeline_settings,
 )
+from ..shared.networks.published import Published as Published
 from ..shared.networks.shallow import ShallowGrid
-from ..shared.outside.files import declared, is_published
-from ..shared.outside.shapes import frame_facts
+from ..shared.networks.shapes import declared, frame_facts, is_published
 from ..shared.schedule import HARDENING, suggested_training
 from .layouts import arrays, cifar, idx
 from .models import PreActResNet, ResNet, WideResNet
@@ -68,7 +67,7 @@ class Image(Media):
         "shallow": ShallowGrid,
     }
     published = Published
-    _fallbacks: ClassVar = {"grey": True}
+    fallbacks: ClassVar = {"grey": True}
 
     def __post_init__(self) -> None:
         if self.size is not None and not 8 <= self.size <= 4096:
@@ -144,6 +143,16 @@ class Image(Media):
 
     def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
         return CORRUPTIONS
+
+    @staticmethod
+    def for_pipeline(x: Any, mask: Any) -> list[Any]:
+        x = np.moveaxis(x, 1, -1) if x.ndim == 4 and x.shape[1] in (1, 3) else x
+        if x.ndim != 4 or x.shape[-1] not in (1, 3) or (x.max() > 2 and (x % 1 == 0).all()):
+            raise ToughenError(
+                "Give a pipeline's images shaped (N, 3, height, width), with values from 0 to 1."
+            )
+        pixels = (x.clip(0, 1) * 255).round().astype(np.uint8)
+        return list(map(PIL.Image.fromarray, pixels[..., 0] if x.shape[-1] == 1 else pixels))
 
     def facts_of(self, files: Sequence[Path], reading: Reading) -> Facts:
         usual = statistics.median_low([side for side in map(shorter_side, files) if side] or [32])

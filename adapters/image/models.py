@@ -8,9 +8,8 @@ from typing import Literal
 
 from torch import Tensor, nn
 
-from toughen.core import ToughenError
+from toughen.core import Standardise, ToughenError
 
-from ..shared.networks.layers import Standardise
 from ..shared.networks.resnet import Block, StagedNetwork, activation, convolution, stages
 
 # The statistics of CIFAR-10, which are close to those of most photographs.

@@ -6,20 +6,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from toughen.core import ToughenError
+from toughen.core import ClassNames, ToughenError
 
 from .tables.numbers import MISSING, is_number
 
-
-def class_name(label: object) -> str:
-    """A label as it is spelt, except that 1.0 and 1.0000e+00 are the class 1. 1,000 stays."""
-    text = unicodedata.normalize("NFC", str(label).strip())
-    if re.fullmatch(
-        r"(?![-+]?[1-9]\d{0,2},000$)[-+]?\d+([.,]0*|\.\d*[eE][-+]?\d+|[eE][-+]\d+)", text
-    ):
-        number = float(text.replace(",", "."))
-        return str(int(number)) if number.is_integer() else text
-    return text
+class_name = ClassNames.spelling
 
 
 def first_few(names: Sequence[str]) -> str:

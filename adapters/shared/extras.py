@@ -1,7 +1,10 @@
 """Explains a missing optional dependency."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
+
+import lazy_loader
 
 from toughen.core import ToughenError
 
@@ -15,6 +18,12 @@ def needing(extra: str, user: str | None = None) -> Iterator[None]:
             f"{user or f'The {extra} adapter'} needs {error.name}, which isn't installed. In "
             f'''toughen's checkout, run: pip install ".[{extra}]"'''
         ) from error
+
+
+def lazily(package: str, file: str) -> tuple[Callable[[str], Any], Callable[[], Any], list[str]]:
+    """An adapter's `__getattr__`, `__dir__` and `__all__`, for the names in its `__init__.pyi`."""
+    load, names, public = lazy_loader.attach_stub(package, file)
+    return needing(package.rpartition(".")[2])(load), names, public
 
 
 def first_line(error: BaseException) -> str:

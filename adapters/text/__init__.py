@@ -1,11 +1,6 @@
 """Text: SST-2, IMDB, tables and hub data, with an LSTM or any transformers classifier."""
 
-from ..shared.extras import needing
+from ..shared.extras import lazily
 
-with needing("text"):
-    from ..trainer import RobustTrainerMixin
-    from .adapter import Text
-    from .models import LSTM
-    from .pretrained import Pretrained
-
-__all__ = ["LSTM", "Pretrained", "RobustTrainerMixin", "Text"]
+SERVES = "tokens"
+__getattr__, __dir__, __all__ = lazily(__name__, __file__)

@@ -8,7 +8,16 @@ from typing import Any, ClassVar
 import torch
 from torch import nn
 
-from toughen.core import Corruption, Lexicon, Row, Samples, Splits, ToughenError
+from toughen.core import (
+    ClassNames,
+    Corruption,
+    Lexicon,
+    ModelFile,
+    Row,
+    Samples,
+    Splits,
+    ToughenError,
+)
 
 from ..shared.classes import first_few
 from ..shared.layouts import datasets
@@ -17,8 +26,6 @@ from ..shared.manifest.keys import listed
 from ..shared.manifest.reading import Kind, Purpose, Reading
 from ..shared.manifest.selection import Sides
 from ..shared.manifest.sources import blocks_of
-from ..shared.outside.files import kind_of, model_file
-from ..shared.outside.names import named_outputs
 from ..shared.schedule import HARDENING, suggested_training
 from ..shared.targets.values import classes_of
 from . import columns, pretrained
@@ -26,6 +33,7 @@ from .encoder import Encoder
 from .labels import Matched, label_names, match
 from .layouts import documents, labelled_lines, line_pairs, lines, tables
 from .models import LSTM
+from .service import Sentences
 from .texts import Texts
 from .typos import RandomTypos
 from .words import Words
@@ -67,6 +75,7 @@ class Text(HubAdapter):
     )
     models: ClassVar = {"lstm": LSTM}
     published = pretrained.Pretrained
+    language = Sentences()
 
     def __post_init__(self) -> None:
         if self.max_length < 1:
@@ -83,10 +92,10 @@ class Text(HubAdapter):
 
     def survey(self, rows: list[Row], reading: Reading) -> Facts:
         model = reading.model
-        file = model_file(model) if reading.purpose == "audit" else None
-        if file and kind_of(file) in ("pt2", "torch"):
+        file = ModelFile.named(model) if reading.purpose == "audit" else None
+        if file and file.kind in ("pt2", "torch"):
             raise ToughenError(
-                f"{file.name} shows no embeddings to attack, and takes no strings. Give a folder "
+                f"{file.path.name} shows no embeddings to attack, and takes no strings. Give a folder "
                 "from save_pretrained, a name on the Hugging Face hub, an ONNX file with its "
                 "tokenizer.json, or file.py:name."
             )
@@ -147,6 +156,12 @@ class Text(HubAdapter):
     def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
         return {"typos": RandomTypos(lexicon)} if isinstance(lexicon, Words) else {}
 
+    @staticmethod
+    def for_pipeline(x: Any, mask: Any) -> list[Any]:
+        if not isinstance(x, list):
+            raise ToughenError("This pipeline takes texts; attack it with Synonyms or Typos.")
+        return [one if isinstance(one, str) else {"text": one[0], "text_pair": one[1]} for one in x]
+
     def _reading(self, purpose: Purpose, model: str, facts: Facts | None) -> Reading:
         """Other data is read by the training table's names, unless the keys have changed."""
         reading = super()._reading(purpose, model, facts)
@@ -186,8 +201,8 @@ class Text(HubAdapter):
         """All that is needed to build the model and its tokenizer again without a download."""
         keys = {"max_length": self.max_length, "tokenizer": self.tokenizer}
         facts: dict[str, Any] = {"pairs": len(texts[0]) > 1, "keys": keys}
-        if self._queried:
-            encoder, facts["reads"] = self._queried_encoder(model)
+        if self.finished:
+            encoder, facts["reads"] = self._finished_encoder(model)
         elif model not in self.models and ":" not in model:
             config, most = pretrained.fetch_config(model)
             encoder = self._published_encoder(model, min(most, self.max_length))
@@ -198,11 +213,11 @@ class Text(HubAdapter):
             encoder = Encoder.of_words((text for row in texts for text in row), self.max_length)
         return facts | {"tokenizer": asdict(encoder), "vocabulary": encoder.size}
 
-    def _queried_encoder(self, model: str) -> tuple[Encoder, str]:
+    def _finished_encoder(self, model: str) -> tuple[Encoder, str]:
         if self.tokenizer:
             return self._published_encoder(model, self.max_length), "ids"
-        file = model_file(model)
-        beside = file.with_name("tokenizer.json") if file and kind_of(file) == "ONNX" else None
+        file = ModelFile.named(model)
+        beside = file.path.with_name("tokenizer.json") if file and file.kind == "ONNX" else None
         if beside and beside.is_file():
             return Encoder.of_file(beside, self.max_length), "ids"
         return Encoder.of_bytes(), "strings"
@@ -239,6 +254,6 @@ def _head_for(
         same = names is None or sorted(names) == sorted(labels) or len(names) == 1
         names = names if kind == "sets" and same else None
         return Matched.as_given(names or labels) if same else None, names
-    if names and len(named_outputs(labels, names)) < len(labels):
+    if names and len(ClassNames(names).named(labels)) < len(labels):
         return None, names  # Numbers are matched later, by the model's answers.
     return match(labels, names) if names else Matched.as_given(labels), names

@@ -13,12 +13,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
-from toughen.core import BlackBox, Row, Samples, Task, ToughenError
+from toughen.core import BlackBox, ClassNames, Row, Samples, Task, ToughenError
 
 from ..shared.classes import class_name, first_few
 from ..shared.manifest.columns import label_columns, targets_of
 from ..shared.manifest.reading import Purpose, Reading
-from ..shared.outside.names import named_outputs
 from ..shared.tables.formats import class_names_in
 from ..shared.tables.table import Table, column_key, from_columns, transposed
 from ..shared.targets.values import as_tensor, classes_of, settle
@@ -126,7 +125,7 @@ def _is_unlabelled(table: Table) -> bool:
 
 def _unlabelled(table: Table, named: Mapping[str, list[Any]], encoder: Encoder) -> Texts:
     samples = _samples(table, named, encoder, [0] * table.rows)
-    samples._labelled = False
+    samples.labelled = False
     return samples
 
 
@@ -150,7 +149,7 @@ def _targets(
     tagged = settle([Row(SOURCE, cell, first=number) for number, cell in cells], reading, id)
     found = classes_of(tagged, reading)
     numbers = [str(number) for number in range(outputs or len(names or found))]
-    outputs_of = named_outputs(found, names or [])
+    outputs_of = ClassNames(names or ()).named(found)
     classes = reading.order or numbers
     if names and len(set(outputs_of.values())) == len(found):
         spelt = {output: label for label, output in outputs_of.items()}
@@ -269,7 +268,9 @@ def _numbers(
 
 
 def _require_same_numbers(order: list[str], names: Sequence[str]) -> None:
-    if any(order.index(label) != output for label, output in named_outputs(order, names).items()):
+    if any(
+        order.index(label) != output for label, output in ClassNames(names).named(order).items()
+    ):
         raise ToughenError(
             f"The data has the classes {first_few(order)}, and the model {first_few(names)}. "
             "Their numbers differ; rename the labels, or set the model's id2label."

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..shared.outside.matching import by_name_or_number
-from ..shared.outside.names import Names, without_placeholders
+from toughen.core import ClassNames, DeclaredHead
 
 
 @dataclass(frozen=True)
@@ -22,12 +21,12 @@ class Matched:
 
 def label_names(config: Any) -> list[str] | None:
     """A model's own names for its classes, unless they are the placeholders of transformers."""
-    return without_placeholders([name for _, name in sorted((config.id2label or {}).items())])
+    return DeclaredHead.of({"id2label": config.id2label}).names
 
 
 def match(labels: Sequence[str], names: Sequence[str]) -> Matched | None:
     """By name, where pos stands for POSITIVE, or else by number. None if they are other classes."""
-    if not (found := by_name_or_number(labels, Names(names), len(names))):
+    if not (found := ClassNames(names).matched(labels, len(names))):
         return None
     way, numbers = found
     own = {number: label for label, number in numbers.items() if way == "by name"}

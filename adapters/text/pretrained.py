@@ -11,10 +11,9 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from toughen.core import ToughenError
+from toughen.core import DeclaredHead, ToughenError
 
 from ..shared.networks.hub import BUILDING, fetching, from_settings, load_pretrained, plain, quiet
-from ..shared.outside.purposes import purpose_of
 from .encoder import Encoder
 from .models import TextModel
 
@@ -163,7 +162,7 @@ def fetch_config(source: str) -> tuple[Any, int]:
     """A model's configuration, and the most tokens that it can take."""
     with fetching(source, OTHER_MODEL), torch.device("meta"):
         config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-        if purpose_of({"architectures": config.architectures}):
+        if DeclaredHead.of({"architectures": config.architectures}).purpose:
             # The names of a tagger's outputs, for one, aren't those of classes of whole texts.
             config.id2label = {n: f"LABEL_{n}" for n in range(config.num_labels)}
         return config, most_tokens(CLASSIFIER.from_config(config, **BUILDING))

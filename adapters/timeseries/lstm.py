@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-from toughen.core import HiddenSequence, ToughenError
+from toughen.core import HiddenSequence, Standardise, ToughenError
 
-from ..shared.networks.layers import Standardise, blank, mean_over_steps
+from ..shared.networks.layers import blank, mean_over_steps
 
 
 class LSTM(nn.Module):

@@ -7,11 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from toughen.core import ToughenError
+from toughen.core import Manifest, ToughenError
 
 from ..shared.manifest.columns import Roles, role_names, roles_in
 from ..shared.manifest.keys import FILE, FOLDER, listed
-from ..shared.manifest.leaks import count_rows
 from ..shared.manifest.reading import Reading
 from ..shared.manifest.sources import IDENTIFIER, rank
 from ..shared.tables.table import Table, column_key, column_keys
@@ -157,7 +156,7 @@ def _spare(table: Table, roles: Roles, is_timed: bool = False) -> list[int]:
 
     spare = [at for at in roles.free if not (table.names[at] in ID_NAMES and counts_rows(at))]
     first = table.texts(0) if spare[1:] and spare[0] == 0 and is_timed else []
-    return spare[1:] if len(first) > FEWEST_ROWS and count_rows(first) else spare
+    return spare[1:] if len(first) > FEWEST_ROWS and Manifest.counts_rows(first) else spare
 
 
 def _with_numbers(table: Table, spare: list[int]) -> list[int]:

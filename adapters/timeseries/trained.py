@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toughen.core import ToughenError
+from toughen.core import ModelFile, ToughenError
 
 from ..shared.classes import first_few
 from ..shared.manifest.reading import Reading, once
-from ..shared.outside.files import declared, export_of, model_file
+from ..shared.networks.shapes import declared
 from ..shared.tables.header import LABEL_NAMES
 from ..shared.tables.table import Table, column_key
 
@@ -75,8 +75,8 @@ def expected(reading: Reading) -> dict[str, Any]:
 
 def exported_channels(model: str) -> list[str]:
     """Their names, if the model is one that `toughen export` wrote."""
-    file = model_file(model)
-    return list(export_of(file).get("channels") or ()) if file else []
+    file = ModelFile.named(model)
+    return list(file.export.get("channels") or ()) if file else []
 
 
 def features_in(table: Table, reading: Reading) -> list[int]:

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from toughen.core import HiddenSequence, ToughenError, masked_norm
+from toughen.core import HiddenSequence, Standardise, ToughenError, masked_norm
 
-from ..shared.networks.layers import Standardise, blank
+from ..shared.networks.layers import blank
 
 # The first layer's stride leaves about so many steps.
 POSITIONS = 96

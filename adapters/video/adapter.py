@@ -27,8 +27,7 @@ from ..shared.networks.published import (
     pipeline_note,
     pipeline_settings,
 )
-from ..shared.outside.files import declared, is_published
-from ..shared.outside.shapes import frame_facts
+from ..shared.networks.shapes import declared, frame_facts, is_published
 from ..shared.schedule import suggested_fine_tuning, suggested_training
 from . import stills
 from .clips import Clips, stored_side

@@ -5,10 +5,9 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from toughen.core import HiddenSequence, ToughenError
+from toughen.core import HiddenSequence, Standardise, ToughenError
 
 from ..shared.extras import needing
-from ..shared.networks.layers import Standardise
 from ..shared.networks.libraries import load_torchvision, torchvision_weights
 from ..shared.networks.resnet import Block, Bottleneck, StagedNetwork, convolution, stages
 

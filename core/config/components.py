@@ -16,6 +16,7 @@ from ..errors import ToughenError, did_you_mean, listing
 
 Registry = Mapping[str, str | Callable[..., Any]]
 
+TOKENS = "tokens"
 METHODS: Registry = {
     "auto": "toughen.core:Auto",
     "standard": "toughen.core:Standard",
@@ -88,6 +89,20 @@ SUITES: Registry = {
 def adapters() -> Registry:
     """Cached, since this reads the metadata of every installed package."""
     return {point.name: point.value for point in entry_points(group="toughen.adapters")}
+
+
+def adapter_for(axes: str | None) -> Any:
+    """The installed adapter for samples that came without one, or None.
+
+    An adapter's package names the axes that it serves, or `TOKENS`, as its `SERVES`. Only the
+    adapter that is found gets loaded.
+    """
+    own_first = sorted(adapters().items(), key=lambda item: "toughen.adapters" not in str(item[1]))
+    for name, target in own_first:
+        package = importlib.import_module(str(target).partition(":")[0])
+        if axes and getattr(package, "SERVES", None) == axes:
+            return find(name, adapters(), "adapter")
+    return None
 
 
 def is_import_path(name: str, registry: Registry) -> bool:

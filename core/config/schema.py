@@ -5,7 +5,7 @@ import re
 import typing
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import is_dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ def _of_class(factory: type) -> dict[str, inspect.Parameter]:
 
 def _parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
     owner = factory.__init__ if inspect.isclass(factory) and not is_dataclass(factory) else factory
+    owner = owner.func if isinstance(owner, partial) else owner
     try:
         hints = typing.get_type_hints(owner, include_extras=True)
     except (NameError, TypeError):

@@ -10,15 +10,17 @@ import torch
 from torch import nn
 
 from ..batch import Batch
+from ..config.components import adapter_for
 from ..errors import ToughenError
 from ..progress import Progress
 from ..runtime.rng import Noise
 from ..task import TargetKind
+from ..tasks.scaled import Scaled
+from .augmentations import augmentations
 from .joined import Joined
 from .manifest import Manifest, Row
-from .providers import providers
 from .samples import Samples, Splits
-from .tokens import Lexicon
+from .tokens import Language, Lexicon
 
 SEVERITIES = (1, 2, 3, 4, 5)
 Corruption = Callable[[Batch, int, Noise], Batch]
@@ -48,6 +50,10 @@ class Adapter(ABC):
         target_kind: What the recipe's task takes its labels to be. With None, the data decides.
         guessed: The keys whose values a stored recipe has from the data, and not from its user.
         manifest: That of a run which reads its own data again, so that nothing is guessed anew.
+        finished: Whether the model is a file, an estimator or a function, and isn't built here.
+        fallbacks: Keys to try, with their values, if a model that was trained elsewhere fails.
+        language: For an adapter of sentences, what calls in Python need of it.
+        hub: What describes its `published` networks without building them. See `Hub`.
     """
 
     models: ClassVar[Mapping[str, str | Callable[..., Any]]] = {}
@@ -56,10 +62,10 @@ class Adapter(ABC):
     target_kind: TargetKind | None = None
     guessed: Sequence[str] = ()
     manifest: Manifest | None = None
-    # Keys to try, with their values, if a model that was trained elsewhere fails on the data.
-    _fallbacks: ClassVar[Mapping[str, Any]] = {}
-    # Whether the model is a finished one, such as a file or a function, that takes inputs its way.
-    _queried = False
+    finished = False
+    fallbacks: ClassVar[Mapping[str, Any]] = {}
+    language: ClassVar[Language | None] = None
+    hub: ClassVar[Any] = None
 
     @abstractmethod
     def read(self) -> Splits:
@@ -111,21 +117,34 @@ class Adapter(ABC):
 
     def with_head(self, model: nn.Module, facts: Mapping[str, Any]) -> nn.Module:
         """One of its own networks, made to give numeric targets in their own units."""
-        return providers().with_head(model, facts)
+        return Scaled(model, facts["targets"])
 
     def corruptions(self, lexicon: Lexicon | None = None) -> Mapping[str, Corruption]:
         """The kinds of damage that such data meets, by title. Tokens come with a `lexicon`."""
         return {}
 
-    def unseen_attacks(self, batch: Batch, threat: Any) -> Mapping[str, Any]:
+    def unseen_attacks(self, batch: Batch, threat: Any) -> Mapping[str, Any] | None:
         """For the suite `unseen`, by title: a threat with an attack or a suite's name, or the
-        reason why it doesn't apply. By default, the published attacks for the batch's axes.
+        reason why it doesn't apply. None stands for the published attacks for the batch's axes.
         """
-        return providers().unseen_attacks(batch, threat)
+        return None
 
     def augmentations(self, batch: Batch) -> Mapping[str, Callable[[Batch], Batch]]:
         """What `train.augment` may name for data like this batch. By default, its axes decide."""
-        return providers().augmentations(batch)
+        return augmentations(batch)
+
+    def read_classes(self, path: Path, outputs: int | None) -> list[Any] | dict[Any, Any]:
+        """The list or the mapping in the file of `eval.classes`, for a model with so many outputs.
+
+        By default the adapter for series reads it, which is always installed.
+        """
+        return adapter_for("CT")().read_classes(path, outputs)
+
+    @staticmethod
+    def for_pipeline(x: Any, mask: Any) -> list[Any]:
+        """A black box's samples as a pipeline of transformers takes them. By default, waveforms."""
+        waves = x.reshape(len(x), -1).astype("float32")
+        return [w if mask is None else w[mask[n].ravel() != 0] for n, w in enumerate(waves)]
 
     def mismatch(self, facts: Mapping[str, Any], others: Mapping[str, Any]) -> str | None:
         """Why a model trained on data with the `others` facts can't take this data, if it can't."""

@@ -33,7 +33,7 @@ MOST_DRAWS = 1000
 def is_labelled(data: Data) -> bool:
     """False for inputs alone, whose batches hold zeros as labels. A stream loses nothing by it."""
     if isinstance(data, Samples):
-        return data._labelled
+        return data.labelled
     source = _source(data)
     try:
         first = source.first()
@@ -83,8 +83,8 @@ def task_of(data: Data) -> Task:
 
 def with_task(data: Data, task: Task) -> Data:
     """The data under a task, whose open settings follow from the targets where all are known."""
-    if isinstance(data, Samples) and not data._labelled:
-        (unlabelled := data.with_targets(data.labels, task))._labelled = False
+    if isinstance(data, Samples) and not data.labelled:
+        (unlabelled := data.with_targets(data.labels, task)).labelled = False
         return unlabelled
     if isinstance(data, Samples):
         y = task.targets(data.labels)

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, Subset
 
 from ..errors import ToughenError, did_you_mean, listing
 from .arrays import as_tensor, is_frame
+from .classes import ClassNames
 from .parts import LABELS
-from .providers import providers
 
 
 @dataclass
@@ -49,20 +49,18 @@ class Labels:
 
     @cached_property
     def _numbers(self) -> dict[Any, int]:
-        """Each class by its name and, less strictly, by its lower case or its value."""
+        """Each class by its value, if that is a number, and by each label that has matched it."""
         found: dict[Any, int] = {}
         for number, name in enumerate(self.names or ()):
-            found.setdefault(name.casefold(), number)
             with suppress(ValueError):
                 found[float({"True": 1, "False": 0}.get(name, name))] = number
-        return found | {name: number for number, name in enumerate(self.names or ())}
+        return found
 
     def _number(self, word: str) -> int:
-        for spelling in (word, word.casefold()):
-            if spelling in self._numbers:
-                return self._numbers[spelling]
-        if self.names and (found := providers().named_outputs([word], self.names)):
-            return self._numbers.setdefault(word, found[word])
+        if word not in self._numbers:
+            self._numbers.update(ClassNames(self.names or ()).named([word]))
+        if word in self._numbers:
+            return self._numbers[word]
         if word.isdecimal() and not any(name.isdecimal() for name in self.names or ()):
             return int(word)
         if not self.names:
@@ -106,7 +104,7 @@ def renumbering(data: Any, names: Sequence[str]) -> list[int] | None:
     if hasattr(data, "class_to_idx") and getattr(data, "target_transform", None) is None:
         own = sorted(data.class_to_idx, key=data.class_to_idx.get)
     own = [str(name) for name in own or ()]
-    found = providers().named_outputs(own, names) if own else {}
+    found = ClassNames(names).named(own)
     numbers = [found[name] for name in own if name in found]
     if len(numbers) < len(own) or numbers == list(range(len(own))):
         return None
@@ -123,7 +121,7 @@ def in_order_of(names: Sequence[str] | None, data: Any) -> Any:
     if not (names and isinstance(data, tuple | list) and len(data) > 1 and is_frame(data[1])):
         return data
     columns = [str(column) for column in data[1].columns]
-    found = providers().named_outputs(columns, names)
+    found = ClassNames(names).named(columns)
     if len(set(found.values())) < len(columns):
         return data
     order = sorted(range(len(columns)), key=lambda at: found[columns[at]])

@@ -1,6 +1,6 @@
 """The table that says what each sample of a data set is, and where it lies."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -68,3 +68,9 @@ class Manifest:
     keys: dict[str, Any] = field(default_factory=dict)
     guesses: dict[str, Any] = field(default_factory=dict)
     held_out: bool = False
+
+    @staticmethod
+    def counts_rows(groups: Sequence[str | None]) -> bool:
+        """Whether they number the samples from 0 or 1, as a row's id does anew in each file."""
+        runs = ({str(start + row) for row in range(len(groups))} for start in (0, 1))
+        return len(groups) > 1 and any(set(groups) == run for run in runs)

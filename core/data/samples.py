@@ -35,7 +35,7 @@ class Samples(ABC):
     lengths: Tensor | None = None
     lexicon: Lexicon | None = None
     task: Task = CLASSIFICATION
-    _labelled = True
+    labelled = True
     _places: Mapping[str, Sequence[Any]] = MappingProxyType({})
 
     @abstractmethod

@@ -1,13 +1,15 @@
 """Inputs that are tokens, which attacks and methods meet as embeddings."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
 from ..batch import Batch
+from ..config.components import TOKENS, adapter_for
 from ..errors import ToughenError
 
 # A stretch of a sentence, and what stood there before if it was swapped.
@@ -68,3 +70,45 @@ def counterparts(clean: Batch, edited: Batch) -> Tensor:
             row += [min(m - 1, c + step * (d - c) // (b - a)) for step in range(b - a)]
         rows.append(row + [0] * (len(old) - n))
     return clean.tokens.new_tensor(rows)
+
+
+class Language(ABC):
+    """What an adapter for sentences offers to calls in Python, which name no adapter.
+
+    Attributes:
+        input_names: What an exported model calls its ids and its mask.
+    """
+
+    input_names: ClassVar[tuple[str, str]]
+
+    @abstractmethod
+    def adopt(self, model: Any, data: Any, tokenizer: Any, task: Any) -> tuple[nn.Module, Any]:
+        """A user's model and sentences, as a module that takes embeddings and as `Samples`."""
+
+    @abstractmethod
+    def labelled(self, data: Any, tokenizer: Any) -> tuple[Any, Sequence[str]]:
+        """The sentences as `Samples`, and their labels as they are written."""
+
+    @abstractmethod
+    def tokenizer_of(self, model: nn.Module) -> Any:
+        """The one that a model carries. A black box gets one that keeps every character."""
+
+    @abstractmethod
+    def decode(self, x: Tensor) -> list[Any]:
+        """The sentences, or pairs of them, behind the tokens of a black box."""
+
+    @abstractmethod
+    def synonyms(self, source: Any, senses: int, most: int) -> Any:
+        """What finds the `Site`s of `Synonyms` in a sentence."""
+
+    @abstractmethod
+    def is_english(self, samples: Any) -> bool:
+        """Whether the sentences of these `Samples` are English, as far as can be told."""
+
+    @abstractmethod
+    def typos(self, sentence: str) -> Sequence[Any]:
+        """The `Site`s of `Typos`."""
+
+
+def language() -> Language:
+    return adapter_for(TOKENS).language

@@ -12,17 +12,18 @@ from ..batch import Batch
 from ..data.inputs import Data, is_labelled, with_task
 from ..data.labels import Labels, in_order_of, renumbering
 from ..data.parts import are_several, attacked_among, named_inputs, parts_of
-from ..data.providers import providers
 from ..data.reader import Reader
 from ..data.samples import Samples
 from ..data.sources import Source
+from ..data.tokens import language
 from ..errors import ToughenError, listing
 from ..runtime.signature import MASKS, signature_of
 from ..task import CLASSIFICATION, Task, is_classification
 from .calling import placement
+from .declarations import require_classifier
 from .hooks import Hooks, class_names, own_task
 from .packing import Packed, takes_dict
-from .purpose import ONE_NUMBER, gives_one_number, require_classifier
+from .purpose import ONE_NUMBER, gives_one_number
 
 
 def task_for(model: Any, data: Any, given: Task | None) -> Task:
@@ -45,7 +46,7 @@ def adopted(
     if is_assumed and getattr(config, "num_labels", None) == 1:
         raise ToughenError(ONE_NUMBER)
     if tokenizer is not None:
-        model, data = providers().tokenized(model, data, tokenizer, task)
+        model, data = language().adopt(model, data, tokenizer, task)
     elif not isinstance(data, Samples | Source):
         reader = _reader_for(model, task)
         if names and is_classification(task):

@@ -1,7 +1,9 @@
 """A model that can only be queried."""
 
+import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from os import PathLike, fspath
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -10,11 +12,16 @@ from torch import Tensor, nn
 
 from ..arguments import Checked
 from ..data.arrays import as_tensor
-from ..data.providers import providers
+from ..data.tokens import language
 from ..errors import ToughenError, require_choice
 from ..task import Task
-from .box_sources import Reply, source_of
+from ..tasks.regression import Regression
 from .calling import unwrapped
+from .endpoints import Endpoint, Reply
+from .estimators import SCORERS, Estimator, Pipeline, task_of
+from .files import ModelFile
+from .hooks import class_names as names_of
+from .onnx.session import Onnx
 
 Gives = Literal["scores", "labels"]
 
@@ -61,7 +68,8 @@ class BlackBox(Checked, nn.Module):
             raise ToughenError(
                 f"queries must be a whole number from {FEWEST_QUERIES} up, not {queries!r}."
             )
-        self._source, self.queries = source_of(source), int(queries)
+        source = _loaded(source) if isinstance(source, str | PathLike) else source
+        self._source, self.queries = endpoint_of(source), int(queries)
         # So that it is put in eval mode, and its inputs go to its device.
         self._module = source if isinstance(source, nn.Module) else None
         if gives == "scores" and self._source.gives == "labels":
@@ -128,7 +136,7 @@ class BlackBox(Checked, nn.Module):
             return values
         if self._chances is None:
             within = bool(((values >= 0) & (values <= 1)).all())
-            self._chances = within and getattr(self._source, "scorer", "") != "decision_function"
+            self._chances = within and not self._source.margins
         values = values.logit(1e-15) if self._chances else values
         return 40 * (2 * task.predict(values).double() - 1) if self.gives == "labels" else values
 
@@ -139,7 +147,7 @@ class BlackBox(Checked, nn.Module):
                 "Pass a function that converts floats to it or, for words, attack with Synonyms."
             )
         self._sent += len(x)
-        given = providers().strings(x) if self._reads == "strings" else x
+        given = language().decode(x) if self._reads == "strings" else x
         try:
             return self._source.ask(given, others, self.gives != "labels", labels)
         except ToughenError:
@@ -208,7 +216,7 @@ class BlackBox(Checked, nn.Module):
         chances = bool(((finite >= 0) & (finite <= 1)).all())
         chances &= self._width == 1 or bool(((finite.sum(1) - 1).abs() < 0.02).all())
         if self._chances is None:
-            self._chances = chances and getattr(self._source, "scorer", "") != "decision_function"
+            self._chances = chances and not self._source.margins
         elif self._chances and not chances and self._width == 1:
             raise BlackBoxError(
                 "The black box gives one score, which lay from 0 to 1 at first and now doesn't, so "
@@ -261,6 +269,40 @@ class BlackBox(Checked, nn.Module):
             f"The black box returned {found}{rows}, after {self._sent:,} queries. It must return a "
             "label for each sample or a row of scores, in the same form every time."
         )
+
+
+def _loaded(name: str | PathLike[str]) -> Any:
+    file = ModelFile.named(fspath(name))
+    if file is None or file.kind != "ONNX":
+        raise ToughenError(
+            f"{name} isn't an .onnx file. To query any other, pass open_model(…, queries=10_000)."
+        )
+    return file.load().model
+
+
+def endpoint_of(given: Any) -> Endpoint:
+    if hasattr(given, "get_inputs") and hasattr(given, "run"):
+        return Onnx(given)
+    if hasattr(given, "task") and hasattr(given, "model"):
+        return Pipeline(given)
+    if inspect.isclass(given) or not (callable(given) or hasattr(given, "predict")):
+        raise ToughenError(
+            "The model must be an nn.Module, a fitted estimator, a model's file, an ONNX session, "
+            f"a pipeline or a function, not {given!r:.60}. Call evaluate(model, data, threat)."
+        )
+    if isinstance(given, nn.Module):
+        (endpoint := Endpoint(given)).names = names_of(given)
+        return endpoint
+    return Estimator(given) if hasattr(given, "get_params") else _of_function(given)
+
+
+def _of_function(given: Any) -> Endpoint:
+    """An estimator's method brings the estimator's classes with it."""
+    owner, way = getattr(given, "__self__", None), getattr(given, "__name__", "")
+    regresses = hasattr(owner, "get_params") and isinstance(task_of(owner), Regression)
+    if way in (*SCORERS, "predict") and (regresses or hasattr(owner, "classes_")):
+        return Estimator(owner, way)
+    return Endpoint(given if callable(given) else given.predict)
 
 
 def box_in(model: nn.Module) -> BlackBox | None:

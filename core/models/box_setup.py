@@ -13,15 +13,16 @@ from ..data.arrays import is_frame
 from ..data.inputs import is_labelled, stream
 from ..data.labels import Labels
 from ..data.parts import LABELS
-from ..data.providers import providers
 from ..data.reader import Reader
 from ..data.samples import Samples
 from ..data.sources import Source
+from ..data.tokens import language
 from ..errors import ToughenError, listing
 from ..task import Task, is_classification
 from ..threats.base import Threat
 from .adoption import task_for
 from .black_box import OTHER, BlackBox, box_in, label_name
+from .opening import OpenedModel, opened
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -42,13 +43,22 @@ def as_model(
                 "sentences to their scores."
             )
         given, tokenizer = given.model, tokenizer or given.tokenizer
-    model = given if isinstance(given, nn.Module) else BlackBox(given)
+    model = given if isinstance(given, nn.Module) else opened(given)
     task, reads = task_for(model, data, task), "ids"
+    if isinstance(model, OpenedModel) and model.is_plain and isinstance(model.network, BlackBox):
+        model = model.network
     edits = threat is not None and threat.attack_family == "discrete"
     if edits and tokenizer is None and not isinstance(data, Samples):
-        tokenizer, reads = providers().own_tokenizer(model), "strings"
+        tokenizer, reads = language().tokenizer_of(model), "strings"
+    if (box := box_in(model)) and (columns := box._source.columns) is not None:
+        data = _arranged(data, list(columns))
     if not isinstance(model, BlackBox):
-        return model, data, tokenizer, task
+        return (
+            answering(model, task) if isinstance(model, OpenedModel) else model,
+            data,
+            tokenizer,
+            task,
+        )
     if tokenizer is not None:
         if reads == "ids" and not (edits and model._source.whole):
             raise ToughenError(
@@ -57,10 +67,8 @@ def as_model(
             )
         model = answering(copy.copy(model), task, reads)
         if is_classification(task) and not model.class_names:
-            model = _with_names(model, *providers().labels_of(data, tokenizer))
+            model = _with_names(model, *language().labelled(data, tokenizer))
         return model, data, tokenizer, task
-    if (columns := model._source.columns) is not None:
-        data = _arranged(data, list(columns))
     if not is_classification(task):
         return answering(copy.copy(model), task), data, None, task
     answering(model, task)

@@ -1,4 +1,4 @@
-"""Checks that a model which is about to be scored as a classifier is one."""
+"""Finds a model whose one output could be a quantity as well as the score of a class."""
 
 from dataclasses import replace
 
@@ -6,29 +6,19 @@ import torch
 from torch import nn
 
 from ..batch import Batch
-from ..data.providers import providers
 from ..errors import ToughenError
 from ..runtime.seeding import rewound
 from ..tasks.regression import Regression
 from .black_box import box_in
 from .calling import logits, placement
-from .hooks import without_wrappers
 from .misfits import MISFITS
 from .modes import evaluating
 
-LIBRARIES = ("transformers", "sentence_transformers", "timm", "peft")
 ONE_NUMBER = (
     "The model gives one number for each sample, and nothing says what it means. Pass "
     "task=Regression(tolerance=…) if it is a quantity or a score, as a reranker's is, or "
     "task=Classification() if it is the logit or the probability of one of two classes."
 )
-
-
-def require_classifier(model: nn.Module) -> None:
-    """Refuse a library's model that says it is for something else, such as an embedder."""
-    model = without_wrappers(model)
-    if type(model).__module__.partition(".")[0] in LIBRARIES:
-        providers().require_classifier(model)
 
 
 def gives_one_number(model: nn.Module, batch: Batch) -> bool:

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ..attacks.base import require_classes
 from ..attacks.goal import Target
-from ..data.providers import providers
+from ..data.classes import ClassNames
 from ..data.samples import Samples, sample_across_classes
 from ..errors import ToughenError, did_you_mean, listing
 from ..evaluation.job import EvalJob
@@ -277,7 +277,7 @@ def _transfer_source(run: Path | None, trained: Trained, trust: bool) -> nn.Modu
     if run is None:
         return None
     source = Trained.open(RunFolder(run), trust)
-    outputs = list(providers().named_outputs(trained.classes, source.classes).values())
+    outputs = list(ClassNames(source.classes).named(trained.classes).values())
     if source.classes != trained.classes and len(set(outputs)) == len(trained.classes):
         trained.require_fit(trained.classes, source.facts, "eval.transfer")
         return merged(source.model, [[output] for output in outputs]).to(best_device())

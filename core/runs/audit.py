@@ -1,6 +1,6 @@
 """Attacks a model that was trained elsewhere. The result is a run folder like any other."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
@@ -9,7 +9,6 @@ from typing import Any
 from torch import nn
 
 from ..config import document
-from ..data.providers import providers
 from ..errors import ToughenError, listing
 from ..progress import Progress
 from ..runtime.distributed import on_first
@@ -26,6 +25,9 @@ from .recipe import Recipe
 from .trust import Consent
 from .workflow import Done, check_evaluation, held, read_recipe, store_model
 
+Choose = Callable[[str, str, dict[str, Any]], dict[str, Any]]
+"""Given a model, its data and the keys that the user typed, gives the other keys of its recipe."""
+
 
 def audit(
     model: str,
@@ -34,13 +36,17 @@ def audit(
     out: Path | None,
     progress: Progress,
     trust: bool,
+    choose: Choose,
 ) -> Done:
     """Attack a model on some data, with the recipe that follows from the two."""
     name = Path(model.rpartition(":")[0] or model).name.replace(".", "-")
-    return _evaluate(recipe_for(model, data, overrides, trust), "audit", name, out, progress, trust)
+    written = recipe_for(model, data, overrides, trust, choose)
+    return _evaluate(written, "audit", name, out, progress, trust)
 
 
-def recipe_for(model: str, data: str, overrides: Sequence[str], trust: bool) -> document.Document:
+def recipe_for(
+    model: str, data: str, overrides: Sequence[str], trust: bool, choose: Choose
+) -> document.Document:
     pairs = [document.split_override(text) for text in overrides]
     if unused := [key for key, _ in pairs if key.split(".")[0] in ("method", "train")]:
         raise ToughenError(
@@ -50,7 +56,7 @@ def recipe_for(model: str, data: str, overrides: Sequence[str], trust: bool) -> 
     if (run := RunFolder(model)).recipe_file.exists():
         written = document.with_values(_of_run(run), [("data.path", data)])
     else:
-        settings = migrate.audit_settings(providers().audit_settings(model, data, dict(pairs)))
+        settings = migrate.audit_settings(choose(model, data, dict(pairs)))
         written = document.with_values(document.empty(), list(settings.items()))
     written = document.with_values(written, pairs)
     consent = Consent.of(trust, [("model", model), ("data.path", data), *pairs])
@@ -130,7 +136,7 @@ def _planned(
     try:
         return first_plan(reading, stored, progress, trust)
     except CannotRun:
-        for key, value in () if stored else reading.recipe.adapter()._fallbacks.items():
+        for key, value in () if stored else reading.recipe.adapter().fallbacks.items():
             if key not in written["data"]:
                 progress.say(f"The model fails on that, so data.{key}={value} is tried.")
                 other = document.with_values(written, [(f"data.{key}", value)])

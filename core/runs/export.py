@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim
 
-from ..data.providers import providers
+from ..data.tokens import language
 from ..errors import ToughenError
 from ..models.calling import as_logits, as_outputs, call, takes
 from ..models.hooks import Hooks
@@ -109,7 +109,7 @@ def _examples(folder: RunFolder, trained: Trained) -> tuple[Plain, Inputs, dict[
     x, mask, axes = stored["clean"], stored.get("mask"), facts["axes"] or ""
     extras = {k.removeprefix("extras/"): v for k, v in stored.items() if k.startswith("extras/")}
     call(running := as_it_runs(model), x, mask, extras)  # Shows whether it takes the mask.
-    first, second = providers().input_names(tokens=not x.is_floating_point())
+    first, second = ("x", "mask") if x.is_floating_point() else language().input_names
     inputs = {first: x}
     if mask is not None and takes(model, "mask"):
         inputs[second] = mask if x.is_floating_point() else mask.long()

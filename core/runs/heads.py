@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..config.components import TASKS
+from ..config.components import TASKS, adapter_for
 from ..config.schema import parameters
-from ..data.providers import PublishedHead, providers
+from ..models.declarations import DeclaredHead, Hub
 from ..models.hooks import Hooks
 from ..runtime.files import read_tensors
 from ..runtime.seeding import seeded
@@ -56,21 +56,26 @@ def with_outputs(recipe: Recipe, facts: Facts, names: Sequence[str]) -> Facts:
     facts = facts | {"classes": len(names)}
     if not is_published(recipe):
         return facts
-    return providers().with_outputs(facts, names, stored_in_weights(recipe).get("facts", {}))
+    return _hub(recipe).with_outputs(facts, names, stored_in_weights(recipe).get("facts", {}))
 
 
 def is_published(recipe: Recipe) -> bool:
     return recipe.factories["model"] is getattr(recipe.factories["data"], "published", None)
 
 
-def published_head(recipe: Recipe) -> PublishedHead | None:
+def _hub(recipe: Recipe) -> Hub:
+    """An adapter that has none goes by that of the adapter for pixels."""
+    return getattr(recipe.factories["data"], "hub", None) or adapter_for("CHW").hub
+
+
+def published_head(recipe: Recipe) -> DeclaredHead | None:
     """That of a network from a hub or a saved folder, or of the folder of `model.weights`."""
     keys = recipe.values["model"]
     folder = Path(keys.get("weights", "")).parent
     is_saved = "weights" in keys and (folder / "config.json").is_file()
-    if is_saved and (head := providers().published_head(str(folder))):
+    if is_saved and (head := _hub(recipe).head(str(folder))):
         return head
-    return providers().published_head(keys["name"]) if is_published(recipe) else None
+    return _hub(recipe).head(keys["name"]) if is_published(recipe) else None
 
 
 def stored_in_weights(recipe: Recipe) -> Mapping[str, Any]:

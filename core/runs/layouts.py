@@ -1,8 +1,6 @@
 """Finds the layout in which a model takes its inputs, where it doesn't declare one."""
 
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,31 +8,14 @@ from torch import Tensor, nn
 from ..batch import Batch
 from ..errors import ToughenError, is_out_of_memory
 from ..models.black_box import box_in
-from ..models.calling import call, logits
+from ..models.calling import logits
+from ..models.layouts import FLAT, LAST, Rearranged
 from ..models.modes import evaluating
 from ..models.own_precision import as_it_runs
-
-LAYOUTS: dict[str, Callable[[Tensor], Tensor]] = {
-    "flattened": lambda x: x.flatten(1),
-    "with its channels last": lambda x: x.movedim(1, -1).contiguous(),
-}
 
 
 class CannotRun(ToughenError):
     """The model fails on the samples as they were read."""
-
-
-class Rearranged(nn.Module):
-    def __init__(self, model: nn.Module, layout: str) -> None:
-        super().__init__()
-        self.model, self.layout = model, layout
-
-    def forward(self, x: Tensor, mask: Tensor | None = None, **extras: Any) -> Any:
-        return call(self.model, LAYOUTS[self.layout](x), mask, extras)
-
-
-def rearranged(model: nn.Module, layout: str | None) -> nn.Module:
-    return Rearranged(model, layout) if layout else model
 
 
 def outputs_and_layout(model: nn.Module, batch: Batch) -> tuple[int, str | None]:
@@ -43,7 +24,7 @@ def outputs_and_layout(model: nn.Module, batch: Batch) -> tuple[int, str | None]
         return _outputs(model, batch)[0].numel(), None
     except CannotRun:
         found = {}
-        for layout in LAYOUTS if batch.x.ndim > 2 and not box_in(model) else ():
+        for layout in (FLAT, LAST) if batch.x.ndim > 2 and not box_in(model) else ():
             with suppress(CannotRun):
                 found[layout] = _outputs(Rearranged(model, layout), batch)
         if not found:

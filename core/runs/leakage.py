@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from ..data.providers import providers
+from ..data.manifest import Manifest
 from ..data.samples import Samples
 from ..runtime.files import read_tensors, write_tensors
 from ..warnings import Caution
@@ -69,7 +69,7 @@ def shared_groups(folder: RunFolder, plan: Plan) -> list[Caution]:
     if is_own or is_known or "horizon" in plan.facts or not folder.seen_file.exists():
         return []
     stored, groups = read_tensors(folder.seen_file)[0], _groups(plan.test)
-    kinds = ["groups"] if providers().count_rows(groups) else ["groups", "row_ids"]
+    kinds = ["groups"] if Manifest.counts_rows(groups) else ["groups", "row_ids"]
     seen = {value for kind in kinds if kind in stored for value in stored[kind].tolist()}
     if not (shared := [group for group in groups if _hash(group) in seen]):
         return []

@@ -13,6 +13,7 @@ from ..data.samples import Samples, by_length, length_order
 from ..errors import ToughenError, listing
 from ..methods.base import Design
 from ..models.calling import logits
+from ..models.layouts import rearranged
 from ..models.own_precision import as_it_runs, restore_halves
 from ..runtime import distributed
 from ..runtime.files import read_tensors
@@ -20,7 +21,6 @@ from ..runtime.seeding import seeded
 from ..task import Task, is_classification
 from . import migrate
 from .folder import RunFolder, changed_keys
-from .layouts import rearranged
 from .merging import merged
 from .naming import model_digest
 from .recipe import Recipe

@@ -103,7 +103,7 @@ def model(metadata: Json) -> Json:
         facts.pop("features", None)  # The estimator's columns were taken by their places.
     if "annotated" not in facts:
         facts["by_time"] = False  # Frames were sampled by their numbers.
-    if isinstance(table := facts.get("layout"), dict):  # The columns of a table of texts.
+    if isinstance(table := facts.get("layout"), dict):  # The columns of a table of sentences.
         facts["layout"] = _with_defaults(table, {"others": [], "keys": []})
     return metadata | {"facts": facts}
 

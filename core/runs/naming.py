@@ -1,20 +1,28 @@
 """What the name of a recipe's model, method or threat stands for."""
 
+import inspect
 import mmap
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from os.path import expanduser
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
 from ..config import components
-from ..data.providers import providers
+from ..config.schema import parameters
 from ..errors import ToughenError
+from ..models.files import ModelFile
+from ..models.opening import copied, opened
 from ..runtime.seeding import seeded
 from .trust import Admit, Code
 
+# Facts that a function may build its model from, before the data has been read.
+SIZES = ("classes", "channels", "steps", "side", "vocabulary")
 # How ONNX serialises the start of a tensor's external_data entry: its key, and a varint's length.
 EXTERNAL_DATA = re.compile(rb"\x0a\x08location\x12([\x00-\x7f]|[\x80-\xff][\x00-\x7f])")
 
@@ -37,22 +45,48 @@ def component(
     keys: Mapping[str, Any],
     adapter: Any,
     admit: Admit,
+    facts: Collection[str],
 ) -> tuple[Callable[..., Any], str]:
     """Its class or function, and its name as a run stores it."""
     if name.lower() in registry:
         return components.find(name, registry, section), name.lower()
     if section != "model":
         return imported(section, name, registry, keys, admit), components.located(name)
-    if file := providers().model_file(name):
-        if file.suffix.lower() != ".onnx":
-            admit(Code(section, name, {}, pickle=file))
-        return providers().file_factory(file), str(file)
+    if file := ModelFile.named(name):
+        if file.path.suffix.lower() != ".onnx":
+            admit(Code(section, name, {}, pickle=file.path))
+        return partial(opened, file.path), str(file.path)
     published = getattr(adapter, "published", None)
     if published and ":" not in name and not name.endswith(".py"):
         path = Path(expanduser(name))
         return published, str(path.resolve()) if path.is_dir() else name
     found = imported(section, name, registry, keys, admit)
-    return providers().object_factory(found), components.located(name)
+    return factory_of(found, {*keys, *facts}), components.located(name)
+
+
+def factory_of(found: Any, known: Collection[str]) -> Callable[..., Any]:
+    """What builds a model from a class, a function or an instance.
+
+    Args:
+        known: The names of the recipe's `model` keys, and of the facts of its data.
+    """
+    if isinstance(found, nn.Module):
+        return lambda: copied(found)
+    if inspect.isclass(found) or not (hasattr(found, "predict") or _answers(found, known)):
+        return found
+    return partial(opened, found)
+
+
+def _answers(function: Callable[..., Any], known: Collection[str]) -> bool:
+    """Whether it takes samples: it has one required parameter, and that is no setting or fact."""
+    taken = parameters(function)
+    needed = [p for p in taken.values() if p.default is p.empty]
+    if len(needed) != 1 or needed[0].kind is needed[0].KEYWORD_ONLY:
+        return False
+    if needed[0].annotation in (Tensor, np.ndarray):
+        return True
+    settings = {*known, *SIZES} - {"features", "names", "queries", "class_names"}
+    return needed[0].annotation not in (int, float, bool) and settings.isdisjoint(taken)
 
 
 def model_digest(file: Path) -> str:

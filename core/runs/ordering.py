@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import nn
 
-from ..data.providers import providers
+from ..data.classes import ClassNames
+from ..data.matching import match_classes
 from ..data.samples import Renumbered, Samples
 from ..errors import ToughenError, listing
 from ..models.hooks import Hooks, class_names
@@ -162,7 +163,7 @@ def kept_order(
     head = Head(recipe, facts, train)
     order: Order | None
     if given is not None:
-        order, way = _as_given(head, labels, given), "eval.classes"
+        order, way = _as_given(head, labels), "eval.classes"
     elif head.count:
         order, way = _found(head, labels)
     else:
@@ -199,7 +200,7 @@ def _found(head: Head, labels: Sequence[str]) -> tuple[Order | None, str]:
     names, count = head.names, head.count
     outputs = _by_name(labels, names or [], head.aliases)
     if len(outputs) == len(labels):
-        return Order.named(outputs, count, names and providers().titles(names)), "their names"
+        return Order.named(outputs, count, names and ClassNames(names).titles()), "their names"
     if len(labels) == count == 1:
         return Order.named({labels[0]: 0}, 1, None), ""
     are_numbers = set(labels) <= set(_numbers(count))
@@ -227,28 +228,29 @@ def _found(head: Head, labels: Sequence[str]) -> tuple[Order | None, str]:
     return None, ""
 
 
-def _as_given(head: Head, labels: Sequence[str], given: Any) -> Order:
-    count = head.count or providers().count_classes(given) or len(labels)
-    outputs_of, names, _ = providers().match_classes(labels, head.names, count, given)
+def _as_given(head: Head, labels: Sequence[str]) -> Order:
+    given = head.recipe.given_classes(head.count or None)
+    count = head.count or len(given if isinstance(given, list | tuple) else labels)
+    outputs_of, names, _ = match_classes(labels, head.names, count, given)
     if merged := [label for label, outputs in outputs_of.items() if len(set(outputs)) > 1]:
         raise ToughenError(
             f"eval.classes gives {listing(merged)} several outputs, and training needs one for "
             "each label. Choose one, or set eval.classes=none for a new head."
         )
-    return Order(providers().titles(names), {label: outputs_of[label][0] for label in labels})
+    return Order(ClassNames(names).titles(), {label: outputs_of[label][0] for label in labels})
 
 
 def _by_name(
     labels: Sequence[str], names: Sequence[str], aliases: Mapping[str, str]
 ) -> dict[str, int]:
     spelt = {label: aliases.get(label, label) for label in labels}
-    found = providers().named_outputs(list(spelt.values()), names)
+    found = ClassNames(names).named(spelt.values())
     return {label: found[name] for label, name in spelt.items() if name in found}
 
 
 def _beside_shared(labels: Sequence[str], names: Sequence[str]) -> Order:
     """A new head's order, in which a class that the old one had too keeps its place if it can."""
-    shared = providers().named_outputs(labels, names)
+    shared = ClassNames(names).named(labels)
     places = {output: label for label, output in shared.items() if output < len(labels)}
     others = (label for label in labels if label not in places.values())
     classes = [places[n] if n in places else next(others) for n in range(len(labels))]

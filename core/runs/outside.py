@@ -9,13 +9,16 @@ import torch
 from torch import nn
 
 from ..batch import Batch
-from ..data.providers import providers
+from ..data.classes import ClassNames
+from ..data.matching import match_classes
 from ..data.samples import sample_across_classes
 from ..errors import ToughenError, listing
 from ..methods.base import Design
+from ..models.declarations import require_classifier
 from ..models.hooks import Hooks, class_names, own_task
+from ..models.layouts import rearranged
 from ..models.own_precision import saved_halves
-from ..models.purpose import gives_one_number, require_classifier
+from ..models.purpose import gives_one_number
 from ..progress import Progress
 from ..runtime.files import read_tensors
 from ..task import is_classification
@@ -23,7 +26,7 @@ from . import agreement, heads, migrate, targets
 from .again import CHANGED, Again
 from .folder import RunFolder
 from .heads import Facts
-from .layouts import outputs_and_layout, rearranged
+from .layouts import outputs_and_layout
 from .loading import rebuilt
 from .merging import grouped
 from .ordering import ALIASES, Order
@@ -79,12 +82,10 @@ def first_plan(
     if not recipe.names_task and names is None and outputs == 2:
         _require_two_classes(reading, arranged, few)
     if is_classification(task):
-        given = _given(reading, stored.get("facts", {}))
-        outputs_of, matched, matching = providers().match_classes(
-            reading.labels, names, outputs, given
-        )
+        given = _given(reading, stored.get("facts", {}), outputs)
+        outputs_of, matched, matching = match_classes(reading.labels, names, outputs, given)
         doubt = None if given else _doubt(reading, arranged, outputs_of, names, outputs)
-        numbers, classes, groups = grouped(outputs_of, providers().titles(names := matched))
+        numbers, classes, groups = grouped(outputs_of, ClassNames(names := matched).titles())
     else:
         ordered, classes, matching = _with_outputs(reading, names, outputs)
         in_order = {label: [n] for n, label in enumerate(reading.labels)}
@@ -116,10 +117,10 @@ def _require_two_classes(reading: Reading, model: nn.Module, few: Batch) -> None
         )
 
 
-def _given(reading: Reading, facts: Mapping[str, Any]) -> Any:
+def _given(reading: Reading, facts: Mapping[str, Any], outputs: int) -> Any:
     """`eval.classes`, or else the classes that a run was told its labels stand for."""
     aliases = {k: v for k, v in facts.get(ALIASES, {}).items() if k in reading.labels}
-    return reading.recipe.eval_config.classes or aliases or None
+    return reading.recipe.given_classes(outputs) or aliases or None
 
 
 def _doubt(
@@ -134,7 +135,7 @@ def _doubt(
     The other matching isn't adopted, since one that is chosen on the test data flatters the model.
     """
     labels, settings = list(reading.labels), reading.recipe.eval_config
-    if len(providers().named_outputs(labels, names or [])) == len(labels):
+    if len(ClassNames(names or ()).named(labels)) == len(labels):
         return None
     # Beyond ten, a data set that sorted its folders as words has another order.
     if names is None and outputs <= 10 and labels == [str(n) for n in range(outputs)]:
@@ -175,17 +176,14 @@ def _with_outputs(
 
     The note says that their order was assumed.
     """
-    labels, y, given = (
-        list(reading.labels),
-        reading.samples.labels,
-        reading.recipe.eval_config.classes,
-    )
+    labels, y = list(reading.labels), reading.samples.labels
+    given = reading.recipe.given_classes(outputs)
     numbered, are_sets = [str(n) for n in range(outputs)], reading.splits.target_kind == "sets"
     if not labels:
-        return reading, list(given if isinstance(given, tuple) else names or numbered), []
-    found = providers().named_outputs(labels, names or [])
+        return reading, list(given if isinstance(given, list | tuple) else names or numbered), []
+    found = ClassNames(names or ()).named(labels)
     if given and y.ndim == 2:
-        outputs_of, names, _ = providers().match_classes(labels, names, outputs, given)
+        outputs_of, names, _ = match_classes(labels, names, outputs, given)
         found = {label: own[0] for label, own in outputs_of.items() if len(own) == 1}
     elif are_sets and len(found) < len(labels) and set(labels) <= set(numbered):
         found = {label: int(label) for label in labels}
@@ -238,8 +236,9 @@ def later_plan(again: Again) -> Plan:
         )
         reading = replace(_with_outputs(reading, names, outputs)[0], facts=trained.facts)
     elif not numbers.keys() >= set(reading.labels):
-        names, given = stored.get("names", trained.classes), _given(reading, trained.facts)
-        outputs_of, _, notes = providers().match_classes(reading.labels, names, len(names), given)
+        names = stored.get("names", trained.classes)
+        given = _given(reading, trained.facts, len(names))
+        outputs_of, _, notes = match_classes(reading.labels, names, len(names), given)
         groups = stored.get("groups") or [[output] for output in range(len(names))]
         class_of = {output: number for number, group in enumerate(groups) for output in group}
         numbers = {label: class_of[outputs[0]] for label, outputs in outputs_of.items()}

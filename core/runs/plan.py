@@ -13,8 +13,8 @@ from torch import nn
 
 from ..config.document import Document
 from ..data.adapter import Adapter
+from ..data.classes import ClassNames
 from ..data.manifest import Manifest
-from ..data.providers import providers
 from ..data.samples import Samples, Splits, apart, sample_across_classes, split
 from ..errors import ToughenError, listing
 from ..progress import Progress
@@ -176,7 +176,7 @@ def _suits(task: str, splits: Splits, recipe: Recipe) -> bool:
         return all(re.fullmatch(r"[-+]?[\d.,]+", label) for label in splits.classes)
     head = heads.published_head(recipe)
     names = heads.stored_names(heads.stored_in_weights(recipe)) or (head and head.names) or []
-    return len(providers().named_outputs(splits.classes, names)) == len(splits.classes)
+    return len(ClassNames(names).named(splits.classes)) == len(splits.classes)
 
 
 def _note_on_holding_out(whole: Samples, test: Samples, seed: int) -> str:

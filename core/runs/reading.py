@@ -9,11 +9,11 @@ import torch
 from ..config.components import TASKS
 from ..config.document import Document
 from ..data.manifest import Manifest
-from ..data.providers import providers
 from ..data.samples import Samples, Splits, apart
+from ..data.tokens import language
 from ..errors import ToughenError, listing
+from ..models.declarations import refuse, require_classifier
 from ..models.hooks import own_task
-from ..models.purpose import require_classifier
 from ..progress import Progress
 from ..task import is_classification
 from ..warnings import Caution
@@ -48,8 +48,7 @@ class Reading:
         if facts is None and (own := _declared_task(draft)):
             draft = Recipe.resolve(document := targets.named(document, own))
         adapter = draft.adapter()
-        adapter.progress, adapter._queried = progress, hasattr(draft.factories["model"], "_whole")
-        adapter.manifest = stored
+        adapter.progress, adapter.manifest = progress, stored
         if facts is not None:  # The model's task is settled.
             adapter.target_kind = draft.task().target_kind
         progress.start("Reading", None)
@@ -106,7 +105,7 @@ class Reading:
             if k not in ("name", "edits") and v is not None
         )
         notes.append(f"The threat is {', '.join([threat['name'], *keys])}.")
-        if threat["name"] == "typos" and not providers().in_english(self.samples):
+        if threat["name"] == "typos" and not language().is_english(self.samples):
             notes.append("The sentences aren't in English, so English synonyms don't apply.")
         warnings = list(self.splits.warnings)
         if doubt:
@@ -134,10 +133,10 @@ def _declared_task(recipe: Recipe) -> str | None:
     keys, factory = recipe.values["model"], recipe.factories["model"]
     head = None if "weights" in keys else heads.published_head(recipe)
     if head and head.purpose:
-        providers().refuse(keys["name"], head.purpose)
+        refuse(keys["name"], head.purpose)
     if recipe.names_task:
         return None
-    if hasattr(factory, "_whole"):
+    if recipe.is_finished:
         network = (model := factory()).network
         own = own_task(network)
         name = (model.export.get("task") or {}).get("name") or (own.name if own else None)

@@ -13,14 +13,16 @@ from ..config.components import METHODS, TASKS, THREATS
 from ..config.document import COMPONENTS, Document
 from ..config.schema import Errors, as_json, convert, parameters, validate
 from ..data.adapter import Adapter
-from ..data.providers import providers
 from ..errors import ToughenError, did_you_mean, listing
 from ..evaluation.settings import EvalConfig
 from ..evaluation.suites import choice
 from ..evaluation.suites.base import Suite
 from ..evaluation.suites.certify import Certify
 from ..methods.base import Method
+from ..models.black_box import BlackBox
 from ..models.box_setup import answering
+from ..models.files import ModelFile
+from ..models.opening import opened
 from ..task import Task
 from ..threats.base import Threat
 from ..threats.words import WordSwaps
@@ -82,66 +84,16 @@ class Recipe:
             document = document | {"task": {"name": "classification"}}
         keys = document.get("data", {})
         adapter = imported("adapter", document["adapter"], components.adapters(), keys, admit)
-        models = getattr(adapter, "models", {})
-        registries = {"task": TASKS, "model": models, "method": METHODS, "threat": THREATS}
-        fallback = {"model": next(iter(models), ""), "method": "auto", "threat": "linf"}
-        supplied = {"model": ["classes", *(facts or ())], "method": ["threat"]}
-
-        errors = Errors()
-        factories = {"data": adapter, "train": TrainConfig, "eval": EvalConfig}
-        values: dict[str, Any] = {"adapter": components.located(str(document["adapter"]))}
-        settings = {}
+        draft = _Draft(document, facts, suggested or {}, admit, adapter)
         for section in ("data", *COMPONENTS, "train", "eval"):
-            given, head = dict(document.get(section, {})), {}
-            if section in COMPONENTS:
-                name = str(given.pop("name", None) or fallback[section])
-                weights = {k: given.pop(k, None) for k in WEIGHT_KEYS if section == "model"}
-                try:
-                    found = component(section, name, registries[section], given, adapter, admit)
-                except ToughenError as error:
-                    errors.append(str(error))
-                    continue
-                factories[section], head["name"] = found
-                for key, value in weights.items():
-                    if value is not None:
-                        head[key] = convert(value, WEIGHT_KEYS[key], f"model.{key}", errors)
-            if section == "threat":
-                given = by_channel(given, facts)
-            accepted = parameters(factories[section])
-            offered = dict((suggested or {}).get(section, {}))
-            if section == "train":
-                offered = getattr(factories.get("method"), "preferred", {}) | offered
-                for key in OPT_IN:
-                    if given.get(key) == "auto":
-                        del given[key]
-                    else:
-                        offered.pop(key, None)
-            if getattr(factories[section], "eps_unit", "distance") != "distance":
-                offered["height"] = None if "bounds" in offered else offered.get("eps")
-                offered.pop("eps", None)  # It suits a norm, and is no count of words or pixels.
-            if section == "eval":
-                suites = given.pop("suite", offered.pop("suite", "fast"))
-            settings[section] = validate(
-                factories[section],
-                {key: value for key, value in offered.items() if key in accepted} | given,
-                f"{section}.",
-                errors,
-                supplied=supplied.get(section, ()),
-                complete=facts is not None or section not in ("model", "threat"),
-            )
-            if section == "model":
-                settings[section].pop("weights", None)
-            if section == "eval":
-                settings[section]["suite"] = _suite_items(suites, errors, admit)
-                for item in settings[section].get("threats", ()):
-                    _further_threat(item, errors, admit)
-            values[section] = as_json(head | settings[section])
+            draft.add(section)
+        values, errors = draft.values, draft.errors
         values["seed"] = convert(
             document.get("seed") or 0, Annotated[int, Field(ge=0, lt=2**63)], "seed", errors
         )
         values["guessed"] = _guessed(document.get("guessed") or [], values["data"], errors)
         errors.report()
-        return cls(values, factories, settings, names_task)
+        return cls(values, draft.factories, draft.settings, names_task)
 
     def completed(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """A stored recipe, with the default of each key that it leaves out, to compare with this.
@@ -163,8 +115,13 @@ class Recipe:
     @property
     def model_file(self) -> Path | None:
         """The file of a whole model, if the recipe names one."""
-        name = self.values["model"]["name"]
-        return providers().model_file(name) if Path(name).is_absolute() else None
+        file = ModelFile.in_recipe(self.values["model"]["name"])
+        return file.path if file else None
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether its model is a file, an estimator or a function, and isn't built from keys."""
+        return getattr(self.factories["model"], "func", None) is opened
 
     @property
     def train_config(self) -> TrainConfig:
@@ -176,10 +133,15 @@ class Recipe:
 
     def adapter(self) -> Adapter:
         adapter = self._build("data", Adapter)
-        adapter.guessed = tuple(self.values["guessed"])
+        adapter.guessed, adapter.finished = tuple(self.values["guessed"]), self.is_finished
         if self.names_task:
             adapter.target_kind = self.task().target_kind
         return adapter
+
+    def given_classes(self, outputs: int | None = None) -> Any:
+        """`eval.classes`, with a file read as a list or a mapping."""
+        given = self.eval_config.classes
+        return self.adapter().read_classes(given, outputs) if isinstance(given, Path) else given
 
     def task(self, facts: Mapping[str, Any] | None = None) -> Task:
         """With what its training targets gave the settings that the recipe leaves open."""
@@ -272,14 +234,85 @@ class Recipe:
             built = self.factories[section](**{**(supplied or {}), **self.settings[section]})
         except ToughenError as error:
             raise ToughenError(f"In {section}: {error}") from error
-        if section == "model" and not isinstance(built, kind):
-            built = providers().as_module(built)
+        if section == "model" and not isinstance(built, kind) and hasattr(built, "predict"):
+            built = BlackBox(built)
         if not isinstance(built, kind):
             raise ToughenError(
                 f"The recipe's {section} gives a {type(built).__name__}, which must be a subclass "
                 f"of {kind.__name__}."
             )
         return built
+
+
+class _Draft:
+    """A recipe whose sections are being checked, with the arguments of `Recipe.resolve`."""
+
+    def __init__(
+        self,
+        document: Document,
+        facts: Mapping[str, Any] | None,
+        suggested: Mapping[str, Mapping[str, Any]],
+        admit: Admit,
+        adapter: Any,
+    ) -> None:
+        self.document, self.facts, self.suggested, self.admit = document, facts, suggested, admit
+        self.factories = {"data": adapter, "train": TrainConfig, "eval": EvalConfig}
+        self.values: dict[str, Any] = {"adapter": components.located(str(document["adapter"]))}
+        self.settings, self.errors = dict[str, dict[str, Any]](), Errors()
+
+    def add(self, section: str) -> None:
+        given, errors = dict(self.document.get(section, {})), self.errors
+        try:
+            head = self._component(section, given) if section in COMPONENTS else {}
+        except ToughenError as error:
+            errors.append(str(error))
+            return
+        given = by_channel(given, self.facts) if section == "threat" else given
+        factory, offered = self.factories[section], self._offered(section, given)
+        suites = given.pop("suite", offered.pop("suite", "fast")) if section == "eval" else None
+        accepted = parameters(factory)
+        supplied = {"model": ["classes", *(self.facts or ())], "method": ["threat"]}
+        settings = self.settings[section] = validate(
+            factory,
+            {key: value for key, value in offered.items() if key in accepted} | given,
+            f"{section}.",
+            errors,
+            supplied=supplied.get(section, ()),
+            complete=self.facts is not None or section not in ("model", "threat"),
+        )
+        if section == "model":
+            settings.pop("weights", None)
+        if section == "eval":
+            settings["suite"] = _suite_items(suites, errors, self.admit)
+            for item in settings.get("threats", ()):
+                _further_threat(item, errors, self.admit)
+        self.values[section] = as_json(head | settings)
+
+    def _component(self, section: str, given: dict[str, Any]) -> dict[str, Any]:
+        """Finds its factory, and takes from `given` the keys that don't go to that."""
+        adapter = self.factories["data"]
+        models = getattr(adapter, "models", {})
+        registry = {"task": TASKS, "model": models, "method": METHODS, "threat": THREATS}[section]
+        fallback = {"model": next(iter(models), ""), "method": "auto", "threat": "linf"}
+        name = str(given.pop("name", None) or fallback[section])
+        weights = {k: given.pop(k, None) for k in WEIGHT_KEYS if section == "model"}
+        found = component(section, name, registry, given, adapter, self.admit, self.facts or ())
+        self.factories[section], name = found
+        stated = ((key, value) for key, value in weights.items() if value is not None)
+        files = {k: convert(v, WEIGHT_KEYS[k], f"model.{k}", self.errors) for k, v in stated}
+        return {"name": name, **files}
+
+    def _offered(self, section: str, given: dict[str, Any]) -> dict[str, Any]:
+        """The adapter's suggestions. A key of `OPT_IN` that asks for one leaves `given`."""
+        offered = dict(self.suggested.get(section, {}))
+        if section == "train":
+            offered = getattr(self.factories.get("method"), "preferred", {}) | offered
+            for key in OPT_IN:
+                (given if given.get(key) == "auto" else offered).pop(key, None)
+        if getattr(self.factories[section], "eps_unit", "distance") != "distance":
+            offered["height"] = None if "bounds" in offered else offered.get("eps")
+            offered.pop("eps", None)  # It suits a norm, and is no count of words or pixels.
+        return offered
 
 
 def components_in(values: Mapping[str, Any]) -> dict[str, Code]:

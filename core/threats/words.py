@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..batch import Batch
+from ..data.tokens import language
 from ..errors import ToughenError
-from ..runtime.plugins import provider
 from ..warnings import Caution
 from .discrete import Candidates, Discrete
 from .neighbours import Neighbours
@@ -93,7 +93,7 @@ class Synonyms(Rewrites):
 
     @cached_property
     def _finder(self) -> Any:
-        return provider("builtin").synonyms(self.source, self.senses, self.most)
+        return language().synonyms(self.source, self.senses, self.most)
 
     @cached_property
     def _own(self) -> dict[str, str]:
@@ -118,7 +118,7 @@ class Typos(Rewrites):
         super().__init__(eps)
 
     def sites(self, sentence: str) -> Sequence[Site]:
-        return provider("builtin").typos(sentence)
+        return language().typos(sentence)
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"name": "typos"}

@@ -13,7 +13,7 @@ from accelerate.utils import broadcast
 from torch import Tensor, nn
 
 from ..batch import Batch
-from ..data.providers import providers
+from ..data.augmentations import augmentations as usual_augmentations
 from ..data.samples import Samples, by_length, sample_across_classes, split
 from ..methods.base import Design, Method, Stage
 from ..methods.memory import Memory
@@ -77,7 +77,7 @@ class Trainer:
         own: OwnSetup | None = None,
         augmentations: Callable[[Batch], Augmentations] | None = None,
     ) -> None:
-        self.offered = augmentations or providers().augmentations
+        self.offered = augmentations or usual_augmentations
         self.own = own or OwnSetup()
         self.model, self.method, self.threat = model, settings.added_to(method), threat
         self.design: Design | None = None

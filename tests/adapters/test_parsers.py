@@ -14,9 +14,9 @@ import pyarrow.parquet
 import pytest
 import scipy.io
 
+from toughen.adapters.choosing import audit_settings
 from toughen.adapters.shared.arrays import read_arrays
-from toughen.adapters.shared.outside.choosing import audit_settings
-from toughen.adapters.shared.outside.class_files import read_classes
+from toughen.adapters.shared.class_files import read_classes
 from toughen.adapters.shared.tables.formats import read_table
 from toughen.adapters.shared.tables.header import LABEL_NAMES, Schema
 from toughen.adapters.shared.tables.numbers import is_number

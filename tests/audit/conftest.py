@@ -1,5 +1,6 @@
 import pytest
 
+from toughen.adapters.choosing import audit_settings
 from toughen.core import Progress
 from toughen.core.runs.audit import recipe_for
 from toughen.core.runs.outside import Reading, first_plan
@@ -10,7 +11,9 @@ def planned():
     """The plan and the model of an audit, before any attack."""
 
     def plan(model, data, *keys):
-        written = recipe_for(str(model), str(data), [str(key) for key in keys], False)
+        written = recipe_for(
+            str(model), str(data), [str(key) for key in keys], False, audit_settings
+        )
         found, built = first_plan(
             Reading.of(written, None, False, Progress()), {}, Progress(), False
         )

@@ -3,8 +3,8 @@ import json
 import pytest
 import torch
 
-from toughen.adapters.shared.outside.matching import match_classes
 from toughen.core import ToughenError
+from toughen.core.data.matching import match_classes
 from toughen.core.runs.merging import grouped, merged
 
 PETS = ["Tabby cat, tabby", "sea_lion", "crane", "crane", "pug", "collie"]

@@ -7,7 +7,7 @@ import torch
 import media
 from corpora import reviews, save_model, untrained, write_table
 from helpers import recordings, write_ucr
-from toughen.adapters.providers import audit_settings
+from toughen.adapters.choosing import audit_settings
 from toughen.core import Adapter, Batch, InMemory, Progress, Splits, ToughenError
 from toughen.core.runs.workflow import read_plan
 

@@ -12,9 +12,11 @@ import torch
 
 from toughen.core import Adapter, Caution, Manifest, Row, Samples, Splits, ToughenError, Unlabelled
 
+from ..class_files import read_classes
 from ..classes import first_few
 from ..files.walking import kind_of
 from ..layouts import edited
+from ..networks.declarations import Libraries
 from ..splits import split_of
 from ..targets.values import add_rare_tags, as_tensor, check_labels, classes_of, settle
 from .keys import Keys, listed
@@ -142,6 +144,9 @@ class ManifestAdapter(Keys, Adapter):
         wanted = {"group", "time", "first_row", "last_row"} if rows[0].last else set()
         places = {name: cells for name, cells in samples.places().items() if name in wanted}
         return Unlabelled(samples, reading.notes, places | {"file": _files(sides.test, path)})
+
+    def read_classes(self, path: Path, outputs: int | None) -> list[Any] | dict[Any, Any]:
+        return read_classes(path, outputs)
 
     def located(self) -> Path:
         """The data's folder or file. A subclass may fetch it."""
@@ -271,6 +276,8 @@ class HubAdapter(ManifestAdapter):
     """
 
     config: str | None = None
+
+    hub: ClassVar = Libraries()
 
     def located(self) -> Path:
         return Path(self.name) if self.path is None and self.name else super().located()

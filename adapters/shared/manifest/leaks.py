@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from toughen.core import Caution, Row
+from toughen.core import Caution, Manifest, Row
 
 from .reading import Reading
 from .sources import MOST_COPIES
@@ -14,7 +14,7 @@ def shared_groups(
     ours, theirs = ([row.group for row in side] for side in (train, test))
     trained = set(ours) - {""}
     shared = [group for group in theirs if group in trained]
-    if not shared or (count_rows(ours) and count_rows(theirs)):
+    if not shared or all(map(Manifest.counts_rows, (ours, theirs))):
         return []
     message = (
         f"{len(shared):,} of the {len(test):,} test {noun} share a source or group, such as "
@@ -51,9 +51,3 @@ def require_separable(rows: Sequence[Row], reading: Reading) -> None:
             "split would share it with training. Add others or, if the model is meant for these "
             "very ones, set data.same_groups=true."
         )
-
-
-def count_rows(groups: Sequence[str | None]) -> bool:
-    """Whether they number the samples from 0 or 1, as a row's id does anew in each file."""
-    runs = ({str(start + row) for row in range(len(groups))} for start in (0, 1))
-    return len(groups) > 1 and any(set(groups) == run for run in runs)

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from ..outside.names import with_wordnet, without_placeholders
+from toughen.core import ClassNames
 
 Description = Mapping[str, Any]
 
@@ -18,8 +18,8 @@ def with_head(found: Description, source: str, classes: Sequence[str] | None) ->
     labels = found["labels"]
     described = {key: value for key, value in found.items() if key != "labels"} | {"source": source}
     if classes is None:
-        names = without_placeholders(labels)
-        whole = {"whole": True, "names": names and with_wordnet(names)}
+        names = ClassNames.declared(labels)
+        whole = {"whole": True, "names": names and names.with_wordnet()}
         return described | whole | {"outputs": len(labels), "columns": None}
     known = all(labels.count(name) == 1 for name in classes)
     columns = [labels.index(name) for name in classes] if known else None

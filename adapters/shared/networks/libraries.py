@@ -17,9 +17,8 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from toughen.core import ToughenError
+from toughen.core import ClassNames, ToughenError
 
-from ..outside.names import imagenet
 from .configs import cannot_load, published_config
 from .heads import last_layer
 from .preparing import Steps
@@ -79,7 +78,7 @@ class Timm:
         if self.registered(source):
             settings = timm.get_pretrained_cfg(source.partition("/")[2]).to_dict()
             outputs, names = settings["num_classes"], settings.get("label_names")
-            if outputs and not names and not imagenet(outputs):
+            if outputs and not names and not ClassNames.imagenet(outputs):
                 names = published_config(settings["hf_hub_id"] or source, NAMING).get("label_names")
         else:
             config = published_config(source, NAMING)
@@ -92,7 +91,7 @@ class Timm:
             }
         inputs = {key: settings[key] for key in TIMM_INPUTS if settings.get(key) is not None}
         # timm itself takes a head of ImageNet's size for ImageNet's.
-        names = names or imagenet(outputs) or [None] * outputs
+        names = names or ClassNames.imagenet(outputs) or [None] * outputs
         return found | {"inputs": inputs, "labels": list(names)}
 
     def steps(self, network: Description) -> Steps:

@@ -9,11 +9,10 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from toughen.core import ToughenError
+from toughen.core import Standardise, ToughenError
 
 from ..extras import needing
 from .heads import Description, Headed, with_head
-from .layers import Standardise
 from .libraries import library_for, library_of
 from .preparing import pixels, probed
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from toughen.core import HiddenSequence, ToughenError, masked_norm
+from toughen.core import HiddenSequence, Standardise, ToughenError, masked_norm
 
-from .layers import Standardise, blank, mean_over_steps
+from .layers import blank, mean_over_steps
 
 
 class ResNet(nn.Module):

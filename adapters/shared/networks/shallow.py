@@ -7,9 +7,9 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from toughen.core import HiddenSequence, ToughenError
+from toughen.core import HiddenSequence, Standardise, ToughenError
 
-from .layers import Standardise, blank, mean_over_steps
+from .layers import blank, mean_over_steps
 
 LONGEST_USUAL_FILTER = 192
 

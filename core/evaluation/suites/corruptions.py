@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from ...batch import Batch
+from ...config.components import TOKENS, adapter_for
 from ...data.adapter import SEVERITIES, Corruption
-from ...data.providers import providers
 from ...errors import ToughenError
 from ...runtime.rng import Noise
 from ...task import is_classification
@@ -55,7 +55,8 @@ def _usual(job: EvalJob) -> Mapping[str, Corruption]:
     if job.adapter is not None:
         return job.adapter.corruptions(job.lexicon)
     job.example.dims("", "The suite corruptions")
-    return providers().corruptions(job.example.axes or "", job.lexicon)
+    adapter = adapter_for(TOKENS if job.lexicon else job.example.axes)
+    return adapter().corruptions(job.lexicon) if adapter else {}
 
 
 def _measure(job: EvalJob, title: str, corruption: Corruption) -> Evaluation:

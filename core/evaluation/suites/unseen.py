@@ -6,7 +6,6 @@ from functools import partial
 
 from ...attacks.base import Attack
 from ...batch import SPACE
-from ...data.providers import providers
 from ...models.black_box import box_in
 from ...threats.bands import HIGH, LOW, Band
 from ...threats.base import Threat
@@ -18,6 +17,7 @@ from ..job import EvalJob
 from ..robust_accuracy import attack
 from .choice import as_suite
 from .composite import CompositeSuite, Part, has_one_step
+from .published_attacks import published_attacks
 
 
 class Unseen(CompositeSuite):
@@ -34,7 +34,8 @@ class Unseen(CompositeSuite):
 
     def all_parts(self, trial: EvalJob) -> dict[str, Part]:
         by_axes = _by_axes(trial)
-        published = (trial.adapter or providers()).unseen_attacks(trial.example, trial.threat)
+        own = trial.adapter.unseen_attacks(trial.example, trial.threat) if trial.adapter else None
+        published = published_attacks(trial.example, trial.threat) if own is None else own
         parts: dict[str, Part] = {}
         for title, test in {**published, **by_axes}.items():
             if isinstance(test, str):

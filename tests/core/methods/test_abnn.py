@@ -11,7 +11,7 @@ from toughen.adapters.image import ResNet as PictureNet
 from toughen.adapters.timeseries import ResNet
 from toughen.adapters.video import ResNet3D, ResNeXt3D
 from toughen.core import ABNN, Batch, LInf, OUDefend, ToughenError, evaluate, fit, load, logits
-from toughen.core.methods.abnn import AdaptiveNorm, Statistics
+from toughen.core.methods.adaptive import AdaptiveNorm, Statistics
 
 NETWORKS = {
     "CT": (lambda: ResNet(3, 2, widths=[4, 6], stride=2), (3, 17)),

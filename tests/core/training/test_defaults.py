@@ -10,10 +10,10 @@ from torch import nn
 import media
 from helpers import small_cnn, waves
 from toughen.adapters.image import Published, ResNet
-from toughen.adapters.shared.augmentations import augmentations
 from toughen.adapters.timeseries.wide_kernel import WideKernel
 from toughen.adapters.video import Video
 from toughen.core import FDCR, Batch, HiddenSequence, LInf, Progress, ToughenError, fit
+from toughen.core.data.augmentations import augmentations
 from toughen.core.frequency.augment import View
 from toughen.core.speedups import sizing
 from toughen.core.training import clock

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import ToughenError
-from ..task import Task
-from ..tasks.multilabel import MultiLabel
-from ..tasks.regression import Regression
+from ...errors import ToughenError
+from ...task import Task
+from ...tasks.multilabel import MultiLabel
+from ...tasks.regression import Regression
 
 CLASSIFIERS = ("LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier")
 REGRESSORS = ("LinearRegressor", "SVMRegressor", "TreeEnsembleRegressor")

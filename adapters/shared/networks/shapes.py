@@ -1,14 +1,26 @@
-"""What a model's declared input says of the images or clips that it takes."""
+"""What a model's name and file say of the samples that it takes."""
 
 import math
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from .files import Shape
+from toughen.core import ModelFile
 
 CHANNELS = (1, 3)
 
 
-def frame_facts(shape: Shape) -> dict[str, Any]:
+def is_published(model: str, own: Collection[str]) -> bool:
+    """Whether a name is a hub's or a saved folder's. `own` are an adapter's short names."""
+    return bool(model) and model not in own and ":" not in model and not ModelFile.named(model)
+
+
+def declared(model: str) -> tuple[tuple[int | None, ...], dict[str, Any]]:
+    """The shape of a sample, and facts such as its `features`, if the model's file tells them."""
+    file = ModelFile.in_recipe(model)
+    return file.declared() if file else ((), {})
+
+
+def frame_facts(shape: Sequence[int | None]) -> dict[str, Any]:
     """The `channels`, `frames`, `side` and, unless it is square, `shape` of a sample."""
     sizes, found = list(shape), dict[str, Any]()
     if len(sizes) == 1 and (flat := sizes[0]):

@@ -13,14 +13,15 @@ from typing import Any
 import pyarrow
 from pyarrow.parquet import ParquetFile, read_schema
 
-from toughen.core import Synonyms, ToughenError
+from toughen.core import ModelFile, Synonyms, ToughenError
 
-from ..arrays import ARRAYS
-from ..extras import needing
-from ..files.suffixes import AUDIO, IMAGES, VIDEO
-from ..networks.configs import published_config
-from ..tables.delimited import parse_delimited
-from ..tables.formats import (
+from .shared.arrays import ARRAYS
+from .shared.extras import needing
+from .shared.files.suffixes import AUDIO, IMAGES, VIDEO
+from .shared.networks.configs import published_config
+from .shared.networks.shapes import is_published
+from .shared.tables.delimited import parse_delimited
+from .shared.tables.formats import (
     SPREADSHEETS,
     SUFFIXES,
     is_delimited,
@@ -29,10 +30,9 @@ from ..tables.formats import (
     suffix_of,
     unpacked_first,
 )
-from ..tables.header import Schema
-from ..tables.numbers import MISSING
-from ..tables.table import Dialect, Table
-from .files import export_of, is_published, kind_of, model_file
+from .shared.tables.header import Schema
+from .shared.tables.numbers import MISSING
+from .shared.tables.table import Dialect, Table
 
 MEDIA = {"image": IMAGES, "video": VIDEO, "audio": AUDIO}
 ALL = {*MEDIA, "text", "timeseries"}
@@ -69,7 +69,7 @@ def audit_settings(model: str, data: str, typed: Mapping[str, Any]) -> dict[str,
 
 def _model_settings(model: str, adapter: str) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    if (file := model_file(model)) and (task := export_of(file).get("task")):
+    if (file := ModelFile.named(model)) and (task := file.export.get("task")):
         settings["task"] = task
     if adapter == "audio":
         settings["data.seconds"] = 30
@@ -99,8 +99,8 @@ def _on_words(keys: Mapping[str, Any]) -> dict[str, Any]:
 def _holds_english(keys: Mapping[str, Any]) -> bool:
     """True too if the texts can't be read. The audit's own reading then says why."""
     with needing("text"):
-        from ...text.adapter import Text
-        from ...text.language import is_english
+        from .text.adapter import Text
+        from .text.language import is_english
 
     wanted = ("path", "name", "config", "text", "pair", "label", "encoding")
     given: dict[str, Any] = {key: keys.get(f"data.{key}") for key in wanted}
@@ -142,12 +142,12 @@ def _agreed(possible: set[str], path: Path, model: str, typed: Mapping[str, Any]
 
 
 def _of_model(model: str) -> set[str]:
-    if file := model_file(model):
-        if not file.is_file():
-            raise ToughenError(f"There is no file {file}; fix the model's path.")
-        if (adapter := export_of(file).get("adapter")) in ALL:
+    if file := ModelFile.named(model):
+        if not file.path.is_file():
+            raise ToughenError(f"There is no file {file.path}; fix the model's path.")
+        if (adapter := file.export.get("adapter")) in ALL:
             return {adapter}
-        return {"timeseries"} if kind_of(file) == "sktime" else set(ALL)
+        return {"timeseries"} if file.kind == "sktime" else set(ALL)
     if ":" in model:
         return set(ALL)
     if model.startswith(("torchvision/", "timm/")):

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from toughen.core import ToughenError
+from ..errors import ToughenError
 
 PASSED_ON = ("embed", "initialise", "export_files", "untrained")
 
@@ -58,7 +58,3 @@ class Scaled(nn.Module):
         last.weight.mul_(self.std[:, None])
         last.bias.mul_(self.std).add_(self.mean)
         return network.save_hf(folder)
-
-
-def with_head(model: nn.Module, facts: Mapping[str, Any]) -> nn.Module:
-    return Scaled(model, facts["targets"])

@@ -11,10 +11,11 @@ import yaml
 
 from toughen.core import ToughenError
 
-from ..extras import first_line
-from ..tables.formats import is_delimited, read_table, read_text, suffix_of
-from ..tables.header import Schema
-from ..tables.table import Dialect, Table
+from .classes import class_name
+from .extras import first_line
+from .tables.formats import is_delimited, read_table, read_text, suffix_of
+from .tables.header import Schema
+from .tables.table import Dialect, Table
 
 NAMES = ("name", "class_name", "display_name", "label_name", "label", "class", "category")
 NUMBERS = ("output", "class_id", "label_id", "class_index", "number", "idx", "index", "id")
@@ -31,7 +32,7 @@ def read_classes(path: Path, outputs: int | None = None) -> list[Any] | dict[Any
             "in braces."
         )
     if suffix_of(path) in (".json", ".yaml", ".yml"):
-        return _of_document(path)
+        return _listed(_of_document(path), outputs)
     if is_delimited(path) and suffix_of(path) not in (".csv", ".tsv"):
         lines = list(filter(None, map(str.strip, read_text(path, "utf-8").split("\n"))))
         if not all(map(NUMBERED.fullmatch, lines[1:] or lines)):
@@ -50,6 +51,16 @@ def _of_document(path: Path) -> list[Any] | dict[Any, Any]:
             f"{path} must hold a list of names, or a mapping from labels to outputs."
         )
     return found
+
+
+def _listed(found: list[Any] | dict[Any, Any], outputs: int | None) -> list[Any] | dict[Any, Any]:
+    """A file such as id2label or imagenet_class_index.json names the outputs by their numbers."""
+    numbers = list(map(str, range(outputs or len(found))))
+    if not isinstance(found, dict) or set(found) != set(numbers):
+        return found
+    parts = (found[n] if isinstance(found[n], list) else [found[n]] for n in numbers)
+    names = [", ".join(map(class_name, reversed(own))) for own in parts]
+    return found if all(map(str.isdecimal, names)) else names
 
 
 def _of_lines(lines: list[str]) -> list[str]:

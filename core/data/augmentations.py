@@ -6,9 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from toughen.core import Batch
-
-from .networks.layers import blank
+from ..batch import Batch
 
 Augmentation = Callable[[Batch], Batch]
 
@@ -92,5 +90,6 @@ def _taken(batch: Batch, places: Tensor) -> Batch:
 
 
 def _swing(batch: Batch) -> Tensor:
-    mean = blank(batch.x, batch.valid).sum(-1, True) / (_steps(batch)[1] + 1)
-    return blank(batch.x - mean, batch.valid)
+    valid = batch.x.new_ones(()).bool() if batch.valid is None else batch.valid
+    mean = batch.x.where(valid, 0).sum(-1, True) / (_steps(batch)[1] + 1)
+    return (batch.x - mean).where(valid, 0)

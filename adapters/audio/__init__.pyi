@@ -1,0 +1,2 @@
+from .adapter import Audio as Audio
+from .models import MelResNet as MelResNet

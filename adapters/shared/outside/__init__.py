@@ -1,1 +1,0 @@
-"""What it takes to attack a model that was trained elsewhere."""

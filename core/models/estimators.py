@@ -1,0 +1,137 @@
+"""Fitted estimators of scikit-learn and sktime, and pipelines of transformers, as black boxes."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..config.components import TOKENS, adapter_for
+from ..data.adapter import Adapter
+from ..errors import ToughenError
+from ..task import Task
+from ..tasks.multilabel import MultiLabel
+from ..tasks.regression import Regression
+from .endpoints import Endpoint, Given, Inputs, Reply, as_array
+from .hooks import own_task
+
+SCORERS = ("decision_function", "predict_proba")
+CLASSIFYING = re.compile(r"(?!token)\w+-classification|sentiment-analysis")
+
+
+class Estimator(Endpoint):
+    """Of scikit-learn or sktime. `predict` has the last word, since it may apply a threshold."""
+
+    def __init__(self, inner: Any, method: str | None = None) -> None:
+        """`method` is the one to ask, if the user chose it."""
+        super().__init__(inner)
+        self.task = task_of(inner)
+        self.names = None if self.task else getattr(inner, "classes_", None)
+        if self.task is None and (self.names is None or not len(self.names)):
+            raise ToughenError(
+                f"The {type(inner).__name__} has no classes_, so it isn't a fitted classifier, nor "
+                "is it a regressor. Fit it, or pass a function such as its predict."
+            )
+        last = _last_step(inner)
+        in_pairs = getattr(last, "decision_function_shape", None) == "ovo"
+        # Probabilities round to 0 and 1 where a decision function still varies.
+        ways = [method] if method else ["predict_proba"] if in_pairs else SCORERS
+        self.scorer = next((way for way in ways if way in SCORERS and hasattr(inner, way)), None)
+        self.margins = self.scorer == "decision_function"
+        self.scorer = "predict" if isinstance(self.task, Regression) else self.scorer
+        self.gives = "scores" if self.scorer else "labels"
+        self.columns = getattr(inner, "feature_names_in_", None)
+        # sktime's estimators take panels, and know their tags.
+        self.panel = hasattr(inner, "get_class_tag") or hasattr(last, "get_class_tag")
+
+    def takes(self, name: str) -> bool:
+        return self.panel and name == "mask"
+
+    def ask(self, x: Given, others: Inputs, scores: bool, labels: bool) -> Reply:
+        panel = self.panel and isinstance(x, Tensor)
+        table = self._panel(torch.as_tensor(x), others.get("mask")) if panel else self._table(x)
+        if not scores or self.scorer is None:
+            return Reply(self.inner.predict(table))
+        values = getattr(self.inner, self.scorer)(table)
+        if isinstance(values, list):  # For each label, the chances of the values that it has had.
+            pairs = zip(values, self.inner.classes_, strict=True)
+            values = np.stack([chances @ (known == 1) for chances, known in pairs], 1)
+        return Reply(values, self.inner.predict(table) if labels else None)
+
+    def _table(self, x: Given) -> Any:
+        import pandas
+
+        rows = x if isinstance(x, list) else as_array(x.flatten(1).double())
+        return rows if self.columns is None else pandas.DataFrame(rows, columns=self.columns)
+
+    def _panel(self, x: Tensor, mask: Tensor | None) -> Any:
+        import pandas
+
+        values = as_array((x[:, None] if x.ndim == 2 else x).double())
+        if mask is None or mask.all():
+            return values
+        valid = as_array(mask.bool().reshape(len(x), -1, x.shape[-1]).any(1))
+        return [pandas.DataFrame(row[:, kept].T) for row, kept in zip(values, valid, strict=True)]
+
+
+def task_of(estimator: Any) -> Task | None:
+    from sklearn.base import is_regressor
+
+    if hasattr(estimator, "get_class_tag"):
+        return Regression() if estimator.get_class_tag("object_type") == "regressor" else None
+    if hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator):
+        return Regression()
+    last = _last_step(estimator)
+    kind = getattr(getattr(last, "_label_binarizer", None), "y_type_", "")
+    classes: Any = getattr(last, "classes_", ())
+    several = len(classes) and (np.ndim(classes[0]) or getattr(last, "multilabel_", False))
+    return MultiLabel() if several or kind.startswith("multilabel") else None
+
+
+def _last_step(estimator: Any) -> Any:
+    """The estimator that answers, inside any pipelines and searches."""
+    if hasattr(estimator, "named_steps"):
+        return _last_step(estimator[-1])
+    best = getattr(estimator, "best_estimator_", None)
+    return estimator if best is None else _last_step(best)
+
+
+class Pipeline(Endpoint):
+    """The adapter for its kind of input gives it the samples in its own form."""
+
+    def __init__(self, inner: Any) -> None:
+        super().__init__(inner)
+        has_frames = hasattr(inner.model.config, "num_frames")
+        if has_frames or not CLASSIFYING.fullmatch(inner.task):
+            raise ToughenError(
+                f"A pipeline for {inner.task} can't be queried with arrays. Pass its model, or a "
+                "function from an array of samples to their scores."
+            )
+        self.names = [str(name) for _, name in sorted(inner.model.config.id2label.items())]
+        self.gives, self.task = "scores", own_task(inner.model)
+        taken = inner.model.main_input_name
+        self.axes = TOKENS if taken.endswith("_ids") else "CHW" if "pixel" in taken else None
+
+    def takes(self, name: str) -> bool:
+        return name == "mask"
+
+    def ask(self, x: Given, others: Inputs, scores: bool, labels: bool) -> Reply:
+        mask, names = others.get("mask"), self.names or []
+        given = x if isinstance(x, list) else as_array(x)
+        adapter = adapter_for(self.axes) or Adapter
+        samples = adapter.for_pipeline(given, None if mask is None else as_array(mask))
+        keys = {"truncation": True} if self.axes == TOKENS else {}
+        # Padding would change the answers of some models.
+        is_padded = self.inner.tokenizer.pad_token is None if keys else mask is not None
+        rows = self.inner(samples, top_k=len(names), batch_size=1 if is_padded else len(x), **keys)
+        return Reply(np.array([_in_order(row, names) for row in rows]))
+
+
+def _in_order(ranked: Sequence[dict[str, Any]], names: Sequence[str]) -> list[float]:
+    """Classes may share a name, and the first of those then gets the highest score."""
+    found: dict[str, list[float]] = {}
+    for entry in ranked:
+        found.setdefault(str(entry["label"]), []).append(entry["score"])
+    return [found[name].pop(0) for name in names]
