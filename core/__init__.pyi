@@ -85,6 +85,7 @@ from .task import Task as Task
 from .tasks.multilabel import MultiLabel as MultiLabel
 from .tasks.regression import Forecast as Forecast
 from .tasks.regression import Regression as Regression
+from .tasks.scaled import Scaled as Scaled
 from .threats.bands import Band as Band
 from .threats.base import Threat as Threat
 from .threats.discrete import Candidates as Candidates

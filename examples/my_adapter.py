@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
 import torch
 
 from toughen.adapters import Layout, ManifestAdapter, Reading
@@ -41,5 +40,4 @@ class Spectra(ManifestAdapter):
     ) -> Samples:
         records = (json.loads((reading.root / row.source).read_bytes()) for row in rows)
         x = torch.tensor([[record["values"]] for record in records])
-        groups = np.unique([row.group for row in rows], return_inverse=True)[1]
-        return InMemory(Batch(x, torch.tensor(labels), axes="CT"), torch.from_numpy(groups))
+        return InMemory(Batch(x, torch.tensor(labels), axes="CT"))

@@ -1,6 +1,6 @@
 """One more layout for images: the class begins each file's name, as in cat.12.jpg."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from toughen.adapters import Layout, Reading
 from toughen.adapters.image import Image
@@ -16,4 +16,4 @@ def rows(reading: Reading) -> list[Row]:
 
 
 class Pets(Image):
-    layouts: ClassVar[Any] = [[Layout("class-in-name", names, rows)], *Image.layouts]
+    layouts: ClassVar = [[Layout("class-in-name", names, rows)], *Image.layouts]

@@ -416,7 +416,7 @@ def ucr(adapter, samples, folder):
         lines(folder / f"Drawn_{split.upper()}.tsv", rows)
 
 
-@writer("x-and-y", ["timeseries"], lacks="sets", formats=["npy"])
+@writer("x-and-y", ["timeseries"], lacks="sets", formats=["npy", "csv"])
 def x_and_y(adapter, samples, folder, form):
     for split, own in by(samples, "split"):
         found = {"X": stacked(adapter, own), **marks(own, without=["split"])}

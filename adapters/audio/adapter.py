@@ -16,7 +16,7 @@ from ..shared.corruptions.signals import CORRUPTIONS
 from ..shared.files.cache import Cache, Decoded
 from ..shared.files.media import DATASETS, USUAL, Media
 from ..shared.files.walking import stem_of
-from ..shared.manifest.adapter import Facts
+from ..shared.manifest.adapter import Facts, Ranks
 from ..shared.manifest.reading import Reading
 from ..shared.manifest.selection import Sides
 from ..shared.networks.shallow import ShallowWaveform
@@ -45,7 +45,7 @@ class Audio(Media):
     seconds: float = 10.0
 
     kind, noun, suffixes = "audio", "audio files", SUFFIXES
-    layouts = (DATASETS, spoken_digits.LAYOUT, spoken_digits.CONTRARY_TABLE), USUAL
+    layouts: ClassVar[Ranks] = (DATASETS, spoken_digits.LAYOUT, spoken_digits.CONTRARY_TABLE), USUAL
     models: ClassVar = {"mel-resnet": MelResNet, "shallow": ShallowWaveform}
     published = Pretrained
 

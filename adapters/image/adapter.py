@@ -18,7 +18,7 @@ from ..shared.files.cache import Cache, Decoded
 from ..shared.files.images import decode, fitted, opened, shorter_side
 from ..shared.files.media import DATASETS, USUAL, Media, spread_out
 from ..shared.files.suffixes import IMAGES
-from ..shared.manifest.adapter import Facts
+from ..shared.manifest.adapter import Facts, Ranks
 from ..shared.manifest.reading import Reading
 from ..shared.manifest.selection import Sides
 from ..shared.manifest.sources import blocks_of, linked, uncommon
@@ -59,7 +59,7 @@ class Image(Media):
     grey: bool = False
 
     kind, noun, suffixes = "image", "images", IMAGES
-    layouts = (cifar.LAYOUT, idx.LAYOUT, arrays.LAYOUT, DATASETS), USUAL
+    layouts: ClassVar[Ranks] = (cifar.LAYOUT, idx.LAYOUT, arrays.LAYOUT, DATASETS), USUAL
     models: ClassVar = {
         "resnet18": ResNet,
         "preact-resnet18": PreActResNet,

@@ -21,7 +21,7 @@ from toughen.core import (
 
 from ..shared.classes import first_few
 from ..shared.layouts import datasets
-from ..shared.manifest.adapter import Facts, HubAdapter
+from ..shared.manifest.adapter import Facts, HubAdapter, Ranks
 from ..shared.manifest.keys import listed
 from ..shared.manifest.reading import Kind, Purpose, Reading
 from ..shared.manifest.selection import Sides
@@ -66,7 +66,7 @@ class Text(HubAdapter):
     usual = (
         "Set data.path to a table, to a folder with train.csv, or to class folders of .txt files"
     )
-    layouts = (
+    layouts: ClassVar[Ranks] = (
         [DATASETS],
         [line_pairs.LAYOUT],
         [labelled_lines.LAYOUT],
@@ -95,9 +95,9 @@ class Text(HubAdapter):
         file = ModelFile.named(model) if reading.purpose == "audit" else None
         if file and file.kind in ("pt2", "torch"):
             raise ToughenError(
-                f"{file.path.name} shows no embeddings to attack, and takes no strings. Give a folder "
-                "from save_pretrained, a name on the Hugging Face hub, an ONNX file with its "
-                "tokenizer.json, or file.py:name."
+                f"{file.path.name} shows no embeddings to attack, and takes no strings. Give a "
+                "folder from save_pretrained, a name on the Hugging Face hub, an ONNX file with "
+                "its tokenizer.json, or file.py:name."
             )
         labels = classes_of(rows, reading) if reading.needs_labels else None
         if (facts := reading.trained) is None:

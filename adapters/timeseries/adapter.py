@@ -13,7 +13,7 @@ from toughen.core import Caution, Corruption, Lexicon, Row, Samples, Splits, Tou
 
 from ..shared.corruptions.signals import CORRUPTIONS
 from ..shared.limits import require_series
-from ..shared.manifest.adapter import Facts, ManifestAdapter
+from ..shared.manifest.adapter import Facts, ManifestAdapter, Ranks
 from ..shared.manifest.keys import listed
 from ..shared.manifest.reading import Purpose, Reading
 from ..shared.manifest.selection import Sides
@@ -69,7 +69,7 @@ class TimeSeries(ManifestAdapter):
 
     noun, suffixes = "series", by_file.KINDS
     usual = "Set data.path to the folder of one data set, with files such as Name_TRAIN.tsv"
-    layouts = (
+    layouts: ClassVar[Ranks] = (
         [cmapss.LAYOUT, companions.LAYOUT, shards.LAYOUT],
         [by_file.CLASS_FOLDERS, by_file.FILE_TABLE],
         [periods.LAYOUT],
@@ -108,6 +108,7 @@ class TimeSeries(ManifestAdapter):
     def load(self, rows: list[Row], reading: Reading) -> list[Row]:
         if self.path and not cmapss.files(reading):
             reading.ignore("data.path is read instead", name=self.name)
+        reading.ignore("it is for forecasts", even_steps=not (self.even_steps or self.horizon))
         if self.window:
             reading.ignore("a recording's time runs along its longer axis", axes=self.axes)
             return recordings.windows_of(rows, reading)

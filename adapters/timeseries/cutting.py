@@ -37,11 +37,13 @@ class Window(NamedTuple):
     """A row's content: the segment that it lies in, shaped (channels, steps), and where it starts.
 
     Attributes:
+        times: Those of the segment's steps, if it has any.
         dates: For a forecast, those of its first step, its first target and its last target.
     """
 
     piece: np.ndarray
     start: int
+    times: np.ndarray | None
     dates: tuple[int, ...] = ()
 
 
@@ -72,13 +74,13 @@ class Cutter:
         codes, labels = _labels(table, found, file, reading)
         times, rows = [table.texts(column) for column in found.time], []
         for segment in parts:
-            own = marks[segment.rows[0]]
+            split, fold, group = marks[segment.rows[0]]
             for window in self._windows(values, segment):
                 steps = segment.rows[window.start : window.start + self.size]
                 target = () if self.horizon else labels[self._vote(codes[steps])]
-                first, last = int(steps[0]), int(steps[-1])
-                place = "", first + 1, last + 1, " ".join(cells[first] for cells in times)
-                rows.append(Row(file.source, target, *own, *place, window))
+                rows.append(row := Row(file.source, target, split, fold, group, content=window))
+                row.first, row.last = int(steps[0]) + 1, int(steps[-1]) + 1
+                row.time = " ".join(cells[steps[0]] for cells in times)
         if reading.kind == "classes" and (lost := set(labels) - {r.target for r in rows} - {None}):
             table.note(f"no window is mostly of {', '.join(sorted(lost)[:12])}.")
         reading.used(table)
@@ -165,7 +167,8 @@ class Cutter:
         marks = np.array([0, self.size - self.horizon, self.size - 1])
         times = segment.times if self.horizon else None
         for start in starts[measured & whole].tolist():
-            yield Window(piece, start, () if times is None else (*times[start + marks].tolist(),))
+            dates = () if times is None else (*times[start + marks].tolist(),)
+            yield Window(piece, start, segment.times, dates)
 
     def _vote(self, codes: np.ndarray) -> int:
         """A class is the commonest of the window's steps. Any other target is its last step's."""

@@ -65,10 +65,10 @@ def _is_count(cell: str) -> bool:
 
 
 def _stamps(table: Table, column: int) -> pandas.Series:
-    cells = pandas.Series(table.categories(column))
-    if (missing := cells.isin([c for c in cells.cat.categories if c.lower() in MISSING])).any():
-        raise ToughenError(f"{table.where(missing.argmax())} has no timestamp; add it.")
-    return cells.astype(str)
+    cells = table.texts(column)
+    if missing := [row for row, cell in enumerate(cells) if cell.lower() in MISSING]:
+        raise ToughenError(f"{table.where(missing[0])} has no timestamp; add it.")
+    return pandas.Series(cells, dtype=object)
 
 
 def _of_parts(parts: dict[str | None, pandas.Series], table: Table) -> list[np.ndarray]:
@@ -91,7 +91,7 @@ def _readings(
 ) -> list[np.ndarray]:
     joined = columns[0].str.cat(columns[1:], sep=" ") if columns[1:] else columns[0]
     codes, distinct = pandas.factorize(joined)  # Many series share their timestamps.
-    stamps = pandas.Series(distinct)
+    stamps = pandas.Series(distinct, dtype=object)
     if not (readings := (not date_format and _periods(stamps)) or _dates(stamps, date_format)):
         raise ToughenError(
             f"{table.source}: the timestamps, which begin with {stamps[0][:40]!r}, can't all be "

@@ -6,10 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from toughen.core import Forecast, HiddenSequence, Samples, Standardise, ToughenError
+from toughen.core import Forecast, HiddenSequence, Samples, Scaled, Standardise, ToughenError
 
 from ..shared.networks.layers import blank
-from ..shared.networks.scaled import Scaled
 
 LONGEST_SEASON, MOST_WINDOWS = 400, 256
 

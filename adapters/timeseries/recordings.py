@@ -98,12 +98,34 @@ def usable(sides: Sides, reading: Reading) -> Sides:
             [r for r in test if r.split != "train"]
         )
     if reading.needs_labels and not reading.keys.horizon:
-        train = _in_blocks(train, reading)
+        train = _in_blocks(train if reading.stored else _without_repeats(train, reading), reading)
     return Sides(train, test)
 
 
 def _last(rows: list[Row]) -> list[Row]:
     return list({(row.split, row.source, row.group): row for row in rows}.values())
+
+
+def _without_repeats(rows: list[Row], reading: Reading) -> list[Row]:
+    """Exports that overlap hold some steps twice, with the same times and values."""
+    parts = {id(row.content.piece): row.content for row in rows if row.content.times is not None}
+    if len(parts) < 2:
+        return rows
+    signal, times = map(np.hstack, zip(*((w.piece, w.times) for w in parts.values()), strict=True))
+    _, firsts, codes = np.unique(times, return_index=True, return_inverse=True)
+    repeated, start, size = {}, 0, cutter_of(reading).size
+    for key, part in parts.items():
+        first = firsts[codes[start : start + len(part.times)]]
+        again, start = first < start, start + len(first)
+        own, earlier = part.piece[:, again], signal[:, first[again]]
+        # Idle machines agree without being copies, and filled gaps may differ in a copy.
+        is_copy = (own != own[:, :1]).any() and (own == earlier).all(0).mean() > 0.95
+        repeated[key] = again & is_copy
+    steps = (repeated.get(id(r.content.piece), ())[r.content.start :][:size] for r in rows)
+    kept = [row for row, own in zip(rows, steps, strict=True) if not np.any(own)]
+    if lost := len(rows) - len(kept):
+        reading.note(f"{lost:,} windows repeat earlier rows' times and values, and were left out.")
+    return kept
 
 
 def _in_blocks(rows: list[Row], reading: Reading) -> list[Row]:
@@ -121,7 +143,7 @@ def _in_blocks(rows: list[Row], reading: Reading) -> list[Row]:
         kept = [n for n in range(len(rows)) if n % length < length - overlap]
         reading.note(
             "There are too few recordings to keep whole, so they were divided into blocks of time "
-            f"that share no step, without {len(rows) - len(kept):,} windows across their borders. "
+            f"that share no step, which hold {len(kept):,} of the {len(rows):,} windows. "
             "Figures from a split of these say little about another machine or subject; for that, "
             "set data.group."
         )

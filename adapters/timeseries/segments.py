@@ -36,7 +36,7 @@ def segments(
     reading: Reading,
     cut: Callable[[np.ndarray, np.ndarray, bool], list[Segment]],
 ) -> list[Segment]:
-    """The segments, with their times if those are dates. `columns` together give the time.
+    """`columns` together give the time, which a forecast's segments keep only if it is a date.
 
     In a forecast, which is split in time, a group's dates may not keep recurring. `cut` gives
     one group's segments from its rows, their times, and whether those are dates.
@@ -55,7 +55,9 @@ def segments(
         for times in forwards or readings
     )
     _check(first, others, readings[0], table, columns[0], reading)
-    clock = len(columns) == 1 and TIME_OF_DAY.fullmatch(table.categories(columns[0])[0])
+    if not reading.keys.horizon:
+        return [part._replace(times=readings[0][part.rows]) for part in first]
+    clock = len(columns) == 1 and TIME_OF_DAY.fullmatch(str(table.columns[columns[0]][0]).strip())
     return first if dated and not clock else [part._replace(times=None) for part in first]
 
 

@@ -16,7 +16,7 @@ from ..shared.files.cache import Cache, Decoded
 from ..shared.files.media import DATASETS, USUAL, Media, spread_out
 from ..shared.files.walking import stem_of
 from ..shared.limits import require_within
-from ..shared.manifest.adapter import Facts
+from ..shared.manifest.adapter import Facts, Ranks
 from ..shared.manifest.reading import Purpose, Reading
 from ..shared.manifest.selection import Sides
 from ..shared.networks.clips import Pretrained
@@ -58,7 +58,7 @@ class Video(Media):
     crop: bool = True
 
     kind, noun, suffixes = "video", "clips", SUFFIXES
-    layouts = (DATASETS, ucf101.LAYOUT, hmdb51.LAYOUT, kinetics.LAYOUT), USUAL
+    layouts: ClassVar[Ranks] = (DATASETS, ucf101.LAYOUT, hmdb51.LAYOUT, kinetics.LAYOUT), USUAL
     models: ClassVar = {
         "resnet18": ResNet3D,
         "preact-resnet18": PreActResNet3D,

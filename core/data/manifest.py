@@ -1,7 +1,7 @@
 """The table that says what each sample of a data set is, and where it lies."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from ..task import TargetKind
@@ -38,6 +38,7 @@ class Row:
     first: int = 0
     last: int = 0
     time: str = ""
+    _: KW_ONLY
     content: Any = None
     block: Hashable = None
     line: int = 0
@@ -73,4 +74,5 @@ class Manifest:
     def counts_rows(groups: Sequence[str | None]) -> bool:
         """Whether they number the samples from 0 or 1, as a row's id does anew in each file."""
         runs = ({str(start + row) for row in range(len(groups))} for start in (0, 1))
-        return len(groups) > 1 and any(set(groups) == run for run in runs)
+        is_numbered = len(groups) > 1 and str(groups[0]).isdecimal()
+        return is_numbered and any(set(groups) == run for run in runs)

@@ -59,7 +59,7 @@ class ModelFile:
 
     @classmethod
     def in_recipe(cls, name: str) -> Self | None:
-        """A recipe stores a file by its absolute path. A short name is none, whatever lies about."""
+        """A recipe stores a file by its absolute path. A short name is never one."""
         return cls.named(name) if Path(name).is_absolute() else None
 
     @property

@@ -1,5 +1,7 @@
 """Plans to evaluate a finished run again: on its own test samples, or on other data."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +22,17 @@ CHANGED = (
     "The run's data has changed since it was made. Restore it or, to evaluate on other data, put "
     "that elsewhere and give its data.path."
 )
+
+
+@contextmanager
+def blaming_changes() -> Iterator[None]:
+    """For reading the rows of a stored manifest, which were all there when it was stored."""
+    try:
+        yield
+    except ToughenError as error:
+        if isinstance(error.__cause__, ModuleNotFoundError):
+            raise
+        raise ToughenError(f"{CHANGED}\n{error}") from error
 
 
 @dataclass(frozen=True)
@@ -74,7 +87,12 @@ class Again:
         if not manifest.rows:
             raise ToughenError(CHANGED)
         recipe, facts = self.recipe(), self.trained.facts
-        splits = read(recipe, facts, self.progress, manifest)[1]
+        try:
+            splits = read(recipe, facts, self.progress, manifest)[1]
+        except ToughenError:  # A training file may be gone, and only the test samples are needed.
+            manifest = manifests.only_tested(manifest)
+            with blaming_changes():
+                splits = read(recipe, facts, self.progress, manifest)[1]
         if splits.test is None and not manifest.held_out:  # It knows no training row.
             splits = replace(splits, test=splits.train)
         order = self.order_of(splits)

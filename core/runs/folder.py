@@ -83,7 +83,8 @@ class RunFolder:
                     f"{self.path} holds a run whose {changed[0]} differed from this one's. "
                     "Restore what changed, or choose another --out."
                 )
-            if values == recipe.values and self.recipe_file.exists():
+            is_in_place = values["data"].get("path") == recipe.values["data"].get("path")
+            if is_in_place and self.recipe_file.exists():
                 return
         write_json(self.identity_file, {"format": FORMAT, **identity, "recipe": recipe.values})
         write_text(self.recipe_file, yaml_text.dump({"format": FORMAT, **recipe.values}))

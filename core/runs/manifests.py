@@ -64,6 +64,10 @@ def before_holding_out(manifest: Manifest) -> Manifest:
     return replace(manifest, rows=rows)
 
 
+def only_tested(manifest: Manifest) -> Manifest:
+    return replace(manifest, rows=[r for r in manifest.rows if r.split == "test"], held_out=False)
+
+
 def held_out_among(samples: Samples, manifest: Manifest) -> tuple[Samples, Samples]:
     splits = [row.split for row in manifest.rows if row.split != UNUSED]
     if len(splits) != len(samples):

@@ -1,6 +1,7 @@
 """Plans for a model that was trained elsewhere, with the data's labels matched to its outputs."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from ..progress import Progress
 from ..runtime.files import read_tensors
 from ..task import is_classification
 from . import agreement, heads, migrate, targets
-from .again import CHANGED, Again
+from .again import CHANGED, Again, blaming_changes
 from .folder import RunFolder
 from .heads import Facts
 from .layouts import outputs_and_layout
@@ -220,7 +221,8 @@ def later_plan(again: Again) -> Plan:
         return again.plan()  # Any such key was used in training.
     manifest, digest = (None, None) if again.changed_keys else again.stored()
     test_only = stored.get("test_only", True)
-    reading = Reading.of(again.document, trained.facts, test_only, progress, manifest)
+    with blaming_changes() if manifest else nullcontext():
+        reading = Reading.of(again.document, trained.facts, test_only, progress, manifest)
     ours, theirs = reading.recipe.values, trained.recipe.values
     same_key = ours["eval"]["classes"] == theirs["eval"]["classes"]
     numbers, notes = stored.get("numbers", {}) if same_key else {}, list[str]()

@@ -80,7 +80,7 @@ def steps_in(values, steps):
     return found
 
 
-WAYS = ["in order", "newest first", "shuffled", "in parts"]
+WAYS = ["in order", "newest first", "shuffled", "in parts", "in parts that overlap"]
 
 
 def recording(way, seed, folder, *keys):

@@ -1,8 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
 
+from toughen.adapters.shared.class_files import read_classes
 from toughen.core import ToughenError
 from toughen.core.data.matching import match_classes
 from toughen.core.runs.merging import grouped, merged
@@ -11,7 +13,9 @@ PETS = ["Tabby cat, tabby", "sea_lion", "crane", "crane", "pug", "collie"]
 
 
 def numbers(labels, names=None, outputs=None, given=None):
-    found = match_classes(labels, names, outputs or len(names), given)[0]
+    outputs = outputs or len(names)
+    given = read_classes(given, outputs) if isinstance(given, Path) else given
+    found = match_classes(labels, names, outputs, given)[0]
     return [found[label] for label in labels]
 
 

@@ -37,7 +37,9 @@ def test_samples_of_training_patients_are_a_doubt(
     folder = RunFolder(tmp_path / "run")
     folder.path.mkdir()
     identity = {"command": "run", "data": plan.data["sha256"], "recipe": plan.recipe.values}
-    write_json(folder.identity_file, identity)
+    write_json(
+        folder.identity_file, identity | {"parts": {"test_sha256": plan.data["test_sha256"]}}
+    )
     leakage.store(folder, plan.recipe, plan.train)
     later = planned(net, write_series(tmp_path / "b.csv", new, 1), *keys)[0]
     assert [warning.doubt for warning in leakage.shared_groups(folder, later)] == doubts

@@ -58,6 +58,7 @@ def assert_same_again(adapter, path, folder, *keys):
         ("image", "table_of_files", "sets group"),
         ("image", "named_arrays", "numbers test"),
         ("image", "saved_by_datasets", "classes test"),
+        ("image", "cifar", "classes cifar test"),
         ("audio", "table_of_files", "numbers fold"),
         ("video", "ucf101", "classes test"),
         ("text", "one_table", "sets"),

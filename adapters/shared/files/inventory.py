@@ -9,7 +9,7 @@ from toughen.core import Row, ToughenError
 
 from ..classes import first_few
 from ..manifest.columns import fold_name, role_names
-from ..manifest.keys import FILE, FOLDER, listed
+from ..manifest.keys import FILE, FOLDER
 from ..manifest.reading import Reading, all_files, once, sample_files
 from ..manifest.selection import chosen_fold
 from ..manifest.sources import IN_A_PATH, rank
@@ -213,9 +213,7 @@ def fill(row: Row, other: Row) -> None:
 
 
 def by_keys(rows: list[Row], reading: Reading) -> list[Row]:
-    """With the labels and groups that `data.label` and `data.group` take from the paths."""
-    label, group = reading.keys.by_path, listed(reading.keys.group)
-    for row in rows:
-        row.target = stem_of(row.source) if label == FILE else row.target
-        row.group = row.source if group == [FILE] else row.group
+    """With the labels that `data.label=file` takes from the paths."""
+    for row in rows if reading.keys.by_path == FILE else ():
+        row.target = stem_of(row.source)
     return rows

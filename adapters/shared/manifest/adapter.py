@@ -4,10 +4,12 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from itertools import compress
 from os.path import expanduser
 from pathlib import Path
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 
 from toughen.core import Adapter, Caution, Manifest, Row, Samples, Splits, ToughenError, Unlabelled
@@ -19,13 +21,14 @@ from ..layouts import edited
 from ..networks.declarations import Libraries
 from ..splits import split_of
 from ..targets.values import add_rare_tags, as_tensor, check_labels, classes_of, settle
-from .keys import Keys, listed
+from .keys import FILE, Keys, listed
 from .leaks import require_separable, shared_groups, shared_samples
 from .reading import Layout, Purpose, Reading, all_files
 from .selection import HELD_OUT, UNUSED, Sides, for_auditing, for_training
-from .sources import group_by_paths
+from .sources import blocks_of, group_by_paths, linked
 
 Facts = Mapping[str, Any]
+Ranks = Sequence[Sequence[Layout]]
 # The guesses that say how a table is written.
 WRITTEN = {"separator", "header", "sheet", "decimal"}
 ARCHIVES = {".zip", ".tar", ".tgz", ".rar", ".7z"}
@@ -42,14 +45,14 @@ class ManifestAdapter(Keys, Adapter):
         usual: What to give it, for the error when no layout fits.
     """
 
-    layouts: ClassVar[Sequence[Sequence[Layout]]]
+    layouts: ClassVar[Ranks]
     suffixes: ClassVar[Collection[str]] = ()
     noun: ClassVar[str] = "samples"
-    usual: ClassVar[str] = "Set data.path to data in one of them"
+    usual: ClassVar[str] = "Check data.path"
 
     @abstractmethod
     def decode(self, rows: list[Row], labels: list[int], facts: Facts, reading: Reading) -> Samples:
-        """The samples of these rows, with these class numbers and with `groups` set."""
+        """The samples of these rows, with these class numbers. `groups` may be left unset."""
 
     def survey(self, rows: list[Row], reading: Reading) -> Facts:
         """The facts that decoding needs, such as a size, from any training rows."""
@@ -181,7 +184,8 @@ class ManifestAdapter(Keys, Adapter):
         self._adopt(written, reading)
         rows = self._located(written, reading)
         reading.guesses = {"layout": [edited.NAME]}
-        reading.columns, reading.order = names, reading.order if rows[0].target == () else []
+        keeps_order = {row.target for row in rows} <= {(), None, "", *reading.order}
+        reading.columns, reading.order = names, reading.order if keeps_order else []
         return settle(rows, reading, id)
 
     def _adopt(self, given: Manifest, reading: Reading) -> None:
@@ -220,6 +224,8 @@ class ManifestAdapter(Keys, Adapter):
         layout = self._layout(reading)
         reading.guess("layout", layout.name)
         rows = layout.rows(reading)
+        for row in rows if listed(reading.keys.group) == [FILE] else ():
+            row.group = row.group or row.source
         group_by_paths(rows, reading)
         rows = settle(self.load(rows, reading), reading, self.identity)
         groups = listed(reading.keys.group)
@@ -228,6 +234,10 @@ class ManifestAdapter(Keys, Adapter):
                 f"No table of {reading.path} has a column {first_few(groups)}; set data.group to "
                 "the column that names each sample's speaker, subject or source."
             )
+        unused = (key for key in sorted(WRITTEN - {"decimal"}) if not _was_used(key, reading))
+        reading.ignore("no table has one", **{k: getattr(self, k) is not None for k in unused})
+        if not (_was_used("decimal", reading) or reading.kind in ("numbers", "sets")):
+            reading.ignore("no number is written out", decimal=self.decimal)
         return _told_apart(rows)
 
     def _layout(self, reading: Reading) -> Layout:
@@ -264,6 +274,8 @@ class ManifestAdapter(Keys, Adapter):
         y = as_tensor(rows, classes, reading) if classes else torch.zeros(len(rows), 0)
         labels = y.tolist() if reading.kind == "classes" and classes else [0] * len(rows)
         samples = self.decode(rows, labels, facts, reading).with_places(**_places(rows))
+        if samples.groups is None and any(blocks := blocks_of(rows)):
+            samples.groups = linked(blocks)
         return samples.with_targets(y) if y.numel() and y.is_floating_point() else samples
 
 
@@ -288,6 +300,10 @@ class HubAdapter(ManifestAdapter):
         return super()._found(reading)
 
 
+def _was_used(key: str, reading: Reading) -> bool:
+    return any(value is not None for value in reading.guesses.get(key, ()))
+
+
 def _places(rows: Sequence[Row]) -> dict[str, list[Any]]:
     """The columns of samples.csv that lead back to each sample."""
     names = {"file": "source", "row": "first", "group": "group"}
@@ -303,6 +319,9 @@ def _files(rows: Sequence[Row], path: Path) -> list[str]:
 
 def _told_apart(rows: list[Row]) -> list[Row]:
     """Joined sheets each count their lines from 1."""
+    places = np.fromiter((hash((r.source, r.part, r.first)) for r in rows if r.first), np.int64)
+    if len(np.unique(places)) == len(places):
+        return rows
     seen: Counter[Hashable] = Counter()
     for row in (row for row in rows if row.first):
         seen[place := (row.source, row.part, row.first)] += 1
@@ -312,8 +331,8 @@ def _told_apart(rows: list[Row]) -> list[Row]:
 
 
 def _others(rows: Sequence[Row], chosen: Sequence[Row]) -> list[Row]:
-    taken = set(map(id, chosen))
-    return [row for row in rows if id(row) not in taken]
+    ours, taken = (np.fromiter(map(id, own), np.int64) for own in (rows, chosen))
+    return list(compress(rows, np.isin(ours, taken, invert=True)))
 
 
 def _with_final_splits(rows: Sequence[Row], sides: Sides) -> list[Row]:

@@ -60,6 +60,8 @@ def _stated_rows(name: str, rows: Sequence[Row], labelled: set[str], reading: Re
     found = [row for row in rows if name in (row.split or "train", row.part)]
     remedy = "set " + " or ".join(f"data.split={split}" for split in others)
     remedy = remedy if others else "leave out data.split"
+    if name == "all":
+        raise ToughenError(f"data.split=all would test on training samples; {remedy}.")
     if not found:
         raise ToughenError(f"{reading.path} has no split or column {name}; {remedy}.")
     if reading.needs_labels and found[0].split not in labelled:

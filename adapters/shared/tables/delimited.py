@@ -16,6 +16,8 @@ from .rows import Row, from_rows
 from .table import Dialect, Table, column_key
 
 SEPARATORS = "\t;|,"
+# In a recipe, ~ alone means no value.
+NAMED = {"tab": "\t", r"\t": "\t", "tilde": "~"}
 SNIFFED_LINES, SNIFFED_CHARACTERS = 500, 2000
 QUOTED = re.compile(r'\s*"([^"]|"")*+"\s*')
 
@@ -92,7 +94,7 @@ def _is_quoted(lines: Iterable[str]) -> bool:
 
 
 def _checked(separator: str) -> str:
-    separator = "\t" if separator.lower() in ("tab", r"\t") else separator
+    separator = NAMED.get(separator.lower(), separator)
     if len(separator) != 1 or separator in '"\r\n\0':
         raise ToughenError(
             f"data.separator is {separator!r}; give the one character between the cells, or tab."

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 
 from toughen.core import ToughenError
 
-from .numbers import BOOLEANS, MISSING, Decimal, decimal_mark, parse_numbers
+from .numbers import BOOLEANS, CHUNK, MISSING, Decimal, decimal_mark, parse_numbers
 
 TEXT = pyarrow.large_string()
 FIX_OR_IGNORE = "Fix the cell, or leave its column out with data.ignore"
@@ -136,8 +137,12 @@ class Table:
         return bool(words - {*MISSING, *BOOLEANS}) and not re.search(r"\d", "".join(words))
 
     def texts(self, column: int) -> list[str]:
-        """A missing value is empty."""
-        return self._strings([column]).tolist()
+        """A missing value is empty. Equal cells nearby are one object, to save memory."""
+        cells, texts = self._as_text(column), list[str]()
+        for start in range(0, len(cells), CHUNK):
+            chunk = cells[start : start + CHUNK].tolist()
+            texts += map(dict[str, str]().setdefault, chunk, chunk)
+        return texts
 
     def categories(self, column: int) -> pandas.Categorical:
         """`texts` in little memory. The categories are in their order of appearance."""
@@ -146,8 +151,7 @@ class Table:
 
     def mapped(self, column: int, function: Callable[[str], str]) -> list[str]:
         """`texts` under a function, which is called once for each distinct cell."""
-        cells = self.categories(column)
-        return np.array(list(map(function, cells.categories)), object)[cells.codes].tolist()
+        return list(map(cache(function), self.texts(column)))
 
     def lists(self, column: int) -> list[tuple[str, ...] | None]:
         rows = self.columns[column].to_pylist()
@@ -160,27 +164,25 @@ class Table:
         return [None if row is None else tuple(map(str, row)) for row in rows]
 
     def decimal_mark(self, columns: Sequence[int], ask: Callable[[str], None]) -> Decimal | None:
-        written = [column for column in columns if self.columns[column].type == TEXT]
-        return decimal_mark(self._strings(written), self.source, self.dialect.separator, ask)
+        written = [self._as_text(at) for at in columns if self.columns[at].type == TEXT]
+        cells = pyarrow.chunked_array(written, TEXT)
+        return decimal_mark(cells, self.source, self.dialect.separator, ask)
 
     def numbers(self, columns: Sequence[int], remedy: str = FIX_OR_IGNORE) -> np.ndarray:
         """Shaped (columns, rows), with NaN for missing values."""
-        values, written = np.empty((len(columns), self.rows)), []
-        for at, cells in enumerate(self.columns[column] for column in columns):
+        values = np.empty((len(columns), self.rows))
+        for at, column in enumerate(columns):
+            cells = self.columns[column]
             if pyarrow.types.is_floating(cells.type) or pyarrow.types.is_integer(cells.type):
                 values[at] = cells.cast("float64", safe=False).to_numpy()
-            else:
-                written.append(at)
-        cells = self._strings([columns[at] for at in written])
-        parsed, faults = parse_numbers(cells, self.decimal)
-        if len(faults):
-            at, row = divmod(faults[0], self.rows)
-            raise ToughenError(
-                f"{self.where(row)}, column {self.title(columns[written[at]])}: "
-                f"{cells[faults[0]].as_py()[:40]!r} isn't a number with the decimal mark "
-                f"{self.decimal!r}. {remedy}."
-            )
-        values[written] = parsed.reshape(len(written), self.rows)
+                continue
+            values[at], faults = parse_numbers(cells := self._as_text(column), self.decimal)
+            if len(faults):
+                raise ToughenError(
+                    f"{self.where(faults[0])}, column {self.title(column)}: "
+                    f"{cells[faults[0]].as_py()[:40]!r} isn't a number with the decimal mark "
+                    f"{self.decimal!r}. {remedy}."
+                )
         return values
 
     def _strings(self, columns: Sequence[int]) -> pyarrow.Array:

@@ -13,7 +13,7 @@ from ...shared.manifest.named import rows_in, table_of, target_names
 from ...shared.manifest.reading import Reading
 from ...shared.manifest.sources import is_identifier, rank
 from ...shared.tables.header import INDEX_NAMES
-from ...shared.tables.table import Table
+from ...shared.tables.table import Table, column_key
 from ..identifiers import ID_NAMES
 from ..signals import read_labels
 
@@ -37,7 +37,8 @@ def rows_beside(
         return [rows[at] for at in order]
     # pandas numbers the columns that have no names.
     is_numbered = not table.names and all(str(c[0]) == str(n) for n, c in enumerate(table.columns))
-    if len(rows := rows[1:] if is_numbered and len(rows) == count + 1 else rows) != count:
+    is_headed = is_numbered or rank(column_key(str(table.columns[0][0]))) is not None
+    if len(rows := rows[1:] if is_headed and len(rows) == count + 1 else rows) != count:
         raise ToughenError(
             f"{path} has {len(rows):,} rows, for {count:,} series; give one for each."
         )

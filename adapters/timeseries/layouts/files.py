@@ -86,7 +86,7 @@ def rows(reading: Reading) -> list[Row]:
     kinds = set(map(kind_of, files))
     unused = {"axes": not kinds & set(ARRAYS) and keys.axes}
     if kinds <= {".ts", ".arff", *ARRAYS}:
-        unused |= {"ignore": keys.ignore, "decimal": keys.decimal}
+        unused |= {"ignore": keys.ignore}
         unused["label"] = not kinds & set(ARRAYS) and keys.label
     reading.ignore(f"the data is in {' and '.join(sorted(kinds))} format", **unused)
     return [row for file in files for row in _read(file, files[file], len(files) == 1, reading)]

@@ -196,16 +196,9 @@ def test_only_a_registered_name_is_built(name):
 @pytest.mark.slow
 def test_the_real_pictures(real_data, monkeypatch):
     adapter = Image(real_data / "cifar10")
-    listing, counts = adapter.listing, Counter()
-
-    def thinned(path, reading):
-        entries, notes = listing(path, reading)
-        counts.update(entry.mark.split for entry in entries)
-        return entries[::20], notes
-
-    monkeypatch.setattr(adapter, "listing", thinned)
+    assert Counter(row.split for row in adapter.rows()) == {"train": 5000, "test": 1000}
+    monkeypatch.setattr(adapter, "load", lambda rows, reading: rows[::20])
     splits = adapter.read()
-    assert counts == {"train": 5000, "test": 1000}
     assert (len(splits.train), len(splits.test), splits.facts["side"]) == (250, 50, 32)
 
 

@@ -56,9 +56,7 @@ def test_from_a_folder_of_clips_to_a_report_and_predictions(
         "light é",
         "dark",
     ]
-    assert (
-        "recipe.yaml can't be used" in toughen("predict", out, out / "recipe.yaml", code=2).stderr
-    )
+    assert "recipe.yaml has no clips" in toughen("predict", out, out / "recipe.yaml", code=2).stderr
 
 
 @pytest.mark.slow

@@ -258,7 +258,7 @@ def test_a_pipeline_of_transformers_gives_its_own_answers():
         (lambda x: np.array(["a", "b", "c"])[labels(x)], "answers a, b, c, but the labels are 0"),
         (LogisticRegression(), "isn't a fitted classifier"),
         (LogisticRegression, "must be an nn.Module, a fitted estimator"),
-        ("model.pkl", "isn't an .onnx file"),
+        ("model.pkl", "There is no file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
