@@ -86,7 +86,9 @@ def test_texts_without_labels_are_the_same_on_lines_and_in_a_table(seed, tmp_pat
 
 def windows_in(path, **keys):
     """The layout, and each window's split, group, first channel and target."""
-    splits = TimeSeries(path=path, **keys).read()
+    adapter = TimeSeries(path=path, **keys)
+    adapter.target_kind = "numbers"  # So few whole numbers could be classes.
+    splits = adapter.read()
     batches = [part.batch(torch.arange(len(part))) for part in (splits.train, splits.test) if part]
     pairs = [pair for b in batches for pair in zip(b.x[:, 0].tolist(), b.y.tolist(), strict=True)]
     rows = zip(splits.manifest.rows, pairs, strict=True)
