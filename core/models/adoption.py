@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -22,6 +23,8 @@ from ..task import CLASSIFICATION, Task, is_classification
 from .calling import placement
 from .declarations import require_classifier
 from .hooks import Hooks, class_names, own_task
+from .onnx.model import onnx_in
+from .onnx.opening import box_if_needed, why_queried
 from .packing import Packed, takes_dict
 from .purpose import ONE_NUMBER, gives_one_number
 
@@ -56,7 +59,12 @@ def adopted(
     few = _few(data) if is_assumed and not is_labelled(data) else None
     if few and gives_one_number(model, few):
         raise ToughenError(ONE_NUMBER)
-    return model, data if is_classification(task) else with_task(data, task)
+    data = data if is_classification(task) else with_task(data, task)
+    if onnx_in(model) and (few := _few(data)):
+        box_if_needed(model, replace(few, task=task))
+    if reason := why_queried(model):
+        warnings.warn(reason, stacklevel=1)
+    return model, data
 
 
 def _few(data: Samples | Source) -> Batch | None:

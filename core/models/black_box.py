@@ -27,7 +27,7 @@ Gives = Literal["scores", "labels"]
 
 # The output of a box that wasn't told all of its labels, for any that it hasn't given before.
 OTHER = "another class"
-FEWEST_QUERIES = 20
+FEWEST_QUERIES, DEFAULT_QUERIES = 20, 10_000
 
 
 class BlackBoxError(ToughenError):
@@ -58,7 +58,7 @@ class BlackBox(Checked, nn.Module):
         source: Any,
         *,
         gives: Gives | None = None,
-        queries: int = 10_000,
+        queries: int = DEFAULT_QUERIES,
         class_names: Sequence[Any] | None = None,
     ) -> None:
         super().__init__()
@@ -281,6 +281,8 @@ def _loaded(name: str | PathLike[str]) -> Any:
 
 
 def endpoint_of(given: Any) -> Endpoint:
+    if isinstance(given, Endpoint):
+        return given
     if hasattr(given, "get_inputs") and hasattr(given, "run"):
         return Onnx(given)
     if hasattr(given, "task") and hasattr(given, "model"):

@@ -22,6 +22,9 @@ from ..task import Task, is_classification
 from ..threats.base import Threat
 from .adoption import task_for
 from .black_box import OTHER, BlackBox, box_in, label_name
+from .endpoints import Endpoint
+from .onnx.model import onnx_in
+from .onnx.session import Onnx
 from .opening import OpenedModel, opened
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -50,15 +53,15 @@ def as_model(
     edits = threat is not None and threat.attack_family == "discrete"
     if edits and tokenizer is None and not isinstance(data, Samples):
         tokenizer, reads = language().tokenizer_of(model), "strings"
-    if (box := box_in(model)) and (columns := box._source.columns) is not None:
-        data = _arranged(data, list(columns))
+    if (endpoint := _endpoint_in(model)) and endpoint.columns is not None:
+        data = _arranged(data, list(endpoint.columns))
     if not isinstance(model, BlackBox):
-        return (
-            answering(model, task) if isinstance(model, OpenedModel) else model,
-            data,
-            tokenizer,
-            task,
+        model = (
+            answering(model, task, reads if edits else None)
+            if isinstance(model, OpenedModel)
+            else model
         )
+        return model, data, tokenizer, task
     if tokenizer is not None:
         if reads == "ids" and not (edits and model._source.whole):
             raise ToughenError(
@@ -77,15 +80,24 @@ def as_model(
 
 def answering(model: Model, task: Task, reads: str | None = None) -> Model:
     """The model, with any black box in it set to answer for this task, and to read sentences so."""
-    if (box := box_in(model)) is None:
+    if (endpoint := _endpoint_in(model)) is None:
         return model
-    if (own := box._source.task) is not None and own.target_kind != task.target_kind:
+    if (own := endpoint.task) is not None and own.target_kind != task.target_kind:
         raise ToughenError(
             f"The estimator was fitted for the task {own.name}, and not for {task.name}; choose "
             "that task."
         )
-    box.trained_task, box._reads = None if is_classification(task) else task, reads
+    if box := box_in(model):
+        box.trained_task, box._reads = None if is_classification(task) else task, reads
+    elif reads == "strings" and isinstance(endpoint, Onnx):
+        endpoint.require_strings()
     return model
+
+
+def _endpoint_in(model: nn.Module) -> Endpoint | None:
+    """What answers for the model, if that is a black box or an ONNX file."""
+    box = box_in(model)
+    return box._source if box else next((found.judge for found in onnx_in(model)), None)
 
 
 def _arranged(data: Any, columns: list[Any]) -> Any:

@@ -13,6 +13,8 @@ import torch
 
 from ..errors import ToughenError
 from .layouts import Shape, sizes_of
+from .onnx.ports import Ports
+from .onnx.runtime import session_of
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
 SUFFIXES = (".onnx", ".pt2", ".pt", ".pth", ".jit", ".torchscript", ".zip", *PICKLES)
@@ -115,6 +117,7 @@ class ModelFile:
         elif hasattr(model, "get_outputs") and not export:
             outputs = [(o.type, sizes_of(o.shape)[1:]) for o in model.get_outputs()]
             facts["one_number"] = outputs in ([("tensor(float)", ())], [("tensor(float)", (1,))])
+            facts |= {"features": names} if (names := Ports(model.get_inputs()).columns) else {}
         return (loaded.shape or ())[1:], facts
 
 
@@ -159,12 +162,8 @@ def _read(file: Path, kind: str) -> Loaded:
 
 
 def _session(file: Path) -> Loaded:
-    try:
-        import onnxruntime
-    except ModuleNotFoundError as error:
-        raise ToughenError('ONNX needs onnxruntime; run: pip install ".[export]"') from error
-    session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
-    return Loaded(session, sizes_of(session.get_inputs()[0].shape) or None)
+    session = session_of(file)
+    return Loaded(session, Ports(session.get_inputs()).shape or None)
 
 
 def _program(file: Path) -> Loaded:

@@ -17,6 +17,7 @@ from .files import Loaded, ModelFile
 from .hooks import Hooks, own_task, task_named
 from .layouts import Standardise, fixed_batches, laid_out
 from .onnx.opening import open_onnx
+from .onnx.session import Onnx
 
 
 class OpenedModel(nn.Module):
@@ -80,10 +81,12 @@ def opened(
     loaded, export = _loaded(model)
     names = class_names or (None if "task" in export else export.get("classes"))
     network, is_queried = loaded.model, (queries, gives) != (None, None)
-    if hasattr(network, "get_outputs") and not is_queried:
-        network = open_onnx(network, output=output, class_names=names)
+    if hasattr(network, "get_outputs"):
+        network = Onnx(network, output)
     elif output is not None:
-        raise ToughenError("output chooses among those of an ONNX file that isn't queried.")
+        raise ToughenError("output chooses among those of an ONNX file; leave it out.")
+    if isinstance(network, Onnx) and not is_queried:
+        network = open_onnx(network, names)
     elif is_queried or not isinstance(network, nn.Module):
         if isinstance(network, nn.Module):
             network = OpenedModel(network, loaded, export).eval()

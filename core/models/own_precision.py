@@ -1,4 +1,7 @@
-"""A model that runs below float32: as it is for verdicts, and in float32 for the search."""
+"""A model that runs below float32 or outside torch.
+
+It runs as it is for verdicts, and in torch and in float32 for the search.
+"""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -16,6 +19,7 @@ from ..runtime.precision import Float32Flags
 from ..runtime.seeding import rewound
 from .calling import call, logits, placement
 from .hooks import Hooks
+from .onnx.model import in_torch, onnx_in
 from .unrounded import Unrounded, uses_half
 from .widening import HALVES, widened
 
@@ -70,11 +74,24 @@ class OwnPrecision(nn.Module):
             return call(self.deployed, x.to(dtype), mask, extras)
 
 
+class InTorch(nn.Module):
+    """Runs the ONNX files in a model in torch."""
+
+    def __init__(self, deployed: nn.Module) -> None:
+        super().__init__()
+        self.deployed = deployed
+        vars(self).update(vars(Hooks.of(deployed)))
+
+    def forward(self, x: Tensor, /, mask: Tensor | None = None, **extras: Tensor) -> Any:
+        with in_torch(self.deployed):
+            return call(self.deployed, x, mask, extras)
+
+
 @contextmanager
 def in_own_precision(
     model: nn.Module, flags: Float32Flags | None = None, prepared: Settings | None = None
 ) -> Iterator[nn.Module]:
-    """The model itself if it runs in float32 or float64, and else an `OwnPrecision`."""
+    """The model itself if torch runs it in float32 or float64, and else an `OwnPrecision`."""
     own = OwnPrecision(model, flags, prepared or [])
     with ExitStack() as stack:
         if _halves_in(model):
@@ -84,7 +101,7 @@ def in_own_precision(
             yield own
         else:
             own.wide = (model,)
-            yield own if flags or prepared else model
+            yield own if flags or prepared or onnx_in(model) else model
 
 
 def as_it_runs(model: nn.Module) -> nn.Module:
@@ -123,16 +140,19 @@ def in_float32(model: nn.Module, example: Batch) -> nn.Module:
         if isinstance(model, OwnPrecision):
             logits(model, example[:PROBED])  # Finds the type that it takes, on clean samples.
             (wide,) = model.wide
+        wide = InTorch(wide) if onnx_in(wide) else wide
         with suppress(RuntimeError):  # A tensor that it casts may meet a widened weight.
             if not uses_half(wide, example[:2]):
                 return wide
         logits(unrounded := Unrounded(wide), example[:2])
         return unrounded
-    return model
+    return InTorch(model) if onnx_in(model) else model
 
 
 def half_input_type(model: nn.Module) -> torch.dtype | None:
     """The half-precision type in which the model is given its inputs, if it is."""
+    if any(m.judge.ports.types[m.judge.ports.first] == "float16" for m in onnx_in(model)):
+        return torch.float16
     taken = (module.takes for module in model.modules() if isinstance(module, OwnPrecision))
     return next((dtype for dtype in taken if dtype in HALVES), None)
 

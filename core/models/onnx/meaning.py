@@ -19,18 +19,20 @@ OUTPUTS = (
 INPUTS_OF_TRANSFORMERS = r"(input|pixel)_(ids|values|features)"
 
 
-def onnx_meaning(session: Any, file: Path | None) -> tuple[list[str] | None, str | None]:
+def onnx_meaning(session: Any, output: str | None) -> tuple[list[str] | None, str | None]:
     """The classes and the task's name in the export.json or the config.json beside a graph.
 
-    A graph that is known to be for something else is refused.
+    A graph that is known to be for something else is refused, unless its `output` was chosen.
     """
+    path = getattr(session, "_model_path", None)
+    file = Path(path).absolute() if path else None
     if export := ModelFile(file).export if file else {}:
         task = export["task"].get("name") if isinstance(export.get("task"), dict) else None
         return None if task not in (None, "classification") else export.get("classes"), task
     name = file.name if file else "The ONNX model"
     head = DeclaredHead.of(_config_beside(session, file))
-    outputs = [output.name for output in session.get_outputs()]
-    if purpose := head.purpose or _purpose_of_outputs(outputs):
+    outputs = [port.name for port in session.get_outputs()]
+    if output is None and (purpose := head.purpose or _purpose_of_outputs(outputs)):
         refuse(name, purpose)
     return head.names if head.outputs > 1 else None, head.task
 

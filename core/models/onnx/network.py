@@ -26,6 +26,8 @@ class Network(nn.Module):
     Attributes:
         rounds: Whether the file computes in half precision or with quantised values, as this
             module doesn't.
+        quantises_batch: Whether the file finds one scale for a whole batch, so that each sample's
+            answer depends on the others.
     """
 
     def __init__(self, model: Any, given: Sequence[str], wanted: Sequence[str]) -> None:
@@ -39,6 +41,7 @@ class Network(nn.Module):
         )
         self.program = program = Program(model.graph, given, wanted, opset)
         self.rounds = _has_halves(model.graph) or any(map(_is_quantised, program.steps))
+        self.quantises_batch = any("Dynamic" in step.operator for step in program.steps)
         stored, settings, program.stored = program.stored, program.settings(), {}
         weights = {name for name, array in stored.items() if array.dtype.kind == "f"} - settings
         constants = program.fold({name: stored[name] for name in stored.keys() - weights})
