@@ -24,7 +24,9 @@ from ..data.samples import Samples, apart
 from ..data.samples import split as split_samples
 from ..errors import ToughenError
 from ..evaluation.probing.findings import UNSTEADY
+from ..models.black_box import DEFAULT_QUERIES
 from ..models.calling import as_logits
+from ..models.files import ModelFile
 from ..runtime.files import FORMAT, read_tensors
 from ..task import is_classification
 from . import probe
@@ -308,9 +310,18 @@ def _recipe(stored: Json) -> Json:
     """
     return _with_defaults(stored, {"guessed": []}) | {
         "task": _task(stored.get("task") or {"name": "classification"}),
+        "model": _queried(stored["model"]),
         "train": _with_defaults(stored["train"], UNWRITTEN_TRAIN),
         "eval": _with_defaults(stored["eval"], UNWRITTEN_EVAL),
     }
+
+
+def _queried(keys: Json) -> Json:
+    """An ONNX file was always a black box."""
+    file = ModelFile.in_recipe(str(keys.get("name")))
+    if file is None or file.path.suffix.lower() != ".onnx":
+        return keys
+    return keys | {"queries": keys.get("queries") or DEFAULT_QUERIES}
 
 
 def _task(stored: Json) -> Json:

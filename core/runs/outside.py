@@ -10,14 +10,17 @@ import torch
 from torch import nn
 
 from ..batch import Batch
+from ..config import document
 from ..data.classes import ClassNames
 from ..data.matching import match_classes
 from ..data.samples import sample_across_classes
 from ..errors import ToughenError, listing
 from ..methods.base import Design
+from ..models.black_box import DEFAULT_QUERIES
 from ..models.declarations import require_classifier
 from ..models.hooks import Hooks, class_names, own_task
 from ..models.layouts import rearranged
+from ..models.onnx.opening import box_if_needed, why_queried
 from ..models.own_precision import saved_halves
 from ..models.purpose import gives_one_number
 from ..progress import Progress
@@ -74,7 +77,11 @@ def first_plan(
         require_classifier(model)
     few = reading.samples.batch(torch.arange(min(2, len(reading.samples))))
     task = recipe.task(facts)
-    outputs, layout = outputs_and_layout(model, replace(few, y=few.y.long(), task=task))
+    example = replace(few, y=few.y.long(), task=task)
+    if recipe.model_file and box_if_needed(model, example):
+        return _by_queries(reading, str(why_queried(model)), stored, progress, trust)
+    notes += filter(None, [why_queried(model)])
+    outputs, layout = outputs_and_layout(model, example)
     if layout:
         notes.append(f"The model takes each sample {layout}.")
     arranged, stored = rearranged(model, layout), stored or heads.stored_in_weights(recipe)
@@ -101,6 +108,16 @@ def first_plan(
     for note in plan.notes[len(reading.splits.notes) :]:
         progress.say(note)
     return plan, model
+
+
+def _by_queries(
+    reading: Reading, reason: str, stored: Mapping[str, Any], progress: Progress, trust: bool
+) -> tuple[Plan, nn.Module]:
+    """The recipe asks for a black box from now on, so that the run opens as one."""
+    written = document.with_values(reading.document, [("model.queries", DEFAULT_QUERIES)])
+    again = Reading.of(written, None, reading.test_only, progress)
+    splits = replace(again.splits, notes=[*again.splits.notes, reason])
+    return first_plan(replace(again, splits=splits), stored, progress, trust)
 
 
 def _require_two_classes(reading: Reading, model: nn.Module, few: Batch) -> None:

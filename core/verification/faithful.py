@@ -12,6 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ..batch import Batch
 from ..errors import ToughenError
 from ..models.calling import as_outputs, call
+from ..models.onnx.model import in_torch
 from .claims import Claims
 from .rules import FILLS, MOVES, ONE_TO_ONE, RESHAPES, RULES
 
@@ -84,7 +85,7 @@ def require_same_scores(model: nn.Module, claims: Claims, rows: Tensor, inputs: 
 
 def _observed(model: nn.Module, batch: Batch) -> tuple[Any, "_Observer"]:
     x = batch.x.clone()
-    with _Observer(x, model) as observer:
+    with in_torch(model), _Observer(x, model) as observer:
         return call(model, x, batch.mask, batch.extras), observer
 
 
