@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from .shared.arrays import ARRAYS
 from .shared.extras import needing
 from .shared.files.suffixes import AUDIO, IMAGES, VIDEO
 from .shared.networks.configs import published_config
+from .shared.networks.merging import merged
 from .shared.networks.shapes import is_published
 from .shared.tables.delimited import parse_delimited
 from .shared.tables.formats import (
@@ -47,7 +49,7 @@ BATCH_SIZES = {"image": 16, "audio": 4, "video": 2, "text": 32}
 def audit_settings(model: str, data: str, typed: Mapping[str, Any]) -> dict[str, Any]:
     """The keys of a recipe that attacks this model on this data, besides the `typed` ones."""
     adapter = typed.get("adapter")
-    model = re.sub(r"^hf[-_]hub:", "", model)
+    model = merged(re.sub(r"^hf[-_]hub:", "", model))
     if model.endswith(".py"):
         raise ToughenError(f"Say what to take from {model}, as in {model}:Net.")
     path = Path(os.path.expanduser(data))
@@ -65,6 +67,15 @@ def audit_settings(model: str, data: str, typed: Mapping[str, Any]) -> dict[str,
     if adapter == "text":
         settings |= _on_words(settings | dict(typed))
     return settings | _model_settings(model, adapter)
+
+
+def for_published(name: str) -> tuple[str, Mapping[str, Any]]:
+    """The adapter of a network from a hub or a saved folder, and the facts to build it from."""
+    if len(kinds := _of_model(name)) > 1:
+        raise ToughenError(f"{name} doesn't say what it takes. Load it yourself, and pass that.")
+    kind = kinds.pop()
+    adapter = getattr(import_module(f".{kind}", __package__), kind.title())()
+    return kind, adapter.published_facts(name)
 
 
 def _model_settings(model: str, adapter: str) -> dict[str, Any]:

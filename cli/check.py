@@ -10,7 +10,7 @@ from rich.table import Table
 
 from toughen.core.config import yaml_text
 from toughen.core.data.samples import Samples
-from toughen.core.runs.data_stats import Scale, duplicates_in, scale_of
+from toughen.core.runs.data_stats import ChannelStatistics, duplicates_in, scale_of
 from toughen.core.runs.dry_run import estimate_cost
 from toughen.core.runs.manifests import write_csv
 from toughen.core.runs.plan import Plan
@@ -106,7 +106,7 @@ def _targets(plan: Plan) -> Table:
     return table
 
 
-def _channels(plan: Plan, train: Scale, test: Scale) -> Table:
+def _channels(plan: Plan, train: ChannelStatistics, test: ChannelStatistics) -> Table:
     count, names = len(train.mean), plan.facts.get("names") or ()
     columns = {"lowest": train.low, "highest": train.high, "mean": train.mean}
     columns |= {"deviation": train.std, "test: lowest": test.low, "test: highest": test.high}
@@ -125,7 +125,7 @@ def _channels(plan: Plan, train: Scale, test: Scale) -> Table:
     return table
 
 
-def _warnings(train: Scale, test: Scale) -> Iterator[str]:
+def _warnings(train: ChannelStatistics, test: ChannelStatistics) -> Iterator[str]:
     """ε and the test split, each beside the spread of the training data."""
     varied = train.std > 0
     if not varied.all():

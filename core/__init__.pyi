@@ -1,3 +1,4 @@
+from .api.opening import open_model as open_model
 from .attacks.apgd import APGD as APGD
 from .attacks.base import Attack as Attack
 from .attacks.beam import BeamSearch as BeamSearch

@@ -27,7 +27,7 @@ LAYERS = [
     ["evaluation", "methods"],
     ["training", "conformance"],
     ["runs"],
-    ["studies"],
+    ["studies", "api"],
 ]
 
 

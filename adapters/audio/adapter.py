@@ -25,7 +25,7 @@ from ..shared.schedule import suggested_fine_tuning, suggested_training
 from . import spoken_digits
 from .decoding import SUFFIXES, decode, rate_of
 from .models import MelResNet
-from .pretrained import Pretrained, describe
+from .pretrained import PretrainedAudio, describe
 from .waveforms import Waveforms
 
 # About three steps of a 16-bit file.
@@ -47,7 +47,7 @@ class Audio(Media):
     kind, noun, suffixes = "audio", "audio files", SUFFIXES
     layouts: ClassVar[Ranks] = (DATASETS, spoken_digits.LAYOUT, spoken_digits.CONTRARY_TABLE), USUAL
     models: ClassVar = {"mel-resnet": MelResNet, "shallow": ShallowWaveform}
-    published = Pretrained
+    published = PretrainedAudio
 
     def __post_init__(self) -> None:
         if self.rate is not None and not 1000 <= self.rate <= 768_000:

@@ -21,7 +21,7 @@ OFF = {"apply_spec_augment": False, "layerdrop": 0.0, "encoder_layerdrop": 0.0}
 MASKING = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
 
 
-class Pretrained(Headed):
+class PretrainedAudio(Headed):
     """Takes waveforms shaped (N, steps) at its own sample rate, with a mask for padding.
 
     Each answer is the one that the recording would get alone.

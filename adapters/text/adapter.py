@@ -109,6 +109,9 @@ class Text(HubAdapter):
             reading.order = list(facts["label_names"])
         return facts
 
+    def published_facts(self, model: str) -> Facts:
+        return self._facts(model, [("",)], None, "classes")
+
     def decode(self, rows: list[Row], labels: list[int], facts: Facts, reading: Reading) -> Samples:
         if any(len(row.content) != 1 + facts["pairs"] for row in rows):
             form = "a pair of texts" if facts["pairs"] else "one text"

@@ -16,8 +16,8 @@ from ..shared.manifest.columns import folds_of, groups_of, splits_of, targets_of
 from ..shared.manifest.reading import Reading
 from ..shared.tables.table import Table
 from ..shared.targets.kinds import kind_of
-from .grid import Grid
-from .roles import Columns, columns_of
+from .grid import EvenSteps
+from .roles import RecordingColumns, columns_of
 from .segments import Segment, segments, split_at_gaps
 from .series import fill, require_resolution
 
@@ -100,7 +100,7 @@ class Cutter:
         if not kept:
             raise ToughenError(f"{finding}, and none is left. {remedy}.")
 
-    def _values(self, table: Table, found: Columns) -> np.ndarray:
+    def _values(self, table: Table, found: RecordingColumns) -> np.ndarray:
         values = self.reading.numbers(table, found.channels)
         for column, channel in zip(found.channels, values, strict=True):
             name, gaps = table.names[column], int(np.isnan(channel).sum())
@@ -117,13 +117,13 @@ class Cutter:
         return values
 
     def _segments(
-        self, table: Table, found: Columns, values: np.ndarray, lanes: np.ndarray
+        self, table: Table, found: RecordingColumns, values: np.ndarray, lanes: np.ndarray
     ) -> list[Segment]:
         """Those that are long enough. No segment has rows of two `lanes`."""
         keys = self.reading.keys
         if not found.time:
             self.reading.ignore("there is no column of timestamps", date_format=keys.date_format)
-        cut = Grid(table, values) if keys.horizon and keys.even_steps else split_at_gaps
+        cut = EvenSteps(table, values) if keys.horizon and keys.even_steps else split_at_gaps
         parts = segments(table, lanes, found.time, self.reading, cut)
         whole = [segment for segment in parts if len(segment.rows) >= self.size]
         self.counts.update(short=_rows(parts) - _rows(whole), repeated=table.rows - _rows(parts))
@@ -140,7 +140,9 @@ class Cutter:
         self._check_channels(table, found, [values[:, segment.rows] for segment in whole])
         return whole
 
-    def _check_channels(self, table: Table, found: Columns, pieces: list[np.ndarray]) -> None:
+    def _check_channels(
+        self, table: Table, found: RecordingColumns, pieces: list[np.ndarray]
+    ) -> None:
         """Beside timestamps, a forecast's channel that rises is a trend, such as a meter's."""
         rises = np.concatenate([np.diff(piece) > 0 for piece in pieces], 1).mean(1) > 0.95
         is_open = found.guessed and not (self.horizon and (found.time or len(rises) == 1))
@@ -182,7 +184,7 @@ def _rows(parts: Sequence[Segment]) -> int:
     return sum(len(segment.rows) - len(segment.absent) for segment in parts)
 
 
-def _marks(table: Table, found: Columns, file: Row) -> pandas.Index:
+def _marks(table: Table, found: RecordingColumns, file: Row) -> pandas.Index:
     """Each row's split, fold and group."""
     roles = found.roles
     groups = groups_of(table, roles.group) if roles.group else [file.group] * table.rows
@@ -195,7 +197,7 @@ def _marks(table: Table, found: Columns, file: Row) -> pandas.Index:
 
 
 def _labels(
-    table: Table, found: Columns, file: Row, reading: Reading
+    table: Table, found: RecordingColumns, file: Row, reading: Reading
 ) -> tuple[np.ndarray, list[Any]]:
     """A number for each row, and the target of each number. The steps' labels decide the task."""
     if not found.roles.label:

@@ -15,7 +15,7 @@ DAY = 86_400_000_000
 
 
 @dataclass
-class Grid:
+class EvenSteps:
     """Cuts one source's rows into segments of even steps. `values` are shaped (channels, rows)."""
 
     table: Table

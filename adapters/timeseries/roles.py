@@ -27,7 +27,7 @@ PERIOD = re.compile(r"[A-Za-z]{0,4}\d{1,4}[-_/][A-Za-z]?\d{1,4}")
 FEWEST_ROWS = 10
 
 
-class Columns(NamedTuple):
+class RecordingColumns(NamedTuple):
     """Those of one recording. `guessed` is true if the user didn't name the channels."""
 
     roles: Roles
@@ -51,7 +51,7 @@ def read_recording(file: str, reading: Reading) -> Table:
     return reading.memo[read_recording, file]
 
 
-def columns_of(table: Table, reading: Reading, has_group: bool) -> Columns:
+def columns_of(table: Table, reading: Reading, has_group: bool) -> RecordingColumns:
     """`has_group` is whether a table of files has named the recording's source already."""
     if trained := trained_columns(reading):
         reading.facts.setdefault("columns", trained)
@@ -65,8 +65,8 @@ def columns_of(table: Table, reading: Reading, has_group: bool) -> Columns:
     if len(set(channels)) < len(channels):
         raise ToughenError("data.channels names a column twice; fix it.")
     spare = _spare(table, roles, bool(time))
-    _check_sources(table, spare, Columns(roles, time, channels), reading)
-    found = Columns(roles, time, channels or _with_numbers(table, spare), not channels)
+    _check_sources(table, spare, RecordingColumns(roles, time, channels), reading)
+    found = RecordingColumns(roles, time, channels or _with_numbers(table, spare), not channels)
     names = {"channels": found.channels, "group": roles.group, "time": time}
     reading.facts["columns"] = {
         role: [table.names[at] for at in own] for role, own in names.items()
@@ -86,7 +86,9 @@ def _roles(table: Table, reading: Reading, taken: list[int]) -> Roles:
     return replace(roles, free=sorted(roles.free + values))
 
 
-def _like_training(table: Table, trained: Mapping[str, list[str]], reading: Reading) -> Columns:
+def _like_training(
+    table: Table, trained: Mapping[str, list[str]], reading: Reading
+) -> RecordingColumns:
     """Columns are found by the training data's names. The group and the time may be lacking."""
     if lacking := [name for name in trained["channels"] if name not in table.names]:
         raise ToughenError(
@@ -111,7 +113,7 @@ def _like_training(table: Table, trained: Mapping[str, list[str]], reading: Read
             f"{table.source} has no column {trained['group'][0]}, so its rows would be taken as "
             f"one source's. If {table.names[alike[0]]} is that column, rename it; if not, add it."
         )
-    return Columns(roles, time, channels)
+    return RecordingColumns(roles, time, channels)
 
 
 def _find(table: Table, names: str | Sequence[str] | None, key: str) -> list[int]:
@@ -175,7 +177,9 @@ def _names_periods(table: Table, column: int) -> bool:
     return bool(PERIOD.fullmatch(first)) and all(map(PERIOD.fullmatch, table.texts(column)))
 
 
-def _check_sources(table: Table, spare: list[int], found: Columns, reading: Reading) -> None:
+def _check_sources(
+    table: Table, spare: list[int], found: RecordingColumns, reading: Reading
+) -> None:
     """Where no timestamp recurs, a forecast is of one series, whatever its other columns."""
     times = zip(*map(table.texts, found.time), strict=True)
     if reading.keys.horizon and found.time and len(set(times)) > 0.98 * table.rows:

@@ -19,7 +19,7 @@ from ..shared.limits import require_within
 from ..shared.manifest.adapter import Facts, Ranks
 from ..shared.manifest.reading import Purpose, Reading
 from ..shared.manifest.selection import Sides
-from ..shared.networks.clips import Pretrained
+from ..shared.networks.clips import PretrainedVideo
 from ..shared.networks.published import (
     OWN,
     describe,
@@ -66,7 +66,7 @@ class Video(Media):
         "swin-t": SwinT,
         "torchvision": TorchVision,
     }
-    published = Pretrained
+    published = PretrainedVideo
 
     def __post_init__(self) -> None:
         if not (1 <= self.frames <= 1024 and 8 <= self.size <= 1024):

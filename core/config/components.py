@@ -91,18 +91,23 @@ def adapters() -> Registry:
     return {point.name: point.value for point in entry_points(group="toughen.adapters")}
 
 
-def adapter_for(axes: str | None) -> Any:
-    """The installed adapter for samples that came without one, or None.
+def name_for(axes: str | None) -> str | None:
+    """The installed adapter for samples that came without one.
 
-    An adapter's package names the axes that it serves, or `TOKENS`, as its `SERVES`. Only the
-    adapter that is found gets loaded.
+    An adapter's package names the axes that it serves, or `TOKENS`, as its `SERVES`. The built-in
+    packages are asked first, and load nothing else for that.
     """
-    own_first = sorted(adapters().items(), key=lambda item: "toughen.adapters" not in str(item[1]))
-    for name, target in own_first:
-        package = importlib.import_module(str(target).partition(":")[0])
+    packages = {name: str(target).partition(":")[0] for name, target in adapters().items()}
+    for name in sorted(packages, key=lambda name: not packages[name].startswith("toughen.")):
+        package = importlib.import_module(packages[name])
         if axes and getattr(package, "SERVES", None) == axes:
-            return find(name, adapters(), "adapter")
+            return name
     return None
+
+
+def adapter_for(axes: str | None) -> Any:
+    """The class of that adapter, or None."""
+    return (name := name_for(axes)) and find(name, adapters(), "adapter")
 
 
 def is_import_path(name: str, registry: Registry) -> bool:

@@ -4,10 +4,9 @@ import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, tee
 from os import PathLike
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -22,16 +21,21 @@ from .reader import Reader, placed_at
 from .samples import Samples
 
 MOST_PARTS = 8
-# Streams that were looked into, each with all its items. One may give them only once.
-_BEGUN = WeakKeyDictionary[Any, Iterator[Any]]()
 
 
 @dataclass(eq=False)
 class Source:
-    """The caller's data, and how its batches are read."""
+    """The caller's data, and how its batches are read.
+
+    Attributes:
+        fitted: Whether the reader has been fitted to a model.
+    """
 
     data: Any
     reader: Reader = field(default_factory=Reader)
+    fitted: bool = False
+    # All items of a stream that was looked into. It may give them only once.
+    _begun: Iterator[Any] | None = None
     # The samples that `first` has read, by key, until they are asked for.
     _peeked: dict[Any, Any] = field(default_factory=dict)
 
@@ -89,7 +93,7 @@ class Source:
             if self.is_stream:
                 items = self._unread()
                 head = list(islice(items, 1))
-                _BEGUN[self.data] = chain(head, items)
+                self._begun = chain(head, items)
                 return next(self._batched(iter(head), 1), None)
             keys = self.loader.batch_sampler if self.loader is not None else None
             if keys is None or hasattr(self.dataset, "__len__"):
@@ -99,6 +103,13 @@ class Source:
             rows = list(map(copy.copy, self._peeked.values()))
             return self.collate(rows) if rows else None
 
+    def preview(self, reader: Reader) -> "Source":
+        """The same data under another reader. What that reads of a stream is kept for this one."""
+        other = Source(self.data, reader)
+        if self.is_stream:
+            self._begun, other._begun = tee(self._unread())
+        return other
+
     def sample(self, key: Any) -> Any:
         return self._peeked.pop(key) if key in self._peeked else self.dataset[key]
 
@@ -107,7 +118,7 @@ class Source:
         return self._batched(self._unread(), size)
 
     def _unread(self) -> Iterator[Any]:
-        begun = _BEGUN.pop(self.data, None)
+        begun, self._begun = self._begun, None
         return iter(self.data) if begun is None else begun
 
     def _batched(self, items: Iterator[Any], size: int) -> Iterator[Any]:

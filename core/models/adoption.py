@@ -50,11 +50,8 @@ def adopted(
         raise ToughenError(ONE_NUMBER)
     if tokenizer is not None:
         model, data = language().adopt(model, data, tokenizer, task)
-    elif not isinstance(data, Samples | Source):
-        reader = _reader_for(model, task)
-        if names and is_classification(task):
-            reader.labels.renumbered = renumbering(data, names)
-        data = Source(in_order_of(names, data) if not is_classification(task) else data, reader)
+    elif not (isinstance(data, Samples) or (isinstance(data, Source) and data.fitted)):
+        data = _source_for(model, data, task)
         model = model if (first := data.first()) is None else _fitted(model, data.reader, first)
     few = _few(data) if is_assumed and not is_labelled(data) else None
     if few and gives_one_number(model, few):
@@ -65,6 +62,15 @@ def adopted(
     if reason := why_queried(model):
         warnings.warn(reason, stacklevel=1)
     return model, data
+
+
+def _source_for(model: nn.Module, data: Any, task: Task) -> Source:
+    names, source = class_names(model), data if isinstance(data, Source) else Source(data)
+    reader = _reader_for(model, task)
+    if names and is_classification(task):
+        reader.labels.renumbered = renumbering(source.data, names)
+    ordered = source.data if is_classification(task) else in_order_of(names, source.data)
+    return replace(source, data=ordered, reader=reader, fitted=True)
 
 
 def _few(data: Samples | Source) -> Batch | None:

@@ -186,10 +186,10 @@ class BlackBox(Checked, nn.Module):
             found = found.double() if found.is_floating_point() else found
         try:
             values = np.asarray(found)
-            if values.size and values.ndim == 1 and isinstance(values[0], Mapping):
-                self.class_names = self.class_names or [label_name(key) for key in values[0]]
-                named = ({label_name(key): v for key, v in row.items()} for row in values)
-                values = np.array([[row[name] for name in self.class_names] for row in named])
+            if values.size and isinstance(values.flat[0], Mapping):
+                values = self._of_records(values)
+        except BlackBoxError:
+            raise
         except (ValueError, TypeError, KeyError):
             self._refuse("rows of different lengths or kinds", n)
         if n == 1 and found is not None and values.shape[:1] != (1,):
@@ -204,6 +204,31 @@ class BlackBox(Checked, nn.Module):
         if values.shape[:1] != (n,) or not values.size:
             self._refuse(f"shape {values.shape}" if values.ndim else repr(found)[:60], n)
         return values
+
+    def _of_records(self, rows: np.ndarray) -> np.ndarray:
+        """From a score by each label, or from `label` and `score` for one class or for each.
+
+        The best class alone counts as a label, unless the names of the others are known.
+        """
+        if {"label", "score"} <= rows.flat[0].keys():
+            ranked = rows.reshape(len(rows), -1)
+            if ranked.shape[1] == 1 and (self._hard or not self.class_names):
+                return np.array([label_name(row["label"]) for row in ranked[:, 0]])
+            rows = np.array([self._by_label(own) for own in ranked])
+        self.class_names = self.class_names or [label_name(key) for key in rows[0]]
+        named = ({label_name(key): v for key, v in row.items()} for row in rows)
+        return np.array([[row[name] for name in self.class_names] for row in named])
+
+    def _by_label(self, ranked: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+        """The classes that aren't listed share the rest, and each stays below those that are."""
+        scores = {label_name(entry["label"]): entry["score"] for entry in ranked}
+        if unknown := scores.keys() - set(self.class_names or scores):
+            raise BlackBoxError(
+                f"The black box answered {min(unknown)!r}, which its class_names lack; add it."
+            )
+        others = [name for name in self.class_names or () if name not in scores]
+        share = max(0, 1 - sum(scores.values())) / max(1, len(others))
+        return scores | dict.fromkeys(others, min(share, 0.999 * min(scores.values())))
 
     def _scores(self, values: np.ndarray) -> Tensor:
         """Logits in float64. One score is that of the second class."""

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..batch import Batch
 from ..data.arrays import is_frame
 from ..data.inputs import is_labelled, stream
 from ..data.labels import Labels
@@ -23,6 +24,7 @@ from ..threats.base import Threat
 from .adoption import task_for
 from .black_box import OTHER, BlackBox, box_in, label_name
 from .endpoints import Endpoint
+from .hooks import Hooks
 from .onnx.model import onnx_in
 from .onnx.session import Onnx
 from .opening import OpenedModel, opened
@@ -39,43 +41,60 @@ def as_model(
 
     A pipeline that has a tokenizer is attacked in its model.
     """
-    if hasattr(given, "task") and getattr(given, "tokenizer", None) is not None:
-        if given.task == "zero-shot-classification":
-            raise ToughenError(
-                "A zero-shot pipeline needs its candidate labels; pass a function from a list of "
-                "sentences to their scores."
-            )
-        given, tokenizer = given.model, tokenizer or given.tokenizer
-    model = given if isinstance(given, nn.Module) else opened(given)
+    model, tokenizer = _opened(given, tokenizer)
     task, reads = task_for(model, data, task), "ids"
     if isinstance(model, OpenedModel) and model.is_plain and isinstance(model.network, BlackBox):
         model = model.network
     edits = threat is not None and threat.attack_family == "discrete"
-    if edits and tokenizer is None and not isinstance(data, Samples):
+    if tokenizer is None and not isinstance(data, Samples) and (edits or _needs_words(model, data)):
         tokenizer, reads = language().tokenizer_of(model), "strings"
     if (endpoint := _endpoint_in(model)) and endpoint.columns is not None:
         data = _arranged(data, list(endpoint.columns))
     if not isinstance(model, BlackBox):
-        model = (
+        if isinstance(model, OpenedModel):
             answering(model, task, reads if edits else None)
-            if isinstance(model, OpenedModel)
-            else model
+        return model, data, tokenizer, task
+    if tokenizer is None:
+        return *_for_arrays(model, data, task), None, task
+    if reads == "ids" and not (edits and model._source.whole):
+        raise ToughenError(
+            "A black box takes arrays or, under a threat such as Synonyms, a list of sentences; "
+            "leave out tokenizer."
         )
-        return model, data, tokenizer, task
-    if tokenizer is not None:
-        if reads == "ids" and not (edits and model._source.whole):
-            raise ToughenError(
-                "A black box takes arrays or, under a threat such as Synonyms, a list of "
-                "sentences; leave out tokenizer."
-            )
-        model = answering(copy.copy(model), task, reads)
-        if is_classification(task) and not model.class_names:
-            model = _with_names(model, *language().labelled(data, tokenizer))
-        return model, data, tokenizer, task
+    model = _for_sentences(answering(copy.copy(model), task, reads), data, tokenizer)
+    return model, data, tokenizer, task
+
+
+def _opened(given: Any, tokenizer: Any) -> tuple[nn.Module, Any]:
+    if not hasattr(given, "task") or getattr(given, "tokenizer", None) is None:
+        return given if isinstance(given, nn.Module) else opened(given), tokenizer
+    if given.task == "zero-shot-classification":
+        raise ToughenError(
+            "A zero-shot pipeline needs its candidate labels; pass a function from a list of "
+            "sentences to their scores."
+        )
+    return given.model, tokenizer or given.tokenizer
+
+
+def _needs_words(model: nn.Module, data: Any) -> bool:
+    """Whether it takes embeddings, and the data begins with a sentence."""
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return isinstance(data, str) and Hooks.of(model).embed is not None
+
+
+def _for_arrays(box: BlackBox, data: Any, task: Task) -> tuple[BlackBox, Any]:
     if not is_classification(task):
-        return answering(copy.copy(model), task), data, None, task
-    answering(model, task)
-    return model if model.class_names else _with_names(model, data), data, None, task
+        return answering(copy.copy(box), task), data
+    if answering(box, task).class_names:
+        return box, data
+    data = data if isinstance(data, Samples | Source) else Source(data)
+    return _with_names(box, data), data
+
+
+def _for_sentences(box: BlackBox, data: Any, tokenizer: Any) -> BlackBox:
+    is_named = box.class_names or box.trained_task
+    return box if is_named else _with_names(box, *language().labelled(data, tokenizer))
 
 
 def answering(model: Model, task: Task, reads: str | None = None) -> Model:
@@ -132,23 +151,28 @@ def _with_names(given: BlackBox, data: Any, spelt: Collection[str] | None = None
     box, labels, answers, labelled = copy.copy(given), _Gathered(), set[str](), is_labelled(data)
     box._sent = 0
     labels.spelt.update(spelt or ())
-    for batch in stream(
-        data if isinstance(data, Samples) else Source(data, Reader(labels=labels)), PROBED
-    ):
+    samples = data if isinstance(data, Samples) else data.preview(Reader(labels=labels))
+    for batch in stream(samples, PROBED):
         if isinstance(data, Samples) and spelt is None:
             labels(batch.y)
         if not (box._sent and labelled):
-            others = {**batch.extras, **({} if batch.mask is None else {"mask": batch.mask})}
-            few = batch[:PROBED] if labelled else batch
-            others = {key: v[: len(few)] for key, v in others.items() if box._source.takes(key)}
-            values = box._reply(few.x.clone(), others).values if box._module is None else None
-            if values is None or not box._hard:
+            if (found := _labels_given(box, batch[:PROBED] if labelled else batch)) is None:
                 break
-            answers.update(map(label_name, values))
+            answers.update(found)
     box._prepared = box._sent
     if box._hard:
         box.class_names = [*_ordered(labels.spelt, answers), OTHER]
     return box
+
+
+def _labels_given(box: BlackBox, batch: Batch) -> list[str] | None:
+    """None if it gives scores."""
+    if box._module is not None:
+        return None
+    others = {**batch.extras, **({} if batch.mask is None else {"mask": batch.mask})}
+    taken = {key: value for key, value in others.items() if box._source.takes(key)}
+    values = box._reply(batch.x.clone(), taken).values
+    return list(map(label_name, values)) if box._hard else None
 
 
 def _ordered(labels: Collection[str], answers: Collection[str]) -> list[str]:

@@ -3,8 +3,8 @@
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
-from weakref import WeakKeyDictionary, WeakSet
 
 import torch
 from torch import Tensor, nn
@@ -24,10 +24,8 @@ from .modes import evaluating, mixes_samples, rewindable_dropout, statistics_hel
 
 # Where the models of transformers put their outputs.
 OUTPUT_KEYS = ("logits", "prediction_logits", "regression_outputs", "prediction_outputs")
-# The keywords that each model has turned out not to take.
-_REFUSED = WeakKeyDictionary[nn.Module, set[str]]()
-# The models that have turned out to set `requires_grad` on their input.
-_FLAGGING = WeakSet[nn.Module]()
+# While `left_out` runs a model, the keywords that it doesn't take.
+_noted = ContextVar[set[str] | None]("noted", default=None)
 
 
 @checked
@@ -108,21 +106,32 @@ def require_training_alone(model: nn.Module, sample: Batch, held: Sequence[nn.Mo
 
 def call(model: nn.Module, x: Tensor, mask: Tensor | None, extras: Mapping[str, Tensor]) -> Any:
     """Run a model, with the mask and the extras if it takes them. Extras left out are named."""
-    names = signature_of(model).names if extras or mask is not None else ()
+    if mask is None and not extras:
+        return _run(model, x, {}, ())
+    names = signature_of(model).names
     offered = {**({} if mask is None else _as_taken(mask, x, names)), **extras}
     given = {name: value for name, value in offered.items() if takes(model, name)}
+    result = _run_with_fewer(model, x, given, names)
     for name in extras.keys() - given.keys():
-        _REFUSED.setdefault(model, set()).add(name)
         warnings.warn(f"{type(model).__name__} takes no {name}, so it is left out.", stacklevel=1)
+    if (noted := _noted.get()) is not None:
+        noted.update(offered.keys() - given.keys())
+    return result
+
+
+def _run_with_fewer(
+    model: nn.Module, x: Tensor, given: dict[str, Tensor], names: Sequence[str]
+) -> Any:
+    """A model that takes any keyword may hand them on to one that doesn't. Those leave `given`."""
     try:
         return _run(model, x, given, names)
     except TypeError as error:
-        # A model that takes any keyword may hand them on to one that doesn't.
         unnamed = given.keys() - set(names)
         if not (refused := {n for n in unnamed if f"keyword argument '{n}'" in str(error)}):
             raise
-    _REFUSED.setdefault(model, set()).update(refused)
-    return call(model, x, mask, extras)
+    for name in refused:
+        del given[name]
+    return _run_with_fewer(model, x, given, names)
 
 
 def _as_taken(mask: Tensor, x: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
@@ -141,30 +150,35 @@ def _run(model: nn.Module, x: Tensor, given: Mapping[str, Tensor], names: Sequen
     """`x` is the first parameter that the others leave open."""
     if names and names[0] in given and (left := [name for name in names if name not in given]):
         return model(**{left[0]: x}, **given)
-    if x.requires_grad and model in _FLAGGING:
-        flagging = [m for m in model.modules() if vars(m).get("_requires_grad") is True]
-        with changed([(module, "_requires_grad", False) for module in flagging]):
-            return model(x, **given)
     try:
         return model(x, **given)
     except RuntimeError as error:
         # In train mode Wav2Vec2 and its like set that flag, which fails where it is set already.
-        if "flags of leaf variables" not in str(error) or model in _FLAGGING:
+        if "flags of leaf variables" not in str(error):
             raise
-    _FLAGGING.add(model)
-    return _run(model, x, given, names)
+    flagging = [m for m in model.modules() if vars(m).get("_requires_grad") is True]
+    with changed([(module, "_requires_grad", False) for module in flagging]):
+        return model(x, **given)
 
 
 def takes(model: nn.Module, name: str) -> bool:
-    """Whether `forward` takes this keyword. With **kwargs, that is known only after a call."""
+    """Whether `forward` may take this keyword. With **kwargs, only `left_out` can tell."""
     forward = signature_of(model)
-    return name in forward.names or (forward.any_keyword and name not in _REFUSED.get(model, ()))
+    return name in forward.names or forward.any_keyword
 
 
-def unused_extras(model: nn.Module, extras: Iterable[str]) -> list[Caution]:
-    """A warning if the model has been seen not to take some of these."""
-    refused = {name for module in model.modules() for name in _REFUSED.get(module, ())}
-    if not (unused := sorted(refused.intersection(extras))):
+@contextmanager
+def left_out() -> Iterator[set[str]]:
+    """Collects the names of the masks and extras that the block's models turn out not to take."""
+    token = _noted.set(names := set[str]())
+    try:
+        yield names
+    finally:
+        _noted.reset(token)
+
+
+def unused_extras(names: Iterable[str]) -> list[Caution]:
+    if not (unused := sorted(names)):
         return []
     message = f"The model's forward takes no {listing(unused)}, so it ran without those extras."
     return [Caution("unused-extras", message)]

@@ -85,6 +85,12 @@ class DeclaredHead:
 class Hub(Protocol):
     """The published networks that an adapter builds."""
 
+    def located(self, name: str) -> str:
+        """The name or the folder from which the whole network is loaded."""
+
+    def as_published(self, name: str) -> tuple[str, Config]:
+        """The adapter's name and the facts from which it is built as it is, without any data."""
+
     def head(self, source: str) -> DeclaredHead | None:
         """None if the network can't be described. Building it then says why."""
 

@@ -32,13 +32,14 @@ class Endpoint:
         whole: Whether it takes only whole numbers or strings.
         task: What it was fitted for, if it is known to be no classifier with one label.
         margins: Whether its scores are known to be no probabilities, whatever their values.
+        is_local: Whether its queries are known to cost nothing but time.
     """
 
     names: Sequence[Any] | None = None
     columns: Sequence[Any] | None = None
     gives: str | None = None
     whole = False
-    margins = False
+    margins = is_local = False
     task: Task | None = None
 
     def __init__(self, inner: Any) -> None:

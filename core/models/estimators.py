@@ -24,6 +24,8 @@ CLASSIFYING = re.compile(r"(?!token)\w+-classification|sentiment-analysis")
 class Estimator(Endpoint):
     """Of scikit-learn or sktime. `predict` has the last word, since it may apply a threshold."""
 
+    is_local = True
+
     def __init__(self, inner: Any, method: str | None = None) -> None:
         """`method` is the one to ask, if the user chose it."""
         super().__init__(inner)

@@ -23,7 +23,7 @@ from .modes import evaluating, frozen
 Change = Callable[[Tensor, Tensor | None], Tensor]
 
 
-class Site(TypedDict):
+class InsertionPoint(TypedDict):
     """A submodule whose output is shaped (N, width, …), with `axes` axes after the channels."""
 
     layer: str
@@ -31,7 +31,9 @@ class Site(TypedDict):
     axes: int
 
 
-def sites(model: nn.Module, batch: Batch, layers: Sequence[str] | None, whose: str) -> list[Site]:
+def sites(
+    model: nn.Module, batch: Batch, layers: Sequence[str] | None, whose: str
+) -> list[InsertionPoint]:
     """The named `layers`, or else each stage's end, in the order that they run.
 
     A stage ends at the last feature map of its width that all the input has to pass through: on
@@ -94,9 +96,9 @@ def changing(model: nn.Module, changes: Mapping[str, Change]) -> Iterator[None]:
         yield
 
 
-def _feature_maps(model: nn.Module, batch: Batch) -> tuple[dict[str, Site], set[int]]:
+def _feature_maps(model: nn.Module, batch: Batch) -> tuple[dict[str, InsertionPoint], set[int]]:
     """The submodules that run once and give a feature map, and the widths of the convolutions."""
-    maps: dict[str, Site] = {}
+    maps: dict[str, InsertionPoint] = {}
     widths, calls, pooled = set[int](), Counter[str](), set[torch.Size]()
 
     def watch(name: str, module: nn.Module, _: Any, output: Any) -> None:
@@ -119,8 +121,10 @@ def _feature_maps(model: nn.Module, batch: Batch) -> tuple[dict[str, Site], set[
     return {name: site for name, site in maps.items() if calls[name] == 1}, widths
 
 
-def _ends(model: nn.Module, batch: Batch, maps: Sequence[Site], goal: str | None) -> list[Site]:
-    ends: dict[int, Site] = {}
+def _ends(
+    model: nn.Module, batch: Batch, maps: Sequence[InsertionPoint], goal: str | None
+) -> list[InsertionPoint]:
+    ends: dict[int, InsertionPoint] = {}
     for site in reversed(maps):
         if site["width"] not in ends and _is_cut(model, batch, site["layer"], goal):
             ends[site["width"]] = site

@@ -19,7 +19,7 @@ from .folder import RunFolder
 from .identity import AUDIT_AGAIN, claim, default_folder, identity_of, require_same
 from .layouts import CannotRun
 from .loading import Trained, matched
-from .outside import Reading, first_plan, stored_with
+from .outside import AuditData, first_plan, stored_with
 from .plan import Plan
 from .recipe import Recipe
 from .trust import Consent
@@ -129,7 +129,7 @@ def _planned(
     trust: bool,
 ) -> tuple[Plan, nn.Module]:
     """If the model fails on the data, the adapter's other ways to read that are tried."""
-    reading = Reading.of(written, stored.get("facts"), True, progress)
+    reading = AuditData.of(written, stored.get("facts"), True, progress)
     if command == "eval" and _trained_on(reading):
         plan = Plan.of(written, progress)
         return plan, plan.new_model()
@@ -141,7 +141,9 @@ def _planned(
                 progress.say(f"The model fails on that, so data.{key}={value} is tried.")
                 other = document.with_values(written, [(f"data.{key}", value)])
                 with suppress(CannotRun):
-                    return first_plan(Reading.of(other, None, True, progress), {}, progress, trust)
+                    return first_plan(
+                        AuditData.of(other, None, True, progress), {}, progress, trust
+                    )
         raise
 
 
@@ -157,7 +159,7 @@ def _require_weights(recipe: Recipe, progress: Progress) -> None:
     progress.say(f"No model.weights is given, so {model['name']} is evaluated as built.")
 
 
-def _trained_on(reading: Reading) -> bool:
+def _trained_on(reading: AuditData) -> bool:
     """Whether the weights are a run's that learnt from this data, whose split must then be kept."""
     weights = reading.recipe.values["model"].get("weights")
     if not weights or reading.recipe.eval_config.classes is not None or not reading.labels:

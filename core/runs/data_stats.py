@@ -20,7 +20,7 @@ MOST_COMPARED, MOST_HELD = 256, 2**22
 
 
 @dataclass(frozen=True)
-class Scale:
+class ChannelStatistics:
     """The valid values of `n` samples. Each tensor has a number for each channel.
 
     Attributes:
@@ -35,7 +35,7 @@ class Scale:
     change: Tensor | None
 
 
-def scale_of(samples: Samples, threat: Threat) -> Scale | None:
+def scale_of(samples: Samples, threat: Threat) -> ChannelStatistics | None:
     """Tokens have no scale."""
     example = samples.batch(torch.arange(1))
     if not example.x.is_floating_point():
@@ -55,7 +55,9 @@ def scale_of(samples: Samples, threat: Threat) -> Scale | None:
     mean, square, change = table[:, 1:4].sum(0) / table[:, 0].sum(0)
     std = (square - mean**2).clamp_min(0).sqrt()
     low, high = table[:, 4].amin(0), table[:, 5].amax(0)
-    return Scale(len(some), low, high, mean, std, None if rms is None else change.sqrt())
+    return ChannelStatistics(
+        len(some), low, high, mean, std, None if rms is None else change.sqrt()
+    )
 
 
 def yardsticks(samples: Samples, threat: Threat) -> dict[str, Any]:

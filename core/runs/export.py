@@ -15,7 +15,7 @@ from torch.export import Dim
 
 from ..data.tokens import language
 from ..errors import ToughenError
-from ..models.calling import as_logits, as_outputs, call, takes
+from ..models.calling import as_logits, as_outputs, call, left_out, takes
 from ..models.hooks import Hooks
 from ..models.own_precision import as_it_runs
 from ..runtime.files import FORMAT, read_tensors, write_text
@@ -108,10 +108,11 @@ def _examples(folder: RunFolder, trained: Trained) -> tuple[Plain, Inputs, dict[
     stored, facts = read_tensors(folder.examples_file)
     x, mask, axes = stored["clean"], stored.get("mask"), facts["axes"] or ""
     extras = {k.removeprefix("extras/"): v for k, v in stored.items() if k.startswith("extras/")}
-    call(running := as_it_runs(model), x, mask, extras)  # Shows whether it takes the mask.
+    with left_out() as unused:
+        call(running := as_it_runs(model), x, mask, extras)
     first, second = ("x", "mask") if x.is_floating_point() else language().input_names
     inputs = {first: x}
-    if mask is not None and takes(model, "mask"):
+    if mask is not None and takes(model, "mask") and "mask" not in unused:
         inputs[second] = mask if x.is_floating_point() else mask.long()
     inputs |= extras
     time = {}

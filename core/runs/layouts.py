@@ -6,12 +6,17 @@ import torch
 from torch import Tensor, nn
 
 from ..batch import Batch
+from ..data.samples import Samples
 from ..errors import ToughenError, is_out_of_memory
 from ..models.black_box import box_in
 from ..models.calling import logits
 from ..models.layouts import FLAT, LAST, Rearranged
 from ..models.modes import evaluating
 from ..models.own_precision import as_it_runs
+from .agreement import concordance
+
+# The mean concordance with the labels that another layout must add, on at most so many samples.
+LEAST_GAIN, MOST_COMPARED = 0.3, 96
 
 
 class CannotRun(ToughenError):
@@ -37,6 +42,38 @@ def outputs_and_layout(model: nn.Module, batch: Batch) -> tuple[int, str | None]
                 f"Rearrange inputs shaped {tuple(batch.x.shape)} at the start of its forward."
             )
     return first[0].numel(), layout
+
+
+def doubted_layout(model: nn.Module, samples: Samples, labels: int, batch_size: int) -> str | None:
+    """Why a model that runs on the samples as they are seems to want their channels last.
+
+    It isn't given them so, since a layout that is chosen on the test data flatters the model.
+
+    Args:
+        labels: How many the samples have.
+    """
+    few = samples.batch(torch.arange(min(2, len(samples))))
+    box, other, sizes = box_in(model), Rearranged(model, LAST), few.x.shape
+    has_channels = few.x.ndim > 2 and min(sizes[1], sizes[2:].numel()) > 1 and few.mask is None
+    if not has_channels or (box and not box._source.is_local):
+        return None
+    try:
+        _outputs(other, few)
+    except CannotRun:
+        return None
+    ours, theirs = (
+        float(
+            concordance(as_it_runs(one), samples, labels, batch_size, MOST_COMPARED).amax(1).mean()
+        )
+        for one in (model, other)
+    )
+    if theirs - ours < LEAST_GAIN:
+        return None
+    return (
+        "The model runs on the samples with their channels first, but its answers fit the labels "
+        "far better with the channels last. If it takes them so, set model.channels_last=true or, "
+        "for a class, move that axis at the start of its forward."
+    )
 
 
 def _outputs(model: nn.Module, batch: Batch) -> Tensor:

@@ -107,6 +107,8 @@ def model(metadata: Json) -> Json:
         facts["by_time"] = False  # Frames were sampled by their numbers.
     if isinstance(table := facts.get("layout"), dict):  # The columns of a table of sentences.
         facts["layout"] = _with_defaults(table, {"others": [], "keys": []})
+    if (audited := metadata.get("outside")) and "doubt" in audited:
+        metadata = metadata | {"outside": audited | {"doubts": {"class-order": audited["doubt"]}}}
     return metadata | {"facts": facts}
 
 
@@ -266,7 +268,8 @@ def former_requests(plan: "Plan") -> Iterator[str]:
     They are in `results.json`, `unfinished.json` and the names of the scratch folders, and can't
     be converted there, since an evaluation's own recipe isn't stored.
     """
-    values, task = plan.recipe.values, plan.recipe.values["task"]
+    values = plan.recipe.values
+    task = {k: v for k, v in values["task"].items() if (k, v) != ("channels_last", None)}
     settings = {k: v for k, v in values["eval"].items() if (k, v) not in UNWRITTEN_EVAL.items()}
     others = {"classification": [[]], "multi-label": [[task | {"name": "multilabel"}]]}
     files = plan.recipe.suite_files().values()

@@ -58,7 +58,7 @@ def component(
         return partial(opened, file.path), str(file.path)
     published = getattr(adapter, "published", None)
     if published and ":" not in name and not name.endswith(".py"):
-        path = Path(expanduser(name))
+        path = Path(expanduser(name := adapter.hub.located(name) if adapter.hub else name))
         return published, str(path.resolve()) if path.is_dir() else name
     found = imported(section, name, registry, keys, admit)
     return factory_of(found, {*keys, *facts}), components.located(name)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -30,12 +30,12 @@ from . import agreement, heads, migrate, targets
 from .again import CHANGED, Again, blaming_changes
 from .folder import RunFolder
 from .heads import Facts
-from .layouts import outputs_and_layout
+from .layouts import doubted_layout, outputs_and_layout
 from .loading import rebuilt
-from .merging import grouped
+from .merging import Groups, grouped
 from .ordering import ALIASES, Order
 from .plan import Plan
-from .reading import Reading
+from .reading import AuditData
 from .recipe import Recipe
 from .weights import load_weights
 
@@ -60,7 +60,7 @@ def stored_with(recipe: Recipe) -> dict[str, Any]:
 
 
 def first_plan(
-    reading: Reading, stored: Mapping[str, Any], progress: Progress, trust: bool
+    reading: AuditData, stored: Mapping[str, Any], progress: Progress, trust: bool
 ) -> tuple[Plan, nn.Module]:
     """Build the model, and match the data's labels to its outputs."""
     for note in reading.splits.notes:  # They explain why a model may not fit.
@@ -72,7 +72,7 @@ def first_plan(
     if not recipe.names_task:
         if own := own_task(model):
             written = targets.named(reading.document, own.name)
-            again = Reading.of(written, None, reading.test_only, progress)
+            again = AuditData.of(written, None, reading.test_only, progress)
             return first_plan(again, stored, progress, trust)
         require_classifier(model)
     few = reading.samples.batch(torch.arange(min(2, len(reading.samples))))
@@ -89,38 +89,78 @@ def first_plan(
     names = names if names and len(names) == outputs else None
     if not recipe.names_task and names is None and outputs == 2:
         _require_two_classes(reading, arranged, few)
-    if is_classification(task):
-        given = _given(reading, stored.get("facts", {}), outputs)
-        outputs_of, matched, matching = match_classes(reading.labels, names, outputs, given)
-        doubt = None if given else _doubt(reading, arranged, outputs_of, names, outputs)
-        numbers, classes, groups = grouped(outputs_of, ClassNames(names := matched).titles())
-    else:
-        ordered, classes, matching = _with_outputs(reading, names, outputs)
-        in_order = {label: [n] for n, label in enumerate(reading.labels)}
-        doubt = _doubt(reading, arranged, in_order, None, outputs) if matching else None
-        reading, numbers, groups = _with_tolerance(ordered, arranged), {}, None
-    notes += [*matching, *filter(None, [doubt])]
-    kept: dict[str, Any] = {"names": names, "groups": groups, "layout": layout, "notes": notes}
-    kept |= {"doubt": doubt} if doubt else {}
-    kept |= {"halves": halves} if (halves := saved_halves(model)) else {}
-    facts = facts | {key: reading.facts[key] for key in ("task",) if key in reading.facts}
-    plan = replace(reading, facts=facts).plan(numbers, classes, notes, kept, doubt)
+    match = _of_classes if is_classification(task) else _of_targets
+    found = match(reading, arranged, names, outputs, stored.get("facts", {}))
+    reading, misfit = found.reading, None if layout or stored else _layout_doubt(reading, model)
+    doubts = {code: why for code, why in (("class-order", found.doubt), ("layout", misfit)) if why}
+    notes += [*found.notes, *doubts.values()]
+    kept = {"names": found.names, "groups": found.groups, "layout": layout, "notes": notes}
+    kept |= {"doubts": doubts, "halves": saved_halves(model)}
+    facts = facts | {key: reading.facts[key] for key in {"task"} & reading.facts.keys()}
+    plan = replace(reading, facts=facts).plan(found.numbers, found.classes, notes, kept, doubts)
     for note in plan.notes[len(reading.splits.notes) :]:
         progress.say(note)
     return plan, model
 
 
 def _by_queries(
-    reading: Reading, reason: str, stored: Mapping[str, Any], progress: Progress, trust: bool
+    reading: AuditData, reason: str, stored: Mapping[str, Any], progress: Progress, trust: bool
 ) -> tuple[Plan, nn.Module]:
     """The recipe asks for a black box from now on, so that the run opens as one."""
     written = document.with_values(reading.document, [("model.queries", DEFAULT_QUERIES)])
-    again = Reading.of(written, None, reading.test_only, progress)
+    again = AuditData.of(written, None, reading.test_only, progress)
     splits = replace(again.splits, notes=[*again.splits.notes, reason])
     return first_plan(replace(again, splits=splits), stored, progress, trust)
 
 
-def _require_two_classes(reading: Reading, model: nn.Module, few: Batch) -> None:
+class Matching(NamedTuple):
+    """How the data's labels fit a model's outputs.
+
+    Attributes:
+        names: That of each output.
+        classes: That of each class, which may be a group of outputs.
+        numbers: Each label's class.
+        doubt: Why the labels may mean other outputs.
+    """
+
+    reading: AuditData
+    names: Sequence[str] | None
+    classes: list[str]
+    numbers: Mapping[str, int]
+    groups: Groups | None
+    notes: list[str]
+    doubt: str | None
+
+
+def _of_classes(
+    reading: AuditData, model: nn.Module, names: Sequence[str] | None, outputs: int, facts: Facts
+) -> Matching:
+    given = _given(reading, facts, outputs)
+    outputs_of, matched, notes = match_classes(reading.labels, names, outputs, given)
+    doubt = None if given else _doubt(reading, model, outputs_of, names, outputs)
+    numbers, classes, groups = grouped(outputs_of, ClassNames(matched).titles())
+    return Matching(reading, matched, classes, numbers, groups, notes, doubt)
+
+
+def _of_targets(
+    reading: AuditData, model: nn.Module, names: Sequence[str] | None, outputs: int, facts: Facts
+) -> Matching:
+    ordered, classes, notes = _with_outputs(reading, names, outputs)
+    in_order = {label: [n] for n, label in enumerate(reading.labels)}
+    doubt = _doubt(reading, model, in_order, None, outputs) if notes else None
+    return Matching(_with_tolerance(ordered, model), names, classes, {}, None, notes, doubt)
+
+
+def _layout_doubt(reading: AuditData, model: nn.Module) -> str | None:
+    recipe, count = reading.recipe, len(reading.labels)
+    is_told = heads.is_published(recipe) or recipe.values["model"].get("channels_last")
+    if is_told or count < 2 or not is_classification(task := recipe.task(reading.facts)):
+        return None
+    samples = targets.tasked(reading.samples, task)
+    return doubted_layout(model, samples, count, recipe.eval_config.fixed_batch_size)
+
+
+def _require_two_classes(reading: AuditData, model: nn.Module, few: Batch) -> None:
     """One number for each sample is a logit only if the data's labels are two classes.
 
     Not even then for a head of transformers, which takes one output for a regression.
@@ -135,14 +175,14 @@ def _require_two_classes(reading: Reading, model: nn.Module, few: Batch) -> None
         )
 
 
-def _given(reading: Reading, facts: Mapping[str, Any], outputs: int) -> Any:
+def _given(reading: AuditData, facts: Mapping[str, Any], outputs: int) -> Any:
     """`eval.classes`, or else the classes that a run was told its labels stand for."""
     aliases = {k: v for k, v in facts.get(ALIASES, {}).items() if k in reading.labels}
     return reading.recipe.given_classes(outputs) or aliases or None
 
 
 def _doubt(
-    reading: Reading,
+    reading: AuditData,
     model: nn.Module,
     guess: Mapping[str, Sequence[int]],
     names: Sequence[str] | None,
@@ -173,7 +213,7 @@ def _doubt(
     )
 
 
-def _with_tolerance(reading: Reading, model: nn.Module) -> Reading:
+def _with_tolerance(reading: AuditData, model: nn.Module) -> AuditData:
     """Without targets, a task's open settings follow from the answers that stand in for them."""
     task, settings = reading.recipe.task(reading.facts), reading.recipe.eval_config
     if reading.labels or task.describe().get("tolerance", 0) is not None:
@@ -188,8 +228,8 @@ def _with_tolerance(reading: Reading, model: nn.Module) -> Reading:
 
 
 def _with_outputs(
-    reading: Reading, names: Sequence[str] | None, outputs: int
-) -> tuple[Reading, list[str], list[str]]:
+    reading: AuditData, names: Sequence[str] | None, outputs: int
+) -> tuple[AuditData, list[str], list[str]]:
     """Under another task: the targets in the order of the outputs, their names, and any note.
 
     The note says that their order was assumed.
@@ -239,11 +279,11 @@ def later_plan(again: Again) -> Plan:
     manifest, digest = (None, None) if again.changed_keys else again.stored()
     test_only = stored.get("test_only", True)
     with blaming_changes() if manifest else nullcontext():
-        reading = Reading.of(again.document, trained.facts, test_only, progress, manifest)
+        reading = AuditData.of(again.document, trained.facts, test_only, progress, manifest)
     ours, theirs = reading.recipe.values, trained.recipe.values
     same_key = ours["eval"]["classes"] == theirs["eval"]["classes"]
     numbers, notes = stored.get("numbers", {}) if same_key else {}, list[str]()
-    doubt = stored.get("doubt") if same_key else None
+    doubts = {k: v for k, v in stored.get("doubts", {}).items() if same_key or k == "layout"}
     if same_key and numbers.keys() == set(reading.labels):
         notes = stored.get("notes", [])
     if not is_classification(trained.task):
@@ -266,7 +306,7 @@ def later_plan(again: Again) -> Plan:
                 "These labels would merge the model's outputs otherwise than the run did; use "
                 "`toughen audit` for a new run."
             )
-    plan = reading.plan(numbers, trained.classes, notes, {}, doubt)
+    plan = reading.plan(numbers, trained.classes, notes, {}, doubts)
     if same_key and digest not in (None, plan.data["test_sha256"]):
         raise ToughenError(CHANGED)
     return plan.announced(progress)

@@ -24,7 +24,7 @@ from .recipe import Recipe
 
 
 @dataclass(frozen=True)
-class Reading:
+class AuditData:
     """The data as a trained model takes it, before its labels are matched to the model's."""
 
     recipe: Recipe
@@ -42,7 +42,7 @@ class Reading:
         test_only: bool,
         progress: Progress,
         stored: Manifest | None = None,
-    ) -> "Reading":
+    ) -> "AuditData":
         """`facts` are those that toughen has stored with the model, if it has."""
         draft = Recipe.resolve(document)
         if facts is None and (own := _declared_task(draft)):
@@ -83,9 +83,9 @@ class Reading:
         classes: list[str],
         notes: Sequence[str],
         stored: Mapping[str, Any],
-        doubt: str | None = None,
+        doubts: Mapping[str, str],
     ) -> Plan:
-        """`numbers` give each label's class. `doubt` says why those may be wrong."""
+        """`numbers` give each label's class. `doubts` are on how the model was fitted."""
         notes = [*self.splits.notes, *notes]
         task = self.recipe.task(self.facts)
         notes += targets.note_on(task)
@@ -108,8 +108,7 @@ class Reading:
         if threat["name"] == "typos" and not language().is_english(self.samples):
             notes.append("The sentences aren't in English, so English synonyms don't apply.")
         warnings = list(self.splits.warnings)
-        if doubt:
-            warnings.append(Caution("class-order", doubt, doubt=True))
+        warnings += [Caution(code, message, doubt=True) for code, message in doubts.items()]
         if self.splits.test is not None and (count := len(self.splits.train)):
             message = (
                 f"{count:,} of the {len(self.samples):,} samples are from a training split. If the "

@@ -31,25 +31,26 @@ def signature_of(model: Any) -> Signature:
     ):
         model = next(model.children())
     target = getattr(model, "forward", model)
-    found = _signature(getattr(target, "__func__", target))
+    found = _signature(getattr(target, "__func__", target), inspect.ismethod(target))
     if not found.names and hasattr(model, "get_base_model"):  # As peft wraps a model.
         return signature_of(model.get_base_model())
     return found
 
 
 @cache
-def _signature(function: Callable[..., Any]) -> Signature:
+def _signature(function: Callable[..., Any], is_method: bool) -> Signature:
+    """A method's first parameter is its receiver, whatever it is called."""
     schema = getattr(function, "schema", None)  # TorchScript has no Python signature.
     if schema is not None:
         arguments = [argument for argument in schema.arguments if argument.name != "self"]
         required = (argument.name for argument in arguments if not argument.has_default_value())
         return Signature(tuple(argument.name for argument in arguments), tuple(required))
     try:
-        parameters = [
-            p for p in inspect.signature(function).parameters.values() if p.name != "self"
-        ]
+        parameters = list(inspect.signature(function).parameters.values())
     except ValueError:  # A built-in function.
         return Signature()
+    if is_method and parameters and parameters[0].kind is not inspect.Parameter.VAR_POSITIONAL:
+        del parameters[0]
     kinds = {parameter.kind for parameter in parameters}
     named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
     return Signature(

@@ -38,6 +38,7 @@ class Regression(Task):
     higher_is_better = frozenset()
     baseline_title, merit_title = "the mean", "R²"
     usual_tolerance: ClassVar[float] = 0.5
+    channels_last: bool | None = None
     mean: list[float] | None = None
     scale: list[float] | None = None
 
@@ -51,7 +52,7 @@ class Regression(Task):
         return self._scaled(outputs - y).square().mean((1, 2))
 
     def margins(self, outputs: Tensor, y: Tensor) -> Tensor:
-        errors = _by_output(outputs - y)
+        errors = self._by_output(outputs - y)
         allowed = self._allowed(errors)
         return torch.cat([(s * errors - allowed).flatten(1) for s in SIGNS[self.direction]], 1)
 
@@ -96,15 +97,15 @@ class Regression(Task):
         return self.loss(first, second) / 2
 
     def limits(self, y: Tensor) -> tuple[Tensor, Tensor]:
-        allowed = self._allowed(_by_output(y)).expand_as(_by_output(y)).reshape(y.shape)
+        allowed = self._like(self._allowed(own := self._by_output(y)).expand_as(own), y)
         below, above = (allowed if s in SIGNS[self.direction] else torch.inf for s in (-1, 1))
         return y - below, y + above
 
     def baseline(self, batch: Batch) -> Tensor | None:
-        return None if self.mean is None else _constant(self.mean, batch.y)
+        return None if self.mean is None else self._constant(self.mean, batch.y)
 
     def constant_answers(self, y: Tensor) -> dict[str, Tensor]:
-        return {"the mean": _constant(self.mean or self.defaults(y)["mean"], y)}
+        return {"the mean": self._constant(self.mean or self.defaults(y)["mean"], y)}
 
     def strata(self, y: Tensor) -> Tensor:
         """Ranges of the mean target that hold equally many samples."""
@@ -113,13 +114,27 @@ class Regression(Task):
         return ranks * count // max(1, len(y))
 
     def defaults(self, y: Tensor) -> dict[str, Any]:
-        spread, mean = torch.std_mean(_by_output(y).double(), (0, 2), correction=0)
+        spread, mean = torch.std_mean(self._by_output(y).double(), (0, 2), correction=0)
         scale = [value or 1.0 for value in spread.tolist()]
-        tolerance = self._tolerance(scale, [_by_output(y).double() - mean[:, None]])
+        tolerance = self._tolerance(scale, [self._by_output(y).double() - mean[:, None]])
         return {"mean": mean.tolist(), "scale": scale, "tolerance": tolerance}
 
     def describe(self) -> dict[str, Any]:
         return {"name": self.name, "tolerance": self.tolerance, "direction": self.direction}
+
+    def _by_output(self, values: Tensor) -> Tensor:
+        """Shaped (N, outputs, the values of each)."""
+        values = values.movedim(-1, 1) if self.channels_last and values.ndim > 2 else values
+        outputs = values.shape[1] if values.ndim > 1 else 1
+        return values.reshape(len(values), outputs, values.shape[2:].numel())
+
+    def _like(self, values: Tensor, y: Tensor) -> Tensor:
+        """The inverse of `_by_output`."""
+        return (values.transpose(1, 2) if self.channels_last else values).reshape(y.shape)
+
+    def _constant(self, values: list[float], y: Tensor) -> Tensor:
+        """Each output's value, for every sample and step."""
+        return self._like(y.new_tensor(values)[:, None].expand_as(self._by_output(y)), y)
 
     def _tolerance(self, scale: list[float], trivial: Iterable[Tensor]) -> float | list[float]:
         """The usual one, narrowed until none of these errors holds on over half of the samples."""
@@ -133,10 +148,10 @@ class Regression(Task):
 
     def _errors(self, outputs: Tensor, y: Tensor) -> Tensor:
         worst = ENORMOUS * SIGNS[self.direction][0]
-        return _by_output((outputs.double() - y).nan_to_num(worst, ENORMOUS, -ENORMOUS))
+        return self._by_output((outputs.double() - y).nan_to_num(worst, ENORMOUS, -ENORMOUS))
 
     def _scaled(self, errors: Tensor) -> Tensor:
-        errors = _by_output(errors)
+        errors = self._by_output(errors)
         return errors if self.scale is None else errors / errors.new_tensor(self.scale)[:, None]
 
     def _allowed(self, errors: Tensor) -> Tensor:
@@ -162,6 +177,8 @@ class Forecast(Regression):
             trivial forecast would then hold on over half of the windows.
         season: The baseline repeats so many of the window's last steps; by default one.
         channels: The inputs' channels that are forecast, from 0; by default all.
+        channels_last: Whether targets and outputs are shaped (N, horizon, channels) instead. It
+            must be given if the inputs' channels come last, and the targets' may.
     """
 
     usual_tolerance = 2.0
@@ -173,11 +190,12 @@ class Forecast(Regression):
         direction: Direction = "both",
         season: int | None = None,
         channels: Sequence[int] | None = None,
+        channels_last: bool | None = None,
     ) -> None:
         super().__init__(tolerance, direction=direction)
         if season is not None and season < 1:
             raise ToughenError(f"season counts steps, so it must be 1 or more, not {season}.")
-        self.season, self.channels = season, channels
+        self.season, self.channels, self.channels_last = season, channels, channels_last
 
     @property
     def baseline_title(self) -> str:  # type: ignore[override]
@@ -187,6 +205,16 @@ class Forecast(Regression):
         channels = None if self.channels is None else list(self.channels)
         return super().describe() | {"season": self.season, "channels": channels}
 
+    def read(self, outputs: Tensor, batch: Batch) -> Tensor:
+        is_open = self.channels_last is None and (batch.axes or "").startswith("T")
+        if is_open and batch.y.shape[2:] == self._window(batch).shape[1:2] != (1,):
+            raise ToughenError(
+                f"The inputs have their channels last, and targets shaped {tuple(batch.y.shape)} "
+                "may too. If so, pass Forecast(channels_last=True). If the targets and the outputs "
+                "have their channels first, pass channels_last=False."
+            )
+        return super().read(outputs, batch)
+
     def baseline(self, batch: Batch) -> Tensor:
         return self._repeated(batch, self.season or 1)
 
@@ -194,7 +222,7 @@ class Forecast(Regression):
         found = {_repeating(n): self._repeated(batch, n) for n in (1, self.season or 1)}
         level = self._window(batch).mean(2, keepdim=True)
         horizon = batch.y[0].numel() // level.shape[1]
-        found["the window's mean"] = level.expand(-1, -1, horizon).reshape(batch.y.shape)
+        found["the window's mean"] = self._like(level.expand(-1, -1, horizon), batch.y)
         return found
 
     def defaults_from_inputs(self, read: Callable[[Tensor], Batch], n: int) -> dict[str, Any]:
@@ -203,7 +231,7 @@ class Forecast(Regression):
             answers = (self.trivial_answers(batch) | self.constant_answers(batch.y)).values()
         except ToughenError:  # The axes may be named only later. If not, the evaluation says so.
             return {}
-        errors = [_by_output(answer.double() - batch.y) for answer in answers]
+        errors = [self._by_output(answer.double() - batch.y) for answer in answers]
         return {"tolerance": self._tolerance(self.scale, errors)} if self.scale else {}
 
     def _window(self, batch: Batch) -> Tensor:
@@ -213,7 +241,8 @@ class Forecast(Regression):
         return window if self.channels is None else window[:, list(self.channels)]
 
     def _repeated(self, batch: Batch, season: int) -> Tensor:
-        window, horizon = self._window(batch), batch.y.shape[-1] if batch.y.ndim > 1 else 1
+        window, is_last = self._window(batch), self.channels_last and batch.y.ndim > 2
+        horizon = batch.y.shape[1 if is_last else -1] if batch.y.ndim > 1 else 1
         if season > window.shape[2] or window.shape[1] * horizon != batch.y[0].numel():
             raise ToughenError(
                 f"The last {season} steps of inputs shaped {tuple(batch.x.shape[1:])} don't give "
@@ -221,22 +250,11 @@ class Forecast(Regression):
                 "or use Regression."
             )
         steps = torch.arange(horizon, device=window.device) % season - season
-        return window[..., steps].reshape(batch.y.shape)
-
-
-def _constant(values: list[float], y: Tensor) -> Tensor:
-    """Each output's value, for every sample and step."""
-    return y.new_tensor(values)[:, None].expand_as(_by_output(y)).reshape(y.shape)
+        return self._like(window[..., steps], batch.y)
 
 
 def _repeating(season: int) -> str:
     return f"repeating the last {f'{season} steps' if season > 1 else 'step'}"
-
-
-def _by_output(values: Tensor) -> Tensor:
-    """Shaped (N, outputs, the values of each)."""
-    outputs = values.shape[1] if values.ndim > 1 else 1
-    return values.reshape(len(values), outputs, values.shape[2:].numel())
 
 
 def _sizes(given: Any) -> float | list[float]:

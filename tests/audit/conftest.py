@@ -3,7 +3,7 @@ import pytest
 from toughen.adapters.choosing import audit_settings
 from toughen.core import Progress
 from toughen.core.runs.audit import recipe_for
-from toughen.core.runs.outside import Reading, first_plan
+from toughen.core.runs.outside import AuditData, first_plan
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def planned():
             str(model), str(data), [str(key) for key in keys], False, audit_settings
         )
         found, built = first_plan(
-            Reading.of(written, None, False, Progress()), {}, Progress(), False
+            AuditData.of(written, None, False, Progress()), {}, Progress(), False
         )
         return found, built.eval()
 

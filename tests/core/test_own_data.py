@@ -16,6 +16,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from helpers import Linear, labelled_by, same_weights
 from toughen.core import PGD, TRADES, Batch, LInf, ToughenError, evaluate, fit, logits
 from toughen.core.data.inputs import count, is_labelled, positions, stream
+from toughen.core.data.sources import Source
 from toughen.core.models.adoption import adopted
 
 SHAPE, THREAT, NAMES = (6,), LInf(0.2), ["cat", "ant", "bee"]
@@ -195,7 +196,7 @@ UNLABELLED = [
 
 @pytest.mark.parametrize("form", UNLABELLED)
 def test_inputs_alone_have_zeros_for_labels_and_cannot_train(form):
-    data, state = form(), torch.get_rng_state()
+    data, state = Source(form()), torch.get_rng_state()
     assert not is_labelled(data) and not is_labelled(data) and state.equal(torch.get_rng_state())
     assert count(data) is None or positions(data).tolist() == list(range(24))
     whole = Batch.join(list(stream(data, 7)))

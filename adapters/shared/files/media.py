@@ -85,6 +85,9 @@ class Media(HubAdapter):
     def folder(self) -> Path:
         return Path(expanduser(self.cache)) if self.cache else cache_folder(self.kind)
 
+    def published_facts(self, model: str) -> Facts:
+        return self.facts_of([], Reading(self, Path(), "audit", model))
+
     def survey(self, rows: list[Row], reading: Reading) -> Facts:
         facts = reading.trained or self.facts_of(
             [file_of(r, reading) for r in spread_out(rows)], reading

@@ -7,7 +7,7 @@ from .libraries import Transformers
 from .published import Published
 
 
-class Pretrained(Published):
+class PretrainedVideo(Published):
     """Takes clips shaped (N, 3, frames, height, width), with values from 0 to 1.
 
     Frames are repeated or left out evenly, until there are as many as it was trained on.

@@ -9,12 +9,21 @@ from toughen.core import Batch, DeclaredHead, ToughenError
 
 from ..extras import needing
 from .configs import published_config
+from .merging import merged
 
 Facts = Mapping[str, Any]
 
 
 class Libraries:
     """The `hub` of the built-in adapters."""
+
+    def located(self, name: str) -> str:
+        return merged(name)
+
+    def as_published(self, name: str) -> tuple[str, Facts]:
+        from ...choosing import for_published
+
+        return for_published(name)
 
     def head(self, source: str) -> DeclaredHead | None:
         try:
@@ -53,7 +62,7 @@ class Libraries:
         return {**facts, "network": network}
 
     def describe(self, name: str, batch: Batch, size: int | None) -> dict[str, Any]:
-        from .clips import Pretrained
+        from .clips import PretrainedVideo
         from .libraries import takes_clips
         from .published import Published, describe
 
@@ -64,18 +73,18 @@ class Libraries:
                 "of this kind."
             )
         with needing("image"):
-            kind = Pretrained if batch.axes == "CTHW" and takes_clips(name) else Published
-        network = describe(name, None, video=kind is Pretrained)
+            kind = PretrainedVideo if batch.axes == "CTHW" and takes_clips(name) else Published
+        network = describe(name, None, video=kind is PretrainedVideo)
         # A convolutional network takes the clip's own frames, as it takes its size.
-        if kind is Pretrained and name.startswith("torchvision/") and not size:
+        if kind is PretrainedVideo and name.startswith("torchvision/") and not size:
             network = {**network, "frames": batch.x.shape[2]}
         return {"network": network, "size": size, "axes": kind.axes}
 
     def build(self, design: Facts, fetch: bool) -> nn.Module:
-        from .clips import Pretrained
+        from .clips import PretrainedVideo
         from .published import Published
 
-        kind = Pretrained if design["axes"] == Pretrained.axes else Published
+        kind = PretrainedVideo if design["axes"] == PretrainedVideo.axes else Published
         network = kind(design["network"], size=design["size"], resize=bool(design["size"]))
         if fetch:
             network.initialise()

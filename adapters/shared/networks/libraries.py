@@ -36,7 +36,7 @@ TIMM_UNSAFE = re.compile(r"pretrained|checkpoint|cache|file|url|^num_classes$")
 AUXILIARY = re.compile(r"(aux\d|AuxLogits)\.")
 
 
-class TorchVision:
+class TorchVisionLibrary:
     def __init__(self, video: bool) -> None:
         self.video = video
 
@@ -195,13 +195,13 @@ class Transformers:
         return load_pretrained(built, network["source"], NAMING)
 
 
-Library = TorchVision | Timm | Transformers
+Library = TorchVisionLibrary | Timm | Transformers
 
 
 def library_of(network: Description, video: bool) -> Library:
     owner = network["source"].partition("/")[0]
     if owner == "torchvision":
-        return TorchVision(video)
+        return TorchVisionLibrary(video)
     return Transformers(video) if "config" in network else Timm()
 
 

@@ -36,7 +36,9 @@ class ResNet(nn.Module):
         if not widths or min(widths) < 1 or stride < 1:
             raise ToughenError(f"widths and stride must be 1 or more, not {widths} and {stride}.")
         self.standardise = Standardise(mean, std)
-        self.blocks = nn.ModuleList(Block(*pair, stride) for pair in pairwise([channels, *widths]))
+        self.blocks = nn.ModuleList(
+            Block1d(*pair, stride) for pair in pairwise([channels, *widths])
+        )
         self.hidden = HiddenSequence("CT")
         self.head = nn.Linear(widths[-1], classes)
 
@@ -52,7 +54,7 @@ class ResNet(nn.Module):
         return self.head(mean_over_steps(hidden.transpose(1, 2), steps))
 
 
-class Block(nn.Module):
+class Block1d(nn.Module):
     def __init__(self, inputs: int, width: int, stride: int) -> None:
         super().__init__()
         self.stride = stride

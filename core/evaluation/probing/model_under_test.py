@@ -21,6 +21,7 @@ from ...models.calling import (
     call,
     check_labels,
     explaining_misfit,
+    left_out,
     unused_extras,
 )
 from ...models.own_precision import in_float32
@@ -79,10 +80,12 @@ class ModelUnderTest:
         """Without a `region` to search, it only has the reference."""
         self.model, self.seen, self.passes = model, set[str](), Passes()
         self.deployed = model
-        self.extras, self.target, self.flow = list(batch.extras), target, Flow()
+        self.target, self.flow = target, Flow()
         self.batch_size, self.tally = batch_size, Counter[tuple[str, float]]()
         self.probed = Counter[float]()
-        self._examine(batch, region, precision)
+        with left_out() as names:
+            self._examine(batch, region, precision)
+        self.unused = names.intersection(batch.extras)
         if model is not self.model:
             self.reference = self.oracle(model)
 
@@ -165,7 +168,7 @@ class ModelUnderTest:
             seen.add("batches-split")
         found = [caution for code, caution in FINDINGS.items() if code in seen]
         found += misnumbered(labels, predicted, self.classes) if self.classes > 1 else []
-        return found + unused_extras(self.model, self.extras)
+        return found + unused_extras(self.unused)
 
     def columns(self, chunk: Batch) -> dict[str, Tensor]:
         """What else is to be gathered of each sample, once a chunk is done."""
