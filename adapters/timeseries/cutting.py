@@ -70,9 +70,10 @@ class Cutter:
         reading, found = self.reading, columns_of(table, self.reading, bool(file.group))
         require_series(len(found.channels) * self.size, "A window")
         values, marks = self._values(table, found), _marks(table, found, file)
-        parts = self._segments(table, found, values, pandas.factorize(marks)[0])
+        lanes = pandas.factorize(np.ravel_multi_index(marks.codes, marks.levshape))[0]
+        parts = self._segments(table, found, values, lanes)
         codes, labels = _labels(table, found, file, reading)
-        times, rows = [table.texts(column) for column in found.time], []
+        times, rows = list(map(table.as_text, found.time)), []
         for segment in parts:
             split, fold, group = marks[segment.rows[0]]
             for window in self._windows(values, segment):
@@ -80,7 +81,7 @@ class Cutter:
                 target = () if self.horizon else labels[self._vote(codes[steps])]
                 rows.append(row := Row(file.source, target, split, fold, group, content=window))
                 row.first, row.last = int(steps[0]) + 1, int(steps[-1]) + 1
-                row.time = " ".join(cells[steps[0]] for cells in times)
+                row.time = " ".join(str(cells[row.first - 1]) for cells in times)
         if reading.kind == "classes" and (lost := set(labels) - {r.target for r in rows} - {None}):
             table.note(f"no window is mostly of {', '.join(sorted(lost)[:12])}.")
         reading.used(table)
@@ -184,7 +185,7 @@ def _rows(parts: Sequence[Segment]) -> int:
     return sum(len(segment.rows) - len(segment.absent) for segment in parts)
 
 
-def _marks(table: Table, found: RecordingColumns, file: Row) -> pandas.Index:
+def _marks(table: Table, found: RecordingColumns, file: Row) -> pandas.MultiIndex:
     """Each row's split, fold and group."""
     roles = found.roles
     groups = groups_of(table, roles.group) if roles.group else [file.group] * table.rows

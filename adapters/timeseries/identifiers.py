@@ -78,8 +78,8 @@ def check_independent(rows: Sequence[Row], table: Table, reading: Reading) -> No
         return
     labels = [str(row.target) for row in rows]
     is_split = any(row.group or row.fold or row.split not in ("", "train") for row in rows)
-    values = np.concatenate([row.content for row in rows]).T
-    if not (is_split or reading.keys.same_groups) and follow_each_other(values, labels):
+    is_open = not (is_split or reading.keys.same_groups)
+    if is_open and follow_each_other(np.concatenate([row.content for row in rows]).T, labels):
         reading.ask(
             f"{table.source}: each row is much like the one before, so a random split would test "
             "on near copies of training rows. If each row is a time step, set data.window. If the "

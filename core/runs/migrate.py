@@ -271,7 +271,7 @@ def former_requests(plan: "Plan") -> Iterator[str]:
     values = plan.recipe.values
     task = {k: v for k, v in values["task"].items() if (k, v) != ("channels_last", None)}
     settings = {k: v for k, v in values["eval"].items() if (k, v) not in UNWRITTEN_EVAL.items()}
-    others = {"classification": [[]], "multi-label": [[task | {"name": "multilabel"}]]}
+    others: Json = {"classification": [[]], "multi-label": [[task | {"name": "multilabel"}]]}
     files = plan.recipe.suite_files().values()
     for named in [[task], *others.get(task["name"], [])]:
         asked = [values["threat"], settings, values["seed"], *named, *files]

@@ -94,7 +94,7 @@ def first_plan(
     reading, misfit = found.reading, None if layout or stored else _layout_doubt(reading, model)
     doubts = {code: why for code, why in (("class-order", found.doubt), ("layout", misfit)) if why}
     notes += [*found.notes, *doubts.values()]
-    kept = {"names": found.names, "groups": found.groups, "layout": layout, "notes": notes}
+    kept: Facts = {"names": found.names, "groups": found.groups, "layout": layout, "notes": notes}
     kept |= {"doubts": doubts, "halves": saved_halves(model)}
     facts = facts | {key: reading.facts[key] for key in {"task"} & reading.facts.keys()}
     plan = replace(reading, facts=facts).plan(found.numbers, found.classes, notes, kept, doubts)

@@ -136,3 +136,9 @@ def test_remaining_lives_are_the_same_as_c_mapss_and_in_a_table(seed, tmp_path):
     keys = {"window": window, "label": "rul", "time": ["cycle"]}
     assert windows_in(tmp_path / "nasa", **keys) == ("c-mapss", sorted(expected))
     assert windows_in(tmp_path / "log.csv", window=window) == ("files", sorted(expected))
+
+
+def test_a_label_that_ends_in_a_number_leaves_tabs_the_separator(tmp_path):
+    samples = [Sample(n, ("idle", "sensor 2")[n % 2], "train", "", "") for n in range(8)]
+    path = drawn.one_table("timeseries", samples[::-1], tmp_path, "tsv")
+    assert read("timeseries", path) == ("files", samples)

@@ -274,7 +274,8 @@ class ManifestAdapter(Keys, Adapter):
         y = as_tensor(rows, classes, reading) if classes else torch.zeros(len(rows), 0)
         labels = y.tolist() if reading.kind == "classes" and classes else [0] * len(rows)
         samples = self.decode(rows, labels, facts, reading).with_places(**_places(rows))
-        if samples.groups is None and any(blocks := blocks_of(rows)):
+        is_forecast = rows[0].target == ()  # It is split in time, and not by group.
+        if samples.groups is None and not is_forecast and any(blocks := blocks_of(rows)):
             samples.groups = linked(blocks)
         return samples.with_targets(y) if y.numel() and y.is_floating_point() else samples
 
@@ -337,11 +338,11 @@ def _others(rows: Sequence[Row], chosen: Sequence[Row]) -> list[Row]:
 
 def _with_final_splits(rows: Sequence[Row], sides: Sides) -> list[Row]:
     """With `data.split=train`, a row is on both sides."""
-    parts = sides.train, list(map(replace, sides.test)), _others(rows, [*sides.train, *sides.test])
-    for split, part in zip(("train", "test", UNUSED), parts, strict=True):
+    for split, part in {UNUSED: rows, "test": sides.test, "train": sides.train}.items():
         for row in part:
             row.split = split
-    return [row for part in parts for row in part]
+    test = (row if row.split == "test" else replace(row, split="test") for row in sides.test)
+    return [*sides.train, *test, *(row for row in rows if row.split == UNUSED)]
 
 
 def _manifest(rows: list[Row], reading: Reading) -> Manifest:

@@ -113,6 +113,10 @@ def _sniffed(lines: Iterator[str], tsv: bool, schema: Schema) -> str:
     if schema.uneven:  # A later cell may be a list, so the first separator in each line counts.
         firsts = re.findall(rf"(?m)^(?:\"[^\"]*\"|[^{marks}\n])*+([{marks}])", "".join(sample))
         return max(marks[::-1], key=firsts.count)
+    if {" ", "\t"} <= set(found):  # A label such as `sensor 2` doesn't make spaces separators.
+        tabs, spaces = (_evidence(sample, mark, schema) for mark in "\t ")
+        if 2 * tabs[0] > spaces[0] and tabs[2] >= spaces[2]:
+            found.remove(" ")
     # A file of one column has no separator, and its suffix says which rules of quoting it keeps.
     return max([*found, "\t" if tsv else ","], key=lambda mark: _evidence(sample, mark, schema))
 

@@ -138,7 +138,7 @@ class Table:
 
     def texts(self, column: int) -> list[str]:
         """A missing value is empty. Equal cells nearby are one object, to save memory."""
-        cells, texts = self._as_text(column), list[str]()
+        cells, texts = self.as_text(column), list[str]()
         for start in range(0, len(cells), CHUNK):
             chunk = cells[start : start + CHUNK].tolist()
             texts += map(dict[str, str]().setdefault, chunk, chunk)
@@ -164,7 +164,7 @@ class Table:
         return [None if row is None else tuple(map(str, row)) for row in rows]
 
     def decimal_mark(self, columns: Sequence[int], ask: Callable[[str], None]) -> Decimal | None:
-        written = [self._as_text(at) for at in columns if self.columns[at].type == TEXT]
+        written = [self.as_text(at) for at in columns if self.columns[at].type == TEXT]
         cells = pyarrow.chunked_array(written, TEXT)
         return decimal_mark(cells, self.source, self.dialect.separator, ask)
 
@@ -176,7 +176,7 @@ class Table:
             if pyarrow.types.is_floating(cells.type) or pyarrow.types.is_integer(cells.type):
                 values[at] = cells.cast("float64", safe=False).to_numpy()
                 continue
-            values[at], faults = parse_numbers(cells := self._as_text(column), self.decimal)
+            values[at], faults = parse_numbers(cells := self.as_text(column), self.decimal)
             if len(faults):
                 raise ToughenError(
                     f"{self.where(faults[0])}, column {self.title(column)}: "
@@ -187,9 +187,9 @@ class Table:
 
     def _strings(self, columns: Sequence[int]) -> pyarrow.Array:
         """The columns end to end."""
-        return pyarrow.concat_arrays([pyarrow.array([], TEXT), *map(self._as_text, columns)])
+        return pyarrow.concat_arrays([pyarrow.array([], TEXT), *map(self.as_text, columns)])
 
-    def _as_text(self, column: int) -> pyarrow.Array:
+    def as_text(self, column: int) -> pyarrow.Array:
         cells = self.columns[column]
         if isinstance(cells, pyarrow.LargeStringArray):
             return cells

@@ -39,7 +39,8 @@ def rows(reading: Reading) -> list[Row]:
     clips = rows_by_path(sample_files(reading), reading)
     named = [(clip, row) for clip in clips if (row := listed.get(stem_of(clip.source)))]
     for clip, one in named:
-        clip.target, clip.split, clip.group = one.target or clip.target, one.split, one.group
+        clip.target, clip.split = one.target or clip.target, one.split
+        clip.fold, clip.group = one.fold or clip.fold, one.group
     reading.note(f"{len(named):,} of the {len(listed):,} clips that the tables name are there.")
     return clips
 
