@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from os import PathLike, fspath
 from typing import Any, Literal, NoReturn
 
@@ -22,6 +23,7 @@ from .estimators import SCORERS, Estimator, Pipeline, task_of
 from .files import ModelFile
 from .hooks import class_names as names_of
 from .onnx.session import Onnx
+from .throttle import Throttle
 
 Gives = Literal["scores", "labels"]
 
@@ -49,6 +51,7 @@ class BlackBox(Checked, nn.Module):
         gives: What the attacker sees. By default scores if the source has any.
         queries: The most queries for each sample and budget, whatever they are for.
         class_names: The classes in the order of its scores, or every label that it may give.
+        queries_per_second: The most that it is sent, on average.
     """
 
     labels_are_names = True
@@ -60,6 +63,7 @@ class BlackBox(Checked, nn.Module):
         gives: Gives | None = None,
         queries: int = DEFAULT_QUERIES,
         class_names: Sequence[Any] | None = None,
+        queries_per_second: float | None = None,
     ) -> None:
         super().__init__()
         if gives is not None:
@@ -68,6 +72,9 @@ class BlackBox(Checked, nn.Module):
             raise ToughenError(
                 f"queries must be a whole number from {FEWEST_QUERIES} up, not {queries!r}."
             )
+        if queries_per_second is not None and not queries_per_second > 0:
+            raise ToughenError(f"queries_per_second must be above 0, not {queries_per_second}.")
+        self._throttle = Throttle(queries_per_second)
         source = _loaded(source) if isinstance(source, str | PathLike) else source
         self._source, self.queries = endpoint_of(source), int(queries)
         # So that it is put in eval mode, and its inputs go to its device.
@@ -148,8 +155,9 @@ class BlackBox(Checked, nn.Module):
             )
         self._sent += len(x)
         given = language().decode(x) if self._reads == "strings" else x
+        ask = partial(self._source.ask, given, others, self.gives != "labels", labels)
         try:
-            return self._source.ask(given, others, self.gives != "labels", labels)
+            return self._throttle(ask, len(x))
         except ToughenError:
             raise
         except Exception as error:
@@ -270,11 +278,13 @@ class BlackBox(Checked, nn.Module):
             if (highest := max(map(int, names))) >= max(2, self._width or 0):
                 raise ToughenError(
                     f"The black box answered {highest}, which isn't the number of one of its "
-                    "scores; give it its class_names, in the order of its scores."
+                    "scores; set class_names or model.class_names, in the order of its scores."
                 )
             return torch.tensor([int(name) for name in names])[rows]
         if known is None:
-            raise ToughenError("The black box gives labels alone; give it its class_names.")
+            raise ToughenError(
+                "The black box gives labels alone; list them in class_names or model.class_names."
+            )
         numbers = {name: number for number, name in enumerate(known)}
         # A box whose classes have names may still answer with their numbers.
         if not any(map(str.isdecimal, known)):

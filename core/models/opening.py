@@ -71,6 +71,7 @@ def opened(
     *,
     queries: int | None = None,
     gives: Gives | None = None,
+    queries_per_second: float | None = None,
     class_names: Sequence[str] | None = None,
     output: str | None = None,
     input_mean: Sequence[float] | None = None,
@@ -91,6 +92,7 @@ def opened(
         if isinstance(network, nn.Module):
             network = OpenedModel(network, loaded, export).eval()
         limit: dict[str, Any] = {} if queries is None else {"queries": queries}
+        limit["queries_per_second"] = queries_per_second
         network = BlackBox(network, gives=gives, class_names=names, **limit)
     found = OpenedModel(network, loaded, export)
     if class_names and not isinstance(network, BlackBox):

@@ -15,6 +15,9 @@ from ..runtime.files import FORMAT, check_format, write_text
 from . import migrate
 from .recipe import Recipe
 
+# No result depends on these, so a run may go on with other values.
+FREE_KEYS = ("model.queries_per_second",)
+
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
@@ -194,7 +197,7 @@ def differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     The data's path and what was guessed about it don't count, since its hash is compared.
     """
     guessed = [f"data.{key}" for key in (*old["guessed"], *new["guessed"])]
-    return changed_keys(old, new, ignored={"guessed", "data.path", *guessed})
+    return changed_keys(old, new, ignored={"guessed", "data.path", *guessed, *FREE_KEYS})
 
 
 def changed_keys(

@@ -84,8 +84,7 @@ def _outputs(model: nn.Module, batch: Batch) -> Tensor:
         if is_out_of_memory(error) or isinstance(error, MemoryError):
             raise
         if isinstance(error, ToughenError):
-            key = " Its key is model.class_names." if "its class_names" in str(error) else ""
-            raise CannotRun(f"{error}{key}") from error
+            raise CannotRun(str(error)) from error
         # TorchScript puts a traceback before the cause.
         cause = (str(error).strip().splitlines() or [type(error).__name__])[-1].rstrip(".")
         raise CannotRun(

@@ -20,7 +20,7 @@ from ..runtime.files import read_tensors
 from ..runtime.seeding import seeded
 from ..task import Task, is_classification
 from . import migrate
-from .folder import RunFolder, changed_keys
+from .folder import FREE_KEYS, RunFolder, changed_keys
 from .merging import merged
 from .naming import model_digest
 from .recipe import Recipe
@@ -66,7 +66,7 @@ class Trained:
         for section in ("model", "method") if design else ("model",):
             then, now = built[section], recipe.values[section]
             if then["name"] == now["name"] and (
-                edits := changed_keys({section: then}, {section: now})
+                edits := changed_keys({section: then}, {section: now}, FREE_KEYS)
             ):
                 raise ToughenError(
                     f"{folder.recipe_file} was edited after training: {listing(edits)}. Undo "

@@ -61,23 +61,24 @@ def component(
         path = Path(expanduser(name := adapter.hub.located(name) if adapter.hub else name))
         return published, str(path.resolve()) if path.is_dir() else name
     found = imported(section, name, registry, keys, admit)
-    return factory_of(found, {*keys, *facts}), components.located(name)
+    return factory_of(found, keys, facts), components.located(name)
 
 
-def factory_of(found: Any, known: Collection[str]) -> Callable[..., Any]:
+def factory_of(found: Any, keys: Collection[str], facts: Collection[str]) -> Callable[..., Any]:
     """What builds a model from a class, a function or an instance.
 
     Args:
-        known: The names of the recipe's `model` keys, and of the facts of its data.
+        keys: The names of the recipe's `model` keys.
+        facts: Those of the facts of its data.
     """
     if isinstance(found, nn.Module):
         return lambda: copied(found)
-    if inspect.isclass(found) or not (hasattr(found, "predict") or _answers(found, known)):
+    if inspect.isclass(found) or not (hasattr(found, "predict") or _answers(found, keys, facts)):
         return found
     return partial(opened, found)
 
 
-def _answers(function: Callable[..., Any], known: Collection[str]) -> bool:
+def _answers(function: Callable[..., Any], keys: Collection[str], facts: Collection[str]) -> bool:
     """Whether it takes samples: it has one required parameter, and that is no setting or fact."""
     taken = parameters(function)
     needed = [p for p in taken.values() if p.default is p.empty]
@@ -85,8 +86,9 @@ def _answers(function: Callable[..., Any], known: Collection[str]) -> bool:
         return False
     if needed[0].annotation in (Tensor, np.ndarray):
         return True
-    settings = {*known, *SIZES} - {"features", "names", "queries", "class_names"}
-    return needed[0].annotation not in (int, float, bool) and settings.isdisjoint(taken)
+    is_set = not taken.keys().isdisjoint(set(keys) - parameters(opened).keys())
+    is_fact = needed[0].name in {*facts, *SIZES} - {"features"}
+    return not (is_set or is_fact or needed[0].annotation in (int, float, bool))
 
 
 def model_digest(file: Path) -> str:

@@ -3,6 +3,8 @@
 import json
 import runpy
 from functools import partial
+from types import SimpleNamespace
+from urllib.error import HTTPError
 
 import joblib
 import numpy as np
@@ -27,6 +29,7 @@ from toughen.core import (
     logits,
     open_model,
 )
+from toughen.core.models import throttle
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
@@ -195,3 +198,49 @@ def test_a_forecast_is_the_same_with_its_channels_last(horizon):
     assert found.baseline.rmse == pytest.approx(first.baseline.rmse)
     with pytest.raises(ToughenError, match="channels_last=True"):
         evaluate(*last, task=task(), axes="TC", suite="pgd")
+
+
+@pytest.fixture
+def slept(monkeypatch):
+    """The waits, which pass at once on a clock that nothing else moves."""
+    waits = []
+    clock = SimpleNamespace(sleep=waits.append, monotonic=lambda: sum(waits))
+    monkeypatch.setattr(throttle, "time", clock)
+    return waits
+
+
+def failing(*errors):
+    left = list(errors)
+
+    def scores(x):
+        if left:
+            raise left.pop(0)
+        return x.sum((1, 2))[:, None] * [-1, 1]
+
+    return scores
+
+
+def http(status, **headers):
+    return HTTPError("", status, "", headers, None)
+
+
+def test_a_service_that_fails_for_a_moment_is_asked_again(slept):
+    errors = http(503), RuntimeError("HTTP 502"), TimeoutError(), http(429, **{"Retry-After": "20"})
+    answers = BlackBox(failing(*errors))(torch.from_numpy(X))
+    assert answers.argmax(1).tolist() == Y.tolist() and slept == [1, 2, 4, 20]
+
+
+@pytest.mark.parametrize(
+    ("errors", "waits"), [([http(401)], 0), ([ValueError("500 rows")], 0), ([http(503)] * 7, 6)]
+)
+def test_other_failures_and_lasting_ones_end_the_attack(slept, errors, waits):
+    with pytest.raises(ToughenError, match="failed on 20 samples"):
+        BlackBox(failing(*errors))(torch.from_numpy(X))
+    assert len(slept) == waits
+
+
+def test_queries_keep_to_their_rate(slept):
+    box = open_model(failing(), queries_per_second=40)
+    for _ in range(3):
+        box(torch.from_numpy(X))
+    assert slept == [0, 0.5, 0.5]

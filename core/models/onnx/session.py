@@ -1,4 +1,4 @@
-"""A session of onnxruntime, which is the judge of an ONNX file's answers."""
+"""A session of onnxruntime, which decides every verdict on an ONNX file."""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -22,6 +22,8 @@ class Onnx(Endpoint):
         size: How many samples it is given at a time, unless it takes any number.
         obstacle: Why it is a black box, if the user didn't ask for one.
     """
+
+    is_local = True
 
     def __init__(self, inner: Any, output: str | None = None) -> None:
         super().__init__(inner)

@@ -70,7 +70,7 @@ class Counting:
 
     def __call__(self, x):
         if sum(self.sizes) > self.fails_after:
-            raise ConnectionError("quota used up")
+            raise PermissionError("quota used up")
         self.sizes.append(len(x))
         return self.function(x)
 
