@@ -106,5 +106,5 @@ def _rows(outputs: Sequence[Any], count: int) -> Tensor:
         found = torch.stack([chances[:, -1] for chances in found], 1)
     found = found[None] if count == 1 and found.shape[:1] != (1,) else found
     if found.shape[:1] != (count,):
-        raise Unsupported(f"an output shaped {tuple(found.shape)} for {count} samples")
+        raise Unsupported(f"its output is shaped {tuple(found.shape)} for {count} samples")
     return found

@@ -72,7 +72,7 @@ def _with_weights(model: Any, folder: Path) -> Any:
     try:
         onnx.load_external_data_for_model(model, str(folder))
     except (onnx.checker.ValidationError, OSError, ValueError) as error:
-        raise Unsupported(f"weights that onnx doesn't read ({error})") from error
+        raise Unsupported(f"onnx can't read its weights ({error})") from error
     return model
 
 

@@ -31,7 +31,7 @@ class NoTorchForm(ToughenError):
 
     def __init__(self, reason: object) -> None:
         super().__init__(
-            f"The ONNX model has no gradients, because torch can't follow {reason}. Attack it by "
+            f"The ONNX model has no gradients, because {reason}. Attack it by "
             "queries: set model.queries=10000 or, in Python, pass open_model(…, queries=10_000)."
         )
         self.reason = reason
@@ -53,7 +53,7 @@ class OnnxModel(nn.Module):
     def __init__(self, judge: Onnx, class_names: Sequence[Any] | None = None) -> None:
         super().__init__()
         if (model := model_of(judge.inner, weights=True)) is None:
-            raise Unsupported("a session whose file is unknown")
+            raise Unsupported("the session's file is unknown")
         ports, names = judge.ports, class_names or judge.names
         self.table = TokenTable(model, ports.first) if ports.whole else None
         given = [*ports.types, *([self.table.output] if self.table else [])]
@@ -103,7 +103,9 @@ class OnnxModel(nn.Module):
         x = x if x.is_floating_point() else self.table(x)
         with untraced():
             ids, exact = self.table.ids_of(x)
-        return {self.table.output: x, **self.judge.ports.feed(ids, extras)}, exact
+        feed = self.judge.ports.feed(ids, extras)
+        shape = (*feed[self.judge.ports.first].shape, x.shape[-1])
+        return {self.table.output: x.reshape(shape), **feed}, exact
 
     def _judged(self, x: Tensor, extras: Feed) -> Tensor:
         feed, exact = self._feed(x, extras)
@@ -156,9 +158,9 @@ class OnnxModel(nn.Module):
             feed = self._feed(few.requires_grad_(), extras)[0]
             alone = self.batching.looped(feed)
         if not alone.requires_grad:
-            raise Unsupported("the input to the output, since only discrete steps lie between them")
+            raise Unsupported("only discrete steps lead from its input to its output")
         if not _close(alone, expected, ROUNDED_TOLERANCE if self.rounds else TOLERANCE):
-            raise Unsupported("onnxruntime, whose outputs on these samples differ from its own")
+            raise Unsupported("its outputs in torch differ from onnxruntime's on these samples")
         for way in Batching.WAYS:
             with suppress(Unsupported, RuntimeError, ValueError):
                 if _close(getattr(self.batching, way)(feed), alone, TOLERANCE / 10):

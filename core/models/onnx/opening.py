@@ -22,19 +22,19 @@ def open_onnx(judge: Onnx, class_names: Sequence[Any] | None) -> nn.Module:
     declared = judge.declared
     try:
         if declared.scores is None:
-            raise Unsupported("an output that gives labels and no scores")
+            raise Unsupported("it gives labels and no scores")
         if judge.ports.types[judge.ports.first] == "string":
-            raise Unsupported("an input of strings")
+            raise Unsupported("it takes strings")
         model = OnnxModel(judge, class_names)
         if declared.label and not declared.label_is_top:
-            raise Unsupported(f"how its output {declared.label} is decided")
+            raise Unsupported(f"its output {declared.label} isn't simply the top score's class")
     except Unsupported as error:
         return _boxed(judge, class_names, error)
     return model
 
 
 def _boxed(judge: Onnx, class_names: Sequence[Any] | None, reason: object) -> BlackBox:
-    judge.obstacle = f"The ONNX model is attacked by queries, because torch can't follow {reason}."
+    judge.obstacle = f"The ONNX model is attacked by queries, because {reason}."
     return BlackBox(judge, class_names=class_names)
 
 

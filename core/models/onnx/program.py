@@ -49,7 +49,7 @@ class Program:
             except Unsupported as error:
                 lacking.append(str(error))
         if lacking:
-            raise Unsupported(" and ".join(dict.fromkeys(lacking)))
+            raise Unsupported(", and ".join(dict.fromkeys(lacking)))
         self._last = self._last_uses()
 
     def settings(self) -> set[str]:
@@ -132,7 +132,7 @@ def _step(node: Any, opset: int, varies: bool) -> Step | Control:
         return Control(node, opset)
     function = OPERATORS.get(f"{node.domain}.{node.op_type}", OPERATORS.get(node.op_type))
     if function is None or node.domain not in DOMAINS:
-        raise Unsupported(f"its operator {node.op_type}")
+        raise Unsupported(f"torch can't run its operator {node.op_type}")
     return step_of(node, function, {"opset": opset, "outputs": len(node.output), "varies": varies})
 
 

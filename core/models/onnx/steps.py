@@ -60,7 +60,7 @@ class Step:
             if is_out_of_memory(error):
                 raise
             cause = next(iter(str(error).splitlines()), type(error).__name__)
-            raise Unsupported(f"its operator {self.operator} ({cause})") from error
+            raise Unsupported(f"torch can't run its operator {self.operator} ({cause})") from error
         return found
 
     def _call(self, given: Sequence[Any], place: Place | None) -> Sequence[Any]:
@@ -87,7 +87,7 @@ def step_of(node: Any, function: Callable[..., Any], facts: Mapping[str, Any]) -
     try:
         inspect.signature(function).bind(*inputs, **settings)
     except TypeError as error:
-        raise Unsupported(f"its operator {node.op_type} ({error})") from error
+        raise Unsupported(f"torch can't run its operator {node.op_type} ({error})") from error
     slots = slots[: len(inputs)]
     arrays = {
         key: _attribute_array(settings.pop(key))

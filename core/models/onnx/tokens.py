@@ -34,7 +34,7 @@ class TokenTable(nn.Module):
         self.network = Network(model, [self.ids], [self.output])
         table = Network(model, ["ids"], [lookup.input[0]])({"ids": torch.zeros(1)})[0]
         if table.ndim != 2:
-            raise Unsupported("a table of tokens that holds no embeddings")
+            raise Unsupported("its table of tokens holds no embeddings")
         self.size, self.remainder = len(table), Remainder(model, self.output)
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -100,5 +100,5 @@ def _lookup(graph: Any, first: str) -> Any:
             others.append(node)
     if [node.op_type for node in others] != ["Gather"] or others[0].input[1] not in ids:
         kinds = " and ".join(dict.fromkeys(node.op_type for node in others))
-        raise Unsupported(f"its lookup of tokens by {kinds}, which isn't one Gather")
+        raise Unsupported(f"its tokens are read by {kinds}, and not by a single Gather")
     return others[0]

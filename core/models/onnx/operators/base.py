@@ -22,7 +22,7 @@ Operand = Tensor | float
 
 
 class Unsupported(Exception):
-    """Says what in a graph can't be run in torch."""
+    """Says why a graph can't be run in torch or, from an operator, which setting can't."""
 
 
 def chosen(options: Mapping[Any, Any], key: Any, setting: str) -> Any:
