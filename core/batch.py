@@ -209,8 +209,13 @@ def end_to_end(parts: Sequence[Tensor]) -> Tensor:
 
 
 def sent(tensor: Tensor, device: torch.device | str) -> Tensor:
-    """The tensor on `device`. A copy from the host to CUDA needn't wait for earlier kernels."""
-    return tensor.to(device, non_blocking=tensor.is_cpu and torch.device(device).type == "cuda")
+    """The tensor on `device`. A copy from the host to CUDA needn't wait for earlier kernels.
+
+    MPS has no float64, and gets float32.
+    """
+    kind = torch.device(device).type
+    tensor = tensor.float() if kind == "mps" and tensor.dtype == torch.float64 else tensor
+    return tensor.to(device, non_blocking=tensor.is_cpu and kind == "cuda")
 
 
 @lru_cache(maxsize=64)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..arguments import Checked
+from ..batch import sent
 from ..data.arrays import as_tensor
 from ..data.tokens import language
 from ..errors import ToughenError, require_choice
@@ -112,17 +113,17 @@ class BlackBox(Checked, nn.Module):
         if mask is not None and self._source.takes("mask"):
             extras["mask"] = mask
         if self.trained_task is not None:
-            return self._values(x, extras, self.trained_task).to(x.device)
+            return sent(self._values(x, extras, self.trained_task), x.device)
         reply = self._reply(x, extras, labels=self._overruled or not self._searching)
         if self._hard:
-            return self._one_hot(self._numbers(reply.values)).to(x.device)
+            return sent(self._one_hot(self._numbers(reply.values)), x.device)
         scores = self._scores(reply.values)
         if reply.labels is not None:
             scores = self._agreeing(scores, reply.labels)
         if self.gives == "labels":
             unusable = scores.isnan().any(1, keepdim=True)
             scores = torch.eye(scores.shape[1])[scores.argmax(1)].masked_fill(unusable, torch.nan)
-        return scores.to(x.device)
+        return sent(scores, x.device)
 
     def extra_repr(self) -> str:
         return f"{type(self._source.inner).__name__}, gives={self.gives}, queries={self.queries}"
@@ -132,7 +133,7 @@ class BlackBox(Checked, nn.Module):
         found = self._asked(x, others, labels=False).values
         found = unwrapped(found) if isinstance(found, tuple | Mapping) else found
         try:
-            values = as_tensor(found).double()
+            values = as_tensor(found).cpu().double()
         except ToughenError:
             self._refuse(f"{found!r:.60}, which isn't an array of numbers,", len(x))
         values = values[None] if len(x) == 1 and values.shape[:1] != (1,) else values

@@ -12,12 +12,14 @@ from torch import Tensor, nn
 from ..arguments import checked
 from ..batch import Batch
 from ..errors import ToughenError, listing
+from ..runtime.devices import working_device
 from ..runtime.patching import changed
 from ..runtime.precision import at_least_float32
 from ..runtime.seeding import rewound
 from ..runtime.signature import MASKS, signature_of
 from ..task import is_classification
 from ..warnings import Caution
+from .devices import remote_device, run_on
 from .embedding import embedded
 from .misfits import KEEPS_STATE, explaining_gradients, explaining_misfit
 from .modes import evaluating, mixes_samples, rewindable_dropout, statistics_held, train_except
@@ -106,6 +108,8 @@ def require_training_alone(model: nn.Module, sample: Batch, held: Sequence[nn.Mo
 
 def call(model: nn.Module, x: Tensor, mask: Tensor | None, extras: Mapping[str, Tensor]) -> Any:
     """Run a model, with the mask and the extras if it takes them. Extras left out are named."""
+    if device := remote_device(model, x):
+        return run_on(device, lambda *inputs: unwrapped(call(model, *inputs)), x, mask, {**extras})
     if mask is None and not extras:
         return _run(model, x, {}, ())
     names = signature_of(model).names
@@ -233,8 +237,8 @@ def in_step(
 
 
 def placement(model: nn.Module) -> tuple[torch.device | None, torch.dtype | None]:
-    """The device and the floating type of a model's weights, if it has any."""
+    """The device for a model's batches, and the floating type of its weights, if it has any."""
     for tensor in (*model.parameters(), *model.buffers()):
         if tensor.is_floating_point():
-            return tensor.device, tensor.dtype
+            return working_device(tensor.device), tensor.dtype
     return None, None

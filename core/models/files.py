@@ -15,6 +15,7 @@ from ..errors import ToughenError
 from .layouts import Shape, sizes_of
 from .onnx.ports import Ports
 from .onnx.runtime import session_of
+from .portable import portable_program, portable_script
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
 SUFFIXES = (".onnx", ".pt2", ".pt", ".pth", ".jit", ".torchscript", ".zip", *PICKLES)
@@ -148,7 +149,7 @@ def _read(file: Path, kind: str) -> Loaded:
     if kind == "pt2":
         return _program(file)
     if kind == "TorchScript":
-        return Loaded(torch.jit.load(file, map_location="cpu"))
+        return Loaded(portable_script(torch.jit.load(file, map_location="cpu")))
     if kind == "torch":
         return Loaded(torch.load(file, map_location="cpu", weights_only=False))
     if kind == "sktime":
@@ -174,7 +175,7 @@ def _program(file: Path) -> Loaded:
     batch = shape[0].node.expr if isinstance(shape[0], torch.SymInt) else None
     bounds = program.range_constraints.get(batch)
     most = int(bounds.upper) if bounds is not None and bounds.upper < 2**31 else None
-    return Loaded(program.module(), sizes_of(shape), len(names), most)
+    return Loaded(portable_program(program.module()).cpu(), sizes_of(shape), len(names), most)
 
 
 def _weights_alone(file: Path) -> ToughenError:

@@ -5,12 +5,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 import torch
-from torch import nn
+from torch import fx, nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from ..errors import ToughenError
+from ..runtime.devices import CPU
 from ..runtime.patching import Settings, changed
+from .devices import device_of
 
+RNN_OPERATORS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 # The thread that is working on each model and tensor, by its id.
 _OWNERS: dict[int, int] = {}
 _OWNERS_LOCK = threading.Lock()
@@ -92,8 +95,18 @@ def evaluating(model: nn.Module) -> Iterator[None]:
         # cuDNN differentiates a recurrent layer only in train mode; without dropout that is equal.
         recurrent = [m for m in model.modules() if isinstance(m, nn.RNNBase)]
         training: Settings = [(layer, "training", True) for layer in recurrent]
+        if device_of(model) != CPU and any(map(_is_traced_rnn, model.modules())):
+            training.append((torch.backends.cudnn, "enabled", False))
         with changed(training + [(layer, "dropout", 0.0) for layer in recurrent]):
             yield
+
+
+def _is_traced_rnn(module: nn.Module) -> bool:
+    """Whether it is a saved graph with a recurrent operator, whose mode can't be changed."""
+    if isinstance(module, torch.jit.ScriptModule) and hasattr(module, "graph"):
+        return any(module.inlined_graph.findNode(f"aten::{name}") for name in RNN_OPERATORS)
+    nodes = module.graph.nodes if isinstance(module, fx.GraphModule) else ()
+    return any(getattr(node.target, "_opname", None) in RNN_OPERATORS for node in nodes)
 
 
 @contextmanager

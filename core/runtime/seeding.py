@@ -12,7 +12,9 @@ def rewound(device: torch.device) -> AbstractContextManager[Any]:
     """After the block, the generators of the CPU and of `device` are where they were before it."""
     if device.type == "cpu":
         return torch.random.fork_rng([])
-    return torch.random.fork_rng([device], device_type=device.type)
+    # DataParallel draws on every GPU.
+    devices = range(torch.cuda.device_count()) if device.type == "cuda" else [device]
+    return torch.random.fork_rng(devices, device_type=device.type)
 
 
 @contextmanager
@@ -24,3 +26,21 @@ def seeded(device: torch.device, *keys: int | str) -> Iterator[None]:
             state = torch.Generator(device).manual_seed(seed).get_state()
             torch.get_device_module(device).set_rng_state(state, device)
         yield
+
+
+@contextmanager
+def following_cpu(device: torch.device) -> Iterator[None]:
+    """The block's draws on `device` depend on the CPU's generator, and advance that instead.
+
+    Seeding, rewinding or watching the CPU's generator then covers them too.
+    """
+    module, seed = torch.get_device_module(device), zlib.crc32(torch.get_rng_state().numpy())
+    before = module.get_rng_state(device)
+    module.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
+    start = module.get_rng_state(device)
+    try:
+        yield
+    finally:
+        if not torch.equal(start, module.get_rng_state(device)):
+            torch.rand((), device="cpu")
+        module.set_rng_state(before, device)

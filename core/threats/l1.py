@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..batch import per_sample
+from ..runtime.devices import as_float64
 from ..runtime.rng import Noise
 from .regions import Ball
 
@@ -68,8 +69,8 @@ class L1Ball(Ball):
 
         Their sum is piecewise linear in λ, and bends where an element leaves its bound or hits 0.
         """
-        shares = self._grouped(torch.where(self.eps > 0, delta.abs() / self.eps, 0)).double()
-        room = self._room(delta).double().minimum(shares)
+        shares = as_float64(self._grouped(torch.where(self.eps > 0, delta.abs() / self.eps, 0)))
+        room = as_float64(self._room(delta)).minimum(shares)
         bends, order = torch.cat([shares, shares - room], -1).sort(descending=True)
         slopes = torch.where(order < shares.shape[-1], 1, -1).cumsum(-1)[..., :-1]
         sums = (slopes * -bends.diff()).cumsum(-1)
@@ -77,7 +78,7 @@ class L1Ball(Ball):
         over = (sums.gather(-1, at) - 1).clamp_min(0) / slopes.gather(-1, at).clamp_min(1)
         level = torch.where(sums[..., -1:] > 1, bends.gather(-1, at + 1) + over, 0)
         kept = (shares - level).clamp_min(0).minimum(room).reshape(delta.shape).to(delta.dtype)
-        return self.clip(kept * delta.sign() * self.eps)
+        return self.clip(kept.to(delta.device) * delta.sign() * self.eps)
 
     def _room(self, towards: Tensor) -> Tensor:
         """As shares of the budget."""

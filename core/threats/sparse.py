@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ..batch import SPACE, Batch, along, per_sample
 from ..errors import ToughenError
+from ..runtime.devices import widest_float
 from ..runtime.rng import Noise
 from .base import Threat
 from .bounds import Bounds, Limits, span
@@ -126,7 +127,7 @@ class Stretches(SparseRegion):
 
     def best(self, weights: Tensor) -> Tensor:
         by_step = weights.movedim(self.time, 1).unsqueeze(-1).flatten(2).sum(2)
-        running = nn.functional.pad(by_step.double().cumsum(1), (1, 0))
+        running = nn.functional.pad(by_step.to(widest_float(weights.device)).cumsum(1), (1, 0))
         steps = torch.arange(by_step.shape[1], device=weights.device)
         ends = (steps + self.count[:, None]).clamp_max(len(steps))
         past = steps - (running.gather(1, ends) - running[:, :-1]).argmax(1, keepdim=True)

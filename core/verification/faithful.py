@@ -13,6 +13,7 @@ from ..batch import Batch
 from ..errors import ToughenError
 from ..models.calling import as_outputs, call
 from ..models.onnx.model import in_torch
+from ..runtime.devices import as_float64
 from .claims import Claims
 from .rules import FILLS, MOVES, ONE_TO_ONE, RESHAPES, RULES
 
@@ -27,7 +28,7 @@ REARRANGING = frozenset(
         *(name.strip("_") for name in (*RESHAPES, *ONE_TO_ONE, *MOVES, *FILLS)),
         *("reshape", "reshape_as", "view_as", "expand_as", "flatten", "unflatten", "contiguous"),
         *("getitem", "setitem", "get", "copy", "chunk", "tensor_split", "narrow", "movedim"),
-        *("to", "float", "new_empty", "empty_like", "atleast_2d"),
+        *("to", "cpu", "float", "new_empty", "empty_like", "atleast_2d"),
     }
     - {"where", "masked_fill", "tril", "triu", "flip", "roll"}
 )
@@ -65,7 +66,7 @@ def require_same_scores(model: nn.Module, claims: Claims, rows: Tensor, inputs: 
     # Where the graph has no bounds it proves nothing.
     bounded = (box.lower.isfinite() & box.upper.isfinite()).all(1, keepdim=True)
     if graph.squashing and (scores := seen.scores(len(rows), graph.width)) is not None:
-        theirs = scores.double()
+        theirs = as_float64(scores)
     elif graph.squashing:
         raise ToughenError(
             f"The model can't be bounded, because its exported graph ends in {graph.squashing[-1]}"

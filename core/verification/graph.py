@@ -16,6 +16,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 from ..batch import Batch
 from ..errors import ToughenError, is_out_of_memory
 from ..models.calling import as_outputs, call
+from ..models.devices import device_of
 from ..models.modes import evaluating
 from ..models.own_precision import OwnPrecision
 from ..runtime.precision import ProductErrors, autocast
@@ -72,7 +73,8 @@ class Graph:
     def __init__(self, model: nn.Module, batch: Batch) -> None:
         flags = model.flags if isinstance(model, OwnPrecision) else None
         self.products = flags.errors(batch.x.device) if flags else ProductErrors()
-        sample = batch[:1].map(lambda tensor: tensor.detach().clone())
+        self.model_device = device_of(model) or batch.x.device
+        sample = batch[:1].to(self.model_device).map(lambda tensor: tensor.detach().clone())
         program = _exported(model, sample)
         specs, placeholders = program.graph_signature, program.graph.find_nodes(op="placeholder")
         if any(spec.kind == OutputKind.BUFFER_MUTATION for spec in specs.output_specs):
@@ -110,7 +112,7 @@ class Graph:
         """The nodes for one sample, which compute in `dtype`. Gradients reach the weights."""
         values: dict[fx.Node, Any] = {self.input: Input([], self.input.meta["val"].shape)}
         values |= {node: weights[name] for node, name in self.weights.items()} | self.constants
-        values |= {node: others[name] for node, name in self.given.items()}
+        values |= {node: others[name].to(self.model_device) for node, name in self.given.items()}
         for step in self.steps:
             try:
                 values[step] = self._lowered(step, values, dtype)
@@ -157,7 +159,7 @@ class Graph:
             return Cast(value) if narrowed and name not in FILLS else value
 
         args, kwargs = fx.map_arg((step.args, step.kwargs), operand)
-        constant = partial(_constant, name=name, own=own, dtype=dtype)
+        constant = partial(_constant, name=name, own=own, dtype=dtype, device=self.device)
         arguments = fx.node.map_aggregate(by_name(target, args, kwargs), constant)
         found = RULES[name](Call(target, arguments, [r.shape for r in results], own))
         if isinstance(found, Tensor):
@@ -193,10 +195,15 @@ def _mark(found: Any, sources: set[Node], arithmetic: Arithmetic) -> None:
             pending += node.inputs
 
 
-def _constant(value: Any, name: str, own: torch.dtype, dtype: torch.dtype) -> Any:
+def _constant(
+    value: Any, name: str, own: torch.dtype, dtype: torch.dtype, device: torch.device
+) -> Any:
     """An operator's argument, rounded as the operator does. `own` is the type of its result."""
     fills = name in (*MOVES, *ONE_TO_ONE)
     copied = fills or name in (*CLAMPS, *FILLS, "maximum", "minimum", "max", "min")
+    if isinstance(value, torch.device):
+        return device
+    value = value.to(device) if isinstance(value, Tensor) else value
     if isinstance(value, Tensor) and value.is_floating_point():
         value = (value.to(own) if copied else value).to(dtype)
         most = min(FLOAT32.max, torch.finfo(dtype).max)
