@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from ..batch import Batch, per_sample
+from ..batch import Batch, per_sample, sent
 from ..errors import ToughenError
 from ..models.calling import in_step, logits
 from ..models.modes import statistics_held
@@ -57,7 +57,7 @@ class ELLE(Addition):
         return (c - a.lerp(b, t)).square().mean()
 
     def _adapted(self, bend: Tensor) -> Tensor:
-        steps, total, squares, weight = self.history.to(bend.device, copy=True)
+        steps, total, squares, weight = sent(self.history, bend.device).clone()
         mean = total / steps.clamp_min(1)
         spread = (squares / steps.clamp_min(1) - mean**2).clamp_min(0).sqrt()
         weight = torch.where((steps > 1) & (bend > mean + 2 * spread), self.weight, 0.99 * weight)

@@ -11,6 +11,7 @@ from ..batch import Batch
 from ..errors import ToughenError
 from ..models.calling import logits
 from ..models.modes import statistics_held
+from ..runtime.devices import widest_float
 from ..threats.base import Threat
 from .base import Loss, Stage, accuracy, moved_to, require_share, require_weight
 from .memory import Memory, WarmStart, recalled
@@ -70,7 +71,7 @@ class FGSMPGK(WarmStart):
             self.momenta.forget()
 
     def decay(self, metrics: Mapping[str, Tensor], usual: float) -> float | Tensor:
-        weakness = metrics["ratio"].double() / self.threshold
+        weakness = metrics["ratio"].to(widest_float(metrics["ratio"].device)) / self.threshold
         return torch.where(weakness < 1, usual, (0.99999 * weakness).clamp_max(1))
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:

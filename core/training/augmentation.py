@@ -77,7 +77,7 @@ def scores(model: nn.Module, batch: Batch, threat: Threat) -> Tensor:
 
 def winner(found: Sequence[Tensor]) -> int:
     """The first choice stands, unless another leads it by more than two standard errors."""
-    leads = torch.stack(list(found)).double() - found[0]
+    leads = torch.stack(list(found)).cpu().double() - found[0].cpu()
     if leads.shape[1] < 2:
         return 0
     errors = leads.std(1) / leads.shape[1] ** 0.5

@@ -22,6 +22,7 @@ from ..methods.base import Method
 from ..models.adoption import adopted, task_for
 from ..models.black_box import box_in
 from ..progress import Progress, as_progress
+from ..runtime.devices import Device
 from ..task import Task
 from ..threats.base import Threat, require_threat
 from ..threats.norms import LInf
@@ -52,6 +53,7 @@ def fit(
     scheduler: Any = None,
     scheduler_every: Literal["epoch", "step"] | None = None,
     seed: int = 0,
+    device: Device = None,
     progress: Progress | bool | None = None,
     **settings: Any,
 ) -> Model:
@@ -74,6 +76,8 @@ def fit(
         tokenizer: As for `evaluate`.
         scheduler: A scheduler of the `optimizer`, or a function of the optimiser that gives one.
         scheduler_every: When it steps. By default each epoch, but for OneCycleLR and CyclicLR.
+        device: Where the model trains and is left: "cpu", "cuda", "cuda:1" or "mps". By default a
+            model on a GPU stays there, and one on the CPU goes to CUDA if there is one.
         settings: Any `train` key of a recipe, such as `epochs`, `batch_size` or `lr`. `validation`
             may also be data, and `optimizer` an optimiser or a function of the weights.
     """
@@ -102,7 +106,9 @@ def fit(
         order, config = following_loader(data, samples, config, settings)
         stack.enter_context(optimizing.leaving_out(model))
         own = OwnSetup(validation, order, optimizing, held_in_eval(learner))
-        trainer = Trainer(learner, method, threat or LInf(0), config, seed, shown, own)
+        trainer = Trainer(
+            learner, method, threat or LInf(0), config, seed, shown, own, device=device
+        )
         _HISTORIES[model] = []
         outcome = trainer.run(samples, on_epoch=lambda so_far: _HISTORIES.update({model: so_far}))
     for caution in outcome.warnings:

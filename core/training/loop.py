@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ..batch import Batch
 from ..data.augmentations import augmentations as usual_augmentations
 from ..data.samples import Samples, by_length, sample_across_classes, split
+from ..errors import ToughenError
 from ..methods.base import Design, Method, Stage
 from ..methods.memory import Memory
 from ..models.calling import (
@@ -23,11 +24,13 @@ from ..models.calling import (
     refusing_state,
     require_training_alone,
 )
+from ..models.devices import device_of, move
 from ..models.embedding import embedded
 from ..models.modes import evaluating, exclusive, mixes_samples, train_except
 from ..models.widening import widened
 from ..progress import Progress
 from ..runtime import distributed
+from ..runtime.devices import CPU, Device, choose_device
 from ..runtime.distributed import on_first
 from ..runtime.patching import changed
 from ..runtime.precision import autocast
@@ -76,14 +79,17 @@ class Trainer:
         progress: Progress | None = None,
         own: OwnSetup | None = None,
         augmentations: Callable[[Batch], Augmentations] | None = None,
+        device: Device = None,
     ) -> None:
         self.offered = augmentations or usual_augmentations
         self.own = own or OwnSetup()
         self.model, self.method, self.threat = model, settings.added_to(method), threat
         self.design: Design | None = None
         self.settings, self.seed, self.progress = settings, seed, progress or Progress()
-        self.device, self.rank, self.processes = distributed.state()
-        self.learner = Learner(model, self.method).to(self.device)
+        self.device = _device_for(model, device)
+        _, self.rank, self.processes = distributed.state()
+        self.learner = Learner(model, self.method)
+        move(self.learner, self.device)
         self.dtype = placement(model)[1]
         self.tuning: Tuning
         self.watches_training = False
@@ -162,7 +168,7 @@ class Trainer:
     def _remodel(self, example: Batch) -> None:
         if self.design is None and (design := self.method.design(self.model, example)) is not None:
             grown = self.method.remodel(self.model, design, fetch=True)
-            self.model = self.learner.model = grown.to(self.device, self.dtype)
+            self.model = self.learner.model = move(grown.to(self.dtype), self.device)
             self.design = design
 
     def check_threat(self, samples: Samples) -> Batch | None:
@@ -186,7 +192,10 @@ class Trainer:
                 state.restore(checkpoint)
             self.progress.say(f"Resuming after epoch {len(state.history)} of {settings.epochs}.")
         pieces = state.history[-1].get("pieces", 1) if state.history else 1
-        stepper = Stepper(self.learner, optimizer, state.average, settings.clip, self.bf16, pieces)
+        process = distributed.state()._replace(device=self.device)
+        stepper = Stepper(
+            self.learner, optimizer, state.average, settings.clip, self.bf16, pieces, process
+        )
         replayer = Replayer(stepper, self.threat) if settings.graph else None
         example = self._example(train)
         known = self.offered(example)
@@ -248,10 +257,8 @@ class Trainer:
         for names in among:
             model, method = copy.deepcopy((self.model, self.method))
             settings = replace(short, augment=names, awp=None, elle=None)
-            trial = Trainer(
-                model, method, self.threat, settings, self.seed, None, None, self.offered
-            )
-            trial.design = self.design
+            trial = Trainer(model, method, self.threat, settings, self.seed, device=self.device)
+            trial.design, trial.offered = self.design, self.offered
             for epoch in trial.run(train).history:
                 passes.update({way: epoch[way] for way in WAYS})
             found.append(scores(model, batch, self.threat))
@@ -339,3 +346,16 @@ class Trainer:
             top = best(state.history, defends=True)
             epoch["rescued_from"] = (top or epoch)["epoch"]
             state.roll_back(self.model)
+
+
+def _device_for(model: nn.Module, asked: Device) -> torch.device:
+    """By default, a model that is on a GPU stays there."""
+    own, device = device_of(model) or CPU, choose_device(asked)
+    if distributed.state().num_processes == 1:
+        return own if asked is None and own != CPU else device
+    if device != (given := choose_device(None)):
+        raise ToughenError(
+            f"device is {device}, but the launcher gave this process {given}. Leave device out, "
+            "and choose with CUDA_VISIBLE_DEVICES."
+        )
+    return device

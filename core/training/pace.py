@@ -77,11 +77,13 @@ class Pace:
 
     def align(self) -> None:
         """A fused optimiser needs a weight and its moments in one layout, place and type."""
-        for weight, moments in self.optimizer.state.items():
-            for key, value in moments.items():
-                alike = isinstance(value, Tensor) and value.shape == weight.shape and weight.ndim
-                if alike and value.is_floating_point() and _form(value) != _form(weight):
-                    moments[key] = torch.empty_like(weight).copy_(value)
+        for group in self.optimizer.param_groups:
+            counts_on_device = group.get("fused") or group.get("capturable")
+            for weight in group["params"]:
+                moments = self.optimizer.state.get(weight, {})
+                for key, value in moments.items():
+                    if isinstance(value, Tensor) and (key != "step" or counts_on_device):
+                        moments[key] = _aligned(value, weight)
 
 
 @dataclass
@@ -201,5 +203,8 @@ def _set_rates(optimizer: Optimizer, rates: list[float]) -> None:
         group["lr"] = rate
 
 
-def _form(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.stride(), tensor.device, tensor.dtype
+def _aligned(value: Tensor, weight: Tensor) -> Tensor:
+    if value.shape != weight.shape or not weight.ndim or not value.is_floating_point():
+        return value.to(weight.device)
+    first, second = ((t.stride(), t.device, t.dtype) for t in (value, weight))
+    return value if first == second else torch.empty_like(weight).copy_(value)

@@ -30,13 +30,16 @@ def capture_cuda(step: Callable[[], Metrics], others: Sequence[Any]) -> tuple[An
     """Graphs share their memory, since each one's outputs are read before the next runs."""
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(stream):
-        step()  # Libraries prepare each stream on first use, which can't be captured.
-    torch.cuda.current_stream().wait_stream(stream)
     pool = others[0].pool() if others else None
-    # Another thread may be loading the next batch.
-    with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
-        return graph, step()
+    try:
+        # If a capture fails, torch.cuda.graph doesn't give the earlier stream back. This does.
+        with torch.cuda.stream(stream):
+            step()  # Libraries prepare each stream on first use, which can't be captured.
+            # Another thread may be loading the next batch.
+            with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+                return graph, step()
+    finally:
+        torch.cuda.current_stream().wait_stream(stream)
 
 
 CAPTURES: dict[str, Capture] = {"cuda": capture_cuda}
@@ -136,7 +139,8 @@ class Replayer:
                 return self.stepper.step(inputs.batches, inputs.number)
 
         try:
-            with rewound(device):
+            # Streams are made on the current GPU, which may be another than the model's.
+            with rewound(device), torch.cuda.device(device if device.type == "cuda" else -1):
                 others = [found.graph for found in self._graphs.values()]
                 graph, outputs = CAPTURES[device.type](step, others)
             _restore(parts, before)
