@@ -15,6 +15,8 @@ from toughen.core.errors import ToughenError, is_out_of_memory
 from .streams import tolerate_any_character
 
 if TYPE_CHECKING:
+    import torch
+
     from toughen.core.runs.gate import Requirement
     from toughen.core.runs.workflow import Done
 
@@ -208,14 +210,19 @@ def compare(
 @app.command()
 def predict(
     run: Annotated[Path, typer.Argument(help="A finished run folder.")],
-    files: Annotated[list[Path], typer.Argument(help="Files of samples, with or without labels.")],
+    files: Annotated[
+        list[str], typer.Argument(help="Files of samples, with or without labels; and device=NAME.")
+    ],
     trust: Trust = False,
 ) -> None:
     """Print the model's answers for new files, as CSV."""
     with _explained():
         from .predict import predictions
 
-        sys.stdout.write(predictions(run, files, trust))
+        keys = [text for text in files if text.startswith("device=") and not Path(text).exists()]
+        if not (paths := [Path(text) for text in files if text not in keys]):
+            raise ToughenError("Name the files to answer for: toughen predict RUN FILE...")
+        sys.stdout.write(predictions(run, paths, trust, _device_in(keys, "auto")))
 
 
 @app.command()
@@ -225,6 +232,10 @@ def export(
         Literal["onnx", "pt2", "hf"],
         typer.Option("--format", help="For ONNX Runtime, torch.export.load or from_pretrained."),
     ],
+    keys: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[device=NAME]", help="Where the run's model checks the files."),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default RUN/onnx, RUN/pt2 or RUN/hf.")
     ] = None,
@@ -237,7 +248,7 @@ def export(
 
         from .summary import show_export
 
-        show_export(export(RunFolder(run), form, out, trust))
+        show_export(export(RunFolder(run), form, out, trust, _device_in(keys or [], "cpu")))
 
 
 @app.command()
@@ -308,6 +319,17 @@ def check(
         from .check import show_plan
 
         show_plan(recipe, overrides or [], trust, manifest)
+
+
+def _device_in(keys: list[str], default: str) -> "torch.device":
+    """For a command whose only key is `device`."""
+    from toughen.core.config.document import split_override
+    from toughen.core.runtime.devices import choose_device
+
+    given = dict(map(split_override, keys))
+    if others := sorted(given.keys() - {"device"}):
+        raise ToughenError(f"This command takes only the key device; leave out {others[0]}.")
+    return choose_device(given.get("device", default))
 
 
 def _conclude(done: "Done", requirements: "list[Requirement]", allow_doubt: bool = False) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from toughen.core.evaluation.recheck import predictions as top_class
@@ -16,7 +17,7 @@ from toughen.core.task import Task, is_classification
 from .display import printable
 
 
-def predictions(run: Path, files: Sequence[Path], trust: bool) -> str:
+def predictions(run: Path, files: Sequence[Path], trust: bool, device: torch.device) -> str:
     """A row for each sample: its file, its index there, its answer and any probabilities."""
     trained = Trained.open(RunFolder(run), trust)
     adapter, rows = trained.recipe.adapter(), list[dict[str, object]]()
@@ -24,7 +25,7 @@ def predictions(run: Path, files: Sequence[Path], trust: bool) -> str:
         new = adapter.read_new(file, trained.classes, trained.facts)
         for note in new.notes:
             print(printable(note), file=sys.stderr)
-        answers = _answers(trained.logits(new.samples), trained.task, trained.classes)
+        answers = _answers(trained.logits(new.samples, device), trained.task, trained.classes)
         columns = {**answers, **new.places}
         for index in range(len(new.samples)):
             cells = {name: column[index] for name, column in columns.items()}

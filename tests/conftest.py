@@ -23,6 +23,8 @@ settings.load_profile(os.getenv("TOUGHEN_PROFILE", "seeded"))
 # The tests' tensors are tiny, and a second thread only adds waiting.
 torch.set_num_threads(1)
 os.environ["OMP_NUM_THREADS"] = "1"
+# Tests run on the CPU, even beside a GPU, unless they name a device.
+os.environ["ACCELERATE_USE_CPU"] = "1"
 # So that no test downloads WordNet, or depends on a copy that happens to be installed.
 os.environ["WNSEARCHDIR"] = "no-wordnet"
 SAVEFIG = Figure.savefig

@@ -12,7 +12,7 @@ from .schema import as_json, inferred, parameters
 
 SECTIONS = ("data", "task", "model", "method", "threat", "train", "eval")
 COMPONENTS = ("task", "model", "method", "threat")
-KEYS = ("adapter", *SECTIONS, "seed", "guessed")
+KEYS = ("adapter", *SECTIONS, "seed", "device", "guessed")
 
 Document = dict[str, Any]
 Pairs = Sequence[tuple[str, Any]]

@@ -23,6 +23,7 @@ from ..evaluation.suites.composite import CompositeSuite, Part
 from ..evaluation.suites.standard import AutoAttack, Fast
 from ..models.black_box import box_in
 from ..models.calling import logits
+from ..models.devices import move
 from ..models.hooks import Hooks
 from ..models.own_precision import as_it_runs
 from ..progress import Progress
@@ -34,7 +35,7 @@ from . import examples, explanations, leakage, results_file
 from .fingerprint import Candidate
 from .folder import RunFolder
 from .identity import request_in
-from .loading import Trained, best_device
+from .loading import Trained
 from .merging import merged
 from .plan import Plan
 
@@ -121,7 +122,7 @@ def _explain(folder: RunFolder, plan: Plan, job: EvalJob) -> None:
     if job.lexicon is not None and Hooks.of(job.model).embed is None:
         write_tensors(folder.explanations_file, {}, {})
         return
-    if plan.outside and best_device().type == "cpu" and not box_in(job.model):
+    if plan.outside and plan.recipe.device.type == "cpu" and not box_in(job.model):
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
             logits(as_it_runs(job.model), plan.test.batch(torch.arange(1)))
         cost = counter.get_total_flops()
@@ -170,7 +171,7 @@ class Assessment:
         plan, unknown = candidate.plan, on_first(lambda: candidate.record(folder))
         self.folder, self.plan, self.trust = folder, plan, trust
         self.trained, self.request = trained, on_first(lambda: request_in(folder, plan))
-        self.job = _job(plan, self.trained.model.to(best_device()), progress)
+        self.job = _job(plan, move(self.trained.model, plan.recipe.device), progress)
         self.job = replace(self.job, scratch=folder.scratch / self.request)
         self.stored = on_first(folder.evaluations)
         self.reusable = self.stored[unknown:]
@@ -280,7 +281,7 @@ def _transfer_source(run: Path | None, trained: Trained, trust: bool) -> nn.Modu
     outputs = list(ClassNames(source.classes).named(trained.classes).values())
     if source.classes != trained.classes and len(set(outputs)) == len(trained.classes):
         trained.require_fit(trained.classes, source.facts, "eval.transfer")
-        return merged(source.model, [[output] for output in outputs]).to(best_device())
+        return merged(source.model, [[output] for output in outputs])
     trained.require_fit(source.classes, source.facts, "eval.transfer")
     source.require_fit(trained.classes, trained.facts, "This run")
-    return source.model.to(best_device())
+    return source.model

@@ -51,7 +51,7 @@ def recipe_for(
     if unused := [key for key, _ in pairs if key.split(".")[0] in ("method", "train")]:
         raise ToughenError(
             f"An audit trains nothing, so leave out {listing(unused)}. It takes the keys of "
-            "threat, eval, data, task and model, and adapter and seed."
+            "threat, eval, data, task and model, and adapter, seed and device."
         )
     if (run := RunFolder(model)).recipe_file.exists():
         written = document.with_values(_of_run(run), [("data.path", data)])

@@ -10,6 +10,7 @@ from torch import nn
 
 from ..attacks.pgd import PGD
 from ..data.samples import Samples, sample_across_classes
+from ..runtime.devices import working_device
 from ..threats.norms import LInf
 from ..training.augmentation import LENGTH
 from ..training.loop import Trainer
@@ -55,14 +56,15 @@ def _step(plan: Plan, size: int, trust: bool) -> tuple[Trainer, float]:
     recipe = plan.recipe
     plain = {"validation": 0.0, "guard": False, "augment": (), "minutes": None, "eps_hold": 0.0}
     settings = replace(recipe.train_config, epochs=3, batch_size=size, accumulate=1, **plain)  # type: ignore[arg-type]
-    trainer = Trainer(plan.new_model(), recipe.method(trust), recipe.threat(), settings)
+    method, threat = recipe.method(trust), recipe.threat()
+    trainer = Trainer(plan.new_model(), method, threat, settings, device=recipe.device)
     history = trainer.run(sample_across_classes(plan.train, size, 0)).history
     return trainer, min(epoch["seconds"] for epoch in history[1:])
 
 
 def _gradient(model: nn.Module, samples: Samples, device: torch.device) -> float:
     """Seconds for each sample."""
-    batch, seconds = samples.batch(torch.arange(len(samples))).to(device), []
+    batch, seconds = samples.batch(torch.arange(len(samples))).to(working_device(device)), []
     for _ in range(2):
         began = time.perf_counter()
         PGD(2)(model, batch, LInf(0)).cpu()

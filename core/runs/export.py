@@ -15,10 +15,13 @@ from torch.export import Dim
 
 from ..data.tokens import language
 from ..errors import ToughenError
-from ..models.calling import as_logits, as_outputs, call, left_out, takes
+from ..models.calling import as_logits, as_outputs, call, left_out, placement, takes
+from ..models.devices import on_device
 from ..models.hooks import Hooks
 from ..models.own_precision import as_it_runs
+from ..runtime.devices import CPU
 from ..runtime.files import FORMAT, read_tensors, write_text
+from ..runtime.precision import tf32
 from ..task import is_classification
 from .channels import channel_names
 from .folder import RunFolder, read_json, write_json
@@ -50,8 +53,13 @@ class Plain(nn.Module):
         return read(call(self.model, x, mask, extras), x.shape[0])
 
 
-def export(folder: RunFolder, form: Format, out: Path | None, trust: bool) -> dict[str, Any]:
-    """Returns what `export.json` says of the files. Nothing is written unless they are right."""
+def export(
+    folder: RunFolder, form: Format, out: Path | None, trust: bool, device: torch.device = CPU
+) -> dict[str, Any]:
+    """Returns what `export.json` says of the files. Nothing is written unless they are right.
+
+    They are traced on the CPU, so that they load anywhere, and compared with the model on `device`.
+    """
     trained, out = Trained.open(folder, trust), Path(expanduser(out or folder.path / form))
     if out.is_file() or (any(out.glob("*")) and not (out / DESCRIPTION).exists()):
         raise ToughenError(f"{out} exists and isn't an earlier export; choose another --out.")
@@ -65,7 +73,7 @@ def export(folder: RunFolder, form: Format, out: Path | None, trust: bool) -> di
     for free in choices:
         with tempfile.TemporaryDirectory(prefix=".", dir=out.parent) as name:
             try:
-                error = _written(plain, form, inputs, free, Path(name))
+                error = _written(plain, form, inputs, free, Path(name), device)
             except ToughenError:
                 if free is choices[-1]:
                     raise
@@ -124,7 +132,14 @@ def _examples(folder: RunFolder, trained: Trained) -> tuple[Plain, Inputs, dict[
     return plain.eval(), inputs, time
 
 
-def _written(plain: Plain, form: Format, inputs: Inputs, time: dict[str, int], out: Path) -> float:
+def _written(
+    plain: Plain,
+    form: Format,
+    inputs: Inputs,
+    time: dict[str, int],
+    out: Path,
+    device: torch.device,
+) -> float:
     """Write the files, read them back, and return the largest error of a logit."""
     trials = list(_trials(inputs, time))
     shapes = tuple(dict.fromkeys((0, time.get(key, 0)), Dim.DYNAMIC) for key in inputs)
@@ -132,7 +147,8 @@ def _written(plain: Plain, form: Format, inputs: Inputs, time: dict[str, int], o
         with _quiet():
             reloaded = WRITERS[form](plain, tuple(trials[0].values()), (shapes,), out)
             with torch.no_grad():
-                pairs = [(reloaded(trial), plain(*trial.values())) for trial in trials]
+                theirs = [reloaded(trial) for trial in trials]
+            pairs = list(zip(theirs, _answers(plain, trials, device), strict=True))
     except (ToughenError, OSError):
         raise
     except Exception as error:  # The exporters and the runtime raise many kinds.
@@ -152,6 +168,13 @@ def _written(plain: Plain, form: Format, inputs: Inputs, time: dict[str, int], o
         for name, text in Hooks.of(plain.model).export_files().items():
             write_text(out / name, text)
     return found
+
+
+@torch.no_grad()
+def _answers(plain: Plain, trials: list[Inputs], device: torch.device) -> list[Tensor]:
+    with on_device(plain, device), tf32(False):
+        place = placement(plain)[0] or CPU
+        return [plain(*(x.to(place) for x in trial.values())).cpu() for trial in trials]
 
 
 def _trials(inputs: Inputs, time: dict[str, int]) -> Iterator[Inputs]:

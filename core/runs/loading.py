@@ -12,11 +12,13 @@ from ..arguments import checked
 from ..data.samples import Samples, by_length, length_order
 from ..errors import ToughenError, listing
 from ..methods.base import Design
-from ..models.calling import logits
+from ..models.calling import logits, placement
+from ..models.devices import move
 from ..models.layouts import rearranged
 from ..models.own_precision import as_it_runs, restore_halves
-from ..runtime import distributed
+from ..runtime.devices import CPU, Device, choose_device
 from ..runtime.files import read_tensors
+from ..runtime.precision import tf32
 from ..runtime.seeding import seeded
 from ..task import Task, is_classification
 from . import migrate
@@ -99,12 +101,12 @@ class Trained:
                 f"{self.facts.get('channels')}; choose one with the same."
             )
 
-    def logits(self, samples: Samples) -> Tensor:
-        device = best_device()
-        self.model.to(device)
+    def logits(self, samples: Samples, device: torch.device) -> Tensor:
+        """Without TF32, as the model was evaluated."""
+        device = placement(move(self.model, device))[0] or CPU
         samples = samples.with_targets(torch.zeros(len(samples), dtype=torch.long), self.task)
         batches = by_length(samples).batches(self.recipe.eval_config.fixed_batch_size)
-        with torch.no_grad():
+        with torch.no_grad(), tf32(False):
             model = as_it_runs(self.model)
             scores = [logits(model, batch.to(device)).cpu() for batch in batches]
         return torch.cat(scores)[length_order(samples).argsort()]
@@ -127,20 +129,18 @@ def rebuilt(
         return model if design is None else recipe.method(trust).remodel(model, design, fetch=False)
 
 
-def best_device() -> torch.device:
-    return distributed.state().device
-
-
 @checked
-def load(run: str | Path, *, trust: bool = False) -> nn.Module:
-    """A run's model, on the CPU and in eval mode. Its `class_names` name its outputs.
+def load(run: str | Path, *, trust: bool = False, device: Device = "cpu") -> nn.Module:
+    """A run's model, in eval mode. Its `class_names` name its outputs.
 
     Args:
         trust: Whether to run code that the run names and that this user hasn't named before: an
             import path, or a model's file other than ONNX.
+        device: Where to put it: "cpu", "cuda", "cuda:1", "mps", or "auto" for CUDA if there is one.
     """
+    place = choose_device(device or CPU)
     trained = Trained.open(RunFolder(run), trust)
     vars(trained.model)["class_names"] = trained.classes
     if not is_classification(trained.task):
         vars(trained.model)["trained_task"] = trained.task
-    return trained.model
+    return move(trained.model, place)

@@ -12,11 +12,11 @@ from ..data.classes import ClassNames
 from ..data.matching import match_classes
 from ..data.samples import Renumbered, Samples
 from ..errors import ToughenError, listing
+from ..models.devices import move
 from ..models.hooks import Hooks, class_names
 from ..task import is_classification
 from . import agreement, heads
 from .heads import Facts
-from .loading import best_device
 from .recipe import Recipe
 
 # The fact that gives the class of each label that is spelt otherwise.
@@ -95,7 +95,7 @@ class Head:
 
     def matches(self, labels: Sequence[str]) -> dict[str, int]:
         """Those of the labels whose output is clear from its answers on the training samples."""
-        size, model = self.recipe.eval_config.fixed_batch_size, self.model.to(best_device())
+        size, model = self.recipe.eval_config.fixed_batch_size, move(self.model, self.recipe.device)
         found = agreement.concordance(model, self.train, len(labels), size)
         return {labels[label]: n for label, n in agreement.clear_matches(found).items()}
 

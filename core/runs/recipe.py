@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
+import torch
 from pydantic import Field
 from torch import nn
 
@@ -23,6 +24,7 @@ from ..models.black_box import BlackBox
 from ..models.box_setup import answering
 from ..models.files import ModelFile
 from ..models.opening import opened
+from ..runtime.devices import choose_device
 from ..task import Task
 from ..threats.base import Threat
 from ..threats.words import WordSwaps
@@ -51,12 +53,14 @@ class Recipe:
         settings: Each section's arguments, in the types that its constructor asks for.
         names_task: Whether the document names its task. If not, the task is classification here,
             and the data or the model may yet call for another.
+        device_name: The key `device`. It isn't among the values, since no result depends on it.
     """
 
     values: dict[str, Any]
     factories: dict[str, Callable[..., Any]]
     settings: dict[str, dict[str, Any]]
     names_task: bool
+    device_name: str | None = None
 
     @classmethod
     def resolve(
@@ -93,7 +97,9 @@ class Recipe:
         )
         values["guessed"] = _guessed(document.get("guessed") or [], values["data"], errors)
         errors.report()
-        return cls(values, draft.factories, draft.settings, names_task)
+        if (device := document.get("device")) is not None:
+            choose_device(device)
+        return cls(values, draft.factories, draft.settings, names_task, device)
 
     def completed(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """A stored recipe, with the default of each key that it leaves out, to compare with this.
@@ -111,6 +117,10 @@ class Recipe:
     @property
     def seed(self) -> int:
         return int(self.values["seed"])
+
+    @property
+    def device(self) -> torch.device:
+        return choose_device(self.device_name)
 
     @property
     def model_file(self) -> Path | None:

@@ -22,7 +22,7 @@ from . import migrate
 from .channels import channel_names
 from .data_stats import yardsticks
 from .folder import RunFolder, write_json
-from .loading import Trained, best_device
+from .loading import Trained
 from .plan import Plan
 from .spreadsheet import samples_table
 
@@ -56,7 +56,7 @@ def add(
     results = folder.results() or _opening(trained, plan)
     evaluations = results["evaluations"]
     entry = result.summary()
-    entry["test_sha256"], entry["versions"] = plan.data["test_sha256"], versions()
+    entry["test_sha256"], entry["versions"] = plan.data["test_sha256"], versions(plan.recipe.device)
     entry["transfer"] = None if result.title else plan.recipe.values["eval"]["transfer"]
     entry |= {"notes": list(plan.notes), **origin}
     entry["headline"] = not origin["attacker"] and _alike(entry, (evaluations or [entry])[0])
@@ -131,8 +131,7 @@ def note_skipped(folder: RunFolder, suite: str, reasons: dict[str, str]) -> None
     write_json(folder.results_file, results)
 
 
-def versions() -> dict[str, str]:
-    device = best_device()
+def versions(device: torch.device) -> dict[str, str]:
     return {
         **{name: version(name) for name in ("toughen", "torch", "accelerate")},
         "python": platform.python_version(),
@@ -149,7 +148,7 @@ def _opening(trained: Trained, plan: Plan) -> dict[str, Any]:
         "evaluations": [],
         "skipped": {},
         "training": trained.training,
-        "versions": versions(),
+        "versions": versions(plan.recipe.device),
         "data": plan.data,
         "channels": channel_names(plan.facts),
         "yardsticks": yardsticks(plan.test, plan.recipe.threat()),

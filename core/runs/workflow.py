@@ -114,7 +114,7 @@ def evaluate_run(
     ]:
         raise ToughenError(
             f"{listing(fixed)} can't change in a finished run. Its evaluation takes the keys of "
-            "threat, eval, task and data, and seed; for another model, use `toughen run`."
+            "threat, eval, task and data, seed and device; for another model, use `toughen run`."
         )
     changed = document.overridden(folder.document(), overrides)
     if changed["task"].get("name") != folder.document()["task"].get("name"):
@@ -129,7 +129,8 @@ def evaluate_run(
         require_same(folder, candidate, EVALUATE_A_COPY)
         if not on_first(folder.evaluations) and overrides:
             # The first evaluation defines the headline, so it has to be the recipe's own.
-            own = _plan_again(folder.document(), trained, folder, progress)
+            written = folder.document() | {"device": plan.recipe.device_name}
+            own = _plan_again(written, trained, folder, progress)
             assess(folder, trained, _as_it_is_now(folder, trained, own), progress, trust)
         request = on_first(lambda: request_in(folder, plan))
         earlier = on_first(lambda: stack.enter_context(folder.evaluating(request)))
@@ -194,9 +195,8 @@ def checked_trainer(plan: Plan, progress: Progress | None = None, trust: bool = 
         if file == RunFolder(file.parent).model_file:
             _require_match(plan, file, f"method.{key}")
     settings, offered = recipe.train_config, recipe.adapter().augmentations
-    trainer = Trainer(
-        plan.new_model(), method, threat, settings, recipe.seed, progress, None, offered
-    )
+    model, seed = plan.new_model(), recipe.seed
+    trainer = Trainer(model, method, threat, settings, seed, progress, None, offered, recipe.device)
     trainer.check(plan.train)
     trainer.check_threat(plan.test)
     check_suites(plan, trainer.model)
