@@ -80,7 +80,10 @@ def _convolutions(model: nn.Module, learning: bool) -> list[nn.Module]:
 
 
 def _crashes_onednn(module: nn.Module) -> bool:
-    """oneDNN writes out of bounds for the channels-last weight gradient of such a convolution."""
-    if not isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d) or not module.weight.is_cpu:
+    """oneDNN writes out of bounds for the channels-last weight gradient of such a convolution.
+
+    A network that narrow has little to gain on a GPU either, so the rule is the same everywhere.
+    """
+    if not isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d):
         return False
     return max(module.kernel_size) == 1 < max(module.stride) and module.weight.shape[1] < 16
