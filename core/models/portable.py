@@ -37,14 +37,15 @@ def portable_script(module: Any) -> Any:
     first = next((v for v in graph.inputs() if v.type().kind() == "TensorType"), None)
     if first is None:
         return module
-    constants = [node.output() for node in graph.findAllNodes("prim::Constant")]
+    # Moving a module leaves behind the tensors that it holds as constants or plain attributes.
+    held = [*graph.findAllNodes("prim::Constant"), *graph.findAllNodes("prim::GetAttr")]
     device = graph.prependNode(graph.create("prim::device", [first])).output()
     device.setType(torch._C.DeviceObjType.get())
-    for value in constants:
+    for value in (node.output() for node in held):
         if value.type().kind() == "DeviceObjType":
             value.replaceAllUsesWith(device)
             value.node().destroy()
-        elif value.type().kind() == "TensorType" and value.toIValue().ndim:
+        elif value.type().kind() == "TensorType":
             for use in value.uses():
                 _convert_input(graph, use.user, use.offset, "aten::to", device)
     for node in graph.findAllNodes("aten::_pack_padded_sequence"):
