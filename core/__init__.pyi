@@ -106,5 +106,5 @@ from .threats.words import Synonyms as Synonyms
 from .threats.words import Typos as Typos
 from .threats.words import WordSwaps as WordSwaps
 from .training.fit import fit as fit
-from .training.fit import history_of as history_of
+from .training.history import history_of as history_of
 from .warnings import Caution as Caution

@@ -14,7 +14,7 @@ from ..task import is_classification
 from ..threats.base import Threat
 from ..verification.domain import provable
 from ..verification.specification import limits_of
-from ..verification.training import batch_statistics, export_anew, lowest_margins, worst_outputs
+from ..verification.training import IntervalBounds, batch_statistics
 from .adversarial import on_cross_entropy
 from .base import Loss, Method, Stage, classification, fitting, require_share
 
@@ -30,7 +30,7 @@ class _Certified(Method):
 
     def __init__(self, threat: Threat | None, share: float, initialise: bool | None) -> None:
         super().__init__(threat)
-        self.share, self.initialise = share, initialise
+        self.share, self.initialise, self._bounds = share, initialise, IntervalBounds()
 
     def _seen(self, model: nn.Module, batch: Batch) -> Batch:
         return batch
@@ -39,7 +39,7 @@ class _Certified(Method):
         provable(self.region(batch), batch, "certified training")
         if not is_classification(batch.task):
             limits_of(batch.task, batch.y)
-        export_anew(model, batch)
+        self._bounds.export(model, batch)
 
     def begin_epoch(self, model: nn.Module, stage: Stage) -> None:
         if stage.epoch > 1 or self.initialise is False:
@@ -56,18 +56,19 @@ class _Certified(Method):
             with batch_statistics(model) as statistics:
                 plain = classification(model, seen)
         if is_classification(batch.task):
-            margins = lowest_margins(model, batch, self.threat, statistics)
+            margins = self._bounds.lowest_margins(model, batch, self.threat, statistics)
             bound = nn.functional.softplus((-margins).logsumexp(1)).mean()
             metrics = plain.metrics | {"verified": (margins > 0).all(1).float().mean()}
         else:
-            bound, metrics = fitting(worst_outputs(model, batch, self.threat, statistics), batch)
+            worst = self._bounds.worst_outputs(model, batch, self.threat, statistics)
+            bound, metrics = fitting(worst, batch)
         return Loss(self.share * bound + (1 - self.share) * plain.loss, metrics)
 
     @torch.no_grad()
     def proved(self, model: nn.Module, batch: Batch, threat: Threat) -> Tensor:
         if not is_classification(batch.task):
-            return worst_outputs(model, batch, threat, {})
-        return (lowest_margins(model, batch, threat, {}) > 0).all(1)
+            return self._bounds.worst_outputs(model, batch, threat, {})
+        return (self._bounds.lowest_margins(model, batch, threat, {}) > 0).all(1)
 
 
 class IBP(_Certified):

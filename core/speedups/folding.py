@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import nn
@@ -20,8 +20,8 @@ from .tracing import trace
 
 Pairs = Sequence[tuple[str, str]]
 
-# The models that are being trained, each with the pairs that were found safe to fold.
-_FOLDABLE: WeakKeyDictionary[nn.Module, Pairs] = WeakKeyDictionary()
+# Within a block of `foldable`: its model, and the pairs that were found safe to fold.
+_allowed = ContextVar[tuple[nn.Module | None, Pairs]]("foldable", default=(None, ()))
 
 
 @torch.no_grad()
@@ -40,13 +40,22 @@ def folding(model: nn.Module, pairs: Pairs) -> Settings:
 @contextmanager
 def in_eval_for_attack(model: nn.Module) -> Iterator[None]:
     """The model frozen and in eval mode for an attack; and folded, if it is `foldable`."""
-    with evaluating(model), frozen(model), changed(folding(model, _FOLDABLE.get(model, ()))):
+    owner, pairs = _allowed.get()
+    with evaluating(model), frozen(model), changed(folding(model, pairs if owner is model else ())):
         yield
 
 
 @contextmanager
 def foldable(model: nn.Module, example: Batch) -> Iterator[None]:
     """In the block `in_eval_for_attack` folds the model, if that changes none of its answers."""
+    token = _allowed.set((model, _safe_pairs(model, example)))
+    try:
+        yield
+    finally:
+        _allowed.reset(token)
+
+
+def _safe_pairs(model: nn.Module, example: Batch) -> Pairs:
     pairs = trace(model, example).pairs
     # A new BatchNorm does next to nothing, so a wrong fold would go unseen.
     norms: list[Any] = [model.get_submodule(name) for _, name in pairs]
@@ -63,11 +72,8 @@ def foldable(model: nn.Module, example: Batch) -> Iterator[None]:
         unfit = suppress(RuntimeError, TypeError, AttributeError)
         with unfit, rewound(device), changed(folding(model, pairs)):
             if agree(logits(model, example), expected):
-                _FOLDABLE[model] = pairs
-    try:
-        yield
-    finally:
-        _FOLDABLE.pop(model, None)
+                return pairs
+    return ()
 
 
 def agree(found: torch.Tensor, expected: torch.Tensor) -> bool:

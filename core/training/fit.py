@@ -1,12 +1,11 @@
 """Training from Python."""
 
-import copy
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from numbers import Real
 from typing import Any, Literal, TypeVar
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -27,16 +26,14 @@ from ..task import Task
 from ..threats.base import Threat, require_threat
 from ..threats.norms import LInf
 from .freezing import held_in_eval
+from .history import record_history
 from .loaders import following_loader
 from .loop import Trainer
 from .own import OwnSetup
 from .pace import OPTIMIZER_KEYS, Optimizing
 from .settings import TrainConfig
-from .validation import Epoch
 
 Model = TypeVar("Model", bound=nn.Module)
-
-_HISTORIES = WeakKeyDictionary[nn.Module, Sequence[Epoch]]()
 
 
 @checked
@@ -109,28 +106,15 @@ def fit(
         trainer = Trainer(
             learner, method, threat or LInf(0), config, seed, shown, own, device=device
         )
-        _HISTORIES[model] = []
-        outcome = trainer.run(samples, on_epoch=lambda so_far: _HISTORIES.update({model: so_far}))
+        record_history(model, [])
+        outcome = trainer.run(samples, on_epoch=partial(record_history, model))
     for caution in outcome.warnings:
         warnings.warn(caution.message, stacklevel=3)
     trained = model if trainer.design is None else trainer.model
     history = [row | {"kept": row["epoch"] == outcome.kept_epoch} for row in outcome.history]
-    _HISTORIES.update({model: history, trained: history})
+    record_history(model, history)
+    record_history(trained, history)
     return trained  # type: ignore[return-value]
-
-
-@checked
-def history_of(model: nn.Module) -> list[dict[str, Any]]:
-    """The metrics of each epoch of the model's latest `fit`, even if that was interrupted.
-
-    They are those of a run's `metrics.jsonl`, and `kept` marks the epoch whose weights it has.
-    """
-    if model not in _HISTORIES:
-        raise ToughenError(
-            "This model hasn't been through fit in this process; pass the one that fit returned, "
-            "not a copy. A run's history is in its metrics.jsonl."
-        )
-    return copy.deepcopy(list(_HISTORIES[model]))
 
 
 def _as_method(method: Any) -> Method:

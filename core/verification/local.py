@@ -7,7 +7,6 @@ colour then gives every unit's coefficients, under relaxations with parallel lin
 
 import math
 from collections.abc import Iterator, Mapping
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
@@ -20,8 +19,6 @@ from .relaxations import Lines, Nonlinear
 # A receptive field is measured in up to so many slabs along each axis.
 SLABS = 32
 
-_COLOURS = WeakKeyDictionary[Node, Tensor]()
-
 
 def probes(network: Network) -> int:
     """The passes that `colours` makes."""
@@ -30,8 +27,8 @@ def probes(network: Network) -> int:
 
 def colours(network: Network, target: Node, like: Tensor, rows: int) -> Tensor:
     """A number from 0 for each element of the input. No unit of `target` sees two that agree."""
-    if target in _COLOURS:
-        return _COLOURS[target]
+    if target.colours is not None:
+        return target.colours
 
     def reached(flags: Tensor) -> Tensor:
         values = {network.input: flags}
@@ -51,7 +48,8 @@ def colours(network: Network, target: Node, like: Tensor, rows: int) -> Tensor:
         spanned = hits.cummax(0).values & hits.flip(0).cummax(0).values.flip(0)
         spacing = min(size, thickness * max(1, int(spanned.sum(0).max())))
         found = found * spacing + place % spacing
-    return _COLOURS.setdefault(target, found)
+    target.colours = found
+    return found
 
 
 def local_box(bounds: Intervals, target: Node, coloured: Tensor, rows: int) -> Box:

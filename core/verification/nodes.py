@@ -51,9 +51,11 @@ class Node(ABC):
         work: What one pass through it costs, in multiply-adds.
         memory: The elements that one pass allocates.
         arithmetic: What the model computes it in.
+        colours: Those of the input's elements, once local bounds have needed them.
     """
 
     arithmetic = Arithmetic()
+    colours: Tensor | None = None
 
     def __init__(self, inputs: Sequence["Node"], shape: Sequence[int]) -> None:
         self.inputs, self.shape, self.serial = tuple(inputs), torch.Size(shape), next(_SERIALS)

@@ -21,50 +21,55 @@ from .specification import Specification, both_ends, class_margins, worst_betwee
 # A model that has run on so many shapes takes any length, and its batches are padded to fewer.
 MOST_EXACT_SHAPES = 3
 
-_GRAPHS = WeakKeyDictionary[nn.Module, dict[tuple, Graph]]()
 
+class IntervalBounds:
+    """Keeps a graph for each model and shape of batch. A copy or a pickle of it starts empty."""
 
-def export_anew(model: nn.Module, batch: Batch) -> None:
-    """Refuses a model that can't be bounded, and forgets what it was before."""
-    _GRAPHS[model] = {signature(batch): Graph(model, batch)}
+    def __init__(self) -> None:
+        self._graphs = WeakKeyDictionary[nn.Module, dict[tuple, Graph]]()
 
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
 
-def lowest_margins(
-    model: nn.Module, batch: Batch, threat: Threat, statistics: Mapping[str, Tensor]
-) -> Tensor:
-    """For each sample, how far its class at least leads each other one within the threat.
+    def export(self, model: nn.Module, batch: Batch) -> None:
+        """Refuses a model that can't be bounded, and forgets its earlier graphs."""
+        self._graphs[model] = {signature(batch): Graph(model, batch)}
 
-    Args:
-        statistics: Those of BatchNorm, by their buffers' names, in place of the running ones.
-    """
-    margins = partial(class_margins, batch.y, dtype=batch.x.dtype)
-    return _lowest(model, batch, threat, statistics, margins)
+    def lowest_margins(
+        self, model: nn.Module, batch: Batch, threat: Threat, statistics: Mapping[str, Tensor]
+    ) -> Tensor:
+        """For each sample, how far its class at least leads each other one within the threat.
 
+        Args:
+            statistics: Those of BatchNorm, by their buffers' names, in place of the running ones.
+        """
+        margins = partial(class_margins, batch.y, dtype=batch.x.dtype)
+        return self._lowest(model, batch, threat, statistics, margins)
 
-def worst_outputs(
-    model: nn.Module, batch: Batch, threat: Threat, statistics: Mapping[str, Tensor]
-) -> Tensor:
-    """Likewise under another task: the worst value that each output can take."""
-    bounds = _lowest(model, batch, threat, statistics, partial(both_ends, batch.x))
-    return worst_between(batch.task, batch.y, bounds)
+    def worst_outputs(
+        self, model: nn.Module, batch: Batch, threat: Threat, statistics: Mapping[str, Tensor]
+    ) -> Tensor:
+        """Likewise under another task: the worst value that each output can take."""
+        bounds = self._lowest(model, batch, threat, statistics, partial(both_ends, batch.x))
+        return worst_between(batch.task, batch.y, bounds)
 
-
-def _lowest(
-    model: nn.Module,
-    batch: Batch,
-    threat: Threat,
-    statistics: Mapping[str, Tensor],
-    specification: Callable[[int], Specification],
-) -> Tensor:
-    graphs = _GRAPHS.setdefault(model, {})
-    if signature(batch) not in graphs and len(graphs) >= MOST_EXACT_SHAPES:
-        batch = _padded(batch)
-    if (key := signature(batch)) not in graphs:
-        graphs[key] = Graph(model, batch)
-    domain = Domain.of(provable(threat.bind(batch), batch, "certified training"))
-    rows, weights = specification(graphs[key].width), weights_of(model) | dict(statistics)
-    with autocast(batch.x.device, bf16=False):
-        return interval_bounds(graphs[key], weights, domain, others_of(batch), rows, False)
+    def _lowest(
+        self,
+        model: nn.Module,
+        batch: Batch,
+        threat: Threat,
+        statistics: Mapping[str, Tensor],
+        specification: Callable[[int], Specification],
+    ) -> Tensor:
+        graphs = self._graphs.setdefault(model, {})
+        if signature(batch) not in graphs and len(graphs) >= MOST_EXACT_SHAPES:
+            batch = _padded(batch)
+        if (key := signature(batch)) not in graphs:
+            graphs[key] = Graph(model, batch)
+        domain = Domain.of(provable(threat.bind(batch), batch, "certified training"))
+        rows, weights = specification(graphs[key].width), weights_of(model) | dict(statistics)
+        with autocast(batch.x.device, bf16=False):
+            return interval_bounds(graphs[key], weights, domain, others_of(batch), rows, False)
 
 
 @contextmanager
