@@ -62,7 +62,7 @@ class Transformer(TextModel):
                 # Unlike inputs_embeds, stand-in ids still tell a model where its padding starts.
                 ids = torch.full_like(mask, int(config.pad_token_id == 0), dtype=torch.long)
                 table = self.network.get_input_embeddings()
-                stack.enter_context(table.register_forward_hook(partial(_in_place_of, x)))
+                stack.enter_context(table.register_forward_hook(partial(_in_place_of, x, table)))
             output = self.network(
                 input_ids=ids.masked_fill(~mask, config.pad_token_id),
                 attention_mask=mask.long(),
@@ -193,6 +193,8 @@ def most_tokens(network: Any) -> int:
     return most if most > 0 else NO_LIMIT
 
 
-def _in_place_of(x: Tensor, _: nn.Module, __: Any, rows: Tensor) -> Tensor:
+def _in_place_of(x: Tensor, table: nn.Module, caller: nn.Module, _: Any, rows: Tensor) -> Tensor:
     """`x` for the embeddings, but for any padding that the model has added, as Longformer does."""
+    if caller is not table:  # The replicas of DataParallel share their hooks.
+        return rows
     return torch.cat([x.to(rows.dtype), rows[:, x.shape[1] :]], 1)
