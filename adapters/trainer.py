@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,6 +10,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from toughen.core import (
+    FDCR,
+    IBP,
+    MTLIBP,
     Batch,
     ClassNames,
     DeclaredHead,
@@ -123,6 +127,8 @@ class RobustTrainerMixin:
         if return_outputs or not model.training:
             return super().compute_loss(model, inputs, return_outputs=return_outputs, **kwargs)  # type: ignore[misc]
         network, batch = self._presented(self.accelerator.unwrap_model(model), dict(inputs))
+        if isinstance(model, nn.DataParallel):
+            return self._loss_across(model, network, batch)
         if not isinstance(model, nn.parallel.DistributedDataParallel):
             return self._loss(network, batch)
         # Gradients are shared only after one call of the wrapper, so the whole step goes inside it.
@@ -131,6 +137,26 @@ class RobustTrainerMixin:
             return model(batch.x)
         finally:
             model.module = inner
+
+    def _loss_across(self, parallel: nn.DataParallel, network: nn.Module, batch: Batch) -> Tensor:
+        """Each of the method's passes is divided among the GPUs."""
+        if any(isinstance(part, FDCR | IBP | MTLIBP) for part in self.method.modules()):
+            warnings.warn(
+                "This method reads the model's layers, which DataParallel hides, so it trains on "
+                "one GPU. Launch a process for each GPU with torchrun.",
+                stacklevel=1,
+            )
+            return self._loss(network, batch)
+        config = getattr(parallel.module, "config", None)
+        with ExitStack() as stack:
+            # The replicas share one configuration, so none of them may set this for itself.
+            if batch.lexicon is not None and getattr(config, "pad_token_id", 0) is None:
+                stack.callback(setattr, config, "pad_token_id", None)
+                setattr(config, "pad_token_id", self._encoder.pad)  # noqa: B010
+            stack.callback(setattr, parallel, "module", parallel.module)
+            stack.callback(vars(parallel).pop, "embed")
+            parallel.module, vars(parallel)["embed"] = network, getattr(network, "embed", None)
+            return self._loss(parallel, batch)
 
     def _loss(self, network: nn.Module, batch: Batch) -> Tensor:
         threat = self.method.threat

@@ -9,6 +9,7 @@ import torch
 import transformers as hf
 from torch import nn
 
+from corpora import untrained
 from helpers import same_weights
 from toughen.adapters.trainer import RobustTrainerMixin
 from toughen.core import PGDAT, VFATW, Batch, LInf, Standard, ToughenError, fit, logits
@@ -102,6 +103,35 @@ def test_the_mixin_trains_on_the_methods_loss(make, tmp_path):
     assert loss_of(PGDAT(LInf(0.5), steps=2)) > clean + 1e-4
     # This method needs the axes, which only the plain module's input doesn't tell by its name.
     assert loss_of(VFATW(LInf(0.1)), **({"axes": "T"} if make is plain else {})) > 0
+
+
+class TwoReplicas(nn.DataParallel):
+    """As on two GPUs, each half of a batch goes through a pass of its own."""
+
+    passes = 0
+
+    def forward(self, x, **others):
+        self.passes += 1
+        halves = (slice(None, 2), slice(2, None))
+        found = [self.module(x[h], **{k: v[h] for k, v in others.items()}) for h in halves]
+        return torch.cat([getattr(scores, "logits", scores) for scores in found])
+
+
+@pytest.mark.parametrize("make", [vit, "text"])
+def test_the_mixin_sends_every_pass_through_data_parallel(make, tmp_path):
+    keys = {"method": PGDAT(LInf(0.1), steps=2)}
+    if make == "text":
+        model, keys["processing_class"] = untrained("gpt2")
+        inputs = dict(keys["processing_class"](["a good film"] * 4, return_tensors="pt"), labels=Y)
+    else:
+        model, inputs = make()
+    trainer, losses = RobustTrainer(model, arguments(tmp_path), **keys), []
+    for given in (model.eval(), parallel := TwoReplicas(model)):
+        torch.manual_seed(0)
+        given.training = True  # Its layers stay without dropout.
+        losses.append(trainer.compute_loss(given, inputs).item())
+    assert parallel.passes == 3 and parallel.module is model
+    assert losses[1] == pytest.approx(losses[0], abs=1e-4)
 
 
 def test_the_mixin_checks_the_threat_against_the_data(tmp_path):
