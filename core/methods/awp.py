@@ -11,11 +11,11 @@ from ..errors import ToughenError
 from ..models.modes import rewindable_dropout, statistics_held
 from ..runtime.patching import changed
 from ..runtime.seeding import rewound, seeded
-from .addition import Addition
 from .base import Loss, Method, Stage, carrying, require_share, require_weight
+from .wrapper import MethodWrapper
 
 
-class AWP(Addition):
+class AWP(MethodWrapper):
     """The method's loss at the weights w + v, where v = γ‖w‖·G / ‖G‖ (Wu et al., 2020).
 
     G is that loss's gradient at w, for each weight of two or more axes. Both passes share their
@@ -77,7 +77,9 @@ class AWP(Addition):
 
     def _unrecorded(self) -> AbstractContextManager[None]:
         """ELLE's history must count each step once."""
-        return changed([(m, "recording", False) for m in self.modules() if isinstance(m, Addition)])
+        return changed(
+            [(m, "recording", False) for m in self.modules() if isinstance(m, MethodWrapper)]
+        )
 
 
 @contextmanager

@@ -9,12 +9,12 @@ from ..models.calling import in_step, logits
 from ..models.modes import statistics_held
 from ..runtime.precision import autocast
 from ..runtime.rng import Noise
-from .addition import Addition
 from .awp import AWP
 from .base import Loss, Method, moved_to, require_weight
+from .wrapper import MethodWrapper
 
 
-class ELLE(Addition):
+class ELLE(MethodWrapper):
     """The method's loss + λ·mean (CE(c) − (1 − t)·CE(a) − t·CE(b))² (Abad Rocamora et al., 2024).
 
     a and b are random within the budget, and c = (1 − t)·a + t·b. The term keeps the loss linear
@@ -40,11 +40,11 @@ class ELLE(Addition):
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
         loss, metrics = self.method.loss(model, batch)
-        bend = self.bend(model, batch)
-        weight = self._adapted(bend.detach()) if self.adaptive else self.weight
-        return Loss(loss + weight * bend, metrics | {"nonlinearity": bend.detach()})
+        nonlinearity = self.nonlinearity(model, batch)
+        weight = self._adapted(nonlinearity.detach()) if self.adaptive else self.weight
+        return Loss(loss + weight * nonlinearity, metrics | {"nonlinearity": nonlinearity.detach()})
 
-    def bend(self, model: nn.Module, batch: Batch) -> Tensor:
+    def nonlinearity(self, model: nn.Module, batch: Batch) -> Tensor:
         region = self.region(batch)
         first, second = (region.apply(region.start(Noise())) for _ in range(2))
         t = torch.rand(len(batch), device=first.device, dtype=first.dtype)
@@ -56,11 +56,15 @@ class ELLE(Addition):
         a, b, c = (batch.task.loss(scores, batch.y) for (scores,) in found)
         return (c - a.lerp(b, t)).square().mean()
 
-    def _adapted(self, bend: Tensor) -> Tensor:
-        steps, total, squares, weight = sent(self.history, bend.device).clone()
+    def _adapted(self, nonlinearity: Tensor) -> Tensor:
+        steps, total, squares, weight = sent(self.history, nonlinearity.device).clone()
         mean = total / steps.clamp_min(1)
         spread = (squares / steps.clamp_min(1) - mean**2).clamp_min(0).sqrt()
-        weight = torch.where((steps > 1) & (bend > mean + 2 * spread), self.weight, 0.99 * weight)
+        weight = torch.where(
+            (steps > 1) & (nonlinearity > mean + 2 * spread), self.weight, 0.99 * weight
+        )
         if self.recording:
-            self.history.copy_(torch.stack([steps + 1, total + bend, squares + bend**2, weight]))
-        return weight.to(bend.dtype)
+            self.history.copy_(
+                torch.stack([steps + 1, total + nonlinearity, squares + nonlinearity**2, weight])
+            )
+        return weight.to(nonlinearity.dtype)

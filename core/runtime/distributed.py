@@ -20,20 +20,20 @@ TIMEOUT = timedelta(days=1)
 LAUNCHED = ("LOCAL_RANK", "WORLD_SIZE", "PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "MV2_COMM_WORLD_SIZE")
 
 
-class State(NamedTuple):
+class Process(NamedTuple):
     device: torch.device
     process_index: int = 0
     num_processes: int = 1
 
 
-def state() -> State:
+def state() -> Process:
     """Accelerate's state is global, so it is read if it exists, and made only under a launcher."""
     cpu = not torch.cuda.is_available() or parse_flag_from_env("ACCELERATE_USE_CPU")
     if not is_initialized() and not any(name in os.environ for name in LAUNCHED):
-        return State(torch.device(os.getenv("ACCELERATE_TORCH_DEVICE", "cpu" if cpu else "cuda")))
+        return Process(torch.device(os.getenv("ACCELERATE_TORCH_DEVICE", "cpu" if cpu else "cuda")))
     # Without `cpu`, Accelerate would take each process on a CPU for the only one.
     shared = PartialState(cpu=cpu, timeout=TIMEOUT)
-    return State(shared.device, shared.process_index, shared.num_processes)
+    return Process(shared.device, shared.process_index, shared.num_processes)
 
 
 def is_first() -> bool:

@@ -35,7 +35,7 @@ class Clock:
         return self.done >= 1
 
     def epochs(self, finished: int) -> int:
-        """How many there will be in all, at the pace so far."""
+        """How many there will be in all, at the speed so far."""
         share, most = self._by_time(), self.settings.epochs
         if not (finished and share):
             return most

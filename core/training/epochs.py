@@ -22,9 +22,9 @@ from ..runtime.patching import changed
 from ..threats.base import Threat
 from .clock import Clock
 from .outcome import diverged
-from .pace import Pace
 from .passes import PassCounter
 from .replay import Replayer
+from .scheduling import ScheduledOptimizer
 from .speed import Tuning
 from .stepping import Metrics, Stepper
 from .validation import Epoch
@@ -49,7 +49,7 @@ class Epochs:
 
     stepper: Stepper
     replayer: Replayer | None
-    pace: Pace
+    schedule: ScheduledOptimizer
     tuning: Tuning
     threat: Threat
     place: Callable[[Batch], Batch]
@@ -62,7 +62,7 @@ class Epochs:
 
     def run(self, batches: Iterator[Batch], count: int, number: int) -> Epoch:
         """Train on `count` batches, as epoch `number` from 1."""
-        settings, passes, learner = self.pace.settings, PassCounter(), self.stepper.learner
+        settings, passes, learner = self.schedule.settings, PassCounter(), self.stepper.learner
         steps = math.ceil(count / settings.accumulate)
         totals: dict[str, Any] = defaultdict(float)
         counts = Counter[str]()
@@ -72,32 +72,32 @@ class Epochs:
         while taken < steps and not self.clock.is_up:
             done = self.clock.at(first + taken, settings.epochs * steps)
             learner.method.threat = self.threat.scaled(budget := settings.budget(done))
-            self.pace.before_step(done)
+            self.schedule.before_step(done)
             together = [self._placed(batch) for batch in islice(batches, settings.accumulate)]
             with self._in_phase(done):
                 metrics = self._step(together, first + taken, budget, passes)
-            self.pace.after_step()
+            self.schedule.after_step()
             for name, value in metrics.items():
                 totals[name] += value
             counts.update(metrics.keys())
             self._unseen.append(metrics["skipped"])
             if metrics["skipped"].is_cpu or len(self._unseen) == STEPS_BETWEEN_LOOKS:
-                self._look(number)
+                self._check_finite(number)
             self.progress.advance(1 / steps)
             taken += 1
-        self._look(number)
+        self._check_finite(number)
         skipped = int(totals.pop("skipped"))
         means = {
             k: float(v) / (counts[k] - skipped) for k, v in totals.items() if counts[k] > skipped
         }
         means |= {"out_of_time": True} if self.clock.is_up else {}
         means |= {"pieces": self.stepper.pieces} if self.stepper.pieces > 1 else {}
-        means |= {"lr": self.pace.rate, "eps": self.threat.level * budget, "skipped": skipped}
+        means |= {"lr": self.schedule.rate, "eps": self.threat.level * budget, "skipped": skipped}
         cost = {way: sum(distributed.from_each(n)) for way, n in passes.counts.items()}
         return {"epoch": number, **means, **cost}
 
     def _in_phase(self, done: float) -> AbstractContextManager[None]:
-        settings, learner = self.pace.settings, self.stepper.learner
+        settings, learner = self.schedule.settings, self.stepper.learner
         phase = done < settings.eps_hold and learner.method.defends, done < settings.head_first
         if phase != self._phase and self.replayer:
             self.replayer.forget()
@@ -130,7 +130,7 @@ class Epochs:
             self.replayer = None
         return metrics
 
-    def _look(self, epoch: int) -> None:
+    def _check_finite(self, epoch: int) -> None:
         for skipped in torch.stack(self._unseen).tolist() if self._unseen else ():
             self._skips_in_a_row = self._skips_in_a_row + 1 if skipped else 0
             if self._skips_in_a_row >= MOST_SKIPS_IN_A_ROW:

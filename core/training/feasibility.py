@@ -19,7 +19,7 @@ MOST_COMPARED, MOST_WORK = 512, 5e8
 CODE = "budget-too-large"
 
 
-class Lookout:
+class BudgetMonitor:
     """Looks at the data before training, and then at the accuracy as the budget rises."""
 
     def __init__(
@@ -34,15 +34,15 @@ class Lookout:
             progress.say(self.overlap)
 
     def after_epoch(self, history: Sequence[Epoch]) -> None:
-        if not self.said and (message := self._unlearnt(history)):
+        if not self.said and (message := self._stopped_learning(history)):
             self.progress.say(message)
             self.said = True
 
     def warnings(self, history: Sequence[Epoch]) -> list[Caution]:
-        message = self._unlearnt(history) or self.overlap
+        message = self._stopped_learning(history) or self.overlap
         return [Caution(CODE, message)] if message else []
 
-    def _unlearnt(self, history: Sequence[Epoch]) -> str | None:
+    def _stopped_learning(self, history: Sequence[Epoch]) -> str | None:
         """The model did learn under a smaller budget, and under the whole one no longer does."""
         full = self.threat.level * self.config.eps_scale * (1 - 1e-9)
         scored = [epoch for epoch in history if "accuracy" in epoch and self.on]

@@ -30,7 +30,7 @@ from .history import record_history
 from .loaders import following_loader
 from .loop import Trainer
 from .own import OwnSetup
-from .pace import OPTIMIZER_KEYS, Optimizing
+from .scheduling import OPTIMIZER_KEYS, OptimizerSetup
 from .settings import TrainConfig
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -91,7 +91,7 @@ def fit(
     threat = threat or method.threat
     if threat is None and method.defends:
         raise ToughenError("Say what to train against, as in fit(…, threat=LInf(0.1)).")
-    optimizing = Optimizing(optimizer, scheduler, scheduler_every, settings)
+    optimization = OptimizerSetup(optimizer, scheduler, scheduler_every, settings)
     with torch.inference_mode(False), ExitStack() as stack:
         shown = stack.enter_context(as_progress(progress))
         learner, data = adopted(model, data, tokenizer, task_for(model, data, task))
@@ -101,8 +101,8 @@ def fit(
             held_out = adopted(model, held_out, tokenizer, samples.task)[1]
             validation = _labelled(held_out, shared, axes, "The validation data")
         order, config = following_loader(data, samples, config, settings)
-        stack.enter_context(optimizing.leaving_out(model))
-        own = OwnSetup(validation, order, optimizing, held_in_eval(learner))
+        stack.enter_context(optimization.leaving_out(model))
+        own = OwnSetup(validation, order, optimization, held_in_eval(learner))
         trainer = Trainer(
             learner, method, threat or LInf(0), config, seed, shown, own, device=device
         )

@@ -42,17 +42,17 @@ from .checks import check_soft_labels, check_targets, scan
 from .clock import Clock
 from .ema import EMA, snapshot
 from .epochs import Epochs, read_ahead
-from .feasibility import Lookout
+from .feasibility import BudgetMonitor
 from .freezing import body_of
-from .outcome import Outcome, conclude
+from .outcome import TrainResult, conclude
 from .own import OwnSetup
-from .pace import Pace
 from .passes import WAYS
 from .replay import Replayer
 from .sampler import shuffled_batches
+from .scheduling import ScheduledOptimizer
 from .settings import TrainConfig
 from .speed import Tuning, tuned
-from .state import State
+from .state import TrainState
 from .stepping import Learner, Stepper
 from .validation import Epoch, best, is_due, overfits_catastrophically, validate
 
@@ -104,7 +104,7 @@ class Trainer:
 
     def run(
         self, data: Samples, checkpoint: Path | None = None, on_epoch: OnEpoch | None = None
-    ) -> Outcome:
+    ) -> TrainResult:
         """Train, carrying on from `checkpoint` if it exists and rewriting it after each epoch."""
         threat = changed([(self.method, "threat", self.threat)])
         # In float16 the optimiser's moments underflow.
@@ -127,10 +127,10 @@ class Trainer:
                 tuned(
                     self.model, example, self._place(usual), self.settings, self.progress
                 ) as self.tuning,
-                self.own.optimizing.pace(self.learner, self.settings, self.bf16) as pace,
+                self.own.optimization.scheduled(self.learner, self.settings, self.bf16) as schedule,
             ):
-                state = self._train(pace, train, validation, checkpoint, on_epoch)
-            pace.align()
+                state = self._train(schedule, train, validation, checkpoint, on_epoch)
+            schedule.align()
             return conclude(self.model, state, self.method.defends, self.settings.keep, self.bf16)
 
     def check(self, train: Samples) -> Batch:
@@ -176,17 +176,17 @@ class Trainer:
 
     def _train(
         self,
-        pace: Pace,
+        schedule: ScheduledOptimizer,
         train: Samples,
         validation: Samples | None,
         checkpoint: Path | None,
         on_epoch: OnEpoch | None,
-    ) -> State:
+    ) -> TrainState:
         settings = self.settings
         decay = self.method.average if settings.average is None else settings.average
         self._broadcast([*self.learner.parameters(), *self.learner.buffers()])
-        optimizer = pace.optimizer
-        state = State(self.learner, optimizer, EMA(self.model, decay) if decay else None)
+        optimizer = schedule.optimizer
+        state = TrainState(self.learner, optimizer, EMA(self.model, decay) if decay else None)
         if checkpoint is not None and on_first(checkpoint.exists):
             with self.tuning.epoch():
                 state.restore(checkpoint)
@@ -207,7 +207,7 @@ class Trainer:
         epochs = Epochs(
             stepper,
             replayer,
-            pace,
+            schedule,
             self.tuning,
             self.threat,
             lambda batch: augmented(self._place(batch)),
@@ -215,23 +215,23 @@ class Trainer:
             clock := Clock(settings, sum(e.get("seconds", 0) for e in state.history or [trials])),
             body_of(self.model, example) if settings.head_first else [],
         )
-        lookout = Lookout(train, self.threat, settings, self.method.defends, self.progress)
+        monitor = BudgetMonitor(train, self.threat, settings, self.method.defends, self.progress)
         self.progress.start("Training", settings.epochs, len(state.history))
         for number in range(len(state.history) + 1, settings.epochs + 1):
             if state.history and "out_of_time" in state.history[-1]:
                 break
             began, last = time.perf_counter(), clock.epochs(number - 1)
-            self.learner.rescued = any("rescued_from" in epoch for epoch in state.history)
+            self.learner.rolled_back = any("rescued_from" in epoch for epoch in state.history)
             self._begin(number, last, train, validation)
             with self.tuning.epoch():
-                pace.align()
+                schedule.align()
                 state.history.append(epoch := self._epoch(epochs, train, number))
                 self._agree(state)
                 if validation and (is_due(number, last, self.watches_training) or clock.is_up):
                     self._validate(state, validation)
                     self._guard(state)
-            lookout.after_epoch(state.history)
-            pace.after_epoch(epoch, bool(validation), self.method.defends)
+            monitor.after_epoch(state.history)
+            schedule.after_epoch(epoch, bool(validation), self.method.defends)
             epoch["seconds"] = time.perf_counter() - began
             for key, value in trials.items() if number == 1 else ():
                 epoch[key] = epoch[key] + value if key in epoch else value
@@ -241,7 +241,7 @@ class Trainer:
                 if on_epoch is not None:
                     on_epoch(state.history)
                 self.progress.epoch(epoch)
-        state.warnings = lookout.warnings(state.history)
+        state.warnings = monitor.warnings(state.history)
         return state
 
     def _trials(self, data: Samples, among: list[Names]) -> Epoch:
@@ -306,7 +306,7 @@ class Trainer:
         x = batch.x.to(self.dtype) if batch.x.is_floating_point() else batch.x
         return replace(batch, x=x, extras={**batch.extras, **cast})
 
-    def _agree(self, state: State) -> None:
+    def _agree(self, state: TrainState) -> None:
         """Each process keeps its own running statistics, and all must go on with the same model."""
         for memory in self.memories:
             memory.share()
@@ -319,7 +319,7 @@ class Trainer:
         for tensor in tensors if self.processes > 1 else ():
             tensor.copy_(broadcast(tensor.detach().contiguous()))
 
-    def _validate(self, state: State, samples: Samples) -> None:
+    def _validate(self, state: TrainState, samples: Samples) -> None:
         epoch, averaged = state.history[-1], state.average.applied if state.average else nullcontext
         with averaged(), seeded(self.device, self.seed, "validation"):
             size = self.settings.batch_size
@@ -335,12 +335,12 @@ class Trainer:
             if best(state.history, self.method.defends) is epoch:
                 state.best = snapshot(self.model)
 
-    def _guard(self, state: State) -> None:
+    def _guard(self, state: TrainState) -> None:
         """After catastrophic overfitting, go back to the best weights, and on with PGD-AT."""
         epoch, method = state.history[-1], self.method
         guarded = self.settings.guard and method.single_step and method.defends
         is_last = epoch["epoch"] == self.settings.epochs or "out_of_time" in epoch
-        if not guarded or self.learner.rescued or is_last:
+        if not guarded or self.learner.rolled_back or is_last:
             return
         if overfits_catastrophically(epoch["validation"]):
             top = best(state.history, defends=True)

@@ -6,19 +6,21 @@ from torch import nn
 
 from ..errors import ToughenError
 from ..warnings import Caution
-from .state import State
+from .state import TrainState
 from .validation import Epoch, choose
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrainResult:
     history: list[Epoch]
     kept_epoch: int
     warnings: list[Caution]
     precision: str
 
 
-def conclude(model: nn.Module, state: State, defends: bool, keep: str, bf16: bool) -> Outcome:
+def conclude(
+    model: nn.Module, state: TrainState, defends: bool, keep: str, bf16: bool
+) -> TrainResult:
     """Leave the model in eval mode with the chosen weights."""
     history = state.history
     if not any("loss" in epoch for epoch in history):
@@ -39,7 +41,7 @@ def conclude(model: nn.Module, state: State, defends: bool, keep: str, bf16: boo
         )
         cautions.append(Caution("batches-split", message))
     model.eval()
-    return Outcome(history, kept, cautions, "bf16" if bf16 else "float32")
+    return TrainResult(history, kept, cautions, "bf16" if bf16 else "float32")
 
 
 def diverged(when: str) -> ToughenError:

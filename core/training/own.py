@@ -7,7 +7,7 @@ from torch import nn
 
 from ..data.samples import Samples
 from .loaders import LoaderOrder
-from .pace import Optimizing
+from .scheduling import OptimizerSetup
 
 
 @dataclass(frozen=True)
@@ -22,5 +22,5 @@ class OwnSetup:
 
     validation: Samples | None = None
     order: LoaderOrder | None = None
-    optimizing: Optimizing = field(default_factory=Optimizing)
+    optimization: OptimizerSetup = field(default_factory=OptimizerSetup)
     held: Sequence[nn.Module] = ()

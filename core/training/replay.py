@@ -54,7 +54,7 @@ class _Inputs(NamedTuple):
     rates: list[Tensor]
 
 
-class _Graph(NamedTuple):
+class _CapturedStep(NamedTuple):
     graph: Any
     outputs: Metrics
     passes: Counter[str]
@@ -75,7 +75,7 @@ class Replayer:
     threat: Threat
     obstacle: str | None = None
     _inputs: dict[object, _Inputs] = field(default_factory=dict)
-    _graphs: dict[object, _Graph] = field(default_factory=dict)
+    _graphs: dict[object, _CapturedStep] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         state = self.stepper.state
@@ -161,7 +161,7 @@ class Replayer:
         elif passes.counts - earlier != counted or not all(map(_agree, parts, replayed, before)):
             self.obstacle = "its replay differs from the plain step"
         else:
-            self._graphs[shape] = _Graph(graph, outputs, counted)
+            self._graphs[shape] = _CapturedStep(graph, outputs, counted)
         return metrics
 
     @contextmanager

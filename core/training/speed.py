@@ -32,7 +32,7 @@ PLAIN_ATTENTION_UP_TO = 128
 
 
 @dataclass(frozen=True)
-class Choice:
+class TuningChoice:
     channels_last: bool
     bf16: bool
 
@@ -46,7 +46,7 @@ class Tuning:
     """
 
     model: nn.Module
-    choice: Choice
+    choice: TuningChoice
     config: TrainConfig
     settings: Settings
     plain_attention: bool
@@ -83,7 +83,7 @@ def tuned(
         elif config.precision == "bf16" and not bf16:
             progress.say("This hardware or model can't run in bfloat16; using float32.")
         # A step that fails in bfloat16 is repeated, which all processes must do together.
-        choice = Choice(last, all(from_each(bf16)))
+        choice = TuningChoice(last, all(from_each(bf16)))
         settings = stand_ins(model, learning=True) if last else []
         if example.x.is_cuda and config.tuning == "timed":
             settings.append((torch.backends.cudnn, "benchmark", True))
@@ -94,23 +94,25 @@ def tuned(
         yield Tuning(model, choice, config, settings, plain_attention)
 
 
-def _by_rule(model: nn.Module, example: Batch, settings: TrainConfig) -> Choice:
+def _by_rule(model: nn.Module, example: Batch, settings: TrainConfig) -> TuningChoice:
     """From the hardware and the model alone, so that a run can be repeated bit for bit."""
     device, precision = example.x.device, settings.precision
     bf16 = uses_bf16(precision, device) and _takes_bf16(model, device)
     if bf16 and precision == "auto":
         bf16 = settings.tuning != "off" and trace(model, example).work >= BF16_PAYS_FROM
-    return Choice(settings.tuning != "off", bf16)
+    return TuningChoice(settings.tuning != "off", bf16)
 
 
 def _takes_bf16(model: nn.Module, device: torch.device) -> bool:
     return placement(model)[1] == torch.float32 and not falls_to_float16(model, device)
 
 
-def _by_timing(model: nn.Module, batch: Batch, usual: Choice, settings: TrainConfig) -> Choice:
+def _by_timing(
+    model: nn.Module, batch: Batch, usual: TuningChoice, settings: TrainConfig
+) -> TuningChoice:
     device = batch.x.device
 
-    def seconds(choice: Choice) -> float:
+    def seconds(choice: TuningChoice) -> float:
         with ExitStack() as stack, rewound(device), autocast(device, choice.bf16):
             if choice.channels_last:
                 stack.enter_context(channels_last(model, batch[:2]))
@@ -121,4 +123,6 @@ def _by_timing(model: nn.Module, batch: Batch, usual: Choice, settings: TrainCon
 
     able = uses_bf16("auto", device) and _takes_bf16(model, device)
     precisions = {False, able} if settings.precision == "auto" else {usual.bf16}
-    return min((Choice(last, bf16) for last in (False, True) for bf16 in precisions), key=seconds)
+    return min(
+        (TuningChoice(last, bf16) for last in (False, True) for bf16 in precisions), key=seconds
+    )

@@ -13,7 +13,7 @@ from .validation import Epoch
 
 
 @dataclass
-class State:
+class TrainState:
     """No generator is stored, because each epoch seeds its own.
 
     Attributes:

@@ -18,24 +18,26 @@ from ..runtime.patching import changed
 from ..runtime.precision import autocast
 from .ema import EMA
 from .optimizers import step_if
-from .validation import RESCUE_STEPS
+from .validation import FALLBACK_STEPS
 
 Metrics = dict[str, Tensor]
 
 
 class Learner(nn.Module):
-    """What is trained and checkpointed. Once `rescued` from overfitting, it trains by PGD-AT.
+    """What is trained and checkpointed. Once `rolled_back` from overfitting, it trains by PGD-AT.
 
     While the budget is held at 0 it is `clean`, and spends nothing on an attack.
     """
 
     def __init__(self, model: nn.Module, method: Method) -> None:
         super().__init__()
-        self.model, self.method, self.rescued, self.clean = model, method, False, False
+        self.model, self.method, self.rolled_back, self.clean = model, method, False, False
 
     def forward(self, batch: Batch) -> Loss:
         """Tokens come trimmed, since finding their length here would wait for the device."""
-        method = PGDAT(self.method.threat, steps=RESCUE_STEPS) if self.rescued else self.method
+        method = (
+            PGDAT(self.method.threat, steps=FALLBACK_STEPS) if self.rolled_back else self.method
+        )
         method = Standard() if self.clean else method
         with changed([(m, "_trims", False) for m in method.modules() if isinstance(m, Method)]):
             return method(self.model, batch)
@@ -60,7 +62,7 @@ class Stepper:
     clip: float | None
     bf16: bool
     pieces: int = 1
-    state: distributed.State = field(default_factory=distributed.state)
+    state: distributed.Process = field(default_factory=distributed.state)
 
     def step(self, batches: list[Batch], number: int | Tensor) -> Metrics:
         """Step `number`, from 0, on batches that are on the device. It never waits for that.
@@ -95,7 +97,7 @@ class Stepper:
             method, usual = self.learner.method, self.average.decay
             decay = (
                 usual
-                if self.learner.rescued or self.learner.clean
+                if self.learner.rolled_back or self.learner.clean
                 else method.decay(metrics, usual)
             )
             self.average.update(number, decay, finite)

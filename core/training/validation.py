@@ -25,7 +25,7 @@ from ..warnings import Caution
 Epoch = dict[str, Any]
 
 MOST_CHECKS, MOST_CHECKS_ON_TRAINING = 12, 4
-RESCUE_STEPS = 3
+FALLBACK_STEPS = 3
 ATTACKS = {"single_step": FGSM(), "robust": PGD(7)}
 
 
@@ -127,7 +127,7 @@ def choose(history: Sequence[Epoch], defends: bool, keep: str) -> tuple[int, lis
     outcome = "The last weights were kept."
     if kept is not last:
         outcome = f"The weights of epoch {kept['epoch']} were kept instead."
-    cautions = [_rescue(epoch) for epoch in history if "rescued_from" in epoch]
+    cautions = [_rollback_warning(epoch) for epoch in history if "rescued_from" in epoch]
     if final["constant"]:
         message = (
             f"By the last epoch the model gave one answer on all validation samples. {outcome} "
@@ -144,13 +144,13 @@ def choose(history: Sequence[Epoch], defends: bool, keep: str) -> tuple[int, lis
     return kept["epoch"], cautions
 
 
-def _rescue(epoch: Epoch) -> Caution:
+def _rollback_warning(epoch: Epoch) -> Caution:
     check = epoch["validation"]
     message = (
         f"Catastrophic overfitting in epoch {epoch['epoch']}: one step left "
         f"{check['single_step']:.0%} of the validation samples, and several {check['robust']:.0%}. "
         f"It went on from the weights of epoch {epoch['rescued_from']}, with PGD-AT of "
-        f"{RESCUE_STEPS} steps in place of its method."
+        f"{FALLBACK_STEPS} steps in place of its method."
     )
     return Caution("collapse-recovered", message)
 

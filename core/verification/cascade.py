@@ -15,9 +15,9 @@ from .claims import Claims, holds
 from .exact import search
 from .journal import Attempt, Journal
 from .linear import LinearBounds
-from .program import Program, Unsolvable, binaries
+from .program import MILP, Unsolvable, binaries
 from .specification import Specification
-from .workers import Workers
+from .workers import SolverPool
 
 # The limits at a `work` of 1. Linear bounds on one sample, in multiply-adds: about three seconds.
 LINEAR_WORK = 3e10
@@ -196,7 +196,7 @@ class Cascade:
         record.skip("size", len(rows) - len(queue))
         running: dict[Future[Attempt], tuple[int, str]] = {}
         began = time.perf_counter()
-        with ThreadPoolExecutor(self.workers) as threads, closing(Workers()) as workers:
+        with ThreadPoolExecutor(self.workers) as threads, closing(SolverPool()) as workers:
             while True:
                 patient = not patience.exhausted(FRUITLESS_SEARCHES * self.work)
                 if queue and patient and len(running) < self.workers:
@@ -223,14 +223,14 @@ class Cascade:
         return small and attempt.complete and math.isfinite(attempt.lowest)
 
     def _prepared(
-        self, claims: Claims, row: int, level: float, workers: Workers
+        self, claims: Claims, row: int, level: float, workers: SolverPool
     ) -> Attempt | Callable[[], Attempt]:
         """The search of one sample, for another thread to run, or its outcome if none is needed."""
         attempt, bounds, specification = self._bounds(claims, row)
         if attempt.proved or not self._is_searchable(attempt):
             return attempt._replace(complete=attempt.proved)
         try:
-            program = Program(bounds, specification)
+            program = MILP(bounds, specification)
         except Unsolvable:
             return attempt._replace(complete=False)
         hopeful = any(p.successes for (at, _), p in self.patience.items() if at == level)

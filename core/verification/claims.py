@@ -13,7 +13,7 @@ from .domain import Domain
 from .graph import Graph, others_of
 from .intervals import Intervals, interval_bounds, mapped
 from .journal import digest
-from .network import Network
+from .network import NodeGraph
 from .nodes import Box
 from .specification import Specification
 
@@ -36,7 +36,7 @@ class Claims:
     specification: Callable[[Tensor], Specification]
 
     @cached_property
-    def typical(self) -> Network:
+    def typical(self) -> NodeGraph:
         """The first sample's network, which is as large as any other's."""
         return self._network(0)
 
@@ -47,7 +47,7 @@ class Claims:
         folded = self.graph.width * sum(n.memory + n.inputs[0].memory for n in head if n.inputs)
         return max(1, PIECE // (self.typical.peak_memory + folded))
 
-    def sample(self, row: int) -> tuple[Network, Domain, Specification]:
+    def sample(self, row: int) -> tuple[NodeGraph, Domain, Specification]:
         rows = torch.tensor([row], device=self.batch.x.device)
         network = self._network(row) if others_of(self.batch) else self.typical
         return network, Domain.covering(self.region[rows]).row(0), self.specification(rows).row(0)
@@ -79,7 +79,7 @@ class Claims:
         others = others_of(self.batch[row : row + 1]).values()
         return digest((context, self.graph.fingerprint), [*box, *ball, *specification, *others])
 
-    def _network(self, row: int) -> Network:
+    def _network(self, row: int) -> NodeGraph:
         others = {name: rows[row] for name, rows in others_of(self.batch).items()}
         return self.graph.network(self.weights, others, torch.float64)
 

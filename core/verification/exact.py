@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .program import Program
+from .program import MILP
 from .specification import Specification
 from .workers import Answer
 
@@ -20,7 +20,7 @@ NEARLY_INSIDE = 1e-4
 
 
 def search(
-    program: Program,
+    program: MILP,
     specification: Specification,
     solve: Callable[[dict[str, Any]], Answer],
     seconds: float,

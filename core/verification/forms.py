@@ -9,7 +9,7 @@ from .nodes import Affine, Node, dot
 from .relaxations import Lines
 
 
-class Pulled(NamedTuple):
+class LinearForm(NamedTuple):
     """⟨form, start⟩ ≥ Σ ⟨forms[node], node⟩ + offset − error, over the nodes where it stopped.
 
     Attributes:
@@ -25,13 +25,13 @@ class Pulled(NamedTuple):
         return self.offset - self.error
 
 
-def pulled_back(
+def back_substituted(
     nodes: Sequence[Node],
     start: Node,
     form: Tensor,
     lines: Mapping[Any, Lines],
     errors: Mapping[Node, Tensor],
-) -> Pulled:
+) -> LinearForm:
     """From `start` through `nodes`, of which each is affine or has `lines`."""
     forms = {start: form.reshape(start.shape)}
     offset = error = form.new_zeros(())
@@ -47,4 +47,4 @@ def pulled_back(
         offset = offset + constant
         for source, part in zip(node.inputs, parts, strict=True):
             forms[source] = forms[source] + part if source in forms else part
-    return Pulled(forms, offset, error)
+    return LinearForm(forms, offset, error)

@@ -101,9 +101,9 @@ def softplus(beta: float, threshold: float) -> Function:
     return Function(value, lambda slope: [slope.logit() / beta], jump, cancels=True)
 
 
-def _gelu(kind: str, bend: float) -> Function:
+def _gelu(kind: str, inflection: float) -> Function:
     backward = partial(torch.ops.aten.gelu_backward, approximate=kind)
-    return _searched(partial(functional.gelu, approximate=kind), backward, -bend, bend)
+    return _searched(partial(functional.gelu, approximate=kind), backward, -inflection, inflection)
 
 
 def _mish_backward(form: Tensor, z: Tensor) -> Tensor:

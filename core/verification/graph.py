@@ -25,7 +25,7 @@ from ..tasks.views import plain
 from .algebra import finite
 from .calls import Call, NoRule, by_name
 from .journal import digest
-from .network import Network
+from .network import NodeGraph
 from .nodes import Cast, Input, Node
 from .rounding import FLOAT32, Arithmetic, as_stored
 from .rules import CLAMPS, CONVOLUTIONS, FILLS, MOVES, ONE_TO_ONE, RESHAPES, RULES
@@ -108,7 +108,9 @@ class Graph:
             dtype = torch.promote_types(batch.x.dtype, torch.float32)
             self.network(weights_of(model), others, dtype)  # Refuses what has no rule.
 
-    def network(self, weights: Mapping[str, Tensor], others: Others, dtype: torch.dtype) -> Network:
+    def network(
+        self, weights: Mapping[str, Tensor], others: Others, dtype: torch.dtype
+    ) -> NodeGraph:
         """The nodes for one sample, which compute in `dtype`. Gradients reach the weights."""
         values: dict[fx.Node, Any] = {self.input: Input([], self.input.meta["val"].shape)}
         values |= {node: weights[name] for node, name in self.weights.items()} | self.constants
@@ -123,7 +125,7 @@ class Graph:
                 "In the model's exported graph, the output doesn't depend on the input. If it "
                 "leaves torch on the way, it can't be bounded; attack it with the suite fast."
             )
-        return Network(values[self.output])
+        return NodeGraph(values[self.output])
 
     @cached_property
     def fingerprint(self) -> str:

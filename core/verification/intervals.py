@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from .domain import Domain
-from .forms import pulled_back
+from .forms import back_substituted
 from .graph import Graph, Others
-from .network import Network
+from .network import NodeGraph
 from .nodes import Affine, Box, Node, Weighted, dot
 from .specification import Specification
 
@@ -24,7 +24,7 @@ class Intervals:
             ellipsoid of these radii. The first layer with weights is thus bounded exactly.
     """
 
-    def __init__(self, network: Network, domain: Domain, rounding: bool) -> None:
+    def __init__(self, network: NodeGraph, domain: Domain, rounding: bool) -> None:
         self.network, self.domain, self.rounding = network, domain, rounding
         self.boxes, self.errors = {network.input: domain.box}, dict[Node, Tensor]()
         self.balls: dict[Node, tuple[Box, Tensor]] = {}
@@ -67,7 +67,7 @@ class Intervals:
                 self.errors.pop(done, None)
 
         def bound(row: Tensor) -> Tensor:
-            found = pulled_back(head, network.output, row, {}, self.errors)
+            found = back_substituted(head, network.output, row, {}, self.errors)
             form, box = found.forms[source], self.boxes[source]
             if source is network.input:
                 return found.lowest + self.domain.minimum(form)

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from .domain import Domain
-from .forms import pulled_back
+from .forms import back_substituted
 from .intervals import Intervals, mapped
 from .local import colours, local_box, probes
-from .network import Network
+from .network import NodeGraph
 from .nodes import Affine, Box, Node, Weighted
 from .relaxations import Lines, Nonlinear
 from .specification import Specification
@@ -33,7 +33,7 @@ class LinearBounds(Intervals):
     """
 
     def __init__(
-        self, network: Network, domain: Domain, allowed: float, quick: bool = False
+        self, network: NodeGraph, domain: Domain, allowed: float, quick: bool = False
     ) -> None:
         super().__init__(network, domain, rounding=True)
         self.lines: dict[Nonlinear, Lines] = {}
@@ -110,7 +110,7 @@ class LinearBounds(Intervals):
             if chosen:
                 pairs = zip(self.lines, chosen, strict=True)
                 lines = {node: node.lines(self.boxes[node.inputs[0]], c) for node, c in pairs}
-            found = pulled_back(network.nodes[1:], start, form, lines, self.errors)
+            found = back_substituted(network.nodes[1:], start, form, lines, self.errors)
             return found.lowest + self.domain.minimum(found.forms[network.input])
 
         self.work += network.work(len(forms), start) * (3 if choices else 1)
@@ -125,9 +125,9 @@ class LinearBounds(Intervals):
             with torch.enable_grad():
                 lowest = self._bound(self.network.output, forms, choices) + offsets
                 trail.append(best := best.fmax(lowest.detach()))
-                # A row that would stay below 0 even at its recent pace is given up.
-                pace = (best - trail[-5]) / 4 if step > 4 else torch.inf
-                if step == steps or not ((best <= 0) & (best + pace * (steps - step) > 0)).any():
+                # A row that would stay below 0 even at its recent rate is given up.
+                gain = (best - trail[-5]) / 4 if step > 4 else torch.inf
+                if step == steps or not ((best <= 0) & (best + gain * (steps - step) > 0)).any():
                     break
                 optimizer.zero_grad()
                 lowest.sum().backward(inputs=choices)

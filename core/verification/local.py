@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .intervals import Intervals, mapped
-from .network import Network
+from .network import NodeGraph
 from .nodes import Affine, Box, Node
 from .relaxations import Lines, Nonlinear
 
@@ -20,19 +20,19 @@ from .relaxations import Lines, Nonlinear
 SLABS = 32
 
 
-def probes(network: Network) -> int:
+def probes(network: NodeGraph) -> int:
     """The passes that `colours` makes."""
     return sum(min(size, SLABS) for size in network.input.shape if size > 1)
 
 
-def colours(network: Network, target: Node, like: Tensor, rows: int) -> Tensor:
+def colours(network: NodeGraph, target: Node, like: Tensor, rows: int) -> Tensor:
     """A number from 0 for each element of the input. No unit of `target` sees two that agree."""
     if target.colours is not None:
         return target.colours
 
     def reached(flags: Tensor) -> Tensor:
         values = {network.input: flags}
-        for node in Network(target).nodes[1:]:
+        for node in NodeGraph(target).nodes[1:]:
             values[node] = (node.spread(*(values[n] for n in node.inputs)) > 0).to(flags.dtype)
         return values[target].flatten() > 0
 
@@ -55,7 +55,7 @@ def colours(network: Network, target: Node, like: Tensor, rows: int) -> Tensor:
 def local_box(bounds: Intervals, target: Node, coloured: Tensor, rows: int) -> Box:
     network, (box, ball) = bounds.network, bounds.domain
     centre, radii = ball or (box.centre, box.radius)
-    nodes = Network(target).nodes[1:]
+    nodes = NodeGraph(target).nodes[1:]
     lines: Mapping[Node, Lines] = {
         node: node.parallel(bounds.boxes[node.inputs[0]])
         for node in nodes

@@ -12,7 +12,7 @@ from .relaxations import Nonlinear
 WORK_PER_CALL = 10**6
 
 
-class Network:
+class NodeGraph:
     """All that `output` depends on.
 
     Attributes:

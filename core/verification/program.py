@@ -12,7 +12,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from .forms import pulled_back
+from .forms import back_substituted
 from .intervals import mapped
 from .linear import LinearBounds
 from .nodes import Box, Node
@@ -42,7 +42,7 @@ def binaries(bounds: LinearBounds) -> int:
     return sum(int(switches(node, bounds.boxes[node.inputs[0]]).sum()) for node in bounds.lines)
 
 
-class Program:
+class MILP:
     """Every variable runs from 0 to 1, and every row is scaled, so that tolerances are relative.
 
     Attributes:
@@ -158,7 +158,7 @@ class Program:
         network = self.bounds.network
 
         def pulled(form: Tensor) -> Tensor:
-            found = pulled_back(network.nodes[1:], start, form, self.lines, self.errors)
+            found = back_substituted(network.nodes[1:], start, form, self.lines, self.errors)
             parts = [
                 found.forms[node].flatten()[units] if node in found.forms else units * 0.0
                 for node, (units, _) in self.owners.items()

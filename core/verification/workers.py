@@ -32,7 +32,7 @@ def cores() -> int:
     return min(usable or 1, MOST_WORKERS)
 
 
-class Workers:
+class SolverPool:
     """Each thread borrows a process, which is started when none is idle."""
 
     def __init__(self) -> None:

@@ -15,7 +15,7 @@ from toughen.core.verification.graph import Graph, weights_of
 from toughen.core.verification.intervals import interval_bounds, mapped
 from toughen.core.verification.linear import LinearBounds
 from toughen.core.verification.nodes import Box, Input
-from toughen.core.verification.program import Program
+from toughen.core.verification.program import MILP
 from toughen.core.verification.relaxations import Maximum, Product, ReLU, Smooth
 from toughen.core.verification.rules import RULES
 from toughen.core.verification.specification import Specification
@@ -86,7 +86,7 @@ def test_no_sampled_or_attacked_point_leaves_the_bounds_of_a_random_network(seed
         # Each row now reaches 0, so that no stage may prove it.
         touching = Specification(rows.coefficients, -reached)
         assert (bounds.optimised(touching, 3) <= 0).all()
-        question = Program(bounds, Specification(*(p[-1:] for p in touching))).question(0)
+        question = MILP(bounds, Specification(*(p[-1:] for p in touching))).question(0)
         assert solver.solve(question | {"seconds": 20, "gap": 1e9})[1] is not None
     assert set(RULES) - used == set()
 

@@ -23,7 +23,7 @@ SCHEDULE_KEYS = ("schedule", "lr_warmup", "milestones")
 
 
 @dataclass
-class Pace:
+class ScheduledOptimizer:
     """Sets the learning rate before each step, or lets a scheduler do so.
 
     Attributes:
@@ -87,7 +87,7 @@ class Pace:
 
 
 @dataclass
-class Optimizing:
+class OptimizerSetup:
     """What the caller of `fit` brought. By default that is nothing, and the settings decide.
 
     Attributes:
@@ -118,7 +118,9 @@ class Optimizing:
             yield
 
     @contextmanager
-    def pace(self, learner: nn.Module, settings: TrainConfig, bf16: bool) -> Iterator[Pace]:
+    def scheduled(
+        self, learner: nn.Module, settings: TrainConfig, bf16: bool
+    ) -> Iterator[ScheduledOptimizer]:
         optimizer, scheduler, taken = self._made(learner, settings, bf16)
         with ExitStack() as stack:
             # What a method adds to the model learns with the caller's last group.
@@ -128,19 +130,22 @@ class Optimizing:
             else:
                 left = [w for w in learner.parameters() if w not in held]
                 stack.enter_context(changed([(w, "requires_grad", False) for w in left]))
-            pace = Pace(optimizer, settings)
+            schedule = ScheduledOptimizer(optimizer, settings)
             if scheduler is not None:
-                pace.scheduled, pace.scheduler = False, self._scheduler(scheduler, optimizer)
-                by_step = isinstance(pace.scheduler, OneCycleLR | CyclicLR)
-                pace.every_step = by_step if self.every is None else self.every == "step"
+                schedule.scheduled, schedule.scheduler = (
+                    False,
+                    self._scheduler(scheduler, optimizer),
+                )
+                by_step = isinstance(schedule.scheduler, OneCycleLR | CyclicLR)
+                schedule.every_step = by_step if self.every is None else self.every == "step"
             elif self.optimizer is not None:
-                pace.scheduled = any(key in self.given for key in SCHEDULE_KEYS)
-                pace.peaks = [float(group["lr"]) for group in optimizer.param_groups]
-                stack.callback(_set_rates, optimizer, pace.peaks)
-            if pace.every_step and isinstance(pace.scheduler, ReduceLROnPlateau):
+                schedule.scheduled = any(key in self.given for key in SCHEDULE_KEYS)
+                schedule.peaks = [float(group["lr"]) for group in optimizer.param_groups]
+                stack.callback(_set_rates, optimizer, schedule.peaks)
+            if schedule.every_step and isinstance(schedule.scheduler, ReduceLROnPlateau):
                 raise ToughenError("ReduceLROnPlateau goes by epochs; leave out scheduler_every.")
             self._name_idle(taken, scheduler is not None)
-            yield pace
+            yield schedule
 
     def _made(
         self, learner: nn.Module, settings: TrainConfig, bf16: bool

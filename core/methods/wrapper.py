@@ -11,7 +11,7 @@ from ..threats.base import Threat
 from .base import Design, Loss, Method, Stage
 
 
-class Addition(Method):
+class MethodWrapper(Method):
     """Stands in for `method`, and passes each of its hooks on."""
 
     def __init__(self, method: Method) -> None:
