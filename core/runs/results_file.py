@@ -16,6 +16,7 @@ from ..evaluation.figures import Measured, standing
 from ..evaluation.probing.findings import FINDINGS
 from ..evaluation.results import Evaluation
 from ..evaluation.scores import Score, as_json
+from ..runtime.devices import choose_device
 from ..runtime.files import FORMAT, read_tensors, write_tensors, write_text
 from ..task import Task
 from . import migrate
@@ -131,7 +132,8 @@ def note_skipped(folder: RunFolder, suite: str, reasons: dict[str, str]) -> None
     write_json(folder.results_file, results)
 
 
-def versions(device: torch.device) -> dict[str, str]:
+def versions(device: torch.device | None = None) -> dict[str, str]:
+    device = device or choose_device(None)
     return {
         **{name: version(name) for name in ("toughen", "torch", "accelerate")},
         "python": platform.python_version(),
