@@ -170,6 +170,10 @@ def _keys(manifest: Manifest, recipe: Recipe, data: Path | None, file: Path) -> 
     guessed = {"label", "group"} & set(recipe.values["guessed"])
     keys = {k: v for k, v in stated.items() if k not in NOT_COPIED | guessed}
     named = {"adapter": recipe.values["adapter"], "path": place, "layout": manifest.layout}
+    if places := [n for n in ("part", "first") if any(map(attrgetter(n), manifest.rows))]:
+        named["places"] = places
+    elif manifest.kind == "classes" and manifest.outputs != sorted(manifest.outputs):
+        named["classes"] = manifest.outputs  # No table will be read again to give their order.
     return named | {"targets": manifest.kind} | keys
 
 

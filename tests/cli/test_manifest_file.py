@@ -5,9 +5,12 @@ import json
 import shutil
 
 import drawn
+import pyarrow
 import pytest
 import yaml
 from drawn import numbers_in, plan_of, recipe_of, save_table, writers_for
+from layouts import image
+from pyarrow import parquet
 
 from helpers import recordings, table
 from toughen.core import ToughenError
@@ -288,3 +291,36 @@ def test_a_damaged_stored_manifest_is_named(toughen, own, damage):
         save_table({"source": ["a.png"]}, file)
     said = " ".join(toughen("eval", own / "run", code=2).output.split())
     assert "manifest.parquet is damaged" in said
+
+
+@pytest.mark.parametrize("column", ["first", "keys"])
+def test_a_deleted_column_is_named(column, tmp_path):
+    file = listed(
+        plan_of("text", written(tmp_path, "text", "one_table", "classes")[0]), tmp_path / "m.csv"
+    )
+    save([{k: v for k, v in row.items() if k != column} for row in rows_in(file)], file)
+    with pytest.raises(ToughenError, match=f"without its column {column}"):
+        plan_of("text", file)
+
+
+def test_a_row_on_both_sides_is_refused(tmp_path):
+    file = listed(
+        plan_of("text", written(tmp_path, "text", "one_table", "classes")[0]), tmp_path / "m.csv"
+    )
+    rows = rows_in(file)
+    save([*rows, *({**row, "split": "train"} for row in rows if row["split"] == "test")], file)
+    with pytest.raises(ToughenError, match="in the test split too"):
+        plan_of("text", file)
+
+
+def test_a_table_of_paths_keeps_its_order_of_classes(tmp_path):
+    files, names = [f"{n}.png" for n in range(20)], ["zebra", "ant"]
+    for file in files:
+        image(tmp_path / "data" / file)
+    features = {"label": {"_type": "ClassLabel", "names": names}}
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+    path = tmp_path / "data" / "labels.parquet"
+    parquet.write_table(
+        pyarrow.table({"file": files, "label": [0, 1] * 10}, metadata=metadata), path
+    )
+    assert plan_of("image", listed(plan_of("image", path), tmp_path / "m.csv")).classes == names

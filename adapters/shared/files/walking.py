@@ -27,13 +27,13 @@ def files_under(folder: Path, prefix: str = "") -> Iterator[str]:
             yield prefix + name
 
 
-def is_manifest(folder: Path, name: str) -> bool:
+def is_manifest(folder: Path, name: str, columns: frozenset[str] = MANIFEST) -> bool:
     """Whether the file has the columns that `toughen check --manifest` writes, in any encoding."""
     if not name.lower().endswith((".csv", ".tsv")) or not (folder / name).is_file():
         return False
     with (folder / name).open(encoding="ascii", errors="ignore") as file:
         header = file.readline(100_000).replace("\0", "").lower()
-    return set(re.findall(r"\w+", header)) >= MANIFEST
+    return set(re.findall(r"\w+", header)) >= columns
 
 
 def folder_of(file: str) -> str:

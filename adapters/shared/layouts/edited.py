@@ -20,6 +20,7 @@ from ..tables.header import Schema
 from ..tables.table import Dialect, Table
 
 NAME = "manifest"
+WITHOUT_KEYS = frozenset({"source", "target", "split", "fold", "group"})
 SPLITS = "train, validation, test or unused"
 WRITE_AGAIN = "Write it again with `toughen check --manifest`."
 
@@ -27,10 +28,15 @@ WRITE_AGAIN = "Write it again with `toughen check --manifest`."
 def read(reading: Reading) -> Manifest | None:
     """With its targets as they are written. None if the data is no manifest."""
     path = reading.path
-    if reading.keys.layout not in (None, NAME) or not is_manifest(path.parent, path.name):
+    has_columns = (is_manifest(path.parent, path.name, own) for own in (MANIFEST, WITHOUT_KEYS))
+    if reading.keys.layout not in (None, NAME) or not any(has_columns):
         return None
     table = _table(path)
-    keys, rows = _keys(table), _rows(table)
+    keys = _keys(table)
+    if lost := [name for name in ("keys", *keys.get("places", ())) if name not in table.names]:
+        raise ToughenError(f"{path} is a manifest without its column {lost[0]}. {WRITE_AGAIN}")
+    rows, reading.order = _rows(table), keys.get("classes", [])
+    _require_one_side(rows, table)
     kind, layout = reading.kind or keys.get("targets", "classes"), keys.get("layout", "")
     names = _targets(table, rows, kind)
     if reading.needs_labels and not names:
@@ -61,6 +67,15 @@ def _rows(table: Table) -> list[Row]:
     return rows
 
 
+def _require_one_side(rows: list[Row], table: Table) -> None:
+    tested = {(row.source, row.part, row.first) for row in rows if row.split == "test"}
+    for at, row in enumerate(rows):
+        if row.split in ("train", "") and (row.source, row.part, row.first) in tested:
+            raise ToughenError(
+                f"{table.where(at)}: {row.where} is in the test split too; remove one of its rows."
+            )
+
+
 def _cells(table: Table, name: str) -> list[str]:
     """Less the apostrophe that keeps a spreadsheet from running a cell as a formula."""
     if not (found := table.named({name})):
@@ -88,6 +103,9 @@ def _keys(table: Table) -> dict[str, Any]:
     try:
         keys = dict(json.loads(cells.pop() if cells else "{}"))
         TypeAdapter(Kind).validate_python(keys.get("targets", "classes"))
+        TypeAdapter(list[list[str]]).validate_python(
+            [keys.get(k, []) for k in ("classes", "places")]
+        )
     except (TypeError, ValueError) as error:
         raise ToughenError(f"The keys of {table.source} are damaged. {WRITE_AGAIN}") from error
     return keys

@@ -205,7 +205,7 @@ class ManifestAdapter(Keys, Adapter):
         """Copies of its rows, with their content. Whole files need no layout to be found."""
         rows = list(map(replace, given.rows))
         if not any(row.first for row in rows):
-            reading.order = list(given.outputs)
+            reading.order = list(given.outputs) or reading.order
             return self.load([row for row in rows if row.split != UNUSED], reading)
         listing = replace(reading, keys=replace(reading.keys, fold=None), notes=[], guesses={})
         found = {(row.source, row.part, row.first): row for row in self._found(listing)}
