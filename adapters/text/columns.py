@@ -17,7 +17,8 @@ from ..shared.tables.formats import read_table
 from ..shared.tables.header import INDEX_NAMES, LABEL_NAMES, Schema
 from ..shared.tables.numbers import is_number
 from ..shared.tables.table import Table, column_key, column_keys, is_position
-from ..shared.targets.kinds import parts_of
+from ..shared.targets.kinds import MEANINGS, parts_of
+from ..shared.targets.values import have_a_row_each
 
 TEXTS = {"text", "sentence", "review", "comment", "message", "content", "tweet", "body", "document"}
 PAIRS = (
@@ -32,6 +33,7 @@ PAIRS = (
 TEXT_NAMES = TEXTS.union(*PAIRS)
 LABELS = {*LABEL_NAMES, "sentiment", "polarity", "intent", "topic", "gold_label", "is_duplicate"}
 INDICES = {*INDEX_NAMES, "idx"}
+PEEKED_ROWS, FEWEST_TEXTS = 20_000, 20
 CODE = re.compile(r"\S*\d\S*|")
 
 
@@ -70,7 +72,18 @@ def rows_in(table: Table, reading: Reading, file: str, split: str) -> list[Row]:
         line = table.lines[at] if table.lines else 0
         rows[at].first, rows[at].content, rows[at].line = line or at + 1, texts, line
     _remember(table, wordy, roles.label, reading)
+    _check_repeats(rows[:PEEKED_ROWS], table, reading)
     return rows
+
+
+def _check_repeats(rows: list[Row], table: Table, reading: Reading) -> None:
+    is_open = reading.kind is None and reading.purpose == "train"
+    is_varied = len({row.content for row in rows}) > FEWEST_TEXTS
+    if is_open and is_varied and have_a_row_each(rows, lambda row: row.content):
+        reading.ask(
+            f"{table.source}: many texts recur with another label. Set {MEANINGS['sets']}, with a "
+            "row for each. If each row is a sample, set task=classification or task=regression."
+        )
 
 
 def _topics(table: Table, reading: Reading) -> list[int]:

@@ -71,8 +71,8 @@ class TimeSeries(ManifestAdapter):
     usual = "Set data.path to the folder of one data set, with files such as Name_TRAIN.tsv"
     layouts: ClassVar[Ranks] = (
         [cmapss.LAYOUT, companions.LAYOUT, shards.LAYOUT],
-        [by_file.CLASS_FOLDERS, by_file.FILE_TABLE],
         [periods.LAYOUT],
+        [by_file.CLASS_FOLDERS, by_file.FILE_TABLE],
         [files.LAYOUT],
     )
     models: ClassVar = {

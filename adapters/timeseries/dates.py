@@ -17,19 +17,31 @@ from ..shared.tables.table import Table
 
 MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 DATE = re.compile(
-    rf"\d+[-/.]\d+[-/.]\d+|\d+:\d\d|\d{{4}}[-/ ]?[QMW]\d|Q[1-4][-/ ]?\d{{4}}|\d{{4}}[-/]\d\d?$"
-    rf"|\d\d?/\d{{4}}$|(\d{{1,4}}[-/ .]*)?{MONTH}[-/ .,]*\d|\d{{4}}[-/ ]{MONTH}$",
+    rf"\d+[-/.]\d+[-/.]\d+|\d+:\d\d|\d{{4}}[-/ ]?([QMW]\d|[HS][12]$)|(Q[1-4]|[1-4]Q)[-/ ]?\d{{4}}"
+    rf"|\d{{4}}[-/]\d\d?$|\d\d?/\d{{4}}$|\d{{4}}[-/ ]{MONTH}$"
+    rf"|((mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(\d{{1,4}}[-/ .]*)?{MONTH}[-/ .,]*\d",
     re.IGNORECASE,
 )
 # By a column's name, the part of a date that it holds.
-CALENDAR = {name: name for name in ("year", "quarter", "month", "day", "hour", "minute")}
-CALENDAR |= {"hr": "hour", "qtr": "quarter"}
+CALENDAR = {name: name for name in ("year", "quarter", "month", "week", "day", "hour", "minute")}
+CALENDAR |= {"yr": "year", "yyyy": "year", "qtr": "quarter", "mo": "month", "mm": "month"}
+CALENDAR |= {"dd": "day", "dy": "day", "hr": "hour"}
+CALENDAR |= dict.fromkeys(("doy", "dayofyear", "day_of_year"), "doy")
+# Beside a year, the parts that each of these makes needless. The finest comes first.
+IMPLIED = {
+    "doy": ("quarter", "month", "week", "day"),
+    "day": ("week",),
+    "week": ("quarter", "month"),
+}
+# The minutes in each part that counts on from the start of a year or a day.
+MINUTES = {"week": 10_080, "doy": 1440, "hour": 60, "minute": 1}
 # The first day of a period, as a pattern, its replacement and the format of that.
 PERIODS = (
     (r"(?i)^(\d{4})[-/ ]?W(\d\d?)$", r"\1 \2 1", "%G %V %u"),
     (r"(?i)^(\d{4})[-/ ]?M(\d\d?)$", r"\1 \2", "%Y %m"),
     (r"(?i)^(\d{4})[-/ ]?Q([1-4])$", lambda m: f"{m[1]} {3 * int(m[2]) - 2}", "%Y %m"),
-    (r"(?i)^Q([1-4])[-/ ]?(\d{4})$", lambda m: f"{m[2]} {3 * int(m[1]) - 2}", "%Y %m"),
+    (r"(?i)^(?=.?Q)Q?([1-4])Q?[-/ ]?(\d{4})$", lambda m: f"{m[2]} {3 * int(m[1]) - 2}", "%Y %m"),
+    (r"(?i)^(\d{4})[-/ ]?[HS]([12])$", lambda m: f"{m[1]} {6 * int(m[2]) - 5}", "%Y %m"),
     (r"(?i)^([a-z]{3})[a-z]*[-/ ](\d\d)$", r"\1 \2", "%b %y"),
 )
 CENTURY = 36_525 * 86_400_000_000
@@ -56,8 +68,14 @@ def times_of(
         return _of_parts(dict(zip(parts, texts, strict=True)), table), True
     if written := [text for text in texts if not _is_count(text[0])]:
         return _readings(written, None, table), True
-    dates = _compact(texts)
-    return dates or [table.numbers(columns[-1:])[0]], bool(dates)
+    dates = _compact(texts) or _since_epoch(counts := table.numbers(columns[-1:])[0])
+    return dates or [counts], bool(dates)
+
+
+def _since_epoch(counts: np.ndarray) -> list[np.ndarray]:
+    """Unix times of 2001 to 2096, in seconds or in any of their thousandths."""
+    units = (u for u in (1, 1e3, 1e6, 1e9) if 1e9 * u <= counts.min() <= counts.max() < 4e9 * u)
+    return [np.rint(counts * (1e6 / unit)).astype(np.int64) for unit in units]
 
 
 def _is_count(cell: str) -> bool:
@@ -73,13 +91,16 @@ def _stamps(table: Table, column: int) -> pandas.Series:
 
 def _of_parts(parts: dict[str | None, pandas.Series], table: Table) -> list[np.ndarray]:
     """From a date or a year, and columns such as month and hour."""
+    finest = next(filter(parts.__contains__, IMPLIED), "day")
+    parts = {part: cells for part, cells in parts.items() if part not in IMPLIED[finest]}
     if (days := parts.get(None)) is None and "year" in parts:
         days = parts["year"] + "-" + parts.get("month", "1") + "-" + parts.get("day", "1")
         if "quarter" in parts and "month" not in parts:
             days = parts["year"] + "-Q" + parts["quarter"].str[-1]
-    clock = [parts.get(part, pandas.Series([0])) for part in ("hour", "minute")]
-    clock = [pandas.to_numeric(cells, errors="coerce").to_numpy() for cells in clock]
-    if days is None or np.isnan(minutes := 60.0 * clock[0] + clock[1]).any():
+    minutes = np.zeros(table.rows)
+    for part in MINUTES.keys() & parts.keys():
+        minutes += MINUTES[part] * pandas.to_numeric(parts[part], errors="coerce").to_numpy()
+    if days is None or np.isnan(minutes).any():
         raise ToughenError(
             f"{table.source}: {', '.join(filter(None, parts))} make no date; set data.time."
         )
@@ -111,8 +132,8 @@ def _periods(stamps: pandas.Series) -> list[np.ndarray]:
 
 
 def _compact(texts: list[pandas.Series]) -> list[np.ndarray]:
-    """Dates of digits alone, such as 20240314, perhaps beside times such as 91500."""
-    if not re.fullmatch(r"(19|20)\d{6}(\d{4}|\d{6})?", texts[0][0]):
+    """Dates of digits alone, such as 202403 or 20240314, perhaps beside times such as 91500."""
+    if not re.fullmatch(r"(19|20)\d{4}(\d\d(\d{4}|\d{6})?)?", texts[0][0]):
         return []
     stamps = texts[0].astype(str) + (texts[1].astype(str).str.zfill(6) if texts[1:] else "")
     return _dates(stamps, "%Y%m%d%H%M%S"[: len(stamps[0]) - 2])

@@ -36,7 +36,7 @@ def numbers_the_rows(table: Table, column: int) -> bool:
     cells, name = table.texts(column), table.title(column)
     if any(re.search(r"\d[.,]\d*[1-9]", cell) for cell in cells) or len(set(cells)) < len(cells):
         return False
-    if is_identifier(name) or re.fullmatch(r"(.*[\W_])?(no|nr|key|idx|serial|number)\.?", name):
+    if is_identifier(name):
         return True
     numbers = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 20]
     return len(numbers) == len(cells) and numbers == sorted(numbers)

@@ -10,7 +10,7 @@ from ..shared.manifest.leaks import shared_samples
 from ..shared.manifest.selection import Sides
 from .cutting import Cutter
 from .recordings import signal_of
-from .windows import RUN, run_hashes
+from .windows import RUN, are_varied, run_hashes
 
 
 def shared_steps(sides: Sides, cutter: Cutter) -> list[Caution]:
@@ -25,9 +25,7 @@ def shared_steps(sides: Sides, cutter: Cutter) -> list[Caution]:
     trained = run_hashes(train)[1][covered]
     runs, hashes = run_hashes(test)
     repeats = np.flatnonzero(np.isin(hashes, trained))
-    # Unvaried runs occur in any recording.
-    varied = (np.diff(np.sort(runs[repeats]), axis=1) != 0).sum(1) + 1 >= 0.75 * RUN
-    last_steps = repeats[varied] + RUN - 1
+    last_steps = repeats[are_varied(runs[repeats])] + RUN - 1
     ends = firsts + cutter.size
     own = cutter.horizon or max(1, cutter.size - RUN + 1)
     count = (last_steps.searchsorted(ends) > last_steps.searchsorted(ends - own)).sum()

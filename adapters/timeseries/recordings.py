@@ -18,7 +18,7 @@ from ..shared.manifest.sources import blocks_of, linked
 from ..shared.tables.table import column_key
 from .cutting import Cutter
 from .layouts.listed import tables_of
-from .windows import Forecasts, Windows
+from .windows import RUN, Forecasts, Windows, are_varied, run_hashes
 
 # With fewer recordings than this and no groups, the split is by blocks of time.
 FEWEST_RECORDINGS, BLOCKS = 5, 20
@@ -47,22 +47,23 @@ def windows_of(files: list[Row], reading: Reading) -> list[Row]:
             row.group = row.group or file.source
         rows += own
     del reading.notes[before + MOST_NOTES :]
-    cutter.finish(len(rows))
-    if keys.horizon:
-        return _forecasts(rows, cutter, reading)
-    if reading.needs_labels and not (reading.columns or any(file.target for file in files)):
+    is_labelled = keys.horizon or reading.columns or any(file.target for file in files)
+    if reading.needs_labels and not is_labelled:
         reading.ask(
             f"{tables[0].source}: which column holds the labels? {tables[0].choices('data.label')} "
             "If each file is one class, give their folder and set data.label=file. To forecast "
             "the channels themselves, set data.horizon."
         )
-    return rows
+    cutter.finish(len(rows))
+    return _forecasts(rows, cutter, reading) if keys.horizon else rows
 
 
 def _forecasts(rows: list[Row], cutter: Cutter, reading: Reading) -> list[Row]:
     if reading.kind not in (None, "numbers"):
         raise ToughenError("data.horizon makes the task a forecast; leave out one of the two.")
     names = reading.facts["columns"]["channels"]
+    if names == ["value"] and reading.guesses.get("group") == ["group"]:
+        del reading.guesses["group"]  # The reader's own name for a .tsf file's or a row's series.
     reading.kind, reading.order = (
         "numbers",
         [names[at] for at in forecast_channels(reading.keys, names)],
@@ -108,24 +109,36 @@ def _last(rows: list[Row]) -> list[Row]:
 
 def _without_repeats(rows: list[Row], reading: Reading) -> list[Row]:
     """Exports that overlap hold some steps twice, with the same times and values."""
-    parts = {id(row.content.piece): row.content for row in rows if row.content.times is not None}
+    parts = {id(row.content.piece): row.content for row in rows}
     if len(parts) < 2:
         return rows
-    signal, times = map(np.hstack, zip(*((w.piece, w.times) for w in parts.values()), strict=True))
+    signal = np.hstack([part.piece for part in parts.values()])
+    is_timed = all(part.times is not None for part in parts.values())
+    times = np.hstack([w.times if is_timed else _stand_ins(w.piece) for w in parts.values()])
     _, firsts, codes = np.unique(times, return_index=True, return_inverse=True)
     repeated, start, size = {}, 0, cutter_of(reading).size
     for key, part in parts.items():
-        first = firsts[codes[start : start + len(part.times)]]
-        again, start = first < start, start + len(first)
+        first = firsts[codes[start : start + part.piece.shape[1]]]
+        again, start = (first < start) & (is_timed | (times[first] != 0)), start + len(first)
         own, earlier = part.piece[:, again], signal[:, first[again]]
         # Idle machines agree without being copies, and filled gaps may differ in a copy.
         is_copy = (own != own[:, :1]).any() and (own == earlier).all(0).mean() > 0.95
         repeated[key] = again & is_copy
-    steps = (repeated.get(id(r.content.piece), ())[r.content.start :][:size] for r in rows)
+    steps = (repeated[id(r.content.piece)][r.content.start :][:size] for r in rows)
     kept = [row for row, own in zip(rows, steps, strict=True) if not np.any(own)]
     if lost := len(rows) - len(kept):
-        reading.note(f"{lost:,} windows repeat earlier rows' times and values, and were left out.")
+        reading.note(f"{lost:,} windows repeat earlier rows, and were left out.")
     return kept
+
+
+def _stand_ins(piece: np.ndarray) -> np.ndarray:
+    """For want of times, a hash of the run from each step; or 0 where it could recur by chance."""
+    found = np.zeros(piece.shape[1], np.int64)
+    if len(found) >= RUN:
+        runs, hashes = run_hashes(piece)
+        _, codes, counts = np.unique(hashes, return_inverse=True, return_counts=True)
+        found[: len(hashes)] = np.where(are_varied(runs) & (counts[codes] == 1), hashes, 0)
+    return found
 
 
 def _in_blocks(rows: list[Row], reading: Reading) -> list[Row]:

@@ -20,7 +20,7 @@ from .identifiers import ID_NAMES
 from .signals import read_signals
 
 UNIT = r"[\W_]*(\(.*\)|\[.*\])|_(s|secs?|seconds|ms|us|ns|utc|local)"
-TIMES = "ts|date_?time|time_?st(amp|ep)|unix_?time|elapsed|seconds(_elapsed)?"
+TIMES = "ts|ds|yyyymm(dd)?|date_?time|time_?st(amp|ep)|unix_?time|elapsed|seconds(_elapsed)?"
 TIME = re.compile(rf"({'|'.join(sorted(TIME_NAMES))}|{TIMES})({UNIT})?")
 PERIOD = re.compile(r"[A-Za-z]{0,4}\d{1,4}[-_/][A-Za-z]?\d{1,4}")
 # A column can tell sources apart only if each has so many rows.
@@ -134,8 +134,9 @@ def _time(table: Table, taken: list[int], reading: Reading) -> list[int]:
         return sorted(found, key=free.__getitem__)
     # Dates are never a channel, whatever their name. Beside them, T is a temperature.
     if len(dated := [at for at in found or free if is_date(str(table.columns[at][0]))]) == 1:
-        hours = [at for at, name in free.items() if CALENDAR.get(name) == "hour"]
-        return dated + hours[:1] if len(set(table.texts(dated[0]))) < table.rows / 4 else dated
+        return dated + _hour(table, free, dated[0])
+    if reading.keys.horizon:
+        found = found or dated
     if found[1:]:
         reading.ask(
             f"{table.source}: {' and '.join(map(free.__getitem__, found))} could each be the "
@@ -144,8 +145,16 @@ def _time(table: Table, taken: list[int], reading: Reading) -> list[int]:
     return found[:1] or _calendar(free)
 
 
+def _hour(table: Table, free: dict[int, str], date: int) -> list[int]:
+    """The column of hours, if the dates recur."""
+    hours = [at for at, name in free.items() if CALENDAR.get(name) == "hour"]
+    return hours[:1] if len(set(table.texts(date))) < table.rows / 4 else []
+
+
 def _calendar(free: dict[int, str]) -> list[int]:
-    parts = {CALENDAR[name]: at for at, name in free.items() if name in CALENDAR}
+    """Beside a `year`, mm is likelier the rainfall."""
+    names = CALENDAR.keys() - (set() if "yyyy" in free.values() else {"mm", "dd"})
+    parts = {CALENDAR[name]: at for at, name in free.items() if name in names}
     return list(parts.values()) if "year" in parts else []
 
 

@@ -47,7 +47,7 @@ def segments(
         return list(map(Segment, members))
     readings, dated = times_of(table, columns, reading.keys.date_format)
     if reading.keys.horizon and dated:
-        _require_distinct([readings[0][rows] for rows in members], table)
+        _require_distinct(readings[0], members, table)
     # Of two readings of 01/02/2024, one that runs forwards in every group is the likelier.
     forwards = [t for t in readings if all(_direction(t[rows]) for rows in members)]
     first, *others = (
@@ -57,12 +57,17 @@ def segments(
     _check(first, others, readings[0], table, columns[0], reading)
     if not reading.keys.horizon:
         return [part._replace(times=readings[0][part.rows]) for part in first]
-    clock = len(columns) == 1 and TIME_OF_DAY.fullmatch(str(table.columns[columns[0]][0]).strip())
-    return first if dated and not clock else [part._replace(times=None) for part in first]
+    has_days = dated and not _is_clock(table, columns)
+    return first if has_days else [part._replace(times=None) for part in first]
 
 
-def _require_distinct(times: list[np.ndarray], table: Table) -> None:
-    if sum(len(np.unique(own)) for own in times) < 0.6 * table.rows:
+def _is_clock(table: Table, columns: Sequence[int]) -> bool:
+    first = str(table.columns[columns[0]][0]).strip()
+    return len(columns) == 1 and bool(TIME_OF_DAY.fullmatch(first))
+
+
+def _require_distinct(times: np.ndarray, members: list[np.ndarray], table: Table) -> None:
+    if sum(len(np.unique(times[rows])) for rows in members) < 0.6 * table.rows:
         raise ToughenError(
             f"{table.source}: many rows share a timestamp, so they are of several series. Name the "
             "columns that tell those apart, as in data.group=[store,item]. If it is one series "

@@ -25,6 +25,7 @@ from .monash import read_tsf
 
 SIGNALS = (".hea", ".tsf", *ARRAYS)
 MOST_CHANNELS = 1024
+YEAR = re.compile(r"(1[5-9]|2[01])\d\d")
 # The symbols that annotate a heartbeat in WFDB.
 BEATS = frozenset("NLRBAaJSVrFejnE/fQ?")
 # In usual intervals between beats. A step farther than this from any beat has no label.
@@ -74,7 +75,7 @@ def _of_numbers(names: Collection[str], headed: bool) -> Schema:
 
 
 def _numbers_the_columns(rows: Rows, row: int, headed: bool) -> bool:
-    """Whether a row is a header such as `0,1,2,3` or `date,0,1,2,OT`.
+    """Whether a row is a header such as `0,1,2,3`, `date,0,1,2,OT` or `country,1990,1991,1992`.
 
     Unless the table must be `headed`, a mere `0,1` is likelier its first time step.
     """
@@ -85,6 +86,8 @@ def _numbers_the_columns(rows: Rows, row: int, headed: bool) -> bool:
         return False
     if any(rows.recurs(row, at) or FIGURES.match(rows[row][at]) for at in words):
         return False
+    if numbers[2:] and all(map(YEAR.fullmatch, numbers)):
+        return set(np.diff(np.array(numbers, int))) in ({1}, {-1}, {5}, {10})
     return numbers == list(map(str, range(len(numbers))))
 
 

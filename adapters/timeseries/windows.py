@@ -115,6 +115,12 @@ def run_hashes(signal: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return runs, hash_pandas_object(DataFrame(runs, copy=False), index=False).to_numpy().view("i8")
 
 
+def are_varied(runs: np.ndarray) -> np.ndarray:
+    """Unvaried runs occur in any recording."""
+    parts = np.array_split(runs, len(runs) // 100_000 + 1)
+    return np.hstack([(np.diff(np.sort(own)) != 0).sum(1) + 1 >= 0.75 * RUN for own in parts])
+
+
 def _spaced(starts: Tensor, length: int) -> Tensor:
     kept, free = [], 0
     for start in starts.tolist():

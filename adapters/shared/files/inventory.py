@@ -124,7 +124,21 @@ def inventory(reading: Reading) -> Inventory:
             found.listings += [listing] if listing.found else []
             found.unread += [] if listing.found else [file]
             trial.known |= listing.trial.known if split == "train" else {}
+    _find_groups(found, finder)
     return found
+
+
+def _find_groups(found: Inventory, finder: Finder) -> None:
+    """Beside a table of labels, one of patients and their ages gives groups, and no labels."""
+    unsure = [
+        one.trial.doubts or any(rank(name) is not None for name in one.trial.columns)
+        for one in found.listings
+    ]
+    if any(one.has_labels and not doubt for one, doubt in zip(found.listings, unsure, strict=True)):
+        for at, one in enumerate(found.listings):
+            if unsure[at] and one.file not in found.leading and not found.trial.keys.label:
+                again = read_listing(one.file, "", found.trial, finder, None)
+                found.listings[at] = again if any(row.group for row in again.rows) else one
 
 
 def _leading(tables: Sequence[str]) -> list[str]:

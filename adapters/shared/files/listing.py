@@ -51,15 +51,19 @@ class Listing:
 
 
 def read_listing(
-    file: str, split: str, reading: Reading, finder: Finder, classes: Collection[str] = ()
+    file: str, split: str, reading: Reading, finder: Finder, classes: Collection[str] | None = ()
 ) -> Listing:
-    """`split` is that of a table without such a column. `classes` are those of the folders."""
+    """`split` is that of a table without such a column. `classes` are those of the folders.
+
+    They are None if the labels are another table's.
+    """
     trial = reading.trial()
     table, files_at = _with_files(reading.root / file, trial, finder)
-    plain = filter(table.is_plain, range(len(table.columns)))
-    empty = [at for at in plain if not any(_cells(table, at))]
-    candidates = None if reading.keys.by_path else partial(_candidates, table, classes)
-    rows = rows_of(table, roles_in(table, trial, [*files_at, *empty], candidates), trial, "", split)
+    is_unlabelled = reading.keys.by_path or classes is None
+    candidates = None if is_unlabelled else partial(_candidates, table, classes or ())
+    rows = rows_of(
+        table, roles_in(table, trial, files_at + _empty(table), candidates), trial, "", split
+    )
     # A table with all splits may leave a whole one without labels, as in a competition.
     labelled = {row.split for row in rows if row.target and reading.needs_labels}
     labelled = labelled if trial.kind in (None, "classes") and not trial.doubts else set()
@@ -75,6 +79,11 @@ def read_listing(
         row.source, found = files[0] if files else as_written(name, beside), found + len(files)
     trial.used(table)
     return Listing(file, rows, trial, found)
+
+
+def _empty(table: Table) -> list[int]:
+    plain = filter(table.is_plain, range(len(table.columns)))
+    return [at for at in plain if not any(_cells(table, at))]
 
 
 def _cells(table: Table, column: int) -> Iterator[str]:

@@ -23,6 +23,7 @@ from .sources import NOBODY, PEOPLE, is_identifier, rank
 
 FOLD_NAMES = ("fold", "kfold", "k_fold", "cv_fold", "fold_id", "strat_fold", "folds")
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+MOST_ARMS = 4
 
 Candidates = Callable[[list[int]], Sequence[int]]
 """Given the columns without a role, those that may hold the labels though no name says so."""
@@ -123,18 +124,25 @@ def group_columns(table: Table, free: list[int], reading: Reading, label: list[i
         reading.known["group"] = [table.key(at) for at in found if at is not None]
         return [at for at in found if at is not None]
     column = table.first_named(["group", *reading.known.get("group", ())], free)
-    if column is None and not (stated or reading.keys.same_groups):
-        column = _source_column(table, free, label)
-        if column is not None:
-            table.note(
-                f"the column {table.title(column)} gives the groups that a split keeps whole; see "
-                "data.group and data.same_groups."
-            )
+    is_open = not (stated or reading.keys.same_groups) and _leaves_sources_open(table, column)
+    if is_open and (source := _source_column(table, free, label)) is not None:
+        column = source
+        table.note(
+            f"the column {table.title(column)} gives the groups that a split keeps whole; see "
+            "data.group and data.same_groups."
+        )
     if column is None:
         return []
     reading.known.setdefault("group", [table.key(column)])
     reading.guess("group", table.key(column))
     return [column]
+
+
+def _leaves_sources_open(table: Table, column: int | None) -> bool:
+    """A column `group` with a few values may hold a study's arms, such as control and treated."""
+    if column is None:
+        return True
+    return table.title(column) == "group" and 1 < len(set(table.texts(column))) <= MOST_ARMS
 
 
 def _source_column(table: Table, free: list[int], label: list[int]) -> int | None:

@@ -14,23 +14,28 @@ from toughen.core import Row
 from ..files.walking import folder_of, stem_of
 from .reading import Reading
 
-PEOPLE = "patient|subject|subj|participant|speaker|spk|actor|signer"
+PEOPLE = "patient|subject|subj|participant|speaker|spk|actor|signer|volunteer|mrn"
 USERS = "person|user|screen_?name|author|writer"
-SUFFIX = r"[\W_]*(id|no|nr|num|number|name|code|info|#)"
+ID = "id|uid|uuid|guid|identifier"
+NUMBER = r"(no|nr|nbr|num|number|key|idx|serial)\.?"
+SUFFIX = rf"[\W_]*({ID}|{NUMBER}|index|hash|name|code|info|#)"
 
 
 def _kind(plain: str, suffixed: str) -> re.Pattern[str]:
     """The `suffixed` words are ordinary features, unless a word such as id follows them."""
-    return re.compile(rf"({plain})({SUFFIX})?|({suffixed}){SUFFIX}|.*[\W_]({plain})[\W_]*id")
+    either = f"({plain}|{suffixed})"
+    return re.compile(rf"{plain}|{either}({SUFFIX})+|id[\W_]*{either}|.*[\W_]({plain})[\W_]*id")
 
 
 # The widest kind comes first: a split that keeps patients whole keeps their sessions whole too.
 KINDS = (
-    _kind(f"{PEOPLE}|{USERS}|machine", "customer|client|animal|household"),
-    _kind("device|unit", "engine|vehicle|case|lesion|unique|series"),
+    _kind(PEOPLE, "pt|pat|animal|household"),
+    _kind(f"{USERS}|machine", "cust(omer)?|client|account|reviewer|driver|student|employee"),
+    _kind("device|unit", "engine|vehicle|serial|case|lesion|unique|series"),
     _kind(r"recording|session|trial|run|(source|src)[\W_]*(file|video)", "study|slide|video"),
 )
-IDENTIFIER = re.compile(r"(.*[\W_])?(id|uid|uuid|guid)")
+IDENTIFIER = re.compile(rf"(.*[\W_])?({ID})|id[\W_].*|.*([eo]r|item|claim|job)id")
+NUMBERED = re.compile(rf"(.*[\W_])?{NUMBER}")
 # Once CustomerId is in lower case, only a list tells it from a word.
 ENDS_IN_ID = re.compile(r".*(?<!ac)(?<!pa)(?<!flu)(?<!liqu)(?<![aoi][lp])(?<![grmb])id")
 IN_A_PATH = re.compile(rf"(?<![a-z])({PEOPLE}|sub|person|machine|device)[\W_]*\d+")
@@ -50,7 +55,7 @@ def rank(name: str) -> int | None:
 
 
 def is_identifier(name: str) -> bool:
-    return bool(IDENTIFIER.fullmatch(name) or ENDS_IN_ID.fullmatch(name))
+    return any(form.fullmatch(name) for form in (IDENTIFIER, ENDS_IN_ID, NUMBERED))
 
 
 def group_by_paths(rows: Sequence[Row], reading: Reading) -> None:

@@ -24,6 +24,8 @@ TOTALS = ("total", "totals", "grand total", "sum")
 
 
 def from_rows(rows: Iterator[Row], path: Path, dialect: Dialect, schema: Schema) -> Table:
+    skipped = list[int]()
+    rows = _with_one_header(rows, schema, skipped)
     lines, head = _head(rows, path, dialect.header or 0, schema)
     finder = HeaderFinder(head, schema)
     header = finder.header() if dialect.header is None else _row_at(lines, dialect.header, path)
@@ -33,7 +35,7 @@ def from_rows(rows: Iterator[Row], path: Path, dialect: Dialect, schema: Schema)
     found = Dialect(dialect.encoding, dialect.separator, 0 if header is None else lines[header])
     names = [*map(column_key, titles), *[""] * width][:width] if titles else []
     table = Table(str(path), names, [], dialect=found)
-    skipped = [line for line in lines[:first] if line != found.header]
+    skipped[:0] = [line for line in lines[:first] if line != found.header]
     body = chain(zip(lines[first:], head[first:], strict=True), rows)
     table.lines, table.columns = _columns(_fitted(body, least, width, table, skipped), width, path)
     while not titles and table.columns and not pc.max(table.columns[-1]).as_py():
@@ -43,6 +45,20 @@ def from_rows(rows: Iterator[Row], path: Path, dialect: Dialect, schema: Schema)
     if skipped:
         table.note(f"the text on line {', '.join(map(str, skipped[:20]))} was skipped.")
     return table
+
+
+def _with_one_header(rows: Iterator[Row], schema: Schema, skipped: list[int]) -> Iterator[Row]:
+    """Exports that were pasted together each bring their header."""
+    for first in islice(rows, 1):
+        yield first
+        titles = first[1]
+        is_named = any(column_key(cell) in schema.names for cell in titles)
+        is_header = titles[1:] and (is_named or (schema.is_value and not schema.values_in(titles)))
+        for row in rows:
+            if is_header and row[1] == titles and filled_length(titles):
+                skipped.append(row[0])
+            else:
+                yield row
 
 
 def _head(rows: Iterator[Row], path: Path, header: int, schema: Schema) -> tuple[list[int], Rows]:

@@ -13,6 +13,7 @@ from toughen.core import ToughenError
 
 from ..extras import first_line, needing
 from ..limits import MOST_BYTES, MOST_CELLS, require_within
+from ..manifest.sources import rank
 from ..splits import split_of
 from .header import Schema
 from .rows import Row, from_rows
@@ -120,7 +121,8 @@ def _in_order(table: Table, main: Table) -> Table:
 
 def _require_unlike(table: Table, main: Table, sheets: str) -> None:
     own, usual = set(table.names), set(main.names)
-    if 2 * len(own & usual) > len(main.names) and 10 * table.rows > main.rows:
+    is_renamed = len(table.columns) == len(main.columns) and 2 * table.rows > main.rows
+    if is_renamed or (2 * len(own & usual) > len(main.names) and 10 * table.rows > main.rows):
         raise ToughenError(
             f"The sheets {sheets} of {main.source} differ in the columns "
             f"{', '.join(sorted(own ^ usual)[:6])}. To join them, give them the same header; to "
@@ -147,6 +149,9 @@ def _with_splits(sheets: dict[str, Table]) -> list[Table]:
 
 def _joined(sheets: dict[str, Table]) -> Table:
     tables = _with_splits(sheets) if any(map(split_of, sheets)) else list(sheets.values())
+    sources = {column_key(re.sub(r"[\W_]*\d+$", "", name)) for name in sheets}
+    if len(sources) == 1 and rank(source := sources.pop()) is not None and tables[0].names:
+        tables = [table.with_constants(**{source: name}) for name, table in sheets.items()]
     first = tables[0]
     parts = zip(*(table.columns for table in tables), strict=True)
     columns = [pyarrow.concat_arrays(list(part)) for part in parts]

@@ -22,8 +22,11 @@ OF_CLASSES = re.compile(
 )
 CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|(?:USD|EUR|GBP|CHF|Rs\.?) )"
 MEASURE = re.compile(
-    rf"([-+−]?)({CURRENCY}?) ?([-+−]?\d+(?:[.,'\s]\d+)*)\s?((?:[%‰°$€£¥]|[^\W\d_])[^\s\d]{{0,7}}|)"
+    rf"([-+−]?)({CURRENCY}?) ?([-+−]?\d+(?:[.,'\s]\d+)*)\s?((?:[%‰°$€£¥]|[^\W\d_])[^\s\d]{{0,11}}|)"
+    r"(?:(?<=m)[23])?"
 )
+NUMBERS = re.compile(r"\[[-+\d.e,\s]*\]")
+TICKS = BOOLEANS | {"yes": "1", "y": "1", "x": "1", "no": "0", "n": "0"}
 MEANINGS = {
     "classes": "task=classification if each value is a class",
     "numbers": "task=regression if they are quantities",
@@ -31,15 +34,26 @@ MEANINGS = {
 }
 
 
-def parts_of(cell: str, spaces: bool = False) -> list[str]:
-    """The labels in a cell such as `a;b` or `['a', 'b']`."""
+def parts_of(cell: str, separator: str = "[,;|]") -> list[str]:
+    """The labels in a cell such as `a;b` or `['a', 'b']`. NumPy prints a list without commas."""
     inner = re.sub(r"^[\[({](.*)[\])}]$", r"\1", cell, flags=re.DOTALL)
-    parts = inner.split() if spaces else re.split(r"[,;|]", inner)
+    if inner != cell:
+        inner = re.sub(r"\s+" if NUMBERS.fullmatch(cell) else r"(?<=['\"])\s+(?=['\"])", ",", inner)
+    parts = re.split(separator, inner)
     return list(filter(None, (part.strip(" \t\n'\"") for part in parts)))
 
 
+def joiner_of(cells: Collection[str]) -> str | None:
+    """A pattern for a mark that names may hold, if it mostly joins labels that occur alone too."""
+    for mark in (r"\n", "/", r"\+", "&"):
+        several = [parts for cell in cells if len(parts := parts_of(cell, mark)) > 1]
+        if 2 * sum(any(part in cells for part in own) for own in several) > len(several) > 1:
+            return mark
+    return None
+
+
 def is_flag(cell: str) -> bool:
-    return cell.lower() in BOOLEANS or bool(re.fullmatch(r"[01]([.,]0*)?", cell))
+    return cell.lower() in TICKS or bool(re.fullmatch(r"[01]([.,]0*)?", cell))
 
 
 def without_unit(cell: str) -> tuple[str, str]:
@@ -49,6 +63,7 @@ def without_unit(cell: str) -> tuple[str, str]:
     sign, currency, number, unit = match.groups()
     if re.fullmatch(r"[-+−]?\d{1,3}(\s\d{3})+([.,]\d+)?", number):
         number = re.sub(r"\s", "", number)
+    unit = re.sub(r"(?<=[a-z]{2})s$", "", unit)  # Days and day.
     return (sign + number, currency + unit) if is_number(sign + number) else (cell, "")
 
 
@@ -68,6 +83,13 @@ def kind_of(counts: Mapping[Any, int], reading: Reading, drifts: bool = False) -
     numeric = {cell: n for cell, n in counts.items() if is_number(cell)}
     if numeric and sum(numeric.values()) >= 0.8 * sum(counts.values()):
         return _of_numbers(numeric, reading, drifts)
+    return _of_names(counts, reading)
+
+
+def _of_names(counts: Mapping[str, int], reading: Reading) -> Kind:
+    if mark := joiner_of(counts):
+        joined = next(cell for cell in counts if parts_of(cell, mark)[1:])
+        return _ask(reading, f"{joined!r} could be one name or several", "classes", "sets")
     if (tags := _like_tags(counts)) and set(tags) & set(counts):
         return _ask(reading, f"{' '.join(tags)!r} could be one name or several", "classes", "sets")
     return "classes"
@@ -81,7 +103,7 @@ def _of_columns(rows: Collection[tuple[str, ...]], reading: Reading) -> Kind:
         return "numbers"
     if {"-1", "0"} <= set(map(class_name, known)):
         return _ask(reading, "the targets are 1, 0 and -1, but a label is on or off", "numbers")
-    if all(sum(class_name(cell).lower() in ("1", "true") for cell in row) == 1 for row in rows):
+    if all(sum(TICKS.get(c.lower(), class_name(c)) == "1" for c in row) == 1 for row in rows):
         reading.ask(
             f"{reading.path}: each sample has exactly one label, as with one-hot classes. Give the "
             "class in one column (y.argmax(1)), or set task=multi-label."
@@ -90,10 +112,13 @@ def _of_columns(rows: Collection[tuple[str, ...]], reading: Reading) -> Kind:
 
 
 def _of_lists(rows: Collection[tuple[str, ...]]) -> Kind:
+    """Label numbers are whole, and none stands twice in a list."""
     cells = [cell for row in rows for cell in row]
     numeric = list(filter(is_number, cells))
     is_measured = len(numeric) > 0.8 * len(cells) and not all(map(_is_whole, numeric))
-    return "numbers" if is_measured else "sets"
+    is_vector = len(set(map(len, rows))) == 1 and any(len(set(row)) < len(row) for row in rows)
+    is_counted = is_vector and len(numeric) == len(cells) and not are_flags(rows)
+    return "numbers" if is_measured or is_counted else "sets"
 
 
 def are_flags(rows: Collection[tuple[str, ...]]) -> bool:

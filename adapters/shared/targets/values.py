@@ -24,7 +24,16 @@ from ..manifest.reading import Reading
 from ..tables.formats import read_text
 from ..tables.numbers import MISSING, decimal_mark, parse_numbers
 from ..tables.table import TEXT
-from .kinds import are_flags, check_classes, kind_of, parts_of, without_unit
+from .kinds import (
+    NUMBERS,
+    TICKS,
+    are_flags,
+    check_classes,
+    joiner_of,
+    kind_of,
+    parts_of,
+    without_unit,
+)
 
 NAME_FILES = ("labels.txt", "classes.txt", "label_names.txt")
 # The share of a test split's tags that may be unknown in training.
@@ -37,11 +46,13 @@ Where = Callable[[Any], str]
 def settle(rows: list[Row], reading: Reading, sample: Callable[[Row], Hashable]) -> list[Row]:
     """The rows with their targets read, and with one row for a sample that has one for each tag."""
     _hide_placeholders(rows)
+    if reading.kind != "classes":
+        _parse_lists(rows)
     counts = Counter(row.target for row in rows if row.target is not None)
     if not counts or set(counts) == {()}:
         return rows
     reading.kind = reading.kind or kind_of(counts, reading)
-    a_row_each = reading.kind == "sets" and _have_a_row_each(rows, sample)
+    a_row_each = reading.kind == "sets" and have_a_row_each(rows, sample)
 
     def where(cell: Any) -> str:
         return next(row.where for row in rows if row.target == cell)
@@ -66,12 +77,21 @@ def _hide_placeholders(rows: Sequence[Row]) -> None:
         row.target = None
 
 
+def _parse_lists(rows: Sequence[Row]) -> None:
+    """A CSV file holds a list of numbers as text, such as `[0, 1, 0]`."""
+    cells = {row.target for row in rows} - {None, *MISSING}
+    if all(isinstance(cell, str) and NUMBERS.fullmatch(cell) for cell in cells):
+        lists = {cell: tuple(parts_of(cell)) for cell in cells}
+        for row in rows if any(own[1:] for own in lists.values()) else ():
+            row.target = lists.get(row.target)
+
+
 def _require_classes(blank: Sequence[str], where: Where) -> None:
     if blank:
         raise ToughenError(f"{where(blank[0])} has no label; give it one, or remove it.")
 
 
-def _have_a_row_each(rows: Sequence[Row], sample: Callable[[Row], Hashable]) -> bool:
+def have_a_row_each(rows: Sequence[Row], sample: Callable[[Row], Hashable]) -> bool:
     labels = Counter(key for key, cell in {(sample(row), row.target) for row in rows} if cell)
     return 10 * sum(count > 1 for count in labels.values()) > len(labels)
 
@@ -131,7 +151,8 @@ def _numbers(cells: Collection[Any], reading: Reading, where: Where) -> np.ndarr
     if short := [cell for cell, row in rows.items() if len(row) != width]:
         raise ToughenError(f"{where(short[0])} needs {width} targets, as other rows have.")
     reading.order = reading.columns if len(reading.columns) == width else [*map(str, range(width))]
-    columns = map(_without_units, zip(*rows.values(), strict=True))
+    convert = _without_ticks if reading.kind == "sets" else _without_units
+    columns = map(convert, zip(*rows.values(), strict=True))
     written = pyarrow.array([cell for column in columns for cell in column], TEXT)
     shown = reading.keys.decimal or next(iter(reading.guesses.get("decimal", ())), None)
     mark = shown or decimal_mark(written, str(reading.path), "", reading.ask) or "."
@@ -143,6 +164,10 @@ def _numbers(cells: Collection[Any], reading: Reading, where: Where) -> np.ndarr
             "Fix the cell or, if it has no value, empty it."
         )
     return numbers.reshape(width, -1).T.copy()
+
+
+def _without_ticks(cells: Sequence[str]) -> Sequence[str]:
+    return [TICKS.get(cell.lower(), cell) for cell in cells]
 
 
 def _without_units(cells: Sequence[str]) -> Sequence[str]:
@@ -174,11 +199,11 @@ def _flags(
 
 
 def _tags(cells: Collection[Any], reading: Reading, spaces: bool) -> dict[Any, Any]:
-    spaces = spaces and not any(re.search(r"[,;|\[]", str(cell)) for cell in cells)
+    mark = "[,;|]"
+    if spaces and not any(re.search(r"[,;|\[]", str(cell)) for cell in cells):
+        mark = joiner_of({cell for cell in cells if isinstance(cell, str)}) or r"\s"
     known = (cell for cell in cells if str(cell).lower() not in ("?", "nan"))
-    parts = {
-        c: [*map(class_name, c if isinstance(c, tuple) else parts_of(c, spaces))] for c in known
-    }
+    parts = {c: [*map(class_name, c if isinstance(c, tuple) else parts_of(c, mark))] for c in known}
     names = _label_names({part for own in parts.values() for part in own}, reading)
     return {cell: tuple(names.get(part, part) for part in own) for cell, own in parts.items()}
 
