@@ -7,12 +7,12 @@ import sys
 
 from tables import record
 
-from toughen.core.studies.comparison import Comparison, Row
+from toughen.core.studies.comparison import Comparison, MethodRow
 from toughen.core.studies.folder import StudyFolder
 from toughen.core.studies.significance import LEVEL
 
 
-def shown(row: Row, measure: str) -> str:
+def shown(row: MethodRow, measure: str) -> str:
     figure = f"{100 * row.accuracy(measure).mean:.1f}"
     clear = measure in row.against and row.against[measure].p_value < LEVEL
     return f"**{figure}**" if clear else figure

@@ -20,7 +20,7 @@ from toughen.core import Progress, evaluate
 from toughen.core.data.samples import split
 from toughen.core.runs.plan import Held, Plan
 from toughen.core.runs.workflow import checked_trainer
-from toughen.core.studies.grid import Grid
+from toughen.core.studies.grid import StudyGrid
 
 FOLDER = Path("runs/held-out")
 SHARE = 0.3
@@ -46,7 +46,7 @@ def measured(plan: Plan) -> dict[str, float]:
 
 def main(study: str, *overrides: str) -> None:
     torch.set_num_threads(1)
-    grid, held = Grid.read(study, overrides), Held()
+    grid, held = StudyGrid.read(study, overrides), Held()
     for row, cells in groupby(grid.cells, key=lambda cell: cell[:2]):
         runs = [measured(Plan.of(grid.cells[cell], Progress(), held=held)) for cell in cells]
         means = [f"{key} {statistics.mean(run[key] for run in runs):.1f}" for key in runs[0]]

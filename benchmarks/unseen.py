@@ -10,6 +10,8 @@ from statistics import mean
 from runs import first_fold, percent, results, toughen, warned
 from tables import record
 
+from toughen.core.evaluation.records import Results
+from toughen.core.evaluation.scores import as_json
 from toughen.reports.digest import composites
 
 METHODS = ["standard", "fast-at", "aat", "oudefend", "vfat-ws"]
@@ -23,7 +25,8 @@ def column(folder: Path) -> dict[str, str]:
     if "unseen" not in results(folder)["skipped"] or (folder / "unfinished.json").exists():
         toughen("eval", folder, "eval.suite=unseen")
     found = results(folder)
-    attacks = {part["title"]: part for part in composites(found, "attack")["unseen"]}
+    parts = composites(Results.from_json(found), "attack")["unseen"]
+    attacks = {part.title: as_json(part) for part in parts}
     cells = {"Clean": percent(found["clean"]), "L∞ 8/255, as trained": percent(found["robust"])}
     cells |= {f"`{title}`": percent(attack["robust"]) for title, attack in attacks.items()}
     nine = 100 * mean(attacks[title]["robust"]["accuracy"] for title in NINE)

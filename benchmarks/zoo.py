@@ -17,7 +17,7 @@ from zoo_members import REPORTED, TUNING, member, mnist
 from zoo_reference import reference
 
 from toughen.core import evaluate
-from toughen.reports import wording
+from toughen.core.evaluation.display import wording
 
 
 def row(name: str, data: Path) -> tuple[float, float | None]:

@@ -10,13 +10,13 @@ from rich.table import Table
 
 from toughen.core.config import yaml_text
 from toughen.core.data.samples import Samples
+from toughen.core.evaluation.display import wording
 from toughen.core.runs.data_stats import ChannelStatistics, duplicates_in, scale_of
 from toughen.core.runs.dry_run import estimate_cost
 from toughen.core.runs.manifests import write_csv
 from toughen.core.runs.plan import Plan
 from toughen.core.runs.workflow import checked_trainer, read_recipe
 from toughen.core.task import is_classification
-from toughen.reports import wording
 
 from .display import Display, console, number_table, printable
 

@@ -7,14 +7,15 @@ from pathlib import Path
 import torch
 
 from toughen.core.errors import ToughenError
+from toughen.core.evaluation.display import wording
 from toughen.core.runs import tracking
 from toughen.core.runtime import distributed
 from toughen.core.studies.comparison import Comparison
 from toughen.core.studies.folder import StudyFolder
-from toughen.core.studies.grid import Grid
-from toughen.core.studies.pending import Pending, Task
-from toughen.core.studies.workers import Workers
-from toughen.reports import wording, write_report, write_study_report
+from toughen.core.studies.grid import StudyGrid
+from toughen.core.studies.pending import Pending, PendingRun
+from toughen.core.studies.workers import CellWorkers
+from toughen.reports import write_report, write_study_report
 
 from .check import PASSES
 from .compare import show_rows
@@ -34,9 +35,9 @@ def run_study(
     if distributed.state().num_processes > 1:
         raise ToughenError("A study starts its own processes; run it without a launcher.")
     tracking.check(trackers)
-    grid = Grid.read(study, overrides, trust)
+    grid = StudyGrid.read(study, overrides, trust)
     folder = StudyFolder(out or Path("runs") / Path(study).stem)
-    workers = Workers.available(count, write_report, trust=trust, trackers=trackers)
+    workers = CellWorkers.available(count, write_report, trust=trust, trackers=trackers)
     with Display() as display:
         torch.set_num_threads(workers.threads)
         try:
@@ -64,7 +65,7 @@ def run_study(
 
 def _show_costs(pending: Pending, workers: int) -> None:
     table = number_table(["recipe", "method"], ["to run", "training, each", "suite fast, each ε"])
-    groups: dict[tuple[str, str], list[Task]] = {}
+    groups: dict[tuple[str, str], list[PendingRun]] = {}
     for task in pending.tasks:
         groups.setdefault(task.cell[:2], []).append(task)
     seconds, failing = [], []

@@ -8,14 +8,15 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from toughen.core.evaluation.display import wording
 from toughen.core.evaluation.probing.findings import MASKING
+from toughen.core.evaluation.records import Json, Results
 from toughen.core.runs.folder import RunFolder
 from toughen.core.runtime.files import read_tensors
 
-from . import digest, wording
+from . import digest
 from .budget import overlap
 from .weak_spots import WeakSpots
-from .wording import Json
 
 MOST_STEPS = 3
 # The share of its right answers that a model must lose for hardening to be worth a step.
@@ -35,7 +36,7 @@ READING = (
 BUILT_IN = ("timeseries", "image", "audio", "video", "text")
 
 
-class Step(NamedTuple):
+class NextStep(NamedTuple):
     fact: str
     command: str
 
@@ -43,16 +44,16 @@ class Step(NamedTuple):
 @dataclass(frozen=True)
 class Adviser:
     folder: RunFolder
-    results: Json
+    results: Results
     recipe: Json
     spots: WeakSpots
 
-    def steps(self) -> list[Step]:
+    def steps(self) -> list[NextStep]:
         """A figure that can't be trusted comes first, and one that could be surer comes last."""
         rules = self._doubt, self._budget, self._harden, self._channel, self._balance, self._further
         if trivial := [fact for code, fact in TRIVIAL.items() if code in self._codes]:
             # Nothing else is worth measuring of such a model. An audit's warning has the remedy.
-            return [self._learn(trivial[0])] if self.results["training"] else []
+            return [self._learn(trivial[0])] if self.results.training else []
         return list(islice((step for rule in rules for step in rule()), MOST_STEPS))
 
     @cached_property
@@ -61,16 +62,12 @@ class Adviser:
         return read_tensors(self.folder.model_file)[1]["facts"].get("steps") == 1
 
     @property
-    def _first(self) -> Json:
-        return self.results["evaluations"][0]
-
-    @property
     def _suites(self) -> set[str]:
-        return {evaluation["suite"] for evaluation in self.results["evaluations"]}
+        return {evaluation.suite for evaluation in self.results.evaluations}
 
     @property
     def _defended(self) -> bool:
-        return bool(self.results["training"]) and self.recipe["method"]["name"] != "standard"
+        return bool(self.results.training) and self.recipe["method"]["name"] != "standard"
 
     def _eval(self, *keys: str) -> str:
         return shlex.join(["toughen", "eval", self.folder.path.as_posix(), *keys])
@@ -80,42 +77,47 @@ class Adviser:
 
     @property
     def _codes(self) -> list[str]:
-        headline = [e for e in self.results["evaluations"] if e["headline"]]
-        return [warning["code"] for warning in wording.warnings(None, headline)]
+        return [warning.code for warning in wording.warnings(self.results.headline)]
 
-    def _learn(self, finding: str) -> Step:
+    def _learn(self, finding: str) -> NextStep:
         keys = [f"train.epochs={3 * self.recipe['train']['epochs']}"]
         keys += ["train.minutes=null"] if self.recipe["train"]["minutes"] else []
         fact = f"{finding} Train for longer"
         if not self._defended:
-            return Step(f"{fact}.", self._run(*keys))
-        return Step(f"{fact}, against half of ε.", self._run(*keys, "train.eps_scale=0.5"))
+            return NextStep(f"{fact}.", self._run(*keys))
+        return NextStep(f"{fact}, against half of ε.", self._run(*keys, "train.eps_scale=0.5"))
 
-    def _doubt(self) -> Iterator[Step]:
+    def _doubt(self) -> Iterator[NextStep]:
         codes = [code for code in self._codes if code in WEAK_ATTACK]
-        if codes and "auto" not in self._suites and not self._first["queries"]:
+        if codes and "auto" not in self._suites and not self.results.first.queries:
             fact = f"The warning {codes[0]} says that the figure may be too high. Attack harder."
-            yield Step(fact, self._eval("eval.suite=autoattack", "eval.effort=4"))
+            yield NextStep(fact, self._eval("eval.suite=autoattack", "eval.effort=4"))
 
-    def _budget(self) -> Iterator[Step]:
+    def _budget(self) -> Iterator[NextStep]:
         if share := overlap(self.results):
             fact = "At this ε, most samples can be moved onto one of another class. Try less."
-            key = _eps_key([share * eps for eps in _listed(self._first["threat"]["eps"])])
-            yield Step(fact, self._run(key) if self._defended else self._eval(key))
+            key = _eps_key([share * eps for eps in _listed(self.results.first.threat["eps"])])
+            yield NextStep(fact, self._run(key) if self._defended else self._eval(key))
 
-    def _harden(self) -> Iterator[Step]:
-        clean, robust = (self.results[key]["accuracy"] for key in ("clean", "robust"))
+    def _harden(self) -> Iterator[NextStep]:
+        clean, robust = self.results.clean.accuracy, self.results.robust.accuracy
         if self._defended and not self.folder.twin.evaluations():
             fact = "No undefended twin was trained, so what the defence gained is unknown."
-            yield Step(fact, self._run("--baseline", "--out", self.folder.path.as_posix()))
-        if self._defended or robust >= (1 - LARGE_LOSS) * clean or self._first["kind"] != "attack":
+            yield NextStep(fact, self._run("--baseline", "--out", self.folder.path.as_posix()))
+        if (
+            self._defended
+            or robust >= (1 - LARGE_LOSS) * clean
+            or self.results.first.kind != "attack"
+        ):
             return
         fact = f"The attack breaks {1 - robust / clean:.0%} of the answers that hold without it. "
-        labelled = self._first["labelled"]
-        if self.results["training"]:
-            yield Step(fact + "Train with a defence.", self._run("method=auto", "--baseline"))
+        labelled = self.results.first.labelled
+        if self.results.training:
+            yield NextStep(fact + "Train with a defence.", self._run("method=auto", "--baseline"))
         elif self.recipe["adapter"] in BUILT_IN and labelled and not self._has_one_step:
-            yield Step(fact + "Train a model with a defence.", shlex.join(self._from_an_audit()))
+            yield NextStep(
+                fact + "Train a model with a defence.", shlex.join(self._from_an_audit())
+            )
 
     def _from_an_audit(self) -> Iterator[str]:
         """A published network is hardened itself. For any other, the recipe's is trained."""
@@ -126,18 +128,18 @@ class Adviser:
         is_file = ".py:" in model or Path(model).is_file() or Path(model, "export.json").exists()
         if adapter != "timeseries" and "/" in model and not is_file:
             yield f"model={model}"
-        for section in ("threat", "task") if self._first.get("task") else ("threat",):
+        for section in ("threat", "task") if self.results.first.task else ("threat",):
             keys = {key: value for key, value in self.recipe[section].items() if value}
             yield f"{section}={keys.pop('name')}"
             yield from (f"{section}.{key}={_written(value)}" for key, value in keys.items())
         yield "--baseline"
 
-    def _channel(self) -> Iterator[Step]:
-        weak, threat = self.spots.weakest, self._first["threat"]
+    def _channel(self) -> Iterator[NextStep]:
+        weak, threat = self.spots.weakest, self.results.first.threat
         if (
             weak
             and threat["name"] == "linf"
-            and self.results["robust"]["correct"] < self.results["clean"]["correct"]
+            and self.results.robust.correct < self.results.clean.correct
         ):
             budgets = _listed(threat["eps"]) * (
                 1 if isinstance(threat["eps"], list) else len(self.spots.channels)
@@ -145,29 +147,29 @@ class Adviser:
             budgets[weak.number] = 0
             fact = f"{weak.share:.0%} of the harm goes through {weak.name}. "
             fact += "See what is left if that channel is secured."
-            yield Step(fact, self._eval(_eps_key(budgets)))
+            yield NextStep(fact, self._eval(_eps_key(budgets)))
 
-    def _balance(self) -> Iterator[Step]:
-        if self._first.get("task") or not self._defended or self.recipe["train"]["balance"]:
+    def _balance(self) -> Iterator[NextStep]:
+        if self.results.first.task or not self._defended or self.recipe["train"]["balance"]:
             return
-        weakest, robust = digest.weakest_class(self.results), self.results["robust"]
-        rare = 2 * weakest["n"] * len(self.results["data"]["classes"]) < robust["n"]
-        if rare and weakest["robust"] < robust["accuracy"] / 2:
+        weakest, robust = digest.weakest_class(self.results), self.results.robust
+        rare = 2 * weakest["n"] * len(self.results.classes) < robust.n
+        if rare and weakest["robust"] < robust.accuracy / 2:
             fact = f"The rare class {weakest['name']} keeps {weakest['robust']:.0%} under attack. "
             fact += "Try drawing all classes equally often."
-            yield Step(fact, self._run("train.balance=true"))
+            yield NextStep(fact, self._run("train.balance=true"))
 
-    def _further(self) -> Iterator[Step]:
-        if not (left := self.results["robust"]["correct"]) or self._first["kind"] != "attack":
+    def _further(self) -> Iterator[NextStep]:
+        if not (left := self.results.robust.correct) or self.results.first.kind != "attack":
             return
         held = f"{left:,} sample{'s' if left > 1 else ''} held"
-        if not self._suites & {"auto", "verify"} and not self._first["queries"]:
+        if not self._suites & {"auto", "verify"} and not self.results.first.queries:
             fact = f"{held} against the quick attacks only. Confirm that."
-            yield Step(fact, self._eval("eval.suite=autoattack"))
-        untried = [s for s in ("unseen", "corruptions") if s not in self.results["skipped"]]
+            yield NextStep(fact, self._eval("eval.suite=autoattack"))
+        untried = [s for s in ("unseen", "corruptions") if s not in self.results.skipped]
         if untried and not self._has_one_step:
             fact = f"{held} under this threat, and others may do more harm."
-            yield Step(fact, self._eval(f"eval.suite={_written(untried)}"))
+            yield NextStep(fact, self._eval(f"eval.suite={_written(untried)}"))
 
 
 def _listed(eps: float | list[float]) -> list[float]:

@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from toughen.core.batch import Batch
+from toughen.core.evaluation.display.style import ATTACKED, CLEAN, FAINT
 
-from .drawing import ATTACKED, CLEAN, FAINT, embedded, new_axes
+from .drawing import embedded, new_axes
 from .signals import channels
 
 MOST_POINTS = 600

@@ -7,20 +7,21 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
-from toughen.core.runs.results_file import Outcomes
+from toughen.core.evaluation.display import wording
+from toughen.core.evaluation.display.style import ATTACKED, CLEAN, FAINT
+from toughen.core.evaluation.outcomes import Outcomes
+from toughen.core.evaluation.records import Json, Results
 
-from . import wording
-from .drawing import ATTACKED, CLEAN, FAINT, embedded, new_axes
+from .drawing import embedded, new_axes
 from .weak_spots import names_of
-from .wording import Json
 
 MOST_CHANNELS, BINS = 16, 12
 
 
-def budget(results: Json, worst: Outcomes, axes: str | None) -> dict[str, Any] | None:
+def budget(results: Results, worst: Outcomes, axes: str | None) -> dict[str, Any] | None:
     """None if the threat is no norm, and no sample broke."""
-    first, known = results["evaluations"][0], results["yardsticks"]
-    if first["kind"] != "attack" or wording.swaps_words(first["threat"]):
+    first, known = results.first, results.yardsticks
+    if first.kind != "attack" or wording.swaps_words(first.threat):
         return None
     names = names_of(results, len(known.get("change", ())), axes)
     noises = known.get("noise", [None] * len(names))
@@ -36,9 +37,9 @@ def budget(results: Json, worst: Outcomes, axes: str | None) -> dict[str, Any] |
     return found if any(found.values()) else None
 
 
-def overlap(results: Json) -> float | None:
+def overlap(results: Results) -> float | None:
     """If half of the samples can be moved onto another class: the share of ε that avoids it."""
-    apart = results["yardsticks"].get("apart")
+    apart = results.yardsticks.get("apart")
     return apart[0] / 4 if apart and apart[1] < 2 else None
 
 
@@ -76,11 +77,11 @@ def _between_classes(known: Json) -> str | None:
     return sentence + "That is more than two, so the budget leaves room for a robust model."
 
 
-def _breaking(results: Json, worst: Outcomes) -> tuple[str, str] | None:
+def _breaking(results: Results, worst: Outcomes) -> tuple[str, str] | None:
     """A histogram of the smallest budget that broke each sample, and a sentence on it."""
-    found = worst["breaking_eps"][worst["correct"]].numpy()
-    own = wording.level(results["evaluations"][0]["threat"])
-    most = max([own, *(point["eps"] for point in results["curve"])])
+    found = worst.breaking_eps[worst.correct].numpy()
+    own = results.first.level
+    most = max([own, *(point.eps for point in results.curve)])
     if not 0 < most < math.inf or not len(broken := found[found <= most]):
         return None
     axes, width = new_axes(2.4), most / BINS
@@ -89,7 +90,7 @@ def _breaking(results: Json, worst: Outcomes) -> tuple[str, str] | None:
         most + 1.5 * width, len(found) - len(broken), 0.9 * width, color=CLEAN, label="unbroken"
     )
     axes.axvline(own, color=FAINT, linestyle=":", label="the threat's ε")
-    by_channel = isinstance(results["evaluations"][0]["threat"]["eps"], list)
+    by_channel = isinstance(results.first.threat["eps"], list)
     label = "smallest breaking ε" + (", of the widest channel" if by_channel else "")
     axes.set(xlabel=label, ylabel="samples", axisbelow=True)
     axes.set_xticks([0, most / 2, most], [wording.eps(tick) for tick in (0, most / 2, most)])

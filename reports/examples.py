@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from toughen.core.batch import Batch
 from toughen.core.config.schema import parameters
-from toughen.core.evaluation.examples import ANSWERS
+from toughen.core.evaluation.display.wording import number
+from toughen.core.evaluation.examples import ANSWERS, as_tensors
+from toughen.core.evaluation.records import Json
 from toughen.core.evaluation.results import Evaluation
 from toughen.core.frequency.augment import View
 from toughen.core.methods.vfat import VFATWS
@@ -19,14 +22,13 @@ from toughen.core.runtime.seeding import seeded
 from . import audio, frames
 from .answers import forecast
 from .signals import Shown, signal_figures
-from .wording import Json, number
 
 MOST_VALUES = 6
 USUAL_AXES = {1: "T", 2: "CT", 3: "CHW", 4: "CTHW"}
 
 
 @dataclass
-class Example:
+class DrawnExample:
     """One test sample. Each item of a list is a description and a data URL."""
 
     index: int
@@ -42,16 +44,12 @@ class Example:
     held: bool = True
 
 
-def examples_of(result: Evaluation, classes: Sequence[str]) -> list[Example]:
+def examples_of(result: Evaluation, classes: Sequence[str]) -> list[DrawnExample]:
     """Where the axes weren't named, they are told from the shape as far as that goes."""
     found = []
-    for clean, adversarial, predicted, attacked, _, answers in result._examples:
-        if clean.tokens is None:
-            stored = {"clean": clean.x, "adversarial": adversarial, "labels": clean.y}
-            stored |= {"predicted": torch.tensor([predicted]), "attacked": torch.tensor([attacked])}
-            stored |= {k: v for k in ("index", "mask") if (v := getattr(clean, k)) is not None}
-            if answers:
-                stored |= dict(zip(ANSWERS, answers, strict=True)) | {"targets": clean.truth["y"]}
+    for example in result._examples:
+        if (clean := example.clean).tokens is None:
+            stored = as_tensors([example])
             axes = clean.axes or USUAL_AXES.get(clean.x.ndim - 1)
             if axes in ("CHW", "CTHW") and not 0 <= clean.x.min() <= clean.x.max() <= 1:
                 low, high = clean.x.aminmax()
@@ -63,7 +61,7 @@ def examples_of(result: Evaluation, classes: Sequence[str]) -> list[Example]:
 
 def examples(
     folder: RunFolder, classes: Sequence[str], task: Json | None, shown: Shown
-) -> list[Example]:
+) -> list[DrawnExample]:
     if not folder.examples_file.exists():
         return []
     stored, facts = read_tensors(folder.examples_file)
@@ -79,29 +77,38 @@ def _drawn(
     method: Json,
     task: Json | None,
     shown: Shown,
-) -> list[Example]:
+) -> list[DrawnExample]:
     clean = Batch(stored["clean"], stored["labels"], stored.get("mask"), axes=facts["axes"])
     attacked = clean.with_inputs(stored["adversarial"])
     answers = torch.stack([stored[key] for key in ("labels", "predicted", "attacked")], 1).tolist()
     named = ([class_named(at, classes) for at in row] for row in answers)
     rows = zip(stored["index"].tolist(), named, strict=True)
-    found = [Example(index, label, before, after) for index, (label, before, after) in rows]
-    for row, example in enumerate(found) if task else ():
-        assert task is not None
-        values = torch.stack([stored[key][row].float() for key in ("targets", *ANSWERS)])
-        example.label, example.predicted, example.attacked = (
-            in_words(v, classes, task) for v in values
-        )
-        example.held = not answers[row][2]
-        if task["name"] == "forecast" and clean.axes in ("T", "CT", "TC"):
+    found = [DrawnExample(index, label, before, after) for index, (label, before, after) in rows]
+    if task is not None:
+        for row, example in enumerate(found):
+            values = torch.stack([stored[key][row].float() for key in ("targets", *ANSWERS)])
+            words = (in_words(value, classes, task) for value in values)
+            example.label, example.predicted, example.attacked = words
+            example.held = not answers[row][2]
             both = Batch.join([clean[row : row + 1], attacked[row : row + 1]])
-            values = values.reshape(3, -1, values.shape[-1] if values.ndim > 1 else 1)
-            sources = task["settings"]["channels"] or list(range(values.shape[1]))
-            names = list(classes) if len(classes) == len(sources) else []
-            example.forecast = forecast(
-                both, values, sources, names, task["settings"]["season"] or 1
-            )
-    if clean.axes == "T" and (rate := facts.get("rate")):
+            example.forecast = _forecast(both, values, classes, task)
+    _add_figures(found, clean, attacked, facts.get("rate"), method, shown)
+    return [example for example in found if example.figures or example.strips or example.stills]
+
+
+def _forecast(both: Batch, values: Tensor, classes: Sequence[str], task: Json) -> str | None:
+    if task["name"] != "forecast" or both.axes not in ("T", "CT", "TC"):
+        return None
+    values = values.reshape(3, -1, values.shape[-1] if values.ndim > 1 else 1)
+    sources = task["settings"]["channels"] or list(range(values.shape[1]))
+    names = list(classes) if len(classes) == len(sources) else []
+    return forecast(both, values, sources, names, task["settings"]["season"] or 1)
+
+
+def _add_figures(
+    found: list[DrawnExample], clean: Batch, attacked: Batch, rate: Any, method: Json, shown: Shown
+) -> None:
+    if clean.axes == "T" and rate:
         for row, example in enumerate(found):
             waves = audio.waves(clean[row : row + 1], attacked[row : row + 1])
             example.figures = [("Spectrograms", audio.spectrograms(waves, rate))]
@@ -118,7 +125,6 @@ def _drawn(
         for row, example in enumerate(found):
             example.strips = [(name, frames.strip(clips[row])) for name, clips in stages.items()]
             example.animation = frames.animation(clean.x[row], attacked.x[row])
-    return [example for example in found if example.figures or example.strips or example.stills]
 
 
 def in_words(answer: Tensor, names: Sequence[str], task: Json) -> str:

@@ -10,13 +10,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from toughen.core.evaluation.display.curves import budget_axis
+from toughen.core.evaluation.display.style import as_percent
 from toughen.core.runtime.files import read_tensors
-from toughen.core.studies.comparison import Row, Run
+from toughen.core.studies.comparison import MethodRow, Run
 
-from .curves import budget_axis, epoch_axis
-from .drawing import as_percent, embedded, new_axes
+from .drawing import embedded, new_axes
 from .spectra import by_frequency, mean_power
 from .tables import terms
+from .training import epoch_axis
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = "os^Dv<P>X*h"
@@ -25,7 +27,7 @@ DASHES = ("-", "--", ":", "-.")
 Points = Iterable[tuple[float, float]]
 
 
-def figures(rows: list[Row]) -> dict[str, str | None]:
+def figures(rows: list[MethodRow]) -> dict[str, str | None]:
     """A figure is None where no run has what it shows."""
     first = next(iter(rows[0].runs.values()))
     rows, threat = [row for row in rows if row.figure == first.figure], first.threat
@@ -47,7 +49,7 @@ def _style(number: int) -> dict[str, Any]:
     return {key: choices[number % len(choices)] for key, choices in looks.items()}
 
 
-def _legend(rows: list[Row]) -> str:
+def _legend(rows: list[MethodRow]) -> str:
     axes = Figure((4.6, 0.22 * len(rows) + 0.2)).add_axes((0, 0, 1, 1))
     axes.set_axis_off()
     lines = [Line2D([], [], **_style(number)) for number in range(len(rows))]
@@ -55,7 +57,9 @@ def _legend(rows: list[Row]) -> str:
     return embedded(axes)
 
 
-def _scatter(rows: list[Row], across: Callable[[Row], tuple[float, float | None]]) -> Axes:
+def _scatter(
+    rows: list[MethodRow], across: Callable[[MethodRow], tuple[float, float | None]]
+) -> Axes:
     axes = new_axes()
     for number, row in enumerate(rows):
         (x, width), (y, height) = across(row), row.accuracy("robust")
@@ -67,7 +71,7 @@ def _scatter(rows: list[Row], across: Callable[[Row], tuple[float, float | None]
     return axes
 
 
-def _trade(rows: list[Row]) -> str:
+def _trade(rows: list[MethodRow]) -> str:
     axes = _scatter(rows, lambda row: row.accuracy("clean"))
     axes.set_xlabel(f"clean {terms(rows[0]).headline}")
     axes.xaxis.set_major_locator(MaxNLocator(5))
@@ -76,14 +80,14 @@ def _trade(rows: list[Row]) -> str:
     return embedded(axes)
 
 
-def _cost(rows: list[Row]) -> str:
+def _cost(rows: list[MethodRow]) -> str:
     axes = _scatter(rows, lambda row: (row.passes, None))
     axes.set(xlabel="passes a training sample", xlim=(0, None))
     return embedded(axes)
 
 
 def _lines(
-    rows: list[Row], points: Callable[[Run], Points], label: Callable[[Axes], None]
+    rows: list[MethodRow], points: Callable[[Run], Points], label: Callable[[Axes], None]
 ) -> str | None:
     axes = new_axes()
     for number, row in enumerate(rows):
@@ -99,8 +103,8 @@ def _lines(
 
 
 def _by_budget(run: Run) -> Points:
-    yield 0.0, run.results["clean"][run.figure]
-    yield from ((p["eps"], p["robust"][run.figure]) for p in run.results["curve"] if p["eps"])
+    yield 0.0, run.value("clean")
+    yield from ((p.eps, getattr(p.robust, run.figure)) for p in run.results.curve if p.eps)
 
 
 def _by_epoch(run: Run) -> Points:

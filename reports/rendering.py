@@ -1,12 +1,15 @@
 """The templates, with the filters that they share."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from . import curves, wording
+from toughen.core.evaluation.display import curves, wording
+
+from .drawing import embedded, new_axes
 
 
 def render(template: str, **values: Any) -> str:
@@ -26,6 +29,11 @@ def _pages() -> Environment:
     for name in ("percent", "interval", "eps", "suite", "threat", "duration", "capital", "number"):
         pages.filters[name] = getattr(wording, name)
     for name in ("certified", "against_eps", "figure_against_eps", "against_queries"):
-        pages.filters[name] = partial(curves.drawn, getattr(curves, f"draw_{name}"))
+        pages.filters[name] = partial(_drawn, getattr(curves, f"draw_{name}"))
     pages.filters["count"] = "{:,}".format
     return pages
+
+
+def _drawn(draw: Callable[..., None], subject: Any) -> str:
+    draw(axes := new_axes(), subject)
+    return embedded(axes)

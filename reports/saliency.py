@@ -7,9 +7,10 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from toughen.core.batch import Batch
+from toughen.core.evaluation.display.style import ATTACKED, CLEAN, FAINT
 
 from . import frames
-from .drawing import ATTACKED, CLEAN, FAINT, embedded
+from .drawing import embedded
 from .signals import channels
 
 STATES = ("clean", "attacked")

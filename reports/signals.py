@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from toughen.core.batch import Batch
+from toughen.core.evaluation.display.style import ATTACKED, CLEAN, OTHER
 from toughen.core.frequency.spectra import temporal_spectra
 
-from .drawing import ATTACKED, CLEAN, OTHER, embedded, new_axes
+from .drawing import embedded, new_axes
 
 MOST_COLUMNS = 8
 

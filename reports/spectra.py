@@ -7,7 +7,9 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator
 from torch import Tensor
 
-from .drawing import ATTACKED, CLEAN, OTHER, as_percent, embedded, new_axes
+from toughen.core.evaluation.display.style import ATTACKED, CLEAN, OTHER, as_percent
+
+from .drawing import embedded, new_axes
 
 
 def sensitivity(right: Tensor, n: int) -> str:

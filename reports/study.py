@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
+from toughen.core.evaluation.display.style import styled
 from toughen.core.runs.folder import exclusively
 from toughen.core.runtime.files import write_text
 from toughen.core.studies.comparison import Comparison
 from toughen.core.studies.folder import StudyFolder
 
 from . import overlays, tables
-from .drawing import styled
 from .rendering import render
 
 PAGE, MARKER = "report.html", ".comparison"

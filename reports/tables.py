@@ -2,11 +2,10 @@
 
 import re
 
+from toughen.core.evaluation.display import wording
 from toughen.core.runs.spreadsheet import as_csv
-from toughen.core.studies.comparison import MEASURES, Comparison, Row, Run, Spread
+from toughen.core.studies.comparison import MEASURES, Comparison, MethodRow, Run, Spread
 from toughen.core.studies.significance import LEVEL
-
-from . import wording
 
 HEADINGS = (
     *("recipe", "method", "seeds", "clean", "robust"),
@@ -24,31 +23,31 @@ SETTABLE = re.compile("[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")
 SUITES = {"pgd": "PGD-20", "fast": "Fast", "auto": "AutoAttack"}
 
 
-def spread(row: Row, measure: str) -> str:
+def spread(row: MethodRow, measure: str) -> str:
     """A share in percent, and any other figure in its own units."""
     return _with_deviation(row, row.accuracy(measure))
 
 
-def _with_deviation(row: Row, found: Spread) -> str:
+def _with_deviation(row: MethodRow, found: Spread) -> str:
     deviation = "" if found.deviation is None else f" ± {_size(row, found.deviation)}"
     return f"{_size(row, found.mean)}{deviation}"
 
 
-def _size(row: Row, value: float) -> str:
+def _size(row: MethodRow, value: float) -> str:
     return f"{100 * value:.1f}" if terms(row).is_share() else wording.number(value)
 
 
-def terms(row: Row) -> wording.Terms:
-    return wording.terms({"task": row.task, "labelled": True})
+def terms(row: MethodRow) -> wording.Terms:
+    return wording.terms_of(row.task, labelled=True)
 
 
-def attack(row: Row) -> str:
+def attack(row: MethodRow) -> str:
     run = next(iter(row.runs.values()))
     figure = f"{terms(row).headline} at " if row.task else ""
     return f"{figure}{_threat(run)}, under {' and '.join(run.suites)}"
 
 
-def against(row: Row, measure: str, baseline: str) -> str:
+def against(row: MethodRow, measure: str, baseline: str) -> str:
     if measure not in row.against:
         reason = f": {row.unlike}" if row.unlike else ""
         return "baseline" if row.method == baseline else f"not compared{reason}"
@@ -101,25 +100,29 @@ def as_latex(comparison: Comparison) -> str:
             r"\hline",
             rf"\multicolumn{{{len(header)}}}{{l}}{{\emph{{{_latex(setting)}}}}} \\",
         ]
-        for row in own:
-            under = [found and _with_deviation(row, found) for found in map(row.under, suites)]
-            cells = [spread(row, "clean"), *(cell or "–" for cell in under)]
-            cells += [spread(row, "robust")] if worst else []
-            for at, measure in ((0, "clean"), (-1, "robust")):
-                clear = measure in row.against and row.against[measure].p_value < LEVEL
-                cells[at] += "†" if clear else ""
-            lines.append(_latex_row([row.method, *cells]))
+        lines += (_latex_row([row.method, *_cells(row, suites)]) for row in own)
     note = (
         f"% A dagger marks a difference from the baseline at p < {LEVEL}, after Holm's correction."
     )
     return "\n".join([note, *lines, r"\hline", r"\end{tabular}"]) + "\n"
 
 
+def _cells(row: MethodRow, suites: list[str]) -> list[str]:
+    under = [found and _with_deviation(row, found) for found in map(row.under, suites)]
+    cells = [spread(row, "clean"), *(cell or "–" for cell in under)]
+    if len(suites) > 1:
+        cells.append(spread(row, "robust"))
+    for at, measure in ((0, "clean"), (-1, "robust")):
+        if measure in row.against and row.against[measure].p_value < LEVEL:
+            cells[at] += "†"
+    return cells
+
+
 def _threat(run: Run) -> str:
-    return wording.threat(run.threat, run.results["channels"])
+    return wording.threat(run.threat, run.results.channels)
 
 
-def _setting(row: Row) -> str:
+def _setting(row: MethodRow) -> str:
     threat = _threat(next(iter(row.runs.values())))
     return f"{terms(row).headline} at {threat}" if row.task else threat
 
@@ -151,8 +154,7 @@ def cells_as_csv(comparison: Comparison) -> str:
     lines: list[list[object]] = [[*header]]
     for row in comparison.rows:
         for seed, run in row.runs.items():
-            found = run.results
-            scores = [found["clean"]["n"], *(found[measure][row.figure] for measure in MEASURES)]
-            cost = run.passes, found["cost"]["train_seconds"]
+            scores = [run.results.clean.n, *map(run.value, MEASURES)]
+            cost = run.passes, run.results.cost["train_seconds"]
             lines.append([row.recipe, row.method, seed, *scores, *cost, run.link])
     return as_csv(lines)

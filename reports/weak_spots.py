@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
-from torch import Tensor
 
+from toughen.core.evaluation.display.style import ATTACKED
+from toughen.core.evaluation.outcomes import Outcomes
+from toughen.core.evaluation.records import Results
 from toughen.core.runs.folder import RunFolder
-from toughen.core.runs.results_file import Outcomes
 from toughen.core.runtime.files import read_tensors
 
-from .drawing import ATTACKED, embedded, new_axes
+from .drawing import embedded, new_axes
 from .examples import class_named
-from .wording import Json
 
 MOST_FRAGILE, MOST_CHANNELS = 10, 12
 COLOURS = ("red", "green", "blue")
@@ -48,7 +48,7 @@ class WeakSpots:
         return next((channel for channel in self.channels[:1] if channel.share >= least), None)
 
 
-def weak_spots(folder: RunFolder, results: Json) -> WeakSpots:
+def weak_spots(folder: RunFolder, results: Results) -> WeakSpots:
     file = folder.explanations_file
     stored, facts = read_tensors(file) if file.exists() else ({}, {})
     harms = {name[5:]: harm for name, harm in stored.items() if name.startswith("harm/")}
@@ -69,8 +69,8 @@ def weak_spots(folder: RunFolder, results: Json) -> WeakSpots:
     return found
 
 
-def names_of(results: Json, count: int, axes: str | None = None) -> list[str]:
-    if len(names := results["channels"]) == count:
+def names_of(results: Results, count: int, axes: str | None = None) -> list[str]:
+    if len(names := results.channels) == count:
         return list(names)
     coloured = count == len(COLOURS) and "HW" in (axes or "")
     return list(COLOURS) if coloured else [f"channel {number + 1}" for number in range(count)]
@@ -78,14 +78,16 @@ def names_of(results: Json, count: int, axes: str | None = None) -> list[str]:
 
 def fragile(worst: Outcomes, classes: Sequence[str]) -> list[dict[str, Any]]:
     """The samples that are right when clean, and break under the smallest budgets."""
-    breaking: Tensor = worst["breaking_eps"]
-    rows = (worst["correct"] & ~worst["survived"]).nonzero()[:, 0]
+    breaking = worst.breaking_eps
+    rows = (worst.correct & ~worst.survived).nonzero()[:, 0]
     found = []
     for row in rows[breaking[rows].argsort(stable=True)][:MOST_FRAGILE].tolist():
-        sample: dict[str, Any] = {"index": int(worst["index"][row]), "eps": float(breaking[row])}
-        sample |= {"place": _place({name: cells[row] for name, cells in worst["places"].items()})}
-        if "measured" not in worst:
-            sample |= {k: class_named(int(worst[k][row]), classes) for k in ("labels", "attacked")}
+        sample: dict[str, Any] = {"index": int(worst.index[row]), "eps": float(breaking[row])}
+        sample |= {"place": _place({name: cells[row] for name, cells in worst.places.items()})}
+        if worst.measured is None:
+            sample |= {
+                k: class_named(int(getattr(worst, k)[row]), classes) for k in ("labels", "attacked")
+            }
         found.append(sample)
     return found
 

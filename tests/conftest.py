@@ -13,6 +13,7 @@ from helpers import Blank, write_ucr
 from toughen.cli.commands import app
 from toughen.core import Square
 from toughen.core.attacks import sweep
+from toughen.core.evaluation.stages import fallbacks
 from toughen.core.evaluation.suites import standard
 from toughen.reports import drawing
 
@@ -125,7 +126,8 @@ def own_cache(tmp_path_factory, monkeypatch):
 @pytest.fixture
 def brief_square(monkeypatch):
     """For tests in which Square's thousands of queries take most of the time and decide nothing."""
-    monkeypatch.setattr(standard, "Square", lambda *_, **settings: Square(200, **settings))
+    for module in (standard, fallbacks):
+        monkeypatch.setattr(module, "Square", lambda *_, **settings: Square(200, **settings))
 
 
 @pytest.fixture(autouse=True)

@@ -21,7 +21,7 @@ from toughen.cli.commands import app
 from toughen.core.config import components, document
 from toughen.core.evaluation.probing.findings import FINDINGS
 from toughen.core.runs.recipe import Recipe
-from toughen.core.studies.grid import Grid
+from toughen.core.studies.grid import StudyGrid
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -72,7 +72,7 @@ def test_every_command_has_known_flags_and_keys(words, tmp_path, monkeypatch):
     if words[0] == "audit":
         documents = [document.overridden(document.read("timeseries/demo"), keys)]
     elif words[0] == "study":
-        documents = Grid.read(source, keys).cells.values()
+        documents = StudyGrid.read(source, keys).cells.values()
     else:
         recipe = "timeseries/demo" if source.startswith("runs/") else source
         documents = [document.overridden(document.read(recipe), keys)]
@@ -86,7 +86,7 @@ def test_the_recipe_and_the_study_that_are_shown_resolve(tmp_path, monkeypatch):
         Path(name).write_text(*blocks((ROOT / "docs" / page).read_text("utf-8"), "yaml"), "utf-8")
     written = document.overridden(document.read("recipe.yaml"), ["method=trades"])
     assert Recipe.resolve(written).train_config.epochs == 12
-    assert len([Recipe.resolve(cell) for cell in Grid.read("study.yaml").cells.values()]) == 24
+    assert len([Recipe.resolve(cell) for cell in StudyGrid.read("study.yaml").cells.values()]) == 24
 
 
 @pytest.mark.slow

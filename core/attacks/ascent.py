@@ -5,13 +5,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ..tasks.views import is_endless
+from ..tasks.views import is_maximised
 from .base import PRUNE_EVERY
 from .objectives import targeted_margin
 from .problem import Problem
 
 MOMENTUM = 0.5
-# An endless search goes on while its gradient promises this share of what it has gained.
+# A maximisation goes on while its gradient promises this share of what it has gained.
 PROMISING = 0.002
 
 
@@ -65,13 +65,13 @@ def follow(problem: Problem, delta: Tensor, clean: Tensor) -> tuple[Tensor, Tens
                 delta = region.project(
                     delta + size * region.direction(region.movable(delta, velocity))
                 )
-            oracle = problem if stage.exact else problem.roughly()
+            oracle = problem if stage.exact else problem.low_precision()
             value, gradient, _ = oracle.probe(delta, targeted_margin)
             best[rows] = best[rows].maximum(value)
             velocity = gradient.add(velocity, alpha=MOMENTUM)
         gap[rows] = dot(gradient, problem.region.extreme(gradient) - delta).clamp_min(0)
         hope = best + stage.gaps * gap + stage.gains * (best - clean).abs()
-        if is_endless(problem.batch):
+        if is_maximised(problem.batch):
             hope = torch.where(gap > PROMISING * (best - clean).abs(), 1, -1)
         keep = (hope[rows] >= 0).nonzero()[:, 0]
         problem, rows, delta, velocity = problem[keep], rows[keep], delta[keep], velocity[keep]

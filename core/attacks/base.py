@@ -38,7 +38,13 @@ STREAMED = 128
 
 
 class Attack(Checked, ABC):
-    """The inner maximisation: searches a threat for inputs that the model gets wrong."""
+    """The inner maximisation: searches a threat for inputs that the model gets wrong.
+
+    Attributes:
+        decision_based: Whether it needs only the model's labels, and none of its scores.
+    """
+
+    decision_based: bool = False
 
     @abstractmethod
     def search(self, problem: Problem) -> None:
@@ -132,7 +138,7 @@ class Attack(Checked, ABC):
         task, oracle, region = batch.task, Oracle(model), threat.bind(batch)
         with torch.no_grad():
             aims = task.aims(first_pass(model, batch), batch.y).T
-        views = (narrowed(batch, at, clean, endless=True) for at, clean in enumerate(aims))
+        views = (narrowed(batch, at, clean, maximised=True) for at, clean in enumerate(aims))
         deltas = torch.stack([self._best(oracle, view, threat, seed) for view in views])
         outputs = (oracle.logits(batch.with_inputs(region.apply(delta))) for delta in deltas)
         worst = torch.stack([task.harm(found, batch.y) for found in outputs]).argmax(0)

@@ -86,7 +86,7 @@ def between(low: Tensor, high: Tensor) -> Tensor:
 def wrong_neighbours(problem: Problem, count: int) -> list[Tensor]:
     """Steps to each row's nearest known samples of a wrong class, or to others if it has few."""
     batch, target = problem.batch, problem.oracle.target
-    known = batch if problem.ledger is None else problem.ledger.known
+    known = problem.cache.labelled
     wrong = known.y != batch.y[:, None] if target is None else known.y == target.at(batch)[:, None]
     distances = torch.cdist(batch.x.flatten(1), known.x.flatten(1))
     ranks = torch.where(wrong, distances, 3 * distances.max() - distances).argsort(
@@ -98,15 +98,15 @@ def wrong_neighbours(problem: Problem, count: int) -> list[Tensor]:
 def started(problem: Problem, steps: int, choice: Tensor | None = None) -> tuple[Walk, int]:
     """The nearest wrong answers along a few rays, and the queries that each row made for them.
 
-    The rays follow the surrogate's lead, point at samples of other classes, or are random.
+    The rays follow what fooled the surrogate, point at samples of other classes, or are random.
 
     Args:
         choice: For each row, which start it prefers, so that rows of one sample differ.
     """
     ball = as_ball(problem, "A decision-based attack")
     moves = wrong_neighbours(problem, NEAREST)
-    if problem.ledger is not None and problem.ledger.lead is not None:
-        moves.insert(0, problem.ledger.lead[problem.rows])
+    if problem.cache.transferred is not None:
+        moves.insert(0, problem.cache.transferred[problem.rows])
     spread = ball.x.flatten(1).std(1, correction=0).clamp_min(ball.eps.flatten(1).amax(1))
     moves += [
         problem.noise.fork("start", n).normal(ball.x) * per_sample(spread, ball.x) * 4**n

@@ -5,16 +5,16 @@ from torch import Tensor
 
 from ..batch import Batch
 from ..task import is_classification
-from ..tasks.views import is_endless
+from ..tasks.views import is_maximised
 from ..threats.l1 import L1Ball
 from .apgd import APGD
 from .ascent import dot, follow
 from .base import Attack, require_positive
+from .maximise import maximise
 from .objectives import rivals, targeted_margin
 from .pairs import Pairs
 from .pgd import PGD
 from .problem import Problem
-from .summit import maximise
 from .sweep import Sweep
 
 # A class is followed if this many times the linear estimate of its gain would make it the answer.
@@ -29,12 +29,12 @@ class Opening(PGD):
         super().__init__(3, 1.0, random_start=False)
 
     def search(self, problem: Problem) -> None:
-        super().search(problem.roughly())
-        if isinstance(problem.region, L1Ball) and len(left := problem.roughly().prune()[0]):
+        super().search(problem.low_precision())
+        if isinstance(problem.region, L1Ball) and len(left := problem.low_precision().prune()[0]):
             APGD(30).search(left)  # So few steps don't get far where each must be sparse.
 
 
-class Cascade(Attack):
+class CascadeAttack(Attack):
     """Ascends the margin of every class that lies near the boundary, and then sweeps the survivors.
 
     One gradient for each wrong class estimates how near it is, which on a linear model can't miss.
@@ -44,6 +44,8 @@ class Cascade(Attack):
     Args:
         classes: The most wrong classes to consider for each sample.
     """
+
+    name = "cascade"
 
     def __init__(self, classes: int = 32) -> None:
         require_positive(classes=classes)
@@ -55,7 +57,7 @@ class Cascade(Attack):
         return [f"each sample's {left_out} furthest {kind} weren't tried"] if left_out > 0 else []
 
     def search(self, problem: Problem) -> None:
-        if is_endless(problem.batch):
+        if is_maximised(problem.batch):
             maximise(problem)
             return
         targets = _candidates(problem, self.classes)
@@ -88,7 +90,7 @@ def _candidates(problem: Problem, count: int) -> Tensor:
 
 def _from_clean(whole: Problem, rows: Tensor, targets: Tensor) -> Pairs:
     """Estimate every pair's gain from its clean gradient, and ascend those that are near."""
-    problem = whole[rows].roughly()
+    problem = whole[rows].low_precision()
     goals = [problem.targeting(target).goal for target in targets.T]
     probes = problem.oracle.probes(problem.batch, targeted_margin, goals)
     clean = torch.stack([probe.value for probe in probes])

@@ -103,9 +103,9 @@ def _best_step(problem: Problem, delta: Tensor, gradient: Tensor) -> tuple[Tenso
     gains = (gradient * (end - delta)).flatten(1)
     ranks = gains.argsort(1, descending=True).argsort(1).view_as(delta)
     rising = per_sample((gains > 0).sum(1), delta)
-    trials = [end, *(region.step(delta, movable, size) for size in STEP_SIZES)]
-    trials += [region.project(torch.where(ranks < share * rising, end, delta)) for share in SHARES]
-    scores = torch.stack([problem.logits(trial) for trial in trials])
+    steps = [end, *(region.step(delta, movable, size) for size in STEP_SIZES)]
+    steps += [region.project(torch.where(ranks < share * rising, end, delta)) for share in SHARES]
+    scores = torch.stack([problem.logits(step) for step in steps])
     best = torch.stack([margin(logits, problem.batch.y) for logits in scores]).argmax(0)
     rows = torch.arange(len(best), device=best.device)
-    return torch.stack(trials)[best, rows], scores[best, rows]
+    return torch.stack(steps)[best, rows], scores[best, rows]

@@ -23,8 +23,7 @@ def as_choices(problem: Problem, attack: str) -> Choices:
 
 
 def scored(problem: Problem, row: int) -> dict[Edits, float]:
-    assert problem.ledger is not None
-    return problem.ledger.scored[int(problem.rows[row])]
+    return problem.cache.edit_scores[int(problem.rows[row])]
 
 
 def open_rows(problem: Problem) -> list[int]:
@@ -41,7 +40,7 @@ def as_delta(problem: Problem, sets: Sequence[Edits]) -> Tensor:
 
 def score(problem: Problem, wanted: Mapping[int, Iterable[Edits]], remember: bool = True) -> None:
     """Each row's sets in their order, until it breaks. The first go in small rounds."""
-    assert problem.ledger is not None
+    assert problem.best is not None
     known, each = {row: scored(problem, row) for row in wanted}, 1
     queues = {row: filterfalse(known[row].__contains__, sets) for row, sets in wanted.items()}
     while queues := {row: queues[row] for row in open_rows(problem) if row in queues}:
@@ -51,7 +50,7 @@ def score(problem: Problem, wanted: Mapping[int, Iterable[Edits]], remember: boo
             return
         rows, sets = zip(*pairs, strict=True)
         some = problem[problem.rows.new_tensor(rows)]
-        scores = problem.ledger.rank(some.logits(as_delta(problem, sets)), some.batch.y)
+        scores = problem.best.rank(some.logits(as_delta(problem, sets)), some.batch.y)
         for row, edits, value in zip(rows, sets, scores.nan_to_num().tolist(), strict=True):
             if remember:
                 known[row][edits] = value

@@ -27,9 +27,8 @@ class OneEdit(Attack):
         self.most = most
 
     def search(self, problem: Problem) -> None:
-        region, ledger = as_choices(problem, "The search of single edits"), problem.ledger
-        assert ledger is not None
-        most = self.most * ledger.effort * (1 if ledger.gradient_free else FOR_A_CURVE)
+        region = as_choices(problem, "The search of single edits")
+        most = self.most * problem.effort * (1 if problem.thorough else FOR_A_CURVE)
         guided = problem.batch.embed is not None
         if not guided:  # One option shows how much its site matters.
             sites = (enumerate(counts) for counts in region.counts.tolist())
@@ -39,7 +38,7 @@ class OneEdit(Attack):
         rows, budgets = open_rows(problem), region.budget.tolist()
         found, wanted = ranked(problem, rows, [()] * len(rows), sys.maxsize, guided), {}
         for row, edits in zip(rows, found, strict=True):
-            whole = budgets[row] == 1 and ledger.gradient_free
+            whole = budgets[row] == 1 and problem.thorough
             wanted[row] = [(edit,) for edit in (edits if whole else edits[: int(most)])]
         score(problem, wanted)
 
@@ -53,10 +52,9 @@ class Exhaustive(Attack):
 
     def search(self, problem: Problem) -> None:
         region, wanted = as_choices(problem, "An exhaustive search"), {}
-        assert problem.ledger is not None
         spaces = zip(region.counts.tolist(), region.budget.tolist(), strict=True)
         for row, (counts, budget) in enumerate(spaces):
-            if size_of(counts, budget) <= self.most * problem.ledger.effort:
+            if size_of(counts, budget) <= self.most * problem.effort:
                 wanted[row] = _every_set(counts, budget)
         score(problem, wanted, remember=False)
 
@@ -64,7 +62,7 @@ class Exhaustive(Attack):
 class RandomEdits(Attack):
     """So many random sets that use the whole budget, for a model that gives only labels."""
 
-    name = "random-edits"
+    name, decision_based = "random-edits", True
 
     def __init__(self, queries: int) -> None:
         self.queries = queries

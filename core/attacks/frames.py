@@ -34,7 +34,7 @@ class FrameSaliency(Attack):
         time, clean = problem.batch.dim("T", "Frame saliency"), torch.zeros_like(problem.region.x)
         saliency = _by_frame(problem.probe(clean, log_odds).gradient.abs(), time).mean(2)
         rank = saliency.argsort(descending=True, stable=True).argsort()
-        _, delta = self.ascent.ascend(replace(problem, ledger=None))
+        _, delta = self.ascent.ascend(replace(problem, best=None))
         for count in range(1, rank.shape[1] + 1):
             logits = problem.logits(delta * along(rank < count, time, delta))
             left = (margin(logits, problem.batch.y) <= 0).nonzero()[:, 0]

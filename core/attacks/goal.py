@@ -13,6 +13,8 @@ from ..errors import ToughenError, did_you_mean, listing
 
 # The softmax's temperature: shares of the way to the target, and of the logits' spread.
 SOFTNESS, LEAST_WIDTH = 0.5, 0.005
+# How results name a target that is given for each sample.
+EACH_ITS_OWN = "each sample's own"
 
 
 @dataclass(frozen=True)
@@ -43,14 +45,14 @@ class Target:
             return cls(torch.tensor(number), names[number] if names and known else number)
         numbers = torch.tensor([_number(value, names) for value in values], dtype=torch.long)
         if positions is None:
-            return cls(numbers, "each sample's own")
+            return cls(numbers, EACH_ITS_OWN)
         if len(numbers) != len(positions):
             raise ToughenError(
                 f"target has {len(numbers):,} classes for {len(positions):,} samples; give one "
                 "class, or one for each sample."
             )
         by_index = numbers.new_zeros(int(positions.max()) + 1).index_put_((positions,), numbers)
-        return cls(by_index, "each sample's own")
+        return cls(by_index, EACH_ITS_OWN)
 
     def at(self, batch: Batch) -> Tensor:
         if not self.classes.ndim:

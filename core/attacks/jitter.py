@@ -28,10 +28,10 @@ class Jitter(Attack):
         self.smooth = smooth
 
     def search(self, problem: Problem) -> None:
-        if problem.ledger is None or not problem.region.continuous:
+        if problem.best is None or not problem.region.continuous:
             return
         dtype, y = half_input_type(problem.oracle.model), problem.batch.y
-        delta = representable(problem.region, problem.ledger.delta[problem.rows], dtype)
+        delta = representable(problem.region, problem.best.delta[problem.rows], dtype)
         best = margin(problem.logits(delta), y)
         noise = (best - margin(self.smooth.logits(problem.perturbed(delta)), y)).abs()
         # The spacing of the outputs counts too, since a few samples may show no error by chance.

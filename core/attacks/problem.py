@@ -1,7 +1,8 @@
 """What an attack is given, and where its findings go."""
 
 from collections import defaultdict
-from dataclasses import astuple, dataclass, replace
+from collections.abc import Callable
+from dataclasses import astuple, dataclass, field, replace
 from typing import Self
 
 import torch
@@ -48,25 +49,16 @@ class BestSoFar:
     that answers NaN has failed.
 
     Attributes:
-        effort: Scales the passes that a search of the survivors may spend.
-        gradient_free: Whether that search includes Square.
-        convergence: What the last such search reports.
-        known: Labelled samples, among which an attack without scores looks for wrong answers.
-        lead: For each sample, a perturbation that fooled a surrogate.
-        scored: For each sample under a discrete threat, the score of each input that was tried.
+        clean: The logits of the clean inputs, if they are known.
     """
 
     clean: Tensor | None = None
-    effort, gradient_free = 1.0, True
-    convergence: Convergence | None = None
-    lead: Tensor | None = None
 
     def __init__(
         self, batch: Batch, rank: Objective = margin, region: Region | None = None
     ) -> None:
-        self.y, self.rank, self.known = batch.y, rank, batch
+        self.y, self.rank = batch.y, rank
         self.delta = torch.zeros_like(batch.x if region is None else region.x)
-        self.scored = defaultdict[int, dict[Edits, float]](dict)
         self.score = batch.x.new_full((len(batch),), -torch.inf)
 
     def record(self, rows: Tensor, delta: Tensor, score: Tensor) -> None:
@@ -88,15 +80,33 @@ class BestSoFar:
         self.delta = torch.where(per_sample(improved, delta), delta[winners], self.delta)
 
 
+@dataclass
+class SearchCache:
+    """What the attacks on one batch share, so that no query is made twice.
+
+    Attributes:
+        labelled: The samples among which a decision-based attack looks for a wrong answer.
+        transferred: For each sample, the perturbation that fooled a surrogate.
+        edit_scores: For each sample, the score of each set of edits that has been tried.
+    """
+
+    labelled: Batch
+    transferred: Tensor | None = None
+    edit_scores: dict[int, dict[Edits, float]] = field(default_factory=lambda: defaultdict(dict))
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Samples to attack. The best perturbation that is scored here is kept for each.
 
     Attributes:
         goal: The objective's second argument for each row; the label unless `aimed` changed it.
-        rows: Each row's sample in the `ledger`.
-        ledger: Each sample's best perturbation so far, unless an attack only wants its last.
-        rough: The model in bfloat16, where that is faster.
+        rows: Each row's sample in `best` and in the `cache`.
+        best: Each sample's best perturbation so far, unless an attack only wants its last.
+        bf16: The model in bfloat16, where that is faster.
+        effort: Scales the passes that a search of the survivors may spend.
+        thorough: False at a curve's further budgets, where the costliest steps are left out.
+        report: Is told how far a search of the survivors got.
     """
 
     oracle: Oracle
@@ -105,8 +115,12 @@ class Problem:
     noise: Noise
     goal: Tensor
     rows: Tensor
-    ledger: BestSoFar | None
-    rough: Oracle | None = None
+    best: BestSoFar | None
+    cache: SearchCache
+    bf16: Oracle | None = None
+    effort: float = 1.0
+    thorough: bool = True
+    report: Callable[[Convergence], None] = lambda _: None
 
     @classmethod
     def of(
@@ -115,10 +129,10 @@ class Problem:
         batch: Batch,
         region: Region,
         noise: Noise | None = None,
-        ledger: BestSoFar | None = None,
+        best: BestSoFar | None = None,
     ) -> Self:
         rows = torch.arange(len(batch), device=batch.x.device)
-        return cls(oracle, batch, region, noise or Noise(), batch.y, rows, ledger)
+        return cls(oracle, batch, region, noise or Noise(), batch.y, rows, best, SearchCache(batch))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -146,13 +160,13 @@ class Problem:
         return probe
 
     def clean_logits(self) -> Tensor:
-        if self.ledger is None or self.ledger.clean is None:
+        if self.best is None or self.best.clean is None:
             return self.logits(torch.zeros_like(self.region.x))
-        return self.ledger.clean[self.rows]
+        return self.best.clean[self.rows]
 
     def settled(self) -> Tensor:
         """Which rows need no more search."""
-        settled = None if self.ledger is None else self.ledger.settled()
+        settled = None if self.best is None else self.best.settled()
         return (
             torch.zeros_like(self.rows, dtype=torch.bool) if settled is None else settled[self.rows]
         )
@@ -162,14 +176,14 @@ class Problem:
 
     def record(self, delta: Tensor, logits: Tensor, only: Tensor | None = None) -> None:
         """Enter perturbations that were scored through the oracle: all, or `only` some."""
-        if self.ledger is not None:
-            score = self.ledger.rank(logits, self.batch.y).nan_to_num(nan=torch.inf)
+        if self.best is not None:
+            score = self.best.rank(logits, self.batch.y).nan_to_num(nan=torch.inf)
             score = score if only is None else score.masked_fill(~only, -torch.inf)
-            self.ledger.record(self.rows, delta, score)
+            self.best.record(self.rows, delta, score)
 
-    def roughly(self) -> Self:
-        """The problem with its quickest oracle, whose last digits can't be relied on."""
-        return replace(self, oracle=self.rough or self.oracle)
+    def low_precision(self) -> Self:
+        """The problem in bfloat16, where that is faster."""
+        return replace(self, oracle=self.bf16 or self.oracle)
 
     def aimed(self, goal: Tensor) -> Self:
         return replace(self, goal=goal)
@@ -188,7 +202,7 @@ class Problem:
 
         In evaluation this waits for the device, so call it every few steps. Elsewhere it is free.
         """
-        if self.ledger is None or (settled := self.ledger.settled()) is None:
+        if self.best is None or (settled := self.best.settled()) is None:
             return self, list(state)
         if not settled[self.rows].any():
             return self, list(state)

@@ -26,6 +26,8 @@ class RayS(Attack):
         queries: For each sample.
     """
 
+    decision_based = True
+
     def __init__(self, queries: int = 10_000) -> None:
         require_positive(queries=queries)
         self.queries = queries

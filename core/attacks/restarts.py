@@ -46,8 +46,8 @@ def restart(problem: Problem, turns: Tensor, near: Tensor) -> Tensor:
         if len(rows := of_kind.nonzero()[:, 0]):
             delta[rows] = _start(problem[rows], name, turns[rows])
     if isinstance(problem.region, L1Ball):
-        delta, size = widened(problem.roughly(), delta, targeted_margin, STEPS // 2), size / 2
-    best, delta = _ascend(problem.roughly(), delta, size, momentum)
+        delta, size = widened(problem.low_precision(), delta, targeted_margin, STEPS // 2), size / 2
+    best, delta = _ascend(problem.low_precision(), delta, size, momentum)
     if len(rows := (best + near > 0).nonzero()[:, 0]):
         size, momentum = (torch.full_like(size[rows], value) for value in POLISH)
         best[rows] = _ascend(problem[rows], delta[rows], size, momentum, turns[rows] % 2 == 1)[0]
@@ -84,8 +84,8 @@ def _ascend(
 
 def _start(problem: Problem, name: str, turns: Tensor) -> Tensor:
     region, noise = problem.region, problem.noise
-    if name == "best" and problem.ledger is not None:
-        return problem.ledger.delta[problem.rows]
+    if name == "best" and problem.best is not None:
+        return problem.best.delta[problem.rows]
     if name in ("blocks", "corner"):
         draws = _blocky(problem, noise, turns) if name == "blocks" else noise.normal(region.x)
         return region.extreme(draws)
@@ -94,7 +94,7 @@ def _start(problem: Problem, name: str, turns: Tensor) -> Tensor:
         # Output diversified initialisation (Tashiro et al., 2020).
         weights = 2 * noise.fork("outputs").uniform(delta, problem.clean_logits().shape[1:]) - 1
         for _ in range(2):
-            oracle, batch = problem.roughly().oracle, problem.perturbed(delta)
+            oracle, batch = problem.low_precision().oracle, problem.perturbed(delta)
             delta = region.step(delta, oracle.probe(batch, _weighted, weights).gradient, 1.0)
     return delta
 

@@ -13,7 +13,7 @@ from ..threats.regions import Ball
 from .base import Attack, as_ball, require_positive
 from .objectives import margin
 from .problem import Problem, repeated
-from .windows import Grid, extent_dims, inside, peaks
+from .windows import WindowGrid, extent_dims, inside, peaks
 
 HALVINGS = (10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000)
 QUERIES_PER_ROUND, MOST_RUNS = 10, 8
@@ -42,7 +42,7 @@ class Square(Attack):
 
     def search(self, problem: Problem) -> None:
         ball = as_ball(problem, "Square")
-        grid = Grid.of(problem.batch, ball)
+        grid = WindowGrid.of(problem.batch, ball)
         # Tokens can't lend each other their budgets, so each is kept at the edge of its own.
         shared = ball.order <= 2 and not ball.per_token
         start, propose = (_tiles, _move_mass) if shared else (_stripes, _flip)
@@ -93,20 +93,20 @@ def _signs(draws: Tensor) -> Tensor:
     return 1 - 2 * (draws < 0.5).to(draws.dtype)
 
 
-def _stripes(ball: Ball, grid: Grid, noise: Noise) -> Tensor:
+def _stripes(ball: Ball, grid: WindowGrid, noise: Noise) -> Tensor:
     """Signs that vary only over the channels and the last axis."""
     shape = [1 if dim in grid.dims[:-1] else size for dim, size in enumerate(ball.x.shape)]
     return _signs(noise.uniform(ball.x, shape[1:])).expand_as(ball.x)
 
 
 def _flip(
-    ball: Ball, grid: Grid, shares: Tensor, sides: Tensor, draws: Tensor, signs: Tensor
+    ball: Ball, grid: WindowGrid, shares: Tensor, sides: Tensor, draws: Tensor, signs: Tensor
 ) -> Tensor:
     window = inside(grid.place(sides, draws[:, : len(grid.dims)], shares), sides)
     return torch.where(window, signs, shares)
 
 
-def _tiles(ball: Ball, grid: Grid, noise: Noise) -> Tensor:
+def _tiles(ball: Ball, grid: WindowGrid, noise: Noise) -> Tensor:
     """The pattern at a fifth of each side, repeated with random signs."""
     sides, signs = (grid.sizes // 5).clamp_min(1), _signs(noise.uniform(ball.x))
     corners = torch.zeros_like(sides)
@@ -119,7 +119,7 @@ def _tiles(ball: Ball, grid: Grid, noise: Noise) -> Tensor:
 
 
 def _move_mass(
-    ball: Ball, grid: Grid, shares: Tensor, sides: Tensor, draws: Tensor, signs: Tensor
+    ball: Ball, grid: WindowGrid, shares: Tensor, sides: Tensor, draws: Tensor, signs: Tensor
 ) -> Tensor:
     """Empty one window, and put its norm and any unused budget into another."""
 

@@ -36,18 +36,18 @@ class Transfer(Attack):
         self.attack, self.queries = attack, queries
 
     def search(self, problem: Problem) -> None:
-        assert problem.ledger is not None
-        ledger, plain = problem.ledger, replace(problem.oracle, target=None)
+        assert problem.best is not None
+        plain = replace(problem.oracle, target=None)
         example = plain.logits(own_task(problem.batch[:1]))
-        surrogate = _Surrogate(ledger.known, example[0].numel(), example.shape[1:])
+        surrogate = _Surrogate(problem.cache.labelled, example[0].numel(), example.shape[1:])
         most = MOST_HELD // (ROUNDS * len(problem) * len(surrogate.mean))
         features, answers = [], []
-        ledger.lead = torch.zeros_like(ledger.delta)
+        found = problem.cache.transferred = torch.zeros_like(problem.best.delta)
         for turn in range(ROUNDS if self.queries >= 4 * ROUNDS else 0):
             problem, _ = problem.fork(turn).prune()
             if not len(problem):
                 return
-            aims = [ledger.lead[problem.rows]] if turn else wrong_neighbours(problem, 2)
+            aims = [found[problem.rows]] if turn else wrong_neighbours(problem, 2)
             count = min(max(most, 2), self.queries // ROUNDS - 2) // len(aims)
             for number, aim in enumerate(aims):
                 for x, logits in _near_the_boundary(problem.fork(number), plain, aim, count):
@@ -56,7 +56,7 @@ class Transfer(Attack):
             surrogate.fit(torch.cat(features), torch.cat(answers), problem.batch.task)
             with frozen(surrogate):
                 oracle = Oracle(surrogate, target=problem.oracle.target)
-                ledger.lead[problem.rows] = transferred(self.attack, oracle, problem)
+                found[problem.rows] = transferred(self.attack, oracle, problem)
 
 
 def transferred(attack: Attack, source: Oracle, problem: Problem) -> Tensor:

@@ -38,14 +38,14 @@ class Sweep:
     """
 
     def __init__(self, whole: Problem, pairs: Pairs, together: int) -> None:
-        assert whole.ledger is not None
-        self.whole, self.pairs, self.together, self.ledger = whole, pairs, together, whole.ledger
-        self.allowed = math.ceil(PASSES * self.ledger.effort * max(len(self.ledger.y), FEWEST_PAID))
+        assert whole.best is not None
+        self.whole, self.pairs, self.together, self.best = whole, pairs, together, whole.best
+        self.allowed = math.ceil(PASSES * whole.effort * max(len(self.best.y), FEWEST_PAID))
         self.began, self.before = whole.oracle.passes.total, whole.settled()
         self.searched = torch.zeros_like(self.before)
         # The passes spent when each sample broke, and how many samples were expected to.
         self.breaks, self.expected = list[int](), 0.0
-        # The sums of the surprises and of their squares: for pairs without an ascent, and with one.
+        # The sums of the residuals and of their squares: for pairs without an ascent, and with one.
         self.moments, self.own = pairs.gain.new_zeros(2, 2), torch.zeros_like(pairs.gain)
         bends = (pairs.bend / pairs.scale)[self._open() & (pairs.runs > 0)].nan_to_num(0, 0, 0)
         self.least_sigma = 1e-6 + BEND * float(bends.clamp_max(1).mean().nan_to_num(0))
@@ -69,15 +69,15 @@ class Sweep:
             chosen, width = self._likeliest(min(width, affordable)), math.ceil(1.3 * width)
         late = sum(spent > 0.75 * limit for spent in self.breaks) if len(chosen) else 0
         late += self._search_without_gradients()
-        converged = late <= max(1, STILL_BREAKING * len(self.ledger.y))
+        converged = late <= max(1, STILL_BREAKING * len(self.best.y))
         counts = (int(self.searched.sum()), len(self.breaks), self.spent, self.allowed)
-        self.ledger.convergence = Convergence(*counts, self.fruitless, converged)
+        self.whole.report(Convergence(*counts, self.fruitless, converged))
 
     def _open(self) -> Tensor:
         return ~self.whole.settled()[self.pairs.rows]
 
     def _sigmas(self) -> Tensor:
-        """Most surprises are nothing, so each is weighed by its own size."""
+        """The scale of the restarts' residuals, Σr² / 2Σr. Most residuals are zero."""
         sums, squares = self.moments.T
         return (squares / (2 * sums)).nan_to_num(0)
 
@@ -92,7 +92,7 @@ class Sweep:
         runs = pairs.runs[:, None] + torch.arange(1, MOST_COPIES + 1, device=tail.device)
         best = (tail[:, None] / runs**1.3).flatten().topk(min(count, runs.numel()))
         low, high = LEAST_CHANCE
-        least = (low + (high - low) * self.fruitless / self.allowed) / self.ledger.effort
+        least = (low + (high - low) * self.fruitless / self.allowed) / self.whole.effort
         least /= min(max(1.0, float(shared[1]) / PATIENT_FROM) ** 3, MOST_PATIENCE)
         worthy = best.values * (len(self.breaks) + 1) / (self.expected + 1) >= least
         self.expected += float(best.values[worthy].sum())
@@ -122,9 +122,9 @@ class Sweep:
             for gap in (gain - pairs.gain[chosen], pairs.reached[chosen] - gain)
         )
         # A run on a sample that broke meanwhile was cut short, and ended low for that reason.
-        surprise = above + below * (ascended & self._open()[chosen])
-        self.moments.index_add_(0, ascended.long(), torch.stack([surprise, surprise**2], 1))
-        self.own.index_add_(0, chosen, surprise * ascended)
+        residual = above + below * (ascended & self._open()[chosen])
+        self.moments.index_add_(0, ascended.long(), torch.stack([residual, residual**2], 1))
+        self.own.index_add_(0, chosen, residual * ascended)
 
     def _search_without_gradients(self) -> int:
         """Square on the nearest samples, and on the next ones for as long as it breaks any.
@@ -132,11 +132,7 @@ class Sweep:
         Returns how many its last round broke, if the passes ran out before the samples did.
         """
         whole, sigma = self.whole, self._sigmas()[1]
-        if (
-            sigma < NON_CONCAVE
-            or not self.ledger.gradient_free
-            or not isinstance(whole.region, Ball)
-        ):
+        if sigma < NON_CONCAVE or not whole.thorough or not isinstance(whole.region, Ball):
             return 0
         distance = self.pairs.distance.masked_fill(~self._open(), torch.inf)
         nearest = distance.new_full((len(whole),), torch.inf)
@@ -157,7 +153,7 @@ class Sweep:
 
     def _count_breaks(self) -> None:
         # Once the passes have run out, every sample counts as settled.
-        broken = self.whole.settled() & ~self.before & (self.ledger.score[self.whole.rows] >= 0)
+        broken = self.whole.settled() & ~self.before & (self.best.score[self.whole.rows] >= 0)
         self.breaks += [self.spent] * (int(broken.sum()) - len(self.breaks))
 
 

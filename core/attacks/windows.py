@@ -23,7 +23,7 @@ def extent_dims(batch: Batch) -> tuple[int, ...]:
 
 
 @dataclass(frozen=True)
-class Grid:
+class WindowGrid:
     """For each sample, the smallest box that holds all that may change.
 
     Attributes:

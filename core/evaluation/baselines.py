@@ -29,7 +29,7 @@ MIN_SAMPLES, FEW_SAMPLES = 5, 10
 SAME_NUMBER = 0.1
 
 
-class Comparison(NamedTuple):
+class BaselineComparison(NamedTuple):
     """The model's clean figure beside a trivial answer's.
 
     Attributes:
@@ -98,7 +98,7 @@ def against_trivial_answers(
         _, figure, draws = measured.headline(task, measures)
         no_better = own_draws <= draws if rises else own_draws >= draws
         p_value = float(no_better.double().mean())
-        comparisons.append(Comparison(name, own, title, figure, rises, p_value))
+        comparisons.append(BaselineComparison(name, own, title, figure, rises, p_value))
     if not comparisons:
         return []
     return min(comparisons, key=lambda comparison: comparison.gain).cautions()
@@ -110,7 +110,7 @@ def _against_majority(result: Evaluation) -> list[Caution]:
     # McNemar's exact test.
     p_value = float(scipy.stats.binom.sf(wins - 1, wins + losses, 0.5))
     share, title = float(majority.double().mean()), "always giving the commonest class"
-    comparison = Comparison("accuracy", clean.accuracy, title, share, True, p_value)
+    comparison = BaselineComparison("accuracy", clean.accuracy, title, share, True, p_value)
     lowest = [wilson(correct, n)[0] for correct, n in clean.per_class if n]
     if comparison.gain > NO_GAIN or sum(lowest) <= 1:
         return comparison.cautions()

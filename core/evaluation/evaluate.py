@@ -24,8 +24,9 @@ from ..threats.base import Threat, require_threat
 from .job import EvalJob
 from .results import Evaluation
 from .robust_accuracy import attack
-from .suites.choice import Item, as_suite
-from .suites.composite import CompositeSuite
+from .suites.base import AttackSuite, Suite
+from .suites.choice import Item, as_suites
+from .suites.composite import CompositeSuite, parts_of, weakest
 
 
 @checked
@@ -58,9 +59,9 @@ def evaluate(
     Args:
         data: (x, y), a Dataset or a DataLoader. Labels are class numbers from 0.
         suite: "fast", "autoattack", "pgd" (PGD-20), an attack or an `AttackSuite`, or a list of
-            those. A mapping such as {"name": "pgd", "steps": 50} sets a suite's keys. "unseen" and
-            "corruptions" give their most harmful part, which holds all as its `parts`. "certify"
-            is about the model smoothed by noise.
+            those, of which each sample's worst case counts. A mapping such as {"name": "pgd",
+            "steps": 50} sets a suite's keys. "unseen" and "corruptions" give their most harmful
+            part, which holds all as its `parts`. "certify" is about the model smoothed by noise.
         eps: Further budgets, for a curve.
         target: A class that the attacker wants: a name, a number, or one of those for each sample.
             Only that answer then breaks a sample.
@@ -81,11 +82,8 @@ def evaluate(
     """
     require_threat(threat)
     require_positive(batch_size=batch_size, effort=effort)
-    chosen = as_suite(suite)
-    if keep_adversarial and chosen.kind != "attack":
-        warnings.warn(f"The suite {chosen.name} has no adversarial inputs to keep.", stacklevel=3)
-    if target is not None and chosen.kind != "attack":
-        raise ToughenError(f"The suite {chosen.name} has no attacker to aim; leave out target.")
+    suites = as_suites(suite)
+    _require_use(suites, keep_adversarial, target, (transfer, attacker) != (None, None), eps)
     model, data, tokenizer, task = as_model(model, data, tokenizer, task, threat)
     require_classes(task, target)
     names = class_names(model)
@@ -100,10 +98,38 @@ def evaluate(
         job = EvalJob(
             model, data, threat, *settings, target=wanted, effort=effort, labelled=is_labelled(data)
         )
-        if not isinstance(chosen, CompositeSuite):
-            result = attack(job, chosen, eps, transfer=transfer, attacker=attacker)
-        elif transfer is not None or attacker is not None or torch.as_tensor(eps).numel():
-            raise ToughenError(f"The suite {chosen.name} takes no eps, transfer or attacker.")
-        else:
-            result = chosen.weakest(job)
+        result = _run(job, suites, eps, transfer, attacker)
     return replace(result, class_names=None if names is None else list(names))
+
+
+def _require_use(
+    suites: list[Suite], keep_adversarial: bool, target: Any, second: bool, eps: Any
+) -> None:
+    """Each of these arguments must have a meaning for one of the suites."""
+    name = suites[0].name
+    if all(suite.kind != "attack" for suite in suites):
+        if keep_adversarial:
+            warnings.warn(f"The suite {name} has no adversarial inputs to keep.", stacklevel=4)
+        if target is not None:
+            raise ToughenError(f"The suite {name} has no attacker to aim; leave out target.")
+    if not isinstance(suites[0], AttackSuite) and (second or torch.as_tensor(eps).numel()):
+        raise ToughenError(f"The suite {name} takes no eps, transfer or attacker.")
+
+
+def _run(
+    job: EvalJob,
+    suites: list[Suite],
+    eps: float | Sequence[float],
+    transfer: nn.Module | None,
+    attacker: nn.Module | None,
+) -> Evaluation:
+    """The result of the attacks under the threat, or else the weakest part, with all parts."""
+    parts = parts_of(job, [suite for suite in suites if isinstance(suite, CompositeSuite)])
+    skipped = {title: part for title, part in parts.items() if isinstance(part, str)}
+    result = None
+    if isinstance(suites[0], AttackSuite):
+        result = attack(replace(job, transfer=transfer, attacker=attacker), suites[0], eps)
+    found = {title: part() for title, part in parts.items() if not isinstance(part, str)}
+    if result is None and not found:
+        raise ToughenError(" ".join(dict.fromkeys(skipped.values())))
+    return replace(result or weakest([*found.values()]), parts=found, skipped=skipped)

@@ -1,8 +1,8 @@
 """A task's figures, such as the RMSE, from what was measured on each sample."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,13 +41,8 @@ class Measured:
     def at(self, level: float) -> Tensor:
         return self.values[torch.arange(len(self.values)), self.worst_within(level)]
 
-    def joined(self, other: Self, ours: Tensor, theirs: Tensor) -> Self:
-        """With the other's findings on the samples that both have, at these rows of each."""
-        values = self.values.new_zeros(len(self.values), *other.values.shape[1:])
-        harm = self.harm.new_full((len(self.harm), len(other.levels)), -torch.inf)
-        values[ours], harm[ours] = other.values[theirs], other.harm[theirs]
-        values, harm = torch.cat([self.values, values], 1), torch.cat([self.harm, harm], 1)
-        return replace(self, levels=[*self.levels, *other.levels], values=values, harm=harm)
+    def harm_within(self, level: float) -> Tensor:
+        return self.harm.gather(1, self.worst_within(level)[:, None])[:, 0]
 
     def score(self, task: Task, share: Score, values: Tensor) -> TaskScore:
         """`share` counts the samples that hold. Intervals come from resampling the samples."""
@@ -90,7 +85,13 @@ def described(task: Task, clean: TaskScore) -> dict[str, Any]:
     }
 
 
-def standing(task: Mapping[str, Any] | None, score: Mapping[str, Any]) -> float:
-    """A score's headline figure, signed so that higher is better. Both are given as JSON."""
-    name = "accuracy" if task is None else task["figures"][0]
-    return float(score[name] if task is None or name in task["higher_is_better"] else -score[name])
+def headline_name(task: Mapping[str, Any] | None) -> str:
+    """That of the figure by which a described task is judged."""
+    return "accuracy" if task is None else task["figures"][0]
+
+
+def standing(task: Mapping[str, Any] | None, score: Score | float) -> float:
+    """A score's headline figure, or such a value, signed so that higher is better."""
+    name = headline_name(task)
+    value = getattr(score, name) if isinstance(score, Score) else score
+    return float(value if task is None or name in task["higher_is_better"] else -value)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..attacks.goal import Target
-from ..batch import Batch, end_to_end
+from ..batch import Batch
 from ..data.adapter import Adapter
 from ..data.inputs import Data, count, stream, task_of
 from ..data.samples import Samples, by_length, length_order
@@ -39,12 +39,20 @@ Value = TypeVar("Value")
 CHUNK_SAMPLES, CHUNK_ELEMENTS = 2048, 2**22
 
 
+class Chunk(NamedTuple):
+    """Samples that are attacked together. `rows` are their places in the order of the data."""
+
+    number: int
+    rows: Tensor
+    batch: Batch
+
+
 class Opened(NamedTuple):
     """The isolated model, the first chunk, all chunks, and where to report progress."""
 
     model: nn.Module
     first: Batch
-    chunks: Iterator[Batch]
+    chunks: Iterator[Chunk]
     advance: Callable[[float], None]
 
 
@@ -54,7 +62,7 @@ class EvalJob:
 
     Attributes:
         labelled: If false, the model's clean answers take the place of the data's labels.
-        scratch: A folder for unfinished work, from which an interrupted evaluation goes on.
+        scratch: A folder for unfinished work, from which the same suite resumes on this job.
     """
 
     model: nn.Module
@@ -73,6 +81,8 @@ class EvalJob:
     effort: float = 1.0
     labelled: bool = True
     scratch: Path | None = None
+    transfer: nn.Module | None = None
+    attacker: nn.Module | None = None
 
     @property
     def lexicon(self) -> Lexicon | None:
@@ -101,7 +111,7 @@ class EvalJob:
         take whole chunks in turn, so that each sample has the same neighbours as in one process,
         and with them the same verdict.
         """
-        rank, among = self._place
+        rank, among = self.place
         with ExitStack() as stack:
             stack.enter_context(torch.inference_mode(False))
             stack.enter_context(seeded(torch.device("cpu"), self.seed, "data"))
@@ -130,26 +140,24 @@ class EvalJob:
             chunks = chain([first], chunks)
             if singly:
                 chunks = (chunk[row : row + 1] for chunk in chunks for row in range(len(chunk)))
-            yield Opened(model, first, islice(chunks, rank, None, among), advance)
+            yield Opened(model, first, islice(self._numbered(chunks), rank, None, among), advance)
 
     def from_others(self, value: Value) -> list[Value]:
-        rank, among = self._place
+        rank, among = self.place
         values = distributed.from_each(value) if among > 1 else [value]
         return values[:rank] + values[rank + 1 :]
 
-    def pooled(self, found: list[Value]) -> list[Value]:
-        """What each process found in each of its chunks, in the order of the chunks."""
-        shares = distributed.from_each(found) if self._place[1] > 1 else [found]
-        return [share[at] for at in range(len(shares[0])) for share in shares if at < len(share)]
-
     @property
-    def _place(self) -> tuple[int, int]:
+    def place(self) -> tuple[int, int]:
+        """This process's rank, and how many share the work."""
         return distributed.state()[1:] if self.shard else (0, 1)
 
-    def in_order(self, values: Tensor) -> Tensor:
-        """A row for each sample, from the order of the chunks to that of the data."""
+    def _numbered(self, batches: Iterator[Batch]) -> Iterator[Chunk]:
         ragged = isinstance(self.data, Samples) and self.data.lengths is not None
-        return values[length_order(self.data).argsort()] if ragged else values
+        order, done = length_order(self.data) if ragged else None, 0
+        for number, batch in enumerate(batches):
+            rows, done = torch.arange(done, done + len(batch)), done + len(batch)
+            yield Chunk(number, rows if order is None else order[rows], batch)
 
     def _batches(self) -> Iterator[Batch]:
         data = by_length(self.data) if isinstance(self.data, Samples) else self.data
@@ -186,24 +194,3 @@ def _chunks(batches: Iterable[Batch]) -> Iterator[Batch]:
         samples += len(batch)
     if held:
         yield Batch.join(held)
-
-
-class Columns:
-    """Numbers for each sample, gathered chunk by chunk.
-
-    They aren't kept as tensors: small ones that outlive a chunk pin its freed memory.
-    """
-
-    def __init__(self, job: EvalJob) -> None:
-        self.job, self.chunks = job, list[dict[str, tuple[list, torch.dtype]]]()
-
-    def add(self, **columns: Tensor) -> None:
-        self.chunks.append({name: (c.tolist(), c.dtype) for name, c in columns.items()})
-
-    def whole(self) -> dict[str, Tensor]:
-        """Those of all processes, in the order of the data."""
-        chunks, found = self.job.pooled(self.chunks), {}
-        for name, (_, dtype) in chunks[0].items():
-            parts = [torch.tensor(chunk[name][0], dtype=dtype) for chunk in chunks]
-            found[name] = self.job.in_order(end_to_end(parts))
-        return found

@@ -71,7 +71,7 @@ class CountedOracle(GuardedOracle):
         classes = self.within.classes if self.target else self.within.clean.shape[1]
         harmless = batch.y if self.target is None else (self.target.at(batch) + 1) % classes
         logits = torch.eye(classes, dtype=self.within.clean.dtype, device=sent.device)[harmless]
-        if self.within.endless:
+        if self.within.maximised:
             logits[:, 1] = -torch.inf
         if sent.any():
             logits[sent] = self._sent(batch[sent.nonzero()[:, 0]])

@@ -12,7 +12,7 @@ from ..attacks.representable import representable
 from ..batch import Batch
 from ..models.calling import check_labels
 from ..models.own_precision import half_input_type
-from ..tasks.views import is_endless
+from ..tasks.views import is_maximised
 from ..threats.regions import Region
 
 
@@ -43,7 +43,7 @@ class Recheck(BestSoFar):
         self.clean = reference.logits(batch)
         self.half = half_input_type(reference.model)
         check_labels(batch.y, self.clean.shape[1])
-        self.endless = is_endless(batch)
+        self.maximised = is_maximised(batch)
         self.predicted = self._answers(self.clean)
         self.attacked = self.predicted.clone()
         self.broken = self.predicted != batch.y
@@ -65,7 +65,7 @@ class Recheck(BestSoFar):
     @property
     def claimed(self) -> Tensor:
         """The samples that an attack seems to have broken since the last check."""
-        return self.unchecked & (self.score >= 0) & (not self.endless)
+        return self.unchecked & (self.score >= 0) & (not self.maximised)
 
     @property
     def exhausted(self) -> bool:
@@ -89,8 +89,8 @@ class Recheck(BestSoFar):
         self.unchecked[rows] = False
 
     def _answers(self, logits: Tensor) -> Tensor:
-        """No value of an endless aim settles a sample, unless it isn't a number."""
-        return predictions(logits).clamp_max(0) if self.endless else predictions(logits)
+        """When maximising an objective with no threshold, only NaN counts as a failure."""
+        return predictions(logits).clamp_max(0) if self.maximised else predictions(logits)
 
     def _keep(self, improved: Tensor, winners: Tensor, delta: Tensor) -> None:
         rows = (improved & ~self.broken).nonzero()[:, 0]

@@ -2,24 +2,23 @@
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from importlib.metadata import entry_points
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from torch import Tensor
 
 from ..attacks.problem import Convergence
-from ..threats.discrete import Piece
 from ..verification.cascade import StageRecord
 from ..warnings import Caution
 from .examples import Example
-from .figures import Measured
-from .scores import Score, as_json
+from .outcomes import Outcomes
+from .scores import Point, Score, as_json
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
 Kind = Literal["attack", "proof", "corruption"]
+Value = TypeVar("Value")
 
 
 @dataclass
@@ -44,14 +43,6 @@ class AttackRecord:
 
 
 @dataclass(frozen=True)
-class Point:
-    """Robust accuracy at one budget."""
-
-    eps: float
-    robust: Score
-
-
-@dataclass(frozen=True)
 class Queries:
     """What a black box was asked.
 
@@ -68,13 +59,56 @@ class Queries:
     curve: list[tuple[int, Score]]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Evaluation:
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Summary:
+    """All of an `Evaluation` that isn't about single samples."""
+
+    suite: str
+    threat: dict[str, Any]
+    seed: int
+    clean: Score
+    robust: Score
+    curve: list[Point]
+    attacks: list[AttackRecord]
+    warnings: list[Caution]
+    seconds: float
+    distortion: float | None = None
+    title: str | None = None
+    upper: list[Point] = field(default_factory=list)
+    kind: Kind = "attack"
+    success: Score | None = None
+    convergence: Convergence | None = None
+    labelled: bool = True
+    queries: Queries | None = None
+    verified: Score | None = None
+    verified_curve: list[Point] = field(default_factory=list)
+    stages: list[StageRecord] = field(default_factory=list)
+    task: dict[str, Any] | None = None
+    baseline: Score | None = None
+    separately: Score | None = None
+
+
+class _Column(Generic[Value]):
+    """Shows the column of this name of an evaluation's outcomes."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, result: "Evaluation | None", owner: type) -> Value:
+        return getattr(result._outcomes, self.name) if result else self  # type: ignore[return-value]
+
+    def __set__(self, result: "Evaluation", value: Value) -> None:
+        raise AttributeError(f"An evaluation's {self.name} can't be changed.")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Evaluation(Summary):
     """The outcome of `evaluate`. Each tensor is on the CPU, with a row per sample in input order.
 
     Attributes:
         robust: The samples that are right when clean and under every attack.
         curve: Robust accuracy at each budget that was attacked, from the smallest up.
+        correct: Whether each sample is right when clean.
         survived: Whether each sample counts as robust.
         predicted: Each clean prediction; -1 where the model's output wasn't a number.
         attacked: The prediction on each sample's worst input within the budget.
@@ -86,10 +120,10 @@ class Evaluation:
         editable: There, whether each sample has any word that the threat may change.
         distortion: The mean size of an element's change, over the samples that an attack broke.
         title: Its name as a part of the suite `unseen`, `corruptions` or `certify`.
-        parts: All parts of such a suite, by title, if this is the weakest of them.
+        parts: All parts of such suites, by title.
         skipped: Likewise the parts that have no meaning for the data, with the reason.
         radii: Under `certify`, each certified radius; -1 where the right answer has none.
-        upper: Under `certify`, the accuracy that an attack unbroken at each radius.
+        upper: Under `certify`, the accuracy that an attack left at each radius.
         kind: Whether `robust` is an upper bound from attacks, a lower bound from a proof, or the
             accuracy under corruptions.
         success: Under a target, the share of the other classes' samples that are taken for it.
@@ -111,48 +145,25 @@ class Evaluation:
         proved_outputs: Under `verify`, the worst value of each output that bounds allow.
     """
 
-    suite: str
-    threat: dict[str, Any]
-    seed: int
-    clean: Score
-    robust: Score
-    curve: list[Point]
-    attacks: list[AttackRecord]
-    warnings: list[Caution]
-    seconds: float
-    labels: Tensor
-    survived: Tensor
-    predicted: Tensor
-    attacked: Tensor
-    breaking_eps: Tensor
-    adversarial: Tensor | None = None
-    sentences: list[str] | None = None
-    distortion: float | None = None
-    title: str | None = None
+    _outcomes: Outcomes
+    _examples: list[Example] = field(default_factory=list)
     parts: dict[str, "Evaluation"] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
-    radii: Tensor | None = None
-    upper: list[Point] = field(default_factory=list)
-    kind: Kind = "attack"
-    success: Score | None = None
-    convergence: Convergence | None = None
-    labelled: bool = True
-    queries: Queries | None = None
     class_names: list[str] | None = None
-    verified: Score | None = None
-    proved: Tensor | None = None
-    proved_eps: Tensor | None = None
-    verified_curve: list[Point] = field(default_factory=list)
-    stages: list[StageRecord] = field(default_factory=list)
-    task: dict[str, Any] | None = None
-    baseline: Score | None = None
-    worst_outputs: Tensor | None = None
-    separately: Score | None = None
-    proved_outputs: Tensor | None = None
-    editable: Tensor | None = None
-    _pieces: list[list[Piece]] = field(default_factory=list, kw_only=True)
-    _measured: Measured | None = field(default=None, kw_only=True)
-    _examples: list[Example] = field(default_factory=list, kw_only=True)
+
+    labels = _Column[Tensor]()
+    predicted = _Column[Tensor]()
+    attacked = _Column[Tensor]()
+    correct = _Column[Tensor]()
+    survived = _Column[Tensor]()
+    breaking_eps = _Column[Tensor]()
+    adversarial = _Column[Tensor | None]()
+    editable = _Column[Tensor | None]()
+    radii = _Column[Tensor | None]()
+    proved = _Column[Tensor | None]()
+    proved_eps = _Column[Tensor | None]()
+    worst_outputs = _Column[Tensor | None]()
+    proved_outputs = _Column[Tensor | None]()
 
     def __post_init__(self) -> None:
         for at, warning in enumerate([] if self.labelled else self.warnings):
@@ -165,9 +176,8 @@ class Evaluation:
         return not any(warning.doubt for warning in self.warnings)
 
     @property
-    def correct(self) -> Tensor:
-        """Whether each sample is right when clean."""
-        return self.predicted == self.labels if self.task is None else self.breaking_eps > 0
+    def sentences(self) -> list[str] | None:
+        return ["".join(word for word, _ in words) for words in self._outcomes.pieces] or None
 
     @property
     def transitions(self) -> list[tuple[int, int, int]]:
@@ -180,18 +190,16 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         """Everything but the per-sample tensors, as JSON values."""
-        proofs = self.verified and {
-            "verified": as_json(self.verified),
-            "verified_curve": [
-                {"eps": point.eps, "verified": as_json(point.robust)}
-                for point in self.verified_curve
-            ],
-            "stages": [as_json(record) for record in self.stages],
-        }
-        scores = {"baseline": self.baseline, "separately": self.separately}
-        tasked = self.task and {"task": self.task} | {
-            k: s and as_json(s) for k, s in scores.items()
-        }
+        more: dict[str, Any] = {}
+        if self.verified:
+            curve = [{"eps": p.eps, "verified": as_json(p.robust)} for p in self.verified_curve]
+            more |= {"verified": as_json(self.verified), "verified_curve": curve}
+            more["stages"] = list(map(as_json, self.stages))
+        if self.task:
+            more |= {"task": self.task, "baseline": self.baseline and as_json(self.baseline)}
+            more["separately"] = self.separately and as_json(self.separately)
+        if self.editable is not None:
+            more["editable"] = int(self.editable.sum())
         return {
             "suite": self.suite,
             "kind": self.kind,
@@ -200,25 +208,25 @@ class Evaluation:
             "seed": self.seed,
             "clean": as_json(self.clean),
             "robust": as_json(self.robust),
-            **(proofs or {}),
-            **(tasked or {}),
-            **({} if self.editable is None else {"editable": int(self.editable.sum())}),
-            "curve": [as_json(point) for point in self.curve],
-            "upper": [as_json(point) for point in self.upper],
+            **more,
+            "curve": list(map(as_json, self.curve)),
+            "upper": list(map(as_json, self.upper)),
             "distortion": self.distortion,
             "success": self.success and as_json(self.success),
             "convergence": self.convergence and as_json(self.convergence),
             "labelled": self.labelled,
             "queries": self.queries and as_json(self.queries),
             "transitions": self.transitions,
-            "attacks": [as_json(record) for record in self.attacks],
-            "warnings": [as_json(warning) for warning in self.warnings],
+            "attacks": list(map(as_json, self.attacks)),
+            "warnings": list(map(as_json, self.warnings)),
             "seconds": self.seconds,
         }
 
     def to_frame(self) -> "DataFrame":
         """A row for each sample, with the classes by name if the model has names for them."""
-        return _display().frame(self)
+        from .display.formats import as_frame
+
+        return as_frame(self)
 
     def plot(
         self, ax: "Axes | None" = None, label: str | None = None, against: str | None = None
@@ -228,13 +236,19 @@ class Evaluation:
         Args:
             against: "eps" or "queries". By default queries, for a black box at one budget.
         """
-        return _display().plot(self, ax, label, against)
+        from .display.curves import plot
+
+        return plot(self, ax, label, against)
 
     def __str__(self) -> str:
-        return _display().text(self)
+        from .display.formats import as_lines
+
+        return as_lines(self)
 
     def _repr_html_(self) -> str:
-        return _display().html(self)
+        from .display.formats import as_html
+
+        return as_html(self)
 
     def __repr__(self) -> str:
         low, high = self.robust.interval
@@ -249,7 +263,3 @@ class Evaluation:
             f"Evaluation({figure}={self.robust.accuracy:.1%} [{low:.1%}, {high:.1%}], "
             f"n={self.clean.n}, suite={self.suite!r}, {part}warnings={codes})"
         )
-
-
-def _display() -> Any:
-    return entry_points(group="toughen.providers")["display"].load()

@@ -75,6 +75,14 @@ class TaskScore(Score):
         return f"{name} {value:.4g} [{low:.4g}, {high:.4g}], holding {super().__str__()}"
 
 
+@dataclass(frozen=True)
+class Point:
+    """Robust accuracy at one budget."""
+
+    eps: float
+    robust: Score
+
+
 def as_json(record: Any) -> dict[str, Any]:
     """A dataclass as `results.json` holds it, with each score's figures among its fields."""
     return asdict(record, dict_factory=lambda pairs: dict(pairs).get("figures", {}) | dict(pairs))

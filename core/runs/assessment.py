@@ -1,5 +1,6 @@
 """Evaluates the model that a run folder holds, and stores what was found."""
 
+import hashlib
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -14,14 +15,15 @@ from ..attacks.goal import Target
 from ..data.classes import ClassNames
 from ..data.samples import Samples, sample_across_classes
 from ..errors import ToughenError, did_you_mean, listing
+from ..evaluation.driver import try_out
 from ..evaluation.job import EvalJob
-from ..evaluation.preflight import try_out
+from ..evaluation.records import EvalRecord
 from ..evaluation.results import Evaluation
-from ..evaluation.robust_accuracy import attack
+from ..evaluation.robust_accuracy import attack, attack_schedule
 from ..evaluation.suites.base import AttackSuite, Suite
 from ..evaluation.suites.composite import CompositeSuite, Part
 from ..evaluation.suites.standard import AutoAttack, Fast
-from ..models.black_box import box_in
+from ..models.access import Access, access_of
 from ..models.calling import logits
 from ..models.devices import move
 from ..models.hooks import Hooks
@@ -86,8 +88,8 @@ def check_suites(plan: Plan, model: nn.Module) -> None:
         ):
             threat.bind(replace(job, threat=threat).example)
     for suite, _ in plan.recipe.suites():
-        if isinstance(suite, AttackSuite) and type(suite) not in (Fast, AutoAttack):
-            try_out(job, suite)
+        if isinstance(suite, AttackSuite) and suite.needs_preflight:
+            try_out(job, attack_schedule(job, suite))
 
 
 def _job(plan: Plan, model: nn.Module, progress: Progress) -> EvalJob:
@@ -111,9 +113,15 @@ def _job(plan: Plan, model: nn.Module, progress: Progress) -> EvalJob:
         effort=settings.effort,
         labelled=plan.labelled,
     )
-    if settings.batch_size == "auto" and not box_in(model):
+    if settings.batch_size == "auto" and Access.GRADIENTS in access_of(model):
         return replace(job, batch_size=batch_size_for(model, job.example))
     return job
+
+
+def _with_own_scratch(job: EvalJob, suite: Suite, *settings: Any) -> EvalJob:
+    """Two evaluations of one request must never resume each other's work."""
+    digest = hashlib.sha256(repr([suite.name, job.described, *settings]).encode()).hexdigest()
+    return replace(job, scratch=job.scratch and job.scratch / digest[:16])
 
 
 def _explain(folder: RunFolder, plan: Plan, job: EvalJob) -> None:
@@ -122,7 +130,8 @@ def _explain(folder: RunFolder, plan: Plan, job: EvalJob) -> None:
     if job.lexicon is not None and Hooks.of(job.model).embed is None:
         write_tensors(folder.explanations_file, {}, {})
         return
-    if plan.outside and plan.recipe.device.type == "cpu" and not box_in(job.model):
+    on_cpu = plan.recipe.device.type == "cpu"
+    if plan.outside and on_cpu and Access.GRADIENTS in access_of(job.model):
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
             logits(as_it_runs(job.model), plan.test.batch(torch.arange(1)))
         cost = counter.get_total_flops()
@@ -138,14 +147,21 @@ def _explain(folder: RunFolder, plan: Plan, job: EvalJob) -> None:
 def _composites(plan: Plan, job: EvalJob) -> list[tuple[CompositeSuite, Keys, dict[str, Part]]]:
     """The suites that have parts, checked but not yet run. `eval.only` leaves proofs alone."""
     found = [
-        (suite, keys, suite.parts(replace(job, data=plan.attacked(suite.limit))))
+        (
+            suite,
+            keys,
+            suite.parts(
+                _with_own_scratch(replace(job, data=plan.attacked(suite.limit)), suite, keys)
+            ),
+        )
         for suite, keys in plan.recipe.suites()
         if isinstance(suite, CompositeSuite)
     ]
     if not (only := plan.recipe.eval_config.only):
         return found
     titles = [title for _, _, parts in found for title in parts]
-    for title in (title for title in only if title not in titles):
+    if unknown := [title for title in only if title not in titles]:
+        title = unknown[0]
         raise ToughenError(
             f"eval.only names {title}, which eval.suite lacks.{did_you_mean(title, titles)} "
             + (f"Choose from {listing(titles, 50)}." if titles else "Add unseen or corruptions.")
@@ -173,11 +189,11 @@ class Assessment:
         self.trained, self.request = trained, on_first(lambda: request_in(folder, plan))
         self.job = _job(plan, move(self.trained.model, plan.recipe.device), progress)
         self.job = replace(self.job, scratch=folder.scratch / self.request)
-        self.stored = on_first(folder.evaluations)
+        self.stored = list(map(EvalRecord.from_json, on_first(folder.evaluations)))
         self.reusable = self.stored[unknown:]
-        self.done = [e for e in self.stored[max(since, unknown) :] if e["request"] == self.request]
+        self.done = [e for e in self.stored[max(since, unknown) :] if e.request == self.request]
         if self.done:
-            suites = listing(dict.fromkeys(results_file.label_of(e) for e in self.done))
+            suites = listing(dict.fromkeys(e.label for e in self.done))
             progress.say(f"Reusing the stored results of {suites}: {SAME_MODEL}")
         if (folder.scratch / self.request).exists():
             progress.say(f"Reusing what an unfinished evaluation had found: {SAME_MODEL}")
@@ -188,12 +204,12 @@ class Assessment:
         attackers = [(None, None), *Hooks.of(self.job.model).attackers().items()]
         own = threat.describe()["name"]
         for suite, keys in suites:
-            done = [e for e in self._done(suite, keys) if e["threat"]["name"] == own]
+            done = [e for e in self._done(suite, keys) if e.threat["name"] == own]
             for name, attacker in attackers:
-                if all(evaluation["attacker"] != name for evaluation in done):
+                if all(evaluation.attacker != name for evaluation in done):
                     self._attack(suite, keys, threat, name, None if name else source, attacker)
         if suites and threat.level:  # A budget of zero asks for clean accuracy alone.
-            thorough = any(isinstance(suite, AutoAttack) for suite, _ in suites)
+            thorough = any(suite.thorough for suite, _ in suites)
             for further in self.plan.recipe.further_threats():
                 self._further(AutoAttack() if thorough else Fast(), further, source)
 
@@ -203,9 +219,9 @@ class Assessment:
         same = [
             e
             for e in self.reusable
-            if (e["suite"], e["threat"], e["test_sha256"]) == key
-            and e["code"] == self._code(threat)
-            and e["clean"]["n"] >= len(self.plan.attacked())
+            if (e.suite, e.threat, e.test_sha256) == key
+            and e.code == self._code(threat)
+            and e.clean.n >= len(self.plan.attacked())
         ]
         if same:
             job.progress.say(f"Reusing the stored result of {job.described['name']}: {SAME_MODEL}")
@@ -225,7 +241,7 @@ class Assessment:
         skipped = {title: part for title, part in parts.items() if isinstance(part, str)}
         if is_first():
             results_file.note_skipped(self.folder, suite.name, skipped)
-        done = [evaluation["title"] for evaluation in self._done(suite, keys)]
+        done = [evaluation.title for evaluation in self._done(suite, keys)]
         for title, part in parts.items():
             if not isinstance(part, str) and title not in done:
                 result = suite.run(title, part)
@@ -242,10 +258,11 @@ class Assessment:
         attacker: nn.Module | None,
     ) -> None:
         samples = self.plan.attacked(suite.limit)
-        job = replace(self.job, data=samples, threat=threat)
+        job = replace(self.job, data=samples, threat=threat, transfer=source, attacker=attacker)
+        job = _with_own_scratch(job, suite, keys, name, self._code(threat))
         own = threat is self.job.threat or threat.eps_unit == "count"
         budgets = self.plan.recipe.eval_config.budgets(suite, threat) if own else ()
-        result = attack(job, suite, budgets, transfer=source, attacker=attacker)
+        result = attack(job, suite, budgets)
         if not is_first():
             return
         if not self.folder.results_file.exists():
@@ -254,8 +271,8 @@ class Assessment:
             examples.store_sentences(self.folder, samples, result, self.trained.classes)
         self._add(samples, result, keys, name, threat)
 
-    def _done(self, suite: Suite, keys: Keys) -> list[dict[str, Any]]:
-        return [e for e in self.done if (e["suite"], e["keys"]) == (suite.name, keys)]
+    def _done(self, suite: Suite, keys: Keys) -> list[EvalRecord]:
+        return [e for e in self.done if (e.suite, e.keys) == (suite.name, keys)]
 
     def _code(self, threat: Threat) -> list[str]:
         """The hashes of the user's code for the task and this threat, which decide the verdicts."""

@@ -17,7 +17,7 @@ from ..errors import ToughenError
 from ..evaluation.job import EvalJob
 from ..evaluation.probing.model_under_test import ModelUnderTest
 from ..frequency.spectra import band_powers, wave_dims
-from ..models.black_box import box_in
+from ..models.access import Access, access_of
 from ..models.hidden import HiddenSequence, Tap
 from ..runtime.files import write_tensors
 from ..runtime.rng import Noise
@@ -42,7 +42,8 @@ def store(folder: RunFolder, job: EvalJob) -> None:
     threat = job.threat
     if threat.eps_unit == "count":
         threat = per_element(threat, job.example) or threat
-    tensors, facts = _measured(job, threat) if threat.level and not box_in(job.model) else ({}, {})
+    possible = threat.level and Access.GRADIENTS in access_of(job.model)
+    tensors, facts = _measured(job, threat) if possible else ({}, {})
     write_tensors(folder.explanations_file, tensors, facts)
 
 
@@ -51,7 +52,7 @@ def _measured(job: EvalJob, threat: Threat) -> tuple[dict[str, Tensor], dict[str
     shown: tuple[bool, dict[str, Tensor], dict[str, Any]] | None = None
     with job.opened("Explaining") as (model, first, chunks, advance):
         tested = ModelUnderTest(model, first, threat.bind(first), job.batch_size, "float32")
-        for chunk in chunks:
+        for _, _, chunk in chunks:
             noise, region, best = (
                 Noise.keyed(job.seed, chunk),
                 threat.bind(chunk),

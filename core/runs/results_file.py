@@ -1,24 +1,22 @@
 """Adds an evaluation to a run's files, and works out the headline over all of them."""
 
-import math
 import platform
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..data.samples import Samples
-from ..evaluation.figures import Measured, standing
+from ..errors import ToughenError
+from ..evaluation.outcomes import Outcomes, Scoring
 from ..evaluation.probing.findings import FINDINGS
+from ..evaluation.records import EvalRecord, Json, Results
 from ..evaluation.results import Evaluation
-from ..evaluation.scores import Score, as_json
+from ..evaluation.scores import TaskScore, as_json
 from ..runtime.devices import choose_device
 from ..runtime.files import FORMAT, read_tensors, write_tensors, write_text
-from ..task import Task
 from . import migrate
 from .channels import channel_names
 from .data_stats import yardsticks
@@ -27,16 +25,19 @@ from .loading import Trained
 from .plan import Plan
 from .spreadsheet import samples_table
 
-Json = Mapping[str, Any]
-# A tensor by name with a row for each sample and, under other tasks, what was `measured`.
-Outcomes = dict[str, Any]
-
 STORED = (
-    *("labels", "predicted", "attacked", "survived", "breaking_eps"),
-    *("adversarial", "radii", "proved", "proved_eps", "worst_outputs", "proved_outputs"),
-    "editable",
+    *("labels", "predicted", "attacked", "survived", "breaking_eps", "adversarial", "radii"),
+    *("proved", "proved_eps", "worst_outputs", "proved_outputs", "editable", "measures", "harm"),
 )
-MERGED = {"breaking_eps": torch.minimum, "proved": torch.maximum, "proved_eps": torch.maximum}
+
+
+def results_of(folder: RunFolder) -> Results:
+    if (stored := folder.results()) is None:
+        raise ToughenError(f"{folder.path} holds no results; finish it with `toughen run`.")
+    try:
+        return Results.from_json(stored)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ToughenError(f"{folder.results_file} is damaged ({error}); restore it.") from error
 
 
 def add(
@@ -54,74 +55,62 @@ def add(
             and task, and the name of a limited `attacker`. That one's evaluation is no headline,
             but whatever it breaks counts as broken.
     """
-    results = folder.results() or _opening(trained, plan)
-    evaluations = results["evaluations"]
-    entry = result.summary()
+    results, entry = folder.results() or _opening(trained, plan), result.summary()
     entry["test_sha256"], entry["versions"] = plan.data["test_sha256"], versions(plan.recipe.device)
     entry["transfer"] = None if result.title else plan.recipe.values["eval"]["transfer"]
     entry |= {"notes": list(plan.notes), **origin}
-    entry["headline"] = not origin["attacker"] and _alike(entry, (evaluations or [entry])[0])
-    evaluations.append(entry)
+    results["evaluations"].append(entry)
+    *earlier, new = map(EvalRecord.from_json, results["evaluations"])
+    entry["headline"] = not new.attacker and new.merges_with((earlier or [new])[0])
+    records = [*earlier, replace(new, headline=entry["headline"])]
+    _store_outcomes(folder, len(records), samples, result)
 
-    tensors = {name: getattr(result, name) for name in STORED if getattr(result, name) is not None}
-    facts: dict[str, Any] = {"sentences": result.sentences}
-    facts["places"] = samples.places() if len(evaluations) == 1 else {}
-    if measured := result._measured:
-        tensors |= {"measures": measured.values, "harm": measured.harm, "correct": result.correct}
-        facts |= {"names": measured.names, "levels": measured.levels}
-    path = folder.outcomes_file(len(evaluations))
-    path.parent.mkdir(exist_ok=True)
-    write_tensors(path, {"index": samples.positions(), **tensors}, facts)
-
-    own, worst = (worst_case(folder, evaluations, base) for base in (len(evaluations), 1))
-    score = partial(_score, task=samples.task, classes=len(trained.classes))
-    entry["combined"] = score(own, own["survived"], level_of(entry))
+    own, worst = (worst_case(folder, records, base) for base in (len(records), 1))
+    classes = len(trained.classes)
+    entry["combined"] = as_json(Scoring(own, samples.task, classes).within(new.level, own.survived))
     if entry["headline"]:
-        _headline(results, worst, score)
-    if own["refuted"].any():
+        results |= _headline(records, Scoring(worst, samples.task, classes))
+    if own.refuted is not None and own.refuted.any():
         entry["warnings"].append(asdict(FINDINGS["proof-refuted"]))
-    results["cost"]["eval_seconds"] = sum(evaluation["seconds"] for evaluation in evaluations)
+    results["cost"]["eval_seconds"] = sum(record.seconds for record in records)
     sets = samples.task.target_kind == "sets"
-    write_text(
-        folder.samples_file, samples_table(worst, trained.classes, "verified" in results, sets)
-    )
+    table = samples_table(worst, trained.classes, "verified" in results, sets)
+    write_text(folder.samples_file, table)
     write_json(folder.results_file, results)
 
 
-def _headline(results: dict[str, Any], worst: Outcomes, score: Callable[..., Json]) -> None:
-    evaluations, n = results["evaluations"], len(worst["labels"])
-    whole = [e for e in evaluations if e["headline"] and e["clean"]["n"] >= n]
-    levels = sorted({point["eps"] for evaluation in whole for point in evaluation["curve"]})
-    results["clean"] = score(worst, worst["correct"], 0)
-    results["robust"] = score(worst, worst["survived"], level_of(evaluations[0]))
-    if "task" in (first := evaluations[0]):
-        results |= {"task": first["task"], "baseline": first["baseline"]}
-    results["curve"] = [
-        {"eps": eps, "robust": score(worst, worst["breaking_eps"] > eps, eps)} for eps in levels
-    ]
-    if proofs := [evaluation["verified"] for evaluation in whole if "verified" in evaluation]:
-        alike = (proof for proof in proofs if proof["n"] == n and "figures" in proof)
-        best = sorted(alike, key=partial(standing, evaluations[0].get("task")))[-1:]
-        results["verified"] = {**dict(*best), **score(worst, worst["proved"])}
-        results["verified_curve"] = [
-            {"eps": eps, "verified": score(worst, worst["proved_eps"] >= eps)} for eps in levels
-        ]
+def _store_outcomes(folder: RunFolder, number: int, samples: Samples, result: Evaluation) -> None:
+    found = result._outcomes
+    tensors = {name: column for name, column in found.columns().items() if name in STORED}
+    facts = {"sentences": result.sentences, "places": samples.places() if number == 1 else {}}
+    if found.measured is not None:
+        tensors["correct"] = found.correct
+        facts |= {"names": found.names, "levels": found.levels}  # type: ignore[dict-item]
+    path = folder.outcomes_file(number)
+    path.parent.mkdir(exist_ok=True)
+    write_tensors(path, {"index": samples.positions(), **tensors}, facts)
 
 
-def _score(
-    worst: Outcomes, held: Tensor, level: float | None = None, *, task: Task, classes: int
-) -> Json:
-    """With a `level`, it includes the figures of any other task within that budget."""
-    if (measured := worst.get("measured")) is None:
-        return as_json(Score.of(held, worst["labels"], classes))
-    share = Score.of(held, torch.zeros_like(held).long(), 1)
-    return as_json(share if level is None else measured.score(task, share, measured.at(level)))
-
-
-def level_of(evaluation: Json) -> float:
-    """Its threat's budget, or that of the widest channel."""
-    eps = evaluation["threat"]["eps"]
-    return float(max(eps) if isinstance(eps, list) else math.inf if eps is None else eps)
+def _headline(records: list[EvalRecord], scoring: Scoring) -> dict[str, Any]:
+    """The figures of each sample's worst case, as JSON."""
+    first, worst = records[0], scoring.outcomes
+    whole = [record for record in records if record.headline and record.clean.n >= len(worst)]
+    levels = sorted({point.eps for record in whole for point in record.curve})
+    found: dict[str, Any] = {
+        "clean": as_json(scoring.within(0, worst.correct)),
+        "robust": as_json(scoring.within(first.level, worst.survived)),
+        "curve": list(map(as_json, scoring.curve(levels))),
+    }
+    if first.task:
+        found |= {"task": first.task, "baseline": first.baseline and as_json(first.baseline)}
+    if proofs := [record.verified for record in whole if record.verified]:
+        assert worst.proved is not None
+        bounds = (p for p in proofs if isinstance(p, TaskScore) and p.n == len(worst))
+        best = max(bounds, key=first.standing, default=None)
+        found["verified"] = (as_json(best) if best else {}) | as_json(scoring.share(worst.proved))
+        curve = scoring.verified_curve(levels)
+        found["verified_curve"] = [{"eps": p.eps, "verified": as_json(p.robust)} for p in curve]
+    return found
 
 
 def note_skipped(folder: RunFolder, suite: str, reasons: dict[str, str]) -> None:
@@ -158,70 +147,15 @@ def _opening(trained: Trained, plan: Plan) -> dict[str, Any]:
     }
 
 
-def label_of(evaluation: Json) -> str:
-    """The suite's name, with the keys that the recipe gave it."""
-    keys = ", ".join(f"{key}={value}" for key, value in evaluation["keys"].items())
-    return f"{evaluation['suite']} ({keys})" if keys else evaluation["suite"]
-
-
-def _alike(first: Json, second: Json) -> bool:
-    """Worst cases merge only within one kind and one threat, on one test set."""
-    same = all(first[key] == second[key] for key in ("kind", "threat", "test_sha256"))
-    same &= first.get("task", {}).get("settings") == second.get("task", {}).get("settings")
-    return same and (not first["code"] or not second["code"] or first["code"] == second["code"])
-
-
-def worst_case(folder: RunFolder, evaluations: Sequence[dict[str, Any]], base: int) -> Outcomes:
-    """The samples of evaluation number `base`, each with its worst outcome in any like it.
-
-    A proof from any of those counts too, unless another has `refuted` it by breaking the sample.
-    """
-    worst = _outcomes(folder, base)
-    for number, evaluation in enumerate(evaluations, start=1):
-        if number == base or not _alike(evaluation, evaluations[base - 1]):
-            continue
-        other = _outcomes(folder, number)
-        # Both indices ascend, so the shared samples line up.
-        ours = torch.isin(worst["index"], other["index"]).nonzero()[:, 0]
-        theirs = torch.isin(other["index"], worst["index"])
-        broke = worst["survived"][ours] & ~other["survived"][theirs]
-        worst["survived"][ours[broke]] = False
-        if "measured" in worst:
-            broke = _merge_measures(worst, other, ours, theirs, level_of(evaluation))
-        worst["attacked"][ours[broke]] = other["attacked"][theirs][broke]
-        for name, merged in MERGED.items():
-            worst[name][ours] = merged(worst[name][ours], other[name][theirs])
-    worst["refuted"] = worst["proved_eps"] >= worst["breaking_eps"]
-    worst["proved"] &= ~worst["refuted"]
-    worst["proved_eps"][worst["refuted"]] = -1
-    return worst
-
-
-def _merge_measures(
-    worst: Outcomes, other: Outcomes, ours: Tensor, theirs: Tensor, level: float
-) -> Tensor:
-    """Returns which of the shared samples the other evaluation harmed more."""
-    before = len(worst["measured"].levels)
-    worst["measured"] = merged = worst["measured"].joined(other["measured"], ours, theirs)
-    return merged.worst_within(level)[ours] >= before
+def worst_case(folder: RunFolder, records: Sequence[EvalRecord], base: int) -> Outcomes:
+    """The samples of evaluation number `base`, each with its worst outcome in any like it."""
+    own, record = _outcomes(folder, base), records[base - 1]
+    alike = (n for n, other in enumerate(records, 1) if n != base and other.merges_with(record))
+    others = (_outcomes(folder, number) for number in alike)
+    shared = (other[torch.isin(other.index, own.index)] for other in others)
+    return replace(own.merge(*shared, level=record.level), places=own.places)
 
 
 def _outcomes(folder: RunFolder, number: int) -> Outcomes:
-    stored, facts = read_tensors(folder.outcomes_file(number))
-    unproved = torch.full_like(stored["breaking_eps"], -1)
-    found: Outcomes = {"proved": unproved > 0, "proved_eps": unproved} | stored
-    found["places"] = migrate.outcomes(facts)["places"]
-    if "measures" not in stored:
-        return found | {"correct": stored["predicted"] == stored["labels"]}
-    measured = Measured(facts["names"], facts["levels"], stored["measures"], stored["harm"])
-    return found | {"measured": measured}
-
-
-def on_own_data(results: Json) -> list[Json]:
-    evaluations = results["evaluations"]
-    return [e for e in evaluations if e["test_sha256"] == evaluations[0]["test_sha256"]]
-
-
-def own(results: Json) -> list[Json]:
-    """The evaluations of the whole model on the run's own test data."""
-    return [evaluation for evaluation in on_own_data(results) if not evaluation["attacker"]]
+    columns, facts = read_tensors(folder.outcomes_file(number))
+    return replace(Outcomes.from_columns(columns, migrate.outcomes(facts)), adversarial=None)

@@ -4,34 +4,33 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from torch import Tensor
 
 from ..config.schema import NUMBER
+from ..evaluation.outcomes import Outcomes
 
 
-def samples_table(
-    worst: Mapping[str, Any], classes: Sequence[str], proofs: bool, sets: bool
-) -> str:
+def samples_table(worst: Outcomes, classes: Sequence[str], proofs: bool, sets: bool) -> str:
     """A run's `samples.csv`, from each sample's worst outcome."""
-    columns: dict[str, list[Any]] = {"index": worst["index"].tolist()}
+    columns: dict[str, Sequence[Any]] = {"index": worst.index.tolist()}
     for name, key in {"label": "labels", "predicted": "predicted", "attacked": "attacked"}.items():
-        if "measured" in worst:
-            columns |= answer_columns(name, worst[key], classes, sets)
+        if worst.measured is not None:
+            columns |= answer_columns(name, getattr(worst, key), classes, sets)
         else:
             columns[name] = [
-                classes[n] if 0 <= n < len(classes) else "" for n in worst[key].tolist()
+                classes[n] if 0 <= n < len(classes) else "" for n in getattr(worst, key).tolist()
             ]
-    columns |= {name: worst[name].int().tolist() for name in ("correct", "survived")}
-    breaking = worst["breaking_eps"].tolist()
+    columns |= {name: getattr(worst, name).int().tolist() for name in ("correct", "survived")}
+    breaking = worst.breaking_eps.tolist()
     columns["breaking_eps"] = [f"{eps:.6g}" if math.isfinite(eps) else "" for eps in breaking]
-    if proofs:
-        columns["proved"] = worst["proved"].int().tolist()
-    if "editable" in worst:
-        columns["editable"] = worst["editable"].int().tolist()
-    columns |= worst["places"]
+    if proofs and worst.proved is not None:
+        columns["proved"] = worst.proved.int().tolist()
+    if worst.editable is not None:
+        columns["editable"] = worst.editable.int().tolist()
+    columns |= worst.places
     return as_csv([list(columns), *zip(*columns.values(), strict=True)])
 
 

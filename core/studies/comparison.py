@@ -13,9 +13,11 @@ import numpy as np
 from scipy.stats import rankdata
 
 from ..errors import ToughenError
-from ..evaluation.figures import standing
+from ..evaluation.figures import headline_name, standing
+from ..evaluation.outcomes import Outcomes
+from ..evaluation.records import Results
 from ..runs.folder import RunFolder
-from ..runs.results_file import Outcomes, label_of, level_of, worst_case
+from ..runs.results_file import results_of, worst_case
 from .folder import StudyFolder, is_finished
 from .significance import Difference, holm, paired
 
@@ -41,41 +43,39 @@ class Run:
     link: str
 
     @cached_property
-    def results(self) -> Any:
-        return self.folder.results()
+    def results(self) -> Results:
+        return results_of(self.folder)
 
     @cached_property
     def worst(self) -> Outcomes:
-        return worst_case(self.folder, self.results["evaluations"], 1)
+        return worst_case(self.folder, self.results.evaluations, 1)
 
-    @cached_property
-    def outcomes(self) -> dict[str, np.ndarray]:
-        """For each sample: whether it is right or, under another task, its harm negated."""
-        worst = self.worst
-        found = {"index": worst["index"], "clean": worst["correct"], "robust": worst["survived"]}
-        if (measured := worst.get("measured")) is None:
-            return {name: values.long().numpy() for name, values in found.items()}
-        levels = {"clean": 0, "robust": level_of(self.results["evaluations"][0])}
-        harms = {
-            k: measured.harm.gather(1, measured.worst_within(v)[:, None]) for k, v in levels.items()
-        }
-        return {"index": worst["index"].numpy()} | {k: -v[:, 0].numpy() for k, v in harms.items()}
+    def by_sample(self, measure: str) -> np.ndarray:
+        """Whether each sample is right or, under another task, its harm negated."""
+        worst, clean = self.worst, measure == "clean"
+        if worst.measured is None:
+            return (worst.correct if clean else worst.survived).long().numpy()
+        return -worst.measured.harm_within(0 if clean else self.results.first.level).numpy()
+
+    def value(self, measure: str) -> float:
+        """The headline figure, when "clean" or when attacked."""
+        return float(getattr(getattr(self.results, measure), self.figure))
 
     @property
     def task(self) -> dict[str, Any] | None:
-        return self.results["evaluations"][0].get("task")
+        return self.results.first.task
 
     @property
     def figure(self) -> str:
-        return self.task["figures"][0] if self.task else "accuracy"
+        return headline_name(self.task)
 
     @property
     def samples(self) -> tuple[str, bytes]:
-        return self.results["data"]["test_sha256"], self.outcomes["index"].tobytes()
+        return self.results.data["test_sha256"], self.worst.index.numpy().tobytes()
 
     def same_samples(self, other: "Run") -> bool:
         """Two models may each scale the same files their own way."""
-        files = [run.worst["places"].get("file", ()) for run in (self, other)]
+        files = [run.worst.places.get("file", ()) for run in (self, other)]
         paths = {run.folder.identity()["recipe"]["data"].get("path") for run in (self, other)}
         own_files = (
             len(paths) == 1 and files[0] == files[1] and 1 < len({*files[0]}) == len(files[0])
@@ -96,43 +96,42 @@ class Run:
     @property
     def attacker(self) -> tuple[Any, ...]:
         """What it sees of a black box and how often, and which errors it is after."""
-        queries = self.results["evaluations"][0]["queries"] or {}
+        queries = self.results.first.queries
         direction = self.task["settings"].get("direction") if self.task else None
-        return queries.get("gives"), queries.get("limit"), direction
+        return queries and (queries.gives, queries.limit), direction
 
     @property
     def measure(self) -> tuple[str, bool]:
-        return self.figure, self.results["evaluations"][0]["labelled"]
+        return self.figure, self.results.first.labelled
 
     @property
     def threat(self) -> dict[str, Any]:
-        return dict(self.results["evaluations"][0]["threat"])
+        return dict(self.results.first.threat)
 
     @property
     def suites(self) -> list[str]:
         """Those that the headline rests on."""
-        return sorted({label_of(e) for e in self.results["evaluations"] if e["headline"]})
+        return sorted({evaluation.label for evaluation in self.results.headline})
 
     @property
     def passes(self) -> float:
         """Forward and backward together, for each training sample over all epochs."""
-        training, n = self.results["training"], self.results["data"]["train"]
+        training, n = self.results.training, self.results.data["train"]
         return sum(training["passes"].values()) / n if training else 0.0
 
     def by_suite(self) -> dict[str, float]:
         """The headline figure under each suite alone, on the most samples that it attacked."""
-        own = [e for e in self.results["evaluations"] if e["headline"]]
-        own.sort(key=lambda e: (e["clean"]["n"], -standing(self.task, e["robust"])))
-        return {label_of(evaluation): evaluation["robust"][self.figure] for evaluation in own}
+        own = sorted(self.results.headline, key=lambda e: (e.clean.n, -e.standing()))
+        return {evaluation.label: getattr(evaluation.robust, self.figure) for evaluation in own}
 
     @property
     def warnings(self) -> set[str]:
-        stages = [self.results["training"], *self.results["evaluations"]]
-        return {warning["code"] for stage in filter(None, stages) for warning in stage["warnings"]}
+        found = [warning for e in self.results.evaluations for warning in e.warnings]
+        return {warning.code for warning in (*self.results.training_warnings, *found)}
 
 
 @dataclass
-class Row:
+class MethodRow:
     """A method on a recipe.
 
     Attributes:
@@ -162,7 +161,7 @@ class Row:
 
     def accuracy(self, measure: str) -> Spread:
         """Or, under another task, its headline `figure`."""
-        return Spread.of([run.results[measure][self.figure] for run in self.runs.values()])
+        return Spread.of([run.value(measure) for run in self.runs.values()])
 
     def under(self, suite: str) -> Spread | None:
         found = [run.by_suite().get(suite) for run in self.runs.values()]
@@ -174,7 +173,7 @@ class Row:
 
     @property
     def seconds(self) -> float:
-        return float(mean(run.results["cost"]["train_seconds"] for run in self.runs.values()))
+        return float(mean(run.results.cost["train_seconds"] for run in self.runs.values()))
 
     @property
     def warnings(self) -> list[str]:
@@ -182,7 +181,7 @@ class Row:
 
     @property
     def merit(self) -> float:
-        robust = standing(self.task, {self.figure: self.accuracy("robust").mean})
+        robust = standing(self.task, self.accuracy("robust").mean)
         return robust - (1e9 if self.task else 1) if "constant-model" in self.warnings else robust
 
 
@@ -192,17 +191,17 @@ class Comparison:
 
     title: str
     baseline: str
-    recipes: dict[str, list[Row]]
+    recipes: dict[str, list[MethodRow]]
     missing: list[dict[str, Any]]
     is_study: bool = True
 
     @classmethod
     def of(cls, folder: StudyFolder) -> Self:
-        index, rows, missing = folder.index(), dict[tuple[str, str], Row](), []
+        index, rows, missing = folder.index(), dict[tuple[str, str], MethodRow](), []
         for cell in index["cells"]:
             if is_finished(path := folder.path / cell["folder"]):
                 key = cell["recipe"], cell["method"]
-                row = rows.setdefault(key, Row(*key))
+                row = rows.setdefault(key, MethodRow(*key))
                 row.runs[cell["seed"]] = Run(RunFolder(path), cell["folder"])
             else:
                 missing.append(cell)
@@ -211,9 +210,9 @@ class Comparison:
     @classmethod
     def of_runs(cls, folders: Sequence[RunFolder], place: Path) -> Self:
         """Each is set against the first. Links to them start from `place`."""
-        for folder in (folder for folder in folders if not folder.evaluations()):
+        if empty := [folder for folder in folders if not folder.evaluations()]:
             raise ToughenError(
-                f"{folder.path} holds no results; give folders that `toughen run` or `toughen "
+                f"{empty[0].path} holds no results; give folders that `toughen run` or `toughen "
                 "audit` finished."
             )
         names = [folder.path.resolve().name for folder in folders]
@@ -222,13 +221,15 @@ class Comparison:
             f"{name} ({at + 1})" if name in names[:at] else name for at, name in enumerate(names)
         ]
         rows = {
-            ("", name): Row("", name, {0: Run(folder, _link(folder.path, place))})
+            ("", name): MethodRow("", name, {0: Run(folder, _link(folder.path, place))})
             for name, folder in zip(names, folders, strict=True)
         }
         return cls("Runs side by side", names[0], cls._tested(rows, names[0]), [], False)
 
     @staticmethod
-    def _tested(rows: dict[tuple[str, str], Row], baseline: str) -> dict[str, list[Row]]:
+    def _tested(
+        rows: dict[tuple[str, str], MethodRow], baseline: str
+    ) -> dict[str, list[MethodRow]]:
         recipes = defaultdict(list)
         for row in rows.values():
             recipes[row.recipe].append(row)
@@ -249,7 +250,7 @@ class Comparison:
         return dict(recipes)
 
     @property
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[MethodRow]:
         return [row for rows in self.recipes.values() for row in rows]
 
     def mean_ranks(self) -> dict[str, float]:
@@ -269,7 +270,7 @@ def gain_of(folder: RunFolder) -> tuple[Run, dict[str, Difference]] | None:
     # Further attacks on the defended model can only make its gain look smaller.
     if run.unlike(twin, suites=False):
         return None
-    return twin, _differences([(run, twin)], Row("", "", {0: run}))
+    return twin, _differences([(run, twin)], MethodRow("", "", {0: run}))
 
 
 def _link(folder: Path, place: Path) -> str:
@@ -279,26 +280,24 @@ def _link(folder: Path, place: Path) -> str:
         return folder.resolve().as_uri()
 
 
-def _pairs(row: Row, other: Row) -> list[tuple[Run, Run]]:
+def _pairs(row: MethodRow, other: MethodRow) -> list[tuple[Run, Run]]:
     """Their runs of one seed that were put to the same test."""
     shared = [(run, other.runs[seed]) for seed, run in row.runs.items() if seed in other.runs]
     return [(first, second) for first, second in shared if not first.unlike(second)]
 
 
-def _against(row: Row, baseline: Row) -> dict[str, Difference]:
+def _against(row: MethodRow, baseline: MethodRow) -> dict[str, Difference]:
     return _differences(_pairs(row, baseline), row)
 
 
-def _differences(pairs: list[tuple[Run, Run]], row: Row) -> dict[str, Difference]:
+def _differences(pairs: list[tuple[Run, Run]], row: MethodRow) -> dict[str, Difference]:
     same, found = len({run.samples for run, _ in pairs}) == 1, {}
     for measure in MEASURES if pairs else ():
-        differences = [a.outcomes[measure] - b.outcomes[measure] for a, b in pairs]
-        size = mean(
-            a.results[measure][row.figure] - b.results[measure][row.figure] for a, b in pairs
-        )
+        differences = [a.by_sample(measure) - b.by_sample(measure) for a, b in pairs]
+        size = mean(a.value(measure) - b.value(measure) for a, b in pairs)
         found[measure] = paired(differences, same)
         if row.task:
             # The test is of each sample's harm, so it is void if the figure went the other way.
-            agree = standing(row.task, {row.figure: size}) * found[measure].size > 0
+            agree = standing(row.task, size) * found[measure].size > 0
             found[measure] = Difference(size, found[measure].p_value if agree else 1.0)
     return found

@@ -12,7 +12,7 @@ from ..errors import ToughenError
 from ..runs.folder import RunFolder, exclusively, is_run_of, read_json, write_json
 from ..runs.recipe import Recipe
 from ..runtime.files import FORMAT
-from .grid import Cell, Grid
+from .grid import Cell, StudyGrid
 
 
 class StudyFolder:
@@ -43,7 +43,7 @@ class StudyFolder:
         return path
 
     def write_index(
-        self, grid: Grid, places: Mapping[Cell, Path], failures: Mapping[Path, str]
+        self, grid: StudyGrid, places: Mapping[Cell, Path], failures: Mapping[Path, str]
     ) -> None:
         cells = [
             cell._asdict()

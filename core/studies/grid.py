@@ -22,6 +22,8 @@ KEYS = ("like", "recipes", "methods", "seeds", "baseline", "set")
 MOST_CELLS = 10_000
 Seeds = Annotated[list[Annotated[int, Field(ge=0, lt=2**63)]], Field(min_length=1)]
 Entries = dict[str, dict[str, Any]]
+# An override, and the label of the cells that it is for.
+Scoped = tuple[str | None, tuple[str, Any]]
 
 
 class Cell(NamedTuple):
@@ -36,7 +38,7 @@ class Cell(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Grid:
+class StudyGrid:
     """The recipe of each cell, and the label of the method that the others are compared with.
 
     `consent` covers the code that the command line and the user's own files name.
@@ -50,12 +52,7 @@ class Grid:
     @classmethod
     def read(cls, study: str, overrides: Sequence[str] = (), trust: bool = False) -> Self:
         path = catalogue.locate(study)
-        written, files = _written(path), {study}
-        if (like := written.pop("like", None)) is not None:
-            written = _written(catalogue.locate(str(like))) | written
-            files.add(str(like))
-            if "like" in written:
-                raise ToughenError(f"{like} is itself like another study; name that one.")
+        written, files = _inherited(study)
         typed = [document.split_override(text) for text in overrides]
         own = {key: value for key, value in typed if key in KEYS}
         if unsettable := {"like", "set"} & set(own):
@@ -75,22 +72,42 @@ class Grid:
             raise ToughenError(f"{path} has more cells than the limit of {MOST_CELLS:,}.")
         cells = {}
         for (label, entry), (family, variant, keys) in product(recipes.items(), variants):
-            given = [pair for scope, pair in scoped if scope in (None, label, family)]
-            if swept := [key for key, _ in given if key in (methods[family].get("sweep") or ())]:
-                raise ToughenError(f"{family} sweeps {listing(swept)}; change that in the file.")
-            pairs = [*shared, *entry.items(), *keys, *given]
+            pairs = [*shared, *entry.items(), *keys, *_given(scoped, label, family, methods)]
             for seed in seeds:
                 cells[Cell(label, variant, seed)] = _document(pairs, seed, f"{label}, {variant}")
             files.add(str(dict(pairs)["recipe"]))
-        names = [variant for _, variant, _ in variants]
-        # A choice of methods on the command line may leave out the file's baseline.
-        left_out = "methods" in own and written.get("baseline") not in names
-        baseline = own.get("baseline") or (not left_out and written.get("baseline")) or names[0]
-        if baseline not in names:
-            raise ToughenError(f"The baseline {baseline} isn't among the methods {listing(names)}.")
+        baseline = _baseline(written, own, [variant for _, variant, _ in variants])
         opening = catalogue.read(path).startswith("#")
         title = catalogue.description(path) if opening else path.stem
-        return cls(title, cells, str(baseline), Consent.of(trust, typed).with_files(files))
+        return cls(title, cells, baseline, Consent.of(trust, typed).with_files(files))
+
+
+def _inherited(study: str) -> tuple[dict[str, Any], set[str]]:
+    """The study's keys over those of any study that it is like, and the names of both."""
+    written = _written(catalogue.locate(study))
+    if (like := written.pop("like", None)) is None:
+        return written, {study}
+    written = _written(catalogue.locate(str(like))) | written
+    if "like" in written:
+        raise ToughenError(f"{like} is itself like another study; name that one.")
+    return written, {study, str(like)}
+
+
+def _given(scoped: list[Scoped], recipe: str, method: str, methods: Entries) -> Pairs:
+    """The overrides that apply to the cells of these labels."""
+    given = [pair for scope, pair in scoped if scope in (None, recipe, method)]
+    if swept := [key for key, _ in given if key in (methods[method].get("sweep") or ())]:
+        raise ToughenError(f"{method} sweeps {listing(swept)}; change that in the file.")
+    return given
+
+
+def _baseline(written: dict[str, Any], typed: dict[str, Any], names: list[str]) -> str:
+    # A choice of methods on the command line may leave out the file's baseline.
+    left_out = "methods" in typed and written.get("baseline") not in names
+    baseline = typed.get("baseline") or (not left_out and written.get("baseline")) or names[0]
+    if baseline not in names:
+        raise ToughenError(f"The baseline {baseline} isn't among the methods {listing(names)}.")
+    return str(baseline)
 
 
 def _written(path: Path) -> dict[str, Any]:
@@ -156,7 +173,7 @@ def _spelt(value: Any) -> str:
     return "null" if value is None else re.sub(r"['\"]", "", str(value))
 
 
-def _scoped(key: str, value: Any, labels: list[str]) -> tuple[str | None, tuple[str, Any]]:
+def _scoped(key: str, value: Any, labels: list[str]) -> Scoped:
     """An override is for all cells, unless a label comes before its key."""
     for label in sorted(labels, key=len, reverse=True):
         if key.startswith(f"{label}."):

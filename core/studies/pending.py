@@ -16,10 +16,10 @@ from ..runs.plan import Held, Plan
 from ..runs.recipe import Recipe
 from ..runs.workflow import checked_trainer
 from .folder import StudyFolder, is_finished
-from .grid import Cell, Grid
+from .grid import Cell, StudyGrid
 
 
-class Task(NamedTuple):
+class PendingRun(NamedTuple):
     """A cell that isn't finished. If its first steps failed, the reason is its `estimate`."""
 
     cell: Cell
@@ -33,10 +33,10 @@ class Pending:
     """Each cell's run folder, and the runs still to make. Equal cells share one."""
 
     places: dict[Cell, Path] = field(default_factory=dict)
-    tasks: list[Task] = field(default_factory=list)
+    tasks: list[PendingRun] = field(default_factory=list)
 
     @classmethod
-    def of(cls, grid: Grid, folder: StudyFolder, progress: Progress) -> Self:
+    def of(cls, grid: StudyGrid, folder: StudyFolder, progress: Progress) -> Self:
         pending, held, trust = cls(), Held(), grid.consent.everything
         estimates: dict[tuple[str, str], Estimate | str] = {}
         for cell, document in grid.cells.items():
@@ -44,13 +44,13 @@ class Pending:
                 Recipe.resolve(document, admit=grid.consent.admit)
         progress.start("Checking the cells", len(grid.cells))
         for cell, document in grid.cells.items():
-            with _naming(cell):
+            with _naming(cell, _data_hint(cell, document)):
                 plan = Plan.of(document, Progress(), held=held)
                 path = folder.place(cell, plan.recipe, identity_of(plan, "run"))
             if not is_finished(path) and path not in pending.places.values():
                 if cell[:2] not in estimates:
                     estimates[cell[:2]] = _estimated(plan, trust)
-                pending.tasks.append(Task(cell, document, path, estimates[cell[:2]]))
+                pending.tasks.append(PendingRun(cell, document, path, estimates[cell[:2]]))
             pending.places[cell] = path
             progress.advance(1)
         return pending
@@ -73,12 +73,17 @@ def _estimated(plan: Plan, trust: bool) -> Estimate | str:
         return explained(error)
 
 
+def _data_hint(cell: Cell, document: Document) -> str:
+    """For a cell whose data isn't at hand."""
+    path = (document.get("data") or {}).get("path")
+    if path and Path(path).expanduser().exists():
+        return ""
+    return f" To give this recipe alone its data, write {cell.recipe}.data.path=DIR."
+
+
 @contextmanager
-def _naming(cell: Cell) -> Iterator[None]:
+def _naming(cell: Cell, hint: str = "") -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        hint = ""
-        if "data.path" in str(error):
-            hint = f" For this recipe alone, write {cell.recipe}.data.path=DIR."
         raise ToughenError(f"In {cell.recipe}, {cell.method}: {explained(error)}{hint}") from error

@@ -17,7 +17,7 @@ from ..progress import Progress
 from ..runs.folder import RunFolder
 from ..runs.plan import Plan
 from ..runs.workflow import carry_out
-from .pending import Task, explained
+from .pending import PendingRun, explained
 
 # A new process then starts from one that has imported these, and not from nothing.
 # Any optimiser imports torch._dynamo, which takes seconds.
@@ -25,7 +25,7 @@ PRELOADED = [__name__, "toughen.reports", "torch._dynamo"]
 
 
 @dataclass(frozen=True)
-class Workers:
+class CellWorkers:
     """Each of `count` workers has its share of the cores and, in turn, one of the `gpus`.
 
     Attributes:
@@ -52,15 +52,15 @@ class Workers:
     def threads(self) -> int:
         return max(1, self.cores // self.count)
 
-    def fitting(self, tasks: Sequence[Task]) -> int:
+    def fitting(self, tasks: Sequence[PendingRun]) -> int:
         """How many of the workers the memory can hold."""
         peak = max((getattr(task.estimate, "peak_bytes", None) or 1 for task in tasks), default=1)
         room = self.count if self.gpus else int(psutil.virtual_memory().available / peak)
         return max(1, min(self.count, room))
 
     def run(
-        self, tasks: Sequence[Task], most: int
-    ) -> Generator[tuple[Task, str | None], None, None]:
+        self, tasks: Sequence[PendingRun], most: int
+    ) -> Generator[tuple[PendingRun, str | None], None, None]:
         """Yields each task as it ends, with the reason if it failed. `most` run at a time."""
         forks = "forkserver" in multiprocessing.get_all_start_methods()
         context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
@@ -87,7 +87,7 @@ class Workers:
                 process.kill()
                 process.join()
 
-    def _work(self, task: Task, slot: int, environment: dict[str, str], reasons: Any) -> None:
+    def _work(self, task: PendingRun, slot: int, environment: dict[str, str], reasons: Any) -> None:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         threading.Thread(target=_end_with_parent, daemon=True).start()
         os.environ.update(environment)

@@ -13,17 +13,17 @@ from ..task import CLASSIFICATION, Task, is_classification
 
 
 @dataclass(frozen=True)
-class View(Task):
+class TaskView(Task):
     """All of a task's goals, one of them, or one of its aims.
 
     Attributes:
         narrow: Whether each sample has only the one goal or aim that its `truth` names.
-        endless: Whether that is an aim. That has no boundary, so its search never ends early.
+        maximised: Whether that is an aim, which has no threshold, so no search of it ends early.
     """
 
     task: Task
     narrow: bool = False
-    endless: bool = False
+    maximised: bool = False
 
     def loss(self, outputs: Tensor, y: Tensor) -> Tensor:
         return CLASSIFICATION.loss(outputs, y)
@@ -33,7 +33,7 @@ class View(Task):
 
     def read(self, outputs: Tensor, batch: Batch) -> Tensor:
         own = plain(batch)
-        values = (self.task.aims if self.endless else self.task.margins)(
+        values = (self.task.aims if self.maximised else self.task.margins)(
             self.task.read(outputs, own), own.y
         )
         if self.narrow:
@@ -43,30 +43,30 @@ class View(Task):
 
 def as_classes(batch: Batch) -> Batch:
     """The batch under the view of all of its task's goals. Classes stay as they are."""
-    if is_classification(batch.task) or isinstance(batch.task, View):
+    if is_classification(batch.task) or isinstance(batch.task, TaskView):
         return batch
     zeros = torch.zeros(len(batch), dtype=torch.long, device=batch.x.device)
-    return replace(batch, y=zeros, truth={"y": batch.y}, task=View(batch.task))
+    return replace(batch, y=zeros, truth={"y": batch.y}, task=TaskView(batch.task))
 
 
-def narrowed(batch: Batch, column: int | Tensor, bar: Tensor, endless: bool) -> Batch:
+def narrowed(batch: Batch, column: int | Tensor, bar: Tensor, maximised: bool) -> Batch:
     """The batch under the view of one goal or aim, less each sample's `bar`."""
     own = plain(batch)
     columns = torch.as_tensor(column, device=bar.device).expand(len(bar))
     truth = {"y": own.y, "bar": bar, "column": columns}
-    return replace(as_classes(own), truth=truth, task=View(own.task, True, endless))
+    return replace(as_classes(own), truth=truth, task=TaskView(own.task, True, maximised))
 
 
 def plain(batch: Batch) -> Batch:
     """The batch with its own task and targets again."""
-    if not isinstance(batch.task, View):
+    if not isinstance(batch.task, TaskView):
         return batch
     return replace(batch, y=batch.truth["y"], truth={}, task=batch.task.task)
 
 
-def is_endless(batch: Batch) -> bool:
-    return isinstance(batch.task, View) and batch.task.endless
+def is_maximised(batch: Batch) -> bool:
+    return isinstance(batch.task, TaskView) and batch.task.maximised
 
 
 def is_narrowed(batch: Batch) -> bool:
-    return isinstance(batch.task, View) and batch.task.narrow
+    return isinstance(batch.task, TaskView) and batch.task.narrow

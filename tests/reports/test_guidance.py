@@ -14,9 +14,10 @@ from browser import commands_in, text_of
 from helpers import Linear, table
 from toughen.core import Batch, InMemory, LInf
 from toughen.core.attacks.oracle import Oracle
+from toughen.core.evaluation.display import wording
 from toughen.core.runs.data_stats import yardsticks
 from toughen.core.runs.harm import by_part
-from toughen.reports import wording, write_report
+from toughen.reports import write_report
 from toughen.reports.tables import _latex
 
 

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from helpers import write_ucr
-from toughen.reports import drawing, spectra, wording
+from toughen.core.evaluation.display import style, wording
+from toughen.reports import spectra
 
 pytestmark = pytest.mark.usefixtures("drawn")
 NAMES = ("<script>alert(1)</script>", "$\\frac{$ [bold]\x1b[31m")
@@ -40,7 +41,7 @@ def test_budgets_read_as_they_were_written(value, text):
 def test_a_logarithmic_axis_has_plain_numbers():
     powers = {"clean": [[100, 1], [1, 1]], "change": [[0.1, 0.01], [1, 1]]}
     stored = {f"hidden/{name}": torch.tensor(rows) for name, rows in powers.items()}
-    with drawing.styled():
+    with style.styled():
         figure = spectra.spectrum(stored, "hidden", ("a", "b"))
     figure = base64.b64decode(figure.partition(",")[2])
     assert b"<!-- 0.01 -->" in figure and b"mathdefault" not in figure

@@ -19,7 +19,7 @@ MOST_OPTIONS = 128
 _NO_RULE = (RuntimeError, TypeError, LookupError, ValueError, AttributeError)
 
 
-class Restored(Wrapper):
+class RestoredGradient(Wrapper):
     """The exact gradient of a model that cuts it, with `no_grad`, `detach` or `.data`."""
 
     def around(self, x: Tensor, run: Callable[[Tensor], Any]) -> Any:

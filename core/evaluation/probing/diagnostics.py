@@ -95,7 +95,7 @@ def still_ascending(recheck: Recheck) -> int:
     if len(trail) < 4:
         return 0
     gained = trail[-1] - trail[-1 - len(trail) // 4]
-    if recheck.endless:
+    if recheck.maximised:
         rising = gained.nan_to_num(0, 0, 0).sum() > 0.02 * trail[-1].nan_to_num(0, 0, 0).sum()
         return len(gained) if rising else 0
     return int((~recheck.broken & (gained > 0) & (trail[-1] + gained > 0)).sum())

@@ -205,11 +205,12 @@ MASKING = {"zero-gradient", "non-finite-gradient", "misleading-gradient", "disco
 # Such a model's answers can't be compared from one pass to the next.
 UNSTEADY = {"random-model", "batch-dependent"}
 
-# These findings count samples. One sample, or this share of them, shows nothing: so many lie near
-# the boundary under any attack, or hold no word. Any other needs half of the samples.
+# A finding that counts samples needs more than one of them, and more than this share. Any other
+# that counts needs half of the samples.
 CHANCE = {
     "not-converged": 0.01,
     "still-not-converged": 0.01,
     "gradient-free-stronger": 0.002,
     "nothing-to-perturb": 0.01,
+    "nothing-to-target": 0.75,
 }

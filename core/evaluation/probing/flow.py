@@ -14,7 +14,7 @@ from ...models.calling import call, unwrapped
 from . import operations as ops
 
 
-class Step(NamedTuple):
+class DiscreteStep(NamedTuple):
     """A discrete operation on the input, and what it decided."""
 
     name: str
@@ -32,7 +32,7 @@ class Flow:
         stepped: Whether the output is computed from a step, and doesn't only branch on one.
     """
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[DiscreteStep] = field(default_factory=list)
     cut: bool = False
     leaves: bool = False
     stepped: bool = False
@@ -62,7 +62,7 @@ class _Follower(TorchFunctionMode):
     def __init__(self, x: Tensor) -> None:
         super().__init__()
         self.origins = WeakIdKeyDictionary({x: _Origin()})
-        self.steps, self.branches, self.leaves = list[Step](), set[int](), False
+        self.steps, self.branches, self.leaves = list[DiscreteStep](), set[int](), False
 
     def origin(self, tensor: Tensor) -> _Origin | None:
         base = tensor._base
@@ -109,6 +109,6 @@ class _Follower(TorchFunctionMode):
         if before is not None and before.shape == result.shape and name not in ops.STAIRCASES:
             decision = (before - decision).round(decimals=3) if name in ops.WRAPS else decision
             decision = decision == before if name in ops.GATES else decision
-        self.steps.append(Step(name, decision))
+        self.steps.append(DiscreteStep(name, decision))
         steps = origin.steps | {len(self.steps) - 1}
         return origin._replace(steps=steps) if continuous else _Origin(False, False, steps)

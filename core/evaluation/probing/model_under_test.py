@@ -1,11 +1,9 @@
 """The model under test: examined for quirks, and tuned for the search."""
 
 import random
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -13,7 +11,7 @@ from torch import Tensor, nn
 
 from ...attacks.goal import Target
 from ...attacks.objectives import margin
-from ...attacks.oracle import Oracle, Passes
+from ...attacks.oracle import Oracle
 from ...batch import Batch
 from ...models.calling import (
     as_matrix,
@@ -33,18 +31,16 @@ from ...task import is_classification
 from ...tasks.views import as_classes, plain
 from ...threats.regions import Region
 from ...warnings import Caution
+from ..log import EvalLog
+from ..outcomes import Outcomes
 from ..recheck import predictions
-from ..results import Evaluation
-from .bpda import Restored
+from .bpda import RestoredGradient
 from .findings import CHANCE, FINDINGS, UNSTEADY
 from .flow import Flow, flow_of
 from .numbering import misnumbered
 from .oracles import GuardedOracle, unless_refused
 from .squashing import Unsigmoided, Unsquashed
 from .wrappers import Detached, Wrapper
-
-if TYPE_CHECKING:
-    from ..job import EvalJob
 
 DRAWS = 20
 PROBED = 16
@@ -62,9 +58,7 @@ class ModelUnderTest:
         bf16: The same in bfloat16, where that is faster and close enough.
         raw: The search's gradient on the outputs as they are, squashed or not.
         flow: The discrete steps and cut gradients between the input and the output.
-        seen: Codes of the findings so far.
-        tally: For each finding that depends on a count, and each budget, the samples that show it.
-        probed: For each budget, the lines that have been searched for jumps.
+        log: The findings and the work so far, among which are `seen` and `passes`.
         target: If set, oracles `for_batch` score only whether the answer is the target.
     """
 
@@ -78,11 +72,9 @@ class ModelUnderTest:
         target: Target | None = None,
     ) -> None:
         """Without a `region` to search, it only has the reference."""
-        self.model, self.seen, self.passes = model, set[str](), Passes()
-        self.deployed = model
+        self.model, self.deployed, self.batch_size, self.log = model, model, batch_size, EvalLog()
+        self.seen, self.passes = self.log.seen, self.log.passes
         self.target, self.flow = target, Flow()
-        self.batch_size, self.tally = batch_size, Counter[tuple[str, float]]()
-        self.probed = Counter[float]()
         with left_out() as names:
             self._examine(batch, region, precision)
         self.unused = names.intersection(batch.extras)
@@ -147,38 +139,22 @@ class ModelUnderTest:
         self.passes.forward += len(batch)
         return flow_of(self.model, batch)
 
-    def pool(self, job: "EvalJob") -> None:
-        """Add what the other processes have seen and counted."""
-        for seen, tally, passes in job.from_others((self.seen, self.tally, self.passes)):
-            self.seen |= seen
-            self.tally += tally
-            self.passes.forward += passes.forward
-            self.passes.backward += passes.backward
-            self.passes.fit = self.passes.fit or passes.fit
-
-    def warnings(self, labels: Tensor, predicted: Tensor) -> list[Caution]:
+    def warnings(self, found: Outcomes) -> list[Caution]:
         """The findings, once all samples have been seen."""
-        seen, n = set(self.seen), len(labels)
-        for (code, _), count in self.tally.items():
+        seen, n = set(self.seen), len(found)
+        for code, count in (item for own in self.log.counts.values() for item in own.items()):
             if count == n or count > max(1, CHANCE.get(code, 0.5) * n):
                 seen.add(code)
-        if len(predicted.unique()) == 1 and len(labels.unique()) > 1:
+        if len(found.classes.unique()) > 1 and len(found.predicted.unique()) == 1:
             seen.add("constant-model")
         if self.passes.fit is not None:
             seen.add("batches-split")
-        found = [caution for code, caution in FINDINGS.items() if code in seen]
-        found += misnumbered(labels, predicted, self.classes) if self.classes > 1 else []
-        return found + unused_extras(self.unused)
-
-    def columns(self, chunk: Batch) -> dict[str, Tensor]:
-        """What else is to be gathered of each sample, once a chunk is done."""
-        return {}
-
-    def completed(
-        self, result: Evaluation, columns: dict[str, Tensor], job: "EvalJob"
-    ) -> Evaluation:
-        """The result of an attack, with whatever follows from those columns."""
-        return result
+        if found.refuted is not None and found.refuted.any():
+            seen.add("proof-refuted")
+        cautions = [caution for code, caution in FINDINGS.items() if code in seen]
+        if self.classes > 1:
+            cautions += misnumbered(found.labels, found.predicted, self.classes)
+        return cautions + unused_extras(self.unused)
 
     def _unsquashing(self, probe: Batch) -> Callable[[nn.Module], nn.Module]:
         """What to wrap the model in, so that it gives scores that don't saturate."""
@@ -267,13 +243,13 @@ class ModelUnderTest:
         if (
             not self.flow.cut
             or self.flow.stepped
-            or (whole := gradient(Restored(self.model))) is None
+            or (whole := gradient(RestoredGradient(self.model))) is None
         ):
             return self.model
         if (whole - own).norm() <= 1e-3 * whole.norm():
             return self.model
         self.seen.add("restored-gradient")
-        return Restored(self.model)
+        return RestoredGradient(self.model)
 
     def _if_faithful(
         self, low: GuardedOracle, probe: Batch, region: Region

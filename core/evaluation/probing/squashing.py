@@ -111,23 +111,33 @@ class _Tail(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = ops.name_of(func), kwargs or {}
-        if name not in SQUASHING and name not in ORDER_KEEPING:
+        if (scores := self._scores_in(name, args, kwargs)) is None:
             return func(*args, **kwargs)
-        operands = ops.tensors_in(args[:1] if name in ops.LIKE_ANOTHER else (args, kwargs))
-        large = [tensor for tensor in operands if tensor.numel() == self.size]
-        numbers = [a for a in (*args, *operands) if isinstance(a, float | int) or _is_scalar(a)]
-        negative = any(n < 0 for n in numbers if "mul" in name or "div" in name)
-        leads = large and (large[0] is operands[0] or "mul" in name or "add" in name)
-        alone = sum(tensor.numel() > 1 for tensor in operands) <= len(large) == 1
-        if not (leads and alone and large[0].is_floating_point()) or negative:
-            return func(*args, **kwargs)
-        earlier = self.link(large[0])
-        source = earlier.source if earlier else large[0].clone()
+        earlier = self.link(scores)
+        source = earlier.source if earlier else scores.clone()
         result = func(*args, **kwargs)
         if isinstance(result, Tensor) and not result.is_inference():
             squashed = name in SQUASHING or bool(earlier and earlier.squashed)
             self.links[id(result)] = _Link(result, result._version, source, squashed)
         return result
+
+    def _scores_in(self, name: str, args: Any, kwargs: Any) -> Tensor | None:
+        """The operand of the output's size, if the operation keeps the order of its values."""
+        if name not in SQUASHING and name not in ORDER_KEEPING:
+            return None
+        operands = ops.tensors_in(args[:1] if name in ops.LIKE_ANOTHER else (args, kwargs))
+        large = [tensor for tensor in operands if tensor.numel() == self.size]
+        if len(large) != 1 or sum(tensor.numel() > 1 for tensor in operands) > 1:
+            return None
+        leads = large[0] is operands[0] or "mul" in name or "add" in name
+        keeps_order = leads and not _reverses(name, (*args, *operands))
+        return large[0] if keeps_order and large[0].is_floating_point() else None
+
+
+def _reverses(name: str, arguments: tuple[Any, ...]) -> bool:
+    """Whether the operation multiplies or divides by a negative number."""
+    scalars = (a for a in arguments if isinstance(a, float | int) or _is_scalar(a))
+    return ("mul" in name or "div" in name) and any(scalar < 0 for scalar in scalars)
 
 
 def _is_scalar(value: Any) -> bool:

@@ -3,14 +3,17 @@
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import ClassVar
 
 from ...arguments import Checked
 from ...attacks.base import Attack
-from ...errors import ToughenError
+from ...batch import Batch
 from ...threats.base import Threat
 from ..results import Kind
+from ..stages.base import EvalContext, EvalStage
+from ..stages.gradients import GradientStage
+from ..stages.queries import Answers, QueryAttack, QueryStage
 
 
 class Suite(Checked):
@@ -37,35 +40,58 @@ class AttackSuite(Suite, ABC):
     Attributes:
         curve: The shares of the budget that a recipe also attacks, unless `eval.eps` is set.
         cap: The most passes that it may make for each sample and budget, at an effort of 1.
+        thorough: Whether a recipe attacks its further threats with `autoattack`, and not `fast`.
+        as_published: Whether no longer attack follows, though its last one was still gaining.
+        needs_preflight: Whether a run tries its stages on two samples before it trains.
     """
 
     curve: Sequence[float] = ()
     cap: float = math.inf
+    thorough: bool = False
+    as_published: bool = False
+    needs_preflight: bool = True
 
     @abstractmethod
     def attacks(self, threat: Threat, findings: Collection[str]) -> Sequence[Attack]:
         """`findings` are the codes of the warnings so far, such as "random-model"."""
 
+    def black_box_attacks(
+        self, threat: Threat, findings: Collection[str], answers: Answers, batch: Batch
+    ) -> Sequence[QueryAttack]:
+        """What runs in their place on a black box, until its queries are spent. By default, they.
+
+        Each item is an attack, or a function that makes one from the queries that are left.
+
+        Args:
+            answers: "scores", "labels", or "coarse" for scores that are flat around most samples.
+        """
+        return self.attacks(threat, findings)
+
+    def stages(self, context: EvalContext) -> list[EvalStage]:
+        """What the driver runs on each chunk: the strongest attacks that the access allows."""
+        kind = GradientStage if GradientStage.needs in context.access else QueryStage
+        return [kind(context, self)]
+
 
 class Chain(AttackSuite):
-    """Attacks and suites of them, one after another."""
+    """The suite of some attacks."""
 
-    def __init__(self, members: Sequence[Attack | AttackSuite]) -> None:
+    def __init__(self, members: Sequence[Attack], as_published: bool = False) -> None:
+        self.members, self.name = members, "+".join(member.name for member in members)
+        self.as_published = as_published
+
+    def attacks(self, threat: Threat, findings: Collection[str]) -> Sequence[Attack]:
+        return self.members
+
+
+class SuiteList(AttackSuite):
+    """Each suite attacks every sample within its own limits, and the worst case counts."""
+
+    def __init__(self, members: Sequence[AttackSuite]) -> None:
         self.members, self.name = members, "+".join(member.name for member in members)
 
     def attacks(self, threat: Threat, findings: Collection[str]) -> list[Attack]:
-        return [
-            attack for member in self.members for attack in attacks_of(member, threat, findings)
-        ]
+        return [attack for member in self.members for attack in member.attacks(threat, findings)]
 
-
-def attacks_of(
-    suite: Attack | AttackSuite, threat: Threat, findings: Collection[str]
-) -> list[Attack]:
-    found = [suite] if isinstance(suite, Attack) else suite.attacks(threat, frozenset(findings))
-    found = list(found) if isinstance(found, Iterable) else []
-    if not found or not all(isinstance(attack, Attack) for attack in found):
-        raise ToughenError(
-            f"The suite {suite.name} must give a list of one or more attacks, such as [PGD(20)]."
-        )
-    return found
+    def stages(self, context: EvalContext) -> list[EvalStage]:
+        return [stage for member in self.members for stage in member.stages(context)]

@@ -1,8 +1,7 @@
 """What the built-in suites run on a black box."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
-from typing import Literal
 
 from ...attacks.base import Attack
 from ...attacks.beam import BeamSearch
@@ -15,73 +14,67 @@ from ...attacks.roa import RandomRectangles
 from ...attacks.square import Square, Squares
 from ...attacks.surrogate import Transfer
 from ...batch import Batch
-from ...tasks.views import is_endless
+from ...tasks.views import is_maximised
 from ...threats.bands import BandBall
 from ...threats.base import Threat
-from ...threats.regions import Ball, L2Ball, LInfBall
-from .base import AttackSuite, Chain, attacks_of
-from .standard import BY_SCORES, AutoAttack, Fast, fallbacks
+from ...threats.regions import Ball, L2Ball, LInfBall, Region
+from ..stages.fallbacks import BY_SCORES, fallbacks
+from ..stages.queries import Answers, QueryAttack
 
-# What the answers show. Coarse scores are flat around most samples.
-Sight = Literal["scores", "coarse", "labels"]
-# Makes an attack, given the queries that each sample has left.
-Stage = Callable[[int], Attack]
+# Makes an attack from the queries that each sample has left.
+Maker = Callable[[int], Attack]
 
 SMALL = 1000
-DECISION_BASED: dict[type, Stage] = {LInfBall: RayS, L2Ball: CGBA}
+DECISION_BASED: dict[type, Maker] = {LInfBall: RayS, L2Ball: CGBA}
 
 
-def stages(
-    suite: AttackSuite | Attack, threat: Threat, batch: Batch, sight: Sight, seen: Collection[str]
-) -> list[Stage]:
-    """Any other suite or attack runs as it is, until the queries are spent."""
-    if isinstance(suite, Chain):
-        return [
-            stage for part in suite.members for stage in stages(part, threat, batch, sight, seen)
-        ]
-    if not isinstance(suite, Fast | AutoAttack):
-        return [partial(_as_it_is, attack) for attack in attacks_of(suite, threat, seen)]
+def by_queries(threat: Threat, batch: Batch, answers: Answers, thorough: bool) -> list[QueryAttack]:
     if threat.attack_family == "discrete":
-        return _on_edits(sight, isinstance(suite, AutoAttack))
+        return _on_edits(answers, thorough)
     region, size = threat.bind(batch[:1]), batch.x[0].numel()
     transfer = _given(partial(Transfer, fallbacks(threat).transfer), 0.1, 400)
-    decision = DECISION_BASED.get(type(region))
-    search: Callable[[int], Attack] | None = Squares if isinstance(region, Ball) else None
-    if threat.attack_family == "rectangle":
-        search = RandomRectangles
-    elif threat.attack_family != "ball":
-        search = _within_supports
-    if isinstance(region, BandBall):
-        search = None
-    if is_endless(batch):  # There is no boundary to walk along, and even a count can be raised.
-        ascent = partial(_differences, 0.6 if search else 1, size)
-        return [ascent, search] if search else [ascent]
-    if sight == "labels" and decision:
+    decision, search = DECISION_BASED.get(type(region)), _random_search(threat, region)
+    if is_maximised(batch):  # There is no boundary to walk along, and even a count can be raised.
+        return (
+            [partial(_differences, 0.6, size), search]
+            if search
+            else [partial(_differences, 1, size)]
+        )
+    if answers == "labels" and decision:
         return [transfer, decision]
     # A whole gradient is worth most of the queries, and L2 is where random search is weakest.
     share = 0.6 if decision is not RayS or size < 20_000 else 0.2
-    differences = [] if sight == "labels" else [partial(_differences, share if search else 1, size)]
+    differences = (
+        [] if answers == "labels" else [partial(_differences, share if search else 1, size)]
+    )
     if search is None:
         return [transfer, *differences]
     opening = [_given(search, 0.02, 100), transfer]
-    if decision and sight == "coarse":
+    if decision and answers == "coarse":
         return [*opening, _given(decision, 0.6), *differences, search]
-    # On a rough model, a walk along the boundary finds some samples that no ascent does.
+    # Where the margin isn't concave, a walk along the boundary finds samples that no ascent does.
     by_labels = [_given(decision, 0.3)] if decision and size <= SMALL else []
     return [*opening, *differences, *by_labels, search]
 
 
-def _on_edits(sight: Sight, thorough: bool) -> list[Stage]:
+def _random_search(threat: Threat, region: Region) -> Maker | None:
+    if isinstance(region, BandBall):
+        return None
+    if threat.attack_family == "ball":
+        return Squares if isinstance(region, Ball) else None
+    return RandomRectangles if threat.attack_family == "rectangle" else _within_supports
+
+
+def _on_edits(answers: Answers, thorough: bool) -> list[QueryAttack]:
     """Single edits may take most of the queries, since they also rank the further ones."""
     singles = _given(OneEdit, 0.7)
-    if sight == "labels":
+    if answers == "labels":
         return [singles, Exhaustive, RandomEdits]
-    beams = [BeamSearch(1, 10, gradient=False), BY_SCORES]
     everything = Exhaustive if thorough else _given(Exhaustive, 1, 2000)
-    return [singles, *(partial(_as_it_is, beam) for beam in beams), everything]
+    return [singles, BeamSearch(1, 10, gradient=False), BY_SCORES, everything]
 
 
-def _given(make: Callable[[int], Attack], share: float, most: int | None = None) -> Stage:
+def _given(make: Maker, share: float, most: int | None = None) -> Maker:
     return lambda left: make(max(1, min(int(share * left), most or left)))
 
 
@@ -93,7 +86,3 @@ def _differences(share: float, size: int, left: int) -> Attack:
 def _within_supports(queries: int) -> Attack:
     restarts = max(1, min(10, queries // 300))
     return Within(Square(queries // restarts), "random", restarts)
-
-
-def _as_it_is(attack: Attack, _: int) -> Attack:
-    return attack

@@ -9,23 +9,36 @@ from ...attacks.base import Attack
 from ...config.components import SUITES, find
 from ...config.schema import Errors, validate
 from ...errors import ToughenError
-from .base import AttackSuite, Chain, Suite
+from .base import AttackSuite, Chain, Suite, SuiteList
 
 Item = str | Mapping[str, Any] | Attack | Suite
 
 
+def as_suites(given: Item | Sequence[Item]) -> list[Suite]:
+    """A list of suites means what it does in a recipe. A list of attack objects is one suite."""
+    if not isinstance(given, list | tuple) or not given:
+        return [_one(given)]
+    if all(isinstance(item, Attack) for item in given):
+        return [Chain(given)]
+    suites = [suite for item in given for suite in as_suites(item)]
+    attacking = [suite for suite in suites if isinstance(suite, AttackSuite)]
+    others = [suite for suite in suites if not isinstance(suite, AttackSuite)]
+    return [SuiteList(attacking), *others] if len(attacking) > 1 else [*attacking, *others]
+
+
 def as_suite(given: Item | Sequence[Item]) -> Suite:
-    """From a suite, an attack, the name of either, a mapping with its keys, or a list of those."""
-    if isinstance(given, list | tuple) and given:
-        members = [as_suite(item) for item in given]
-        if len(members) == 1:
-            return members[0]
-        if alone := [member.name for member in members if not isinstance(member, AttackSuite)]:
-            raise ToughenError(
-                f"The suite {alone[0]} has threats of its own, so its results don't merge with "
-                "those of other suites; evaluate it in a call of its own."
-            )
-        return Chain([member for member in members if isinstance(member, AttackSuite)])
+    """Likewise where a list must give one evaluation."""
+    *others, last = as_suites(given)
+    if others:
+        raise ToughenError(
+            f"The suite {last.name} has threats of its own, so its results don't merge with "
+            "those of other suites; make it an item of its own in eval.suite."
+        )
+    return last
+
+
+def _one(given: Any) -> Suite:
+    """From a suite, an attack, the name of either, or a mapping with its keys."""
     if isinstance(given, str | Mapping):
         errors = Errors()
         name, factory, settings = resolved(given, "suite.", errors)

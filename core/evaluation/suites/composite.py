@@ -3,15 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ...batch import Batch
 from ...errors import ToughenError, did_you_mean, listing
 from ...threats.conversions import has_budget
-from ..baselines import with_baseline_checks
 from ..figures import standing
 from ..job import EvalJob
 from ..results import Evaluation
-from ..scores import as_json
 from .base import Suite
 
 # What runs a part, or the reason why it has no meaning for the data.
@@ -24,11 +23,11 @@ class CompositeSuite(Suite, ABC):
     only: Sequence[str] | None = None
 
     @abstractmethod
-    def all_parts(self, trial: EvalJob) -> Mapping[str, Part]:
+    def all_parts(self, job: EvalJob) -> Mapping[str, Part]:
         """By title. Nothing is run yet."""
 
-    def parts(self, trial: EvalJob) -> dict[str, Part]:
-        parts = self.all_parts(trial)
+    def parts(self, job: EvalJob) -> dict[str, Part]:
+        parts = self.all_parts(job)
         for title in self.only or ():
             if title not in parts:
                 raise ToughenError(
@@ -38,25 +37,28 @@ class CompositeSuite(Suite, ABC):
         return {title: parts[title] for title in self.only or parts}
 
     def run(self, title: str, part: Callable[[], Evaluation]) -> Evaluation:
-        result = part()
-        if self.kind == "proof":  # Attacks and corruptions come checked.
-            result = with_baseline_checks(result)
-        return replace(result, suite=self.name, title=title, kind=self.kind)
-
-    def weakest(self, trial: EvalJob) -> Evaluation:
-        parts = self.parts(trial)
-        skipped = {title: part for title, part in parts.items() if isinstance(part, str)}
-        found = {t: self.run(t, part) for t, part in parts.items() if not isinstance(part, str)}
-        if not found:
-            raise ToughenError(" ".join(dict.fromkeys(skipped.values())))
-        worst = min(found.values(), key=lambda e: (not has_budget(e.threat), _standing(e)))
-        every = sorted((w for e in found.values() for w in e.warnings), key=lambda w: w.doubt)
-        warnings = {warning.code: warning for warning in every}
-        return replace(worst, parts=found, skipped=skipped, warnings=list(warnings.values()))
+        return replace(part(), suite=self.name, title=title, kind=self.kind)
 
 
-def _standing(result: Evaluation) -> float:
-    return standing(result.task, as_json(result.robust))
+def parts_of(job: EvalJob, suites: Sequence[CompositeSuite]) -> dict[str, Part]:
+    """Those of all the suites, by title. Nothing is run yet."""
+    found: dict[str, Part] = {}
+    for suite in suites:
+        for title, part in suite.parts(job).items():
+            if title in found:
+                raise ToughenError(f"Two suites have a part {title}; evaluate them one by one.")
+            found[title] = part if isinstance(part, str) else partial(suite.run, title, part)
+    return found
+
+
+def weakest(parts: Sequence[Evaluation]) -> Evaluation:
+    """The most harmful part of the first suite, with the warnings of all parts."""
+    own = (part for part in parts if part.suite == parts[0].suite)
+    worst = min(
+        own, key=lambda part: (not has_budget(part.threat), standing(part.task, part.robust))
+    )
+    every = sorted((w for part in parts for w in part.warnings), key=lambda w: w.doubt)
+    return replace(worst, warnings=list({warning.code: warning for warning in every}.values()))
 
 
 def has_one_step(batch: Batch) -> bool:

@@ -1,29 +1,24 @@
 """The suite `corruptions`: damage that no adversary chose, such as noise, fog or a typo."""
 
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import chain
 
 import torch
-from torch import Tensor
 
 from ...batch import Batch
 from ...config.components import TOKENS, adapter_for
 from ...data.adapter import SEVERITIES, Corruption
 from ...errors import ToughenError
+from ...models.access import Access
 from ...runtime.rng import Noise
-from ...task import is_classification
-from ...tasks.views import plain
 from ...threats.bounds import Bounds, limits
-from ..baselines import with_baseline_checks
-from ..job import Columns, EvalJob
-from ..probing.box_under_test import under_test
-from ..probing.model_under_test import ModelUnderTest
-from ..recheck import predictions
-from ..results import AttackRecord, Evaluation, Point, Score
-from ..worst_cases import WorstCases, measure_names, with_figures
+from ..driver import Schedule, drive
+from ..job import EvalJob
+from ..outcomes import Outcomes, Scoring
+from ..results import AttackRecord, Evaluation, Point
+from ..stages.base import EvalContext, EvalStage
+from ..stages.views import view_of
 from .composite import CompositeSuite, Part, has_one_step
 
 
@@ -43,11 +38,11 @@ class Corruptions(CompositeSuite):
     ) -> None:
         self.kinds, self.only = kinds, only
 
-    def all_parts(self, trial: EvalJob) -> dict[str, Part]:
-        if self.kinds is None and trial.lexicon is None and has_one_step(trial.example):
-            return {self.name: "They follow a sample's course in time, and these have one step."}
-        kinds = _usual(trial) if self.kinds is None else self.kinds
-        parts: dict[str, Part] = {t: partial(_measure, trial, t, kind) for t, kind in kinds.items()}
+    def all_parts(self, job: EvalJob) -> dict[str, Part]:
+        if self.kinds is None and job.lexicon is None and has_one_step(job.example):
+            return {self.name: "Corruptions need a time axis; these samples have one time step."}
+        kinds = _usual(job) if self.kinds is None else self.kinds
+        parts: dict[str, Part] = {t: partial(_measure, job, t, kind) for t, kind in kinds.items()}
         return parts or {self.name: "No corruptions are known for this kind of data."}
 
 
@@ -60,60 +55,41 @@ def _usual(job: EvalJob) -> Mapping[str, Corruption]:
 
 
 def _measure(job: EvalJob, title: str, corruption: Corruption) -> Evaluation:
-    began, columns = time.perf_counter(), Columns(job)
-    bounds = job.threat.bounds
-    with job.opened(f"Corrupting ({title})") as (model, first, chunks, advance):
-        tested = under_test(model, first, None, job.batch_size)
-        names = measure_names(tested, first)
-        for chunk in chunks:
-            # Every severity has the same draws, so that a higher one is more of the same damage.
-            noise = Noise.keyed(job.seed, chunk).fork(title)
-            views = (corrupted(chunk, corruption, level, noise, bounds) for level in SEVERITIES)
-            given, further = _answers(tested, chunk, views, job.labelled)
-            columns.add(labels=chunk.y, classes=torch.stack(given, 1), **further)
-            advance(len(chunk))
-    found = columns.whole()
-    labels, answers = found["labels"], found["classes"]
-    tested.pool(job)
-    right, seconds = answers == labels[:, None], time.perf_counter() - began
-    first_wrong, survived = right.int().argmin(1), right.all(1)
-    clean, *scores = (Score.of(column, labels, tested.classes) for column in right.T)
-    broken = clean.correct - int(survived.sum())
-    result = Evaluation(
-        suite=Corruptions.name,
-        kind=Corruptions.kind,
-        threat={"name": "corruption", "kind": title, "eps": SEVERITIES[-1]},
-        seed=job.seed,
-        clean=clean,
-        robust=Score.of(survived, labels, tested.classes),
-        curve=[Point(*point) for point in zip(SEVERITIES, scores, strict=True)],
-        attacks=[
-            AttackRecord(title, SEVERITIES[-1], clean.n, broken, tested.passes.forward, 0, seconds)
-        ],
-        warnings=tested.warnings(labels, answers[:, 0]),
-        seconds=seconds,
-        labels=labels,
-        survived=survived,
-        labelled=job.labelled,
-        predicted=answers[:, 0],
-        attacked=answers.gather(1, first_wrong[:, None])[:, 0],
-        breaking_eps=first_wrong.double().masked_fill(survived, torch.inf),
+    schedule = Schedule(
+        Corruptions.name,
+        f"Corrupting ({title})",
+        lambda context: [CorruptionStage(context, title, corruption)],
+        {"name": "corruption", "kind": title, "eps": SEVERITIES[-1]},
+        SEVERITIES[-1],
     )
-    if not is_classification(job.task):
-        result = with_figures(result, job, names, found, lambda each, n: each.values[:, int(n)])
-    return with_baseline_checks(result, job.task, first)
+    return drive(replace(job, target=None), schedule)
 
 
-def _answers(
-    tested: ModelUnderTest, chunk: Batch, views: Iterable[Batch], labelled: bool
-) -> tuple[list[Tensor], dict[str, Tensor]]:
-    """The class that the clean and each corrupted view get, and any columns of another task."""
-    if is_classification(chunk.task):
-        return [predictions(tested.reference.logits(view)) for view in chain([chunk], views)], {}
-    cases = WorstCases(tested, chunk, SEVERITIES, SEVERITIES[-1])
-    cases.outputs[1:] = [tested.reference.logits(plain(view)) for view in views]
-    given = [predictions(chunk.task.read(outputs, chunk)) for outputs in cases.outputs]
-    return given, cases.columns(labelled)
+class CorruptionStage(EvalStage):
+    needs = Access.LABELS
+
+    def __init__(self, context: EvalContext, title: str, corruption: Corruption) -> None:
+        super().__init__(context)
+        self.title, self.corruption = title, corruption
+
+    def run(self, chunk: Batch, found: Outcomes) -> Outcomes:
+        # Every severity has the same draws, so that a higher one is more of the same damage.
+        noise, bounds = Noise.keyed(self.job.seed, chunk).fork(self.title), self.job.threat.bounds
+        versions = (corrupted(chunk, self.corruption, n, noise, bounds) for n in SEVERITIES)
+        own = view_of(self.context).on_inputs(chunk, SEVERITIES, versions)
+        return found.merge(own, level=self.context.level)
+
+    def conclude(self, result: Evaluation, scoring: Scoring) -> Evaluation:
+        right, measures = scoring.outcomes.by_severity, scoring.outcomes.measures
+        assert right is not None
+        curve = [
+            Point(n, scoring.share(right[:, n - 1], None if measures is None else measures[:, n]))
+            for n in SEVERITIES
+        ]
+        counts = result.clean.n, result.clean.correct - result.robust.correct
+        work = self.tested.passes.forward, 0, result.seconds
+        record = AttackRecord(self.title, SEVERITIES[-1], *counts, *work)
+        return replace(result, curve=curve, attacks=[record])
 
 
 def corrupted(

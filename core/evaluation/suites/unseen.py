@@ -6,7 +6,7 @@ from functools import partial
 
 from ...attacks.base import Attack
 from ...batch import SPACE
-from ...models.black_box import box_in
+from ...models.access import Access, access_of
 from ...threats.bands import HIGH, LOW, Band
 from ...threats.base import Threat
 from ...threats.conversions import per_element
@@ -15,6 +15,7 @@ from ...threats.sparse import Burst, Spikes
 from ...threats.words import WordSwaps
 from ..job import EvalJob
 from ..robust_accuracy import attack
+from .base import AttackSuite, Chain
 from .choice import as_suite
 from .composite import CompositeSuite, Part, has_one_step
 from .published_attacks import published_attacks
@@ -32,21 +33,24 @@ class Unseen(CompositeSuite):
     def __init__(self, only: Sequence[str] | None = None) -> None:
         self.only = only
 
-    def all_parts(self, trial: EvalJob) -> dict[str, Part]:
-        by_axes = _by_axes(trial)
-        own = trial.adapter.unseen_attacks(trial.example, trial.threat) if trial.adapter else None
-        published = published_attacks(trial.example, trial.threat) if own is None else own
+    def all_parts(self, job: EvalJob) -> dict[str, Part]:
+        by_axes = _by_axes(job)
+        own = job.adapter.unseen_attacks(job.example, job.threat) if job.adapter else None
+        published = published_attacks(job.example, job.threat) if own is None else own
         parts: dict[str, Part] = {}
         for title, test in {**published, **by_axes}.items():
             if isinstance(test, str):
                 parts[title] = test
                 continue
-            if isinstance(test[1], Attack) and box_in(trial.model):
+            threat, given = test
+            suite = (
+                Chain([given], as_published=True) if isinstance(given, Attack) else as_suite(given)
+            )
+            assert isinstance(suite, AttackSuite)
+            if suite.as_published and Access.GRADIENTS not in access_of(job.model):
                 parts[title] = "They need gradients, which a black box lacks."
-                continue
-            job, suite = replace(trial, threat=test[0]), as_suite(test[1])
-            exactly = isinstance(test[1], Attack)
-            parts[title] = partial(attack, job, suite, published=exactly, title=title)
+            else:
+                parts[title] = partial(attack, replace(job, threat=threat), suite, title=title)
         return parts
 
 
@@ -56,12 +60,21 @@ def _by_axes(job: EvalJob) -> dict[str, tuple[Threat, str] | str]:
     space, time = (batch.dims(letters, "The suite unseen") for letters in (SPACE, "T"))
     # A black box's sentences stand in the batch as numbers, which are no signal.
     time = () if has_one_step(batch) or (job.lexicon and not batch.embed) else time
-    box = per_element(job.threat, batch)
-    unsized = None if box else "Their budget follows from that of the threat linf or l2."
-    box = box or LInf(0)
-    signal = time and not space and batch.tokens is None
-    on_signals = unsized if signal else "They need a signal that has only time and channels."
-    on_waves = unsized if space or time else "They need an axis of time or space."
+    threats = _sized(per_element(job.threat, batch))
+    if not time or space or batch.tokens is not None:
+        reason = "They need a signal that has only time and channels."
+        threats |= dict.fromkeys(("burst", "spikes"), reason)
+    if not space and not time:
+        threats |= dict.fromkeys(("low-band", "high-band"), "They need an axis of time or space.")
+    threats["word-swaps"] = WordSwaps() if job.lexicon and batch.embed else "They need words."
+    return {title: t if isinstance(t, str) else (t, "fast") for title, t in threats.items()}
+
+
+def _sized(box: LInf | None) -> dict[str, Threat | str]:
+    """The threats whose budgets follow from one for each element."""
+    if box is None:
+        reason = "Their budget follows from that of the threat linf or l2."
+        return dict.fromkeys(("burst", "spikes", "low-band", "high-band"), reason)
 
     def packed(kind: type[Burst | Spikes], share: float) -> Threat:
         """The energy that the threat spreads over all steps, in a few of them."""
@@ -69,11 +82,9 @@ def _by_axes(job: EvalJob) -> dict[str, tuple[Threat, str] | str]:
         return kind(share, box.bounds, height=height, relative=bool(box.relative))
 
     band = partial(Band, box.eps, box.bounds, relative=box.relative)
-    threats = {
-        "burst": on_signals or packed(Burst, 0.1),
-        "spikes": on_signals or packed(Spikes, 0.01),
-        "low-band": on_waves or band(band=LOW),
-        "high-band": on_waves or band(band=HIGH),
-        "word-swaps": WordSwaps() if job.lexicon and batch.embed else "They need words.",
+    return {
+        "burst": packed(Burst, 0.1),
+        "spikes": packed(Spikes, 0.01),
+        "low-band": band(band=LOW),
+        "high-band": band(band=HIGH),
     }
-    return {title: t if isinstance(t, str) else (t, "fast") for title, t in threats.items()}

@@ -5,7 +5,9 @@ from collections.abc import Collection
 from ...attacks.base import Attack, require_positive
 from ...errors import ToughenError
 from ...threats.base import Threat
-from .base import AttackSuite, Chain, Suite
+from ..stages.base import EvalContext, EvalStage
+from ..stages.proofs import ProofStage
+from .base import AttackSuite
 from .standard import Fast
 
 
@@ -38,9 +40,5 @@ class Verify(AttackSuite):
     def attacks(self, threat: Threat, findings: Collection[str]) -> list[Attack]:
         return Fast().attacks(threat, findings)
 
-
-def verify_in(suite: Suite | Attack) -> Verify | None:
-    """The suite itself or, of several in turn, the one whose proofs follow all their attacks."""
-    if isinstance(suite, Chain):
-        return next(filter(None, map(verify_in, suite.members)), None)
-    return suite if isinstance(suite, Verify) else None
+    def stages(self, context: EvalContext) -> list[EvalStage]:
+        return [*super().stages(context), ProofStage(context, self)]

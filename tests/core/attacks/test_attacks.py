@@ -5,19 +5,29 @@ from helpers import NORMS, Linear, labelled_by, small_cnn, splitting_threat, wav
 from toughen.core import APGD, FAB, FGSM, L2, PGD, Batch, LInf, Problem, Square, evaluate
 from toughen.core.attacks import objectives
 from toughen.core.attacks.apgd import checkpoints
-from toughen.core.attacks.cascade import Cascade
+from toughen.core.attacks.cascade import CascadeAttack
 from toughen.core.attacks.fab import onto_plane
 from toughen.core.attacks.objectives import margin
 from toughen.core.attacks.oracle import Oracle
 from toughen.core.attacks.problem import BestSoFar
-from toughen.core.attacks.windows import Grid
+from toughen.core.attacks.windows import WindowGrid
 
 pytestmark = pytest.mark.slow
-ALL = [FGSM(), PGD(5, restarts=2), APGD(10), APGD(10, targets=2), FAB(5), Square(30), Cascade()]
+ALL = [
+    FGSM(),
+    PGD(5, restarts=2),
+    APGD(10),
+    APGD(10, targets=2),
+    FAB(5),
+    Square(30),
+    CascadeAttack(),
+]
 
 
 @pytest.mark.parametrize("norm", NORMS)
-@pytest.mark.parametrize("attack", [FGSM(), PGD(60, 0.5), APGD(), Cascade()], ids=lambda a: a.name)
+@pytest.mark.parametrize(
+    "attack", [FGSM(), PGD(60, 0.5), APGD(), CascadeAttack()], ids=lambda a: a.name
+)
 def test_gradient_attacks_reach_a_binary_linear_models_worst_case(norm, attack):
     model = Linear((3, 7), 2)
     x, y = labelled_by(model, (3, 7))
@@ -107,10 +117,10 @@ def test_fab_breaks_whatever_lies_a_little_inside_the_budget(norm):
 def test_square_nears_the_worst_case_without_a_gradient(norm, shape):
     model = Linear(shape, 2)
     batch, threat, oracle = Batch(*labelled_by(model, shape, 10)), norm(0.2), Oracle(model)
-    ledger = BestSoFar(batch)
-    Square(1000).search(Problem.of(oracle, batch, threat.bind(batch), ledger=ledger))
+    best = BestSoFar(batch)
+    Square(1000).search(Problem.of(oracle, batch, threat.bind(batch), best=best))
     clean = margin(model(batch.x), batch.y)
-    share = (ledger.score - clean) / (worst_margin(model, batch.x, batch.y, threat) - clean)
+    share = (best.score - clean) / (worst_margin(model, batch.x, batch.y, threat) - clean)
     assert share.mean() > (0.95 if norm is LInf else 0.45)
     assert (oracle.passes.forward, oracle.passes.backward) == (10 * 1000, 0)
 
@@ -118,7 +128,7 @@ def test_square_nears_the_worst_case_without_a_gradient(norm, shape):
 def test_square_windows_by_modality():
     def sides(x, axes, share, tube=False, mask=None):
         batch = Batch(x, torch.zeros(1), mask, axes=axes)
-        return Grid.of(batch, LInf(1).bind(batch)).sides(share, tube)[0].tolist()
+        return WindowGrid.of(batch, LInf(1).bind(batch)).sides(share, tube)[0].tolist()
 
     assert sides(torch.zeros(1, 3, 32, 32), "CHW", 0.8) == [29, 29]
     assert sides(torch.zeros(1, 100, 4), "TC", 0.1, mask=torch.arange(100)[None] < 50) == [5]

@@ -5,7 +5,7 @@ from torch import nn
 
 from helpers import Linear, labelled_by, small_cnn, waves
 from toughen.core import L2, Certify, Smoothing, evaluate, fit
-from toughen.core.evaluation.suites.smoothed import certified_radius
+from toughen.core.evaluation.stages.smoothing import certified_radius
 
 pytestmark = pytest.mark.slow
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def unattacked(monkeypatch):
     """For tests of the certificates alone. The attack that follows them takes far longer."""
-    monkeypatch.setattr("toughen.core.evaluation.suites.certify.ATTACKED_RADII", ())
+    monkeypatch.setattr("toughen.core.evaluation.stages.smoothing.ATTACKED_RADII", ())
 
 
 def test_unanimous_votes_certify_the_published_radius():

@@ -1,6 +1,7 @@
 """L1 and targeted attacks, against a linear model's exact verdicts."""
 
 import json
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,6 +25,7 @@ from toughen.core import (
     check_threat,
     evaluate,
 )
+from toughen.core.evaluation.records import Results
 from toughen.reports.digest import with_transitions
 
 
@@ -203,7 +205,8 @@ def test_a_targeted_evaluation_of_a_run_stays_out_of_its_headline(toughen, run):
 
 
 def test_the_report_shows_the_most_successful_attack_toward_a_target():
-    alike = {"threat": {"target": "a"}, "title": None, "attacker": None, "test_sha256": ""}
-    alike["transitions"] = []
-    found = [alike | {"success": {"n": 10, "correct": correct}} for correct in (5, 7, 6)]
-    assert with_transitions({"evaluations": found}) == [found[1]]
+    model = Linear((4,), 3)
+    results = Results.of(evaluate(model, labelled_by(model, (4,), 10), LInf(0), target=0))
+    successes = (replace(results.clean, correct=correct) for correct in (5, 7, 6))
+    found = [replace(results.first, success=success) for success in successes]
+    assert with_transitions(replace(results, evaluations=found)) == [found[1]]

@@ -42,7 +42,8 @@ class ProvesNothing(Certify):
     def run(self, title, part):
         found = super().run(title, part)
         threat = {"name": "linf", "eps": 0.1, "bounds": None}
-        return replace(found, threat=threat, survived=found.survived & False)
+        outcomes = replace(found._outcomes, survived=found.survived & False)
+        return replace(found, threat=threat, _outcomes=outcomes)
 """
 
 
@@ -119,7 +120,7 @@ class Empty(AttackSuite):
         ({"steps": 3}, "needs a name"),
         ({"name": "pgd", "stpes": 3}, "suite.stpes is unknown. Did you mean steps"),
         ({"name": "apgd", "objective": "hinge"}, "objective must be one of ce, margin, dlr"),
-        (["fast", "certify"], "don't merge"),
+        (["certify", Certify(0.2)], "Two suites have a part smoothing"),
         (Empty(), "empty must give a list of one or more attacks"),
     ],
 )

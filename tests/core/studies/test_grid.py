@@ -3,7 +3,7 @@ import pytest
 from toughen.core import ToughenError
 from toughen.core.config import catalogue
 from toughen.core.runs.recipe import Recipe
-from toughen.core.studies.grid import Cell, Grid
+from toughen.core.studies.grid import Cell, StudyGrid
 
 STUDY = """\
 # Two sets
@@ -27,7 +27,7 @@ baseline: trades
 def read(tmp_path):
     def read(*overrides, text=STUDY):
         (tmp_path / "mine.yaml").write_bytes(text.encode())
-        return Grid.read(str(tmp_path / "mine.yaml"), overrides)
+        return StudyGrid.read(str(tmp_path / "mine.yaml"), overrides)
 
     return read
 
@@ -93,7 +93,7 @@ def test_faults_are_named(read, text, overrides, message):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", catalogue.studies())
 def test_every_cell_of_a_shipped_study_is_a_sound_recipe(name):
-    for document in Grid.read(name, ["seeds=0"]).cells.values():
+    for document in StudyGrid.read(name, ["seeds=0"]).cells.values():
         recipe = Recipe.resolve(document)
         assert recipe.method().threat is not None
         if not name.startswith("cross-domain"):

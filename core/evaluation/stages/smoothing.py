@@ -1,4 +1,4 @@
-"""A model smoothed by Gaussian noise (Cohen et al., 2019): its votes, and an attack on it."""
+"""The stage that certifies a model smoothed by Gaussian noise (Cohen et al., 2019)."""
 
 import math
 from dataclasses import dataclass, replace
@@ -9,15 +9,105 @@ from torch import Tensor
 
 from ...attacks.objectives import log_odds, margin
 from ...batch import Batch
+from ...models.access import Access
+from ...models.black_box import box_in
 from ...runtime.rng import Noise
 from ...threats.bounds import Bounds, limits
+from ...threats.conversions import channel_shares, enclosing_radius
 from ...threats.regions import L2Ball
+from ...warnings import Caution
 from ..job import CHUNK_ELEMENTS
+from ..outcomes import Outcomes, Scoring
 from ..probing.model_under_test import ModelUnderTest
 from ..recheck import predictions
+from ..results import AttackRecord, Evaluation, Point
+from .base import EvalContext, EvalStage
 
 BLOCK = 250
 STEPS, DRAWS_A_STEP = 8, 8
+CHOOSING_DRAWS = TESTING_DRAWS = 100
+# In units of σ.
+ATTACKED_RADII = (0.5, 1.0, 1.5, 2.0, 3.0)
+CURVE_STEP = 0.25
+# With a few for the first look at the model.
+OTHER_DRAWS = CHOOSING_DRAWS + len(ATTACKED_RADII) * TESTING_DRAWS + 10
+
+
+class SmoothingStage(EvalStage):
+    """Certifies one sample at a time, and attacks it at the radii that are left."""
+
+    needs = Access.LABELS
+
+    def __init__(self, context: EvalContext, sigma: float, draws: int, alpha: float) -> None:
+        super().__init__(context)
+        self.sigma, self.draws, self.alpha = sigma, draws, alpha
+
+    def run(self, chunk: Batch, found: Outcomes) -> Outcomes:
+        threat = self.job.threat
+        sigmas = self.sigma * channel_shares(threat, chunk)
+        smoothed = Smoothed.around(self.tested, chunk, sigmas, self.job.seed)
+        chosen, attacked, certified, broken = self._examine(smoothed, threat.bounds)
+        radius, breaking = self.sigma * torch.tensor([[certified], [broken]], dtype=torch.float64)
+        needed = enclosing_radius(threat, chunk).cpu().double()
+        own = replace(
+            Outcomes.of(chunk.y, torch.tensor([chosen]), torch.tensor([attacked]), breaking, 0),
+            survived=radius >= needed,
+            radii=radius.masked_fill(radius < 0, -1),
+            threat_radius=needed,
+        )
+        return found.merge(own, level=0)
+
+    def conclude(self, result: Evaluation, scoring: Scoring) -> Evaluation:
+        found, sigma, score = scoring.outcomes, self.sigma, scoring.share
+        assert found.radii is not None and found.threat_radius is not None
+        most = certified_radius(self.draws, self.draws, self.alpha)
+        steps, warnings = int(most / CURVE_STEP) + 1, list(result.warnings)
+        grid = {round(step * CURVE_STEP * sigma, 12) for step in range(steps + 1)}
+        radius = float(f"{float(found.threat_radius.max()):.7g}")
+        if radius <= most * sigma:
+            grid.add(radius)
+        else:
+            message = (
+                f"The threat reaches an L2 radius of {radius / sigma:.3g}σ, and {self.draws:,} "
+                f"draws certify at most {most:.3g}σ. Raise eval.sigma or eval.draws."
+            )
+            warnings.append(Caution("radius-out-of-reach", message))
+        breaking, attacked = found.breaking_eps, [r * sigma for r in (0, *ATTACKED_RADII)]
+        broken = int((breaking.isfinite() & (breaking > 0)).sum())
+        work = self.tested.passes.forward, self.tested.passes.backward, result.seconds
+        return replace(
+            result,
+            threat=result.threat | {"eps": radius if math.isfinite(radius) else None},
+            clean=score(found.radii >= 0),
+            curve=[Point(r, score(found.radii >= r)) for r in sorted(grid)],
+            upper=scoring.curve(attacked),
+            attacks=[AttackRecord("smoothing", sigma, len(found), broken, *work)],
+            warnings=warnings,
+        )
+
+    def _examine(
+        self, smoothed: "Smoothed", bounds: Bounds | None
+    ) -> tuple[int, int, float, float]:
+        """The likeliest class and the one under attack; the certified and the breaking radius.
+
+        A sample counts as broken only where another class clearly wins the vote.
+        """
+        x, label, box = smoothed.sample.x, int(smoothed.sample.y), box_in(smoothed.tested.model)
+        spare = None if box is None else box.queries - self.draws - OTHER_DRAWS
+        queries = spare and spare // len(ATTACKED_RADII)
+        votes = smoothed.votes(x, CHOOSING_DRAWS)
+        chosen, certified = int(votes[:-1].argmax()), -1.0
+        if chosen == label:
+            hits = int(smoothed.votes(x, self.draws)[label])
+            certified = certified_radius(hits, self.draws, self.alpha)
+        for radius in (0, *ATTACKED_RADII):
+            if radius <= certified:
+                continue
+            if radius:
+                votes = smoothed.votes(smoothed.attacked(radius, bounds, queries), TESTING_DRAWS)
+            if (winner := clear_winner(votes, self.alpha)) not in (None, label):
+                return chosen, winner if winner < len(votes) - 1 else -1, certified, radius
+        return chosen, chosen, certified, torch.inf
 
 
 def certified_radius(votes: int, draws: int, alpha: float) -> float:

@@ -1,4 +1,4 @@
-"""The cascade for an aim that has no boundary, such as an error, whose highest value is wanted."""
+"""The cascade for an objective without a threshold, such as an error, which is maximised."""
 
 import math
 from dataclasses import replace
@@ -16,6 +16,8 @@ AUDITED, AUDITS = 32, 3
 # two that are allowed each add more than the second, the search hasn't converged.
 FRUITLESS, STILL_GAINING = 0.003, 0.01
 POLISHED_WITHIN = 0.05
+# Keys the restarts' draws, so another word would change verdicts.
+NOISE_TAG = "summit"
 
 
 def maximise(whole: Problem) -> None:
@@ -23,30 +25,30 @@ def maximise(whole: Problem) -> None:
 
     A few samples are restarted first. Where that adds nothing, the others aren't.
     """
-    ledger, problem = whole.ledger, whole.targeting(torch.ones_like(whole.rows))
-    assert ledger is not None
+    best, problem = whole.best, whole.targeting(torch.ones_like(whole.rows))
+    assert best is not None
     clean, gradient, _ = problem.probe(torch.zeros_like(problem.region.x), targeted_margin)
     follow(problem, problem.region.extreme(gradient), clean)
 
     def gain_of_a_restart(rows: Tensor, turn: int) -> float:
         some = problem[rows]
-        before, near = ledger.score[some.rows], POLISHED_WITHIN * _gains(some, clean[rows])
+        before, near = best.score[some.rows], POLISHED_WITHIN * _gains(some, clean[rows])
         turns = torch.full_like(some.rows, turn)
-        restart(replace(some, noise=some.noise.fork("summit", turn)), turns, near - before)
-        added = (ledger.score[some.rows] - before).nan_to_num(0, 0, 0).sum()
+        restart(replace(some, noise=some.noise.fork(NOISE_TAG, turn)), turns, near - before)
+        added = (best.score[some.rows] - before).nan_to_num(0, 0, 0).sum()
         return float(added / _gains(some, clean[rows]).sum().clamp_min(1e-30))
 
     every = torch.arange(len(problem), device=clean.device)
     few, gains = every[:: math.ceil(len(every) / AUDITED)], list[float]()
     # A curve's further budgets get fewer restarts than the threat's own.
-    most = math.ceil(ledger.effort * (2 * len(RUNS) if ledger.gradient_free else 2))
+    most = math.ceil(whole.effort * (2 * len(RUNS) if whole.thorough else 2))
     if sum(gain_of_a_restart(few, turn) for turn in range(AUDITS)) > FRUITLESS:
         while len(gains) < most and (len(gains) < 2 or max(gains[-2:]) > FRUITLESS):
             gains.append(gain_of_a_restart(every, AUDITS + len(gains)))
-    rising = ledger.gradient_free and len(gains) == most and min(gains[-2:]) > STILL_GAINING
-    ledger.convergence = Convergence(converged=not rising)
+    rising = whole.thorough and len(gains) == most and min(gains[-2:]) > STILL_GAINING
+    whole.report(Convergence(converged=not rising))
 
 
 def _gains(problem: Problem, clean: Tensor) -> Tensor:
-    assert problem.ledger is not None
-    return (problem.ledger.score[problem.rows] - clean).nan_to_num(0, 0, 0)
+    assert problem.best is not None
+    return (problem.best.score[problem.rows] - clean).nan_to_num(0, 0, 0)

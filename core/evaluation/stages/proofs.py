@@ -1,8 +1,8 @@
-"""Tries to prove the samples of each chunk that the attacks left, and reports on all of them."""
+"""The stage that tries to prove the samples that the attacks left."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -10,11 +10,11 @@ from torch import Tensor
 from ...attacks.objectives import margin
 from ...batch import Batch
 from ...errors import ToughenError
-from ...models.black_box import box_in
+from ...models.access import Access
 from ...runtime import distributed
 from ...task import is_classification
 from ...tasks.views import plain
-from ...verification.cascade import LINEAR_WORK, MOST_HELD, MOST_KEPT, Cascade
+from ...verification.cascade import LINEAR_WORK, MOST_HELD, MOST_KEPT, Cascade, StageRecord
 from ...verification.claims import Claims
 from ...verification.domain import provable
 from ...verification.faithful import require_one_path, require_same_scores
@@ -30,14 +30,17 @@ from ...verification.specification import (
     worst_between,
 )
 from ...verification.workers import cores
-from ..job import Columns, EvalJob
+from ..figures import stacked
 from ..line_search import shrink
-from ..probing.model_under_test import ModelUnderTest
+from ..outcomes import Outcomes, Scoring
 from ..recheck import Recheck
-from ..results import Evaluation, Point, Score
-from ..runner import Outcomes
-from .verify import Verify
-from .verify_warnings import cautions
+from ..results import Evaluation
+from .base import EvalContext, EvalStage
+from .proof_warnings import cautions
+from .views import view_of
+
+if TYPE_CHECKING:
+    from ..suites.verify import Verify
 
 # A class must lead by this much, so that no softmax or sigmoid after the scores rounds to a tie.
 LEAD = 1e-5
@@ -52,18 +55,18 @@ NO_FUNCTION = {
 }
 
 
-class Prover:
-    """Refuses, when it is made, a model or a threat that it couldn't bound."""
+class ProofStage(EvalStage):
+    needs = Access.GRAPH
+    refusal = (
+        "A black box can't be bounded, because it has no graph. Give the model as an nn.Module, "
+        "or attack it with the suite fast."
+    )
 
-    def __init__(self, suite: Verify, job: EvalJob, tested: ModelUnderTest, first: Batch) -> None:
-        self.suite, self.job, self.tested, self.columns = suite, job, tested, Columns(job)
-        self.model = tested.deployed
+    def __init__(self, context: EvalContext, suite: "Verify") -> None:
+        super().__init__(context)
+        job, tested, first = self.job, self.tested, context.first
+        self.suite, self.model = suite, tested.deployed
         self.weights, self.graphs = weights_of(self.model), dict[tuple, Graph]()
-        if box_in(tested.model):
-            raise ToughenError(
-                "A black box can't be bounded, because it has no graph. Give the model as an "
-                "nn.Module, or attack it with the suite fast."
-            )
         provable(job.threat.bind(first), first, "the suite verify")
         if job.target:
             raise ToughenError("The suite verify proves against every class; leave out target.")
@@ -82,47 +85,46 @@ class Prover:
 
     @cached_property
     def cascade(self) -> Cascade:
-        suite, job = self.suite, self.job
+        suite, job, meter = self.suite, self.job, self.context.meter
         settings = suite.seconds, suite.steps, suite.work
         context = digest(settings, self.weights.values()) if job.scratch else ""
         _, rank, among = distributed.state()
         workers = suite.workers or max(1, cores() // among)
         journal = Journal(job.scratch and job.scratch / f"proofs-{rank}.jsonl")
-        return Cascade(*settings, workers, journal, context, lambda: self.advance(0))
+        return Cascade(*settings, workers, journal, context, lambda: meter.advance(0))
 
-    def run(
-        self,
-        batch: Batch,
-        outcomes: Outcomes,
-        levels: Sequence[float],
-        advance: Callable[[float], None],
-    ) -> Outcomes:
-        """The outcomes, with what the exact search broke. It runs at the threat's own budget."""
-        self.advance, own = advance, self.job.threat.level
-        proved = torch.full_like(outcomes.breaking_eps, -1)
-        worst = batch.with_inputs(outcomes.adversarial)
-        order = margin(self.tested.reference.logits(worst), batch.y).argsort(stable=True)
-        above, below = (level for level in levels if level > own), (x for x in levels if x < own)
+    def run(self, chunk: Batch, found: Outcomes) -> Outcomes:
+        """The exact search runs at the threat's own budget, and may break samples too."""
+        assert found.adversarial is not None
+        own, known = self.context.level, len(self.cascade.records)
+        proved = torch.full_like(found.breaking_eps, -1)
+        worst = chunk.with_inputs(found.adversarial.to(chunk.x.device))
+        order = margin(self.tested.reference.logits(worst), chunk.y).argsort(stable=True).cpu()
         last = own
-        for level in (own, *sorted(above), *sorted(below, reverse=True)):
+        for level in sorted(self.context.levels, key=lambda eps: (eps < own, abs(eps - own))):
             # A proof covers every smaller budget, and one that fails would fail on a larger one.
-            wanted = (outcomes.breaking_eps > level) & (proved < level)
+            wanted = (found.breaking_eps > level) & (proved < level)
             wanted, last = wanted & (proved >= last) if level > own else wanted, level
             if not (rows := order[wanted[order]].tolist()):
                 continue
             if not self.fits:
                 self.cascade.record("intervals", level).skip("memory", len(rows))
                 continue
-            claims = self._claims(batch, level)
+            claims = self._claims(chunk, level)
             settled, points = self.cascade.run(claims, rows, level, exact=level == own)
             self._compare(claims, [row for row in settled if proved[row] < 0], worst)
             proved[settled] = level
-            outcomes = self._rechecked(claims, points, outcomes) if points else outcomes
-        self.columns.add(proved=proved)
-        return outcomes
+            found = found.merge(self._rechecked(claims, points), level=own)
+        self.tested.log.proofs += list(self.cascade.records.values())[known:]
+        proofs = replace(found, proved=proved >= own, proved_eps=proved)
+        if not is_classification(chunk.task):
+            outputs = self._worst_outputs(chunk)
+            measures = stacked(self.job.task, outputs, plain(chunk).y)
+            proofs = replace(proofs, proved_outputs=outputs, proved_measures=measures)
+        return found.merge(proofs, level=own)
 
     @torch.no_grad()
-    def worst_outputs(self, chunk: Batch) -> Tensor:
+    def _worst_outputs(self, chunk: Batch) -> Tensor:
         """Under another task, the worst value that bounds allow each output within the threat.
 
         Intervals bound every sample, and linear bounds tighten as many as their work allows.
@@ -145,26 +147,20 @@ class Prover:
             self.tightening -= max(linear.work, TIGHTENING_WORK / MOST_TIGHTENED)
         return worst_between(own.task, own.y, bounds.nan_to_num(-torch.inf, -torch.inf))
 
-    def concluded(self, result: Evaluation) -> Evaluation:
-        proved, records = self.columns.whole()["proved"], self.cascade.records
-        for others in self.job.from_others(records):
-            for (level, name), other in others.items():
-                self.cascade.record(name, level).add(other)
-        own, classes = self.job.threat.level, self.tested.classes
-        curve = [
-            Point(p.eps, Score.of(proved >= p.eps, result.labels, classes)) for p in result.curve
-        ]
-        stages = [r for r in records.values() if r.tried or r.skipped]
-        stages.sort(key=lambda record: record.eps)
-        verified = next(point.robust for point in curve if point.eps == own)
+    def conclude(self, result: Evaluation, scoring: Scoring) -> Evaluation:
+        found, totals = scoring.outcomes, dict[tuple[float, str], StageRecord]()
+        for part in self.tested.log.proofs:
+            totals.setdefault((part.eps, part.name), StageRecord(part.name, part.eps)).add(part)
+        stages = sorted((r for r in totals.values() if r.tried or r.skipped), key=lambda r: r.eps)
+        assert found.proved is not None
+        verified = scoring.share(found.proved, found.proved_measures)
+        added = cautions(verified, result.robust, stages, self.context.level)
         return replace(
             result,
-            proved=proved >= own,
-            proved_eps=proved,
             verified=verified,
-            verified_curve=curve,
+            verified_curve=scoring.verified_curve(self.context.levels),
             stages=stages,
-            warnings=result.warnings + cautions(verified, result.robust, stages, own),
+            warnings=result.warnings + added,
         )
 
     def _graph(self, batch: Batch) -> Graph:
@@ -191,19 +187,23 @@ class Prover:
         for rows in torch.tensor(settled, device=inputs.x.device).split(size) if settled else ():
             require_same_scores(self.model, claims, rows, inputs[rows])
 
-    def _rechecked(self, claims: Claims, points: dict[int, Tensor], found: Outcomes) -> Outcomes:
+    def _rechecked(self, claims: Claims, points: dict[int, Tensor]) -> Outcomes:
         """A counterexample breaks a sample only as an attack's does: on the model itself."""
+        if not points:
+            return Outcomes.empty()
         rows = torch.tensor(list(points), device=claims.batch.x.device)
         batch, region, level = claims.batch[rows], claims.region[rows], self.job.threat.level
         recheck = Recheck(self.tested.reference, batch, region)
         recheck.delta = region.project((torch.stack([*points.values()]) - region.x).to(region.x))
         recheck.check(~recheck.broken)
         if not len(broken := recheck.broken.nonzero()[:, 0]):
-            return found
+            return Outcomes.empty()
         self.cascade.record("exact", level).broken += len(broken)
-        found = Outcomes(*(tensor.clone() for tensor in found))
-        sizes = region[broken].size(shrink(recheck, broken)[0]).double()
-        found.breaking_eps[rows[broken]] = level * sizes.clamp(1e-12, 1)
-        found.attacked[rows[broken]] = recheck.attacked[broken]
-        found.adversarial[rows[broken]] = region.apply(recheck.delta)[broken]
-        return found
+        sizes = region[broken].size(shrink(recheck, broken)[0]).double().clamp(1e-12, 1)
+        answers = batch.y[broken], recheck.predicted[broken], recheck.attacked[broken]
+        found = replace(
+            Outcomes.of(*answers, level * sizes, level),
+            index=rows[broken],
+            adversarial=region.apply(recheck.delta)[broken],
+        )
+        return view_of(self.context).rechecked(batch[broken], found)
