@@ -70,7 +70,8 @@ class Outcomes:
 
     @classmethod
     def empty(cls) -> Self:
-        return cls(*[torch.zeros(0)] * 6)
+        none = torch.zeros(0)
+        return cls(none, none, none, none, none, none)
 
     @classmethod
     def of(

@@ -94,7 +94,7 @@ def draw_against_severity(
     """The mean of the corruptions, and the first, which is the most harmful."""
     colour, levels = _next_colour(axes), range(len(parts[0].curve) + 1)
     terms = wording.terms(parts[0])
-    for title, some, style in (("mean", parts, "o-"), (parts[0].title, parts[:1], "s--")):
+    for title, some, style in (("mean", parts, "o-"), (parts[0].title or "", parts[:1], "s--")):
         shares = [getattr(parts[0].clean, terms.key), *wording.by_severity(some)]
         axes.plot(levels, shares, style, color=colour, label=_named(label, title), gid=style)
     axes.set(xlabel="severity", ylabel=terms.headline)

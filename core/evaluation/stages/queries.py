@@ -59,9 +59,8 @@ class QueryStage(AttackStage):
 
     def planned(self) -> list[Attack]:
         box = self.tested.box
-        return [
-            _made(a, box.queries) for a in self.attacks(box.gives or "scores", self.context.first)
-        ]
+        answers: Answers = "labels" if box.gives == "labels" else "scores"
+        return [_made(item, box.queries) for item in self.attacks(answers, self.context.first)]
 
     def search(self, batch: Batch, share: Share) -> Search:
         self.latest = QuerySearch(self, batch, share)

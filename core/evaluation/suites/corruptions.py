@@ -86,9 +86,9 @@ class CorruptionStage(EvalStage):
             Point(n, scoring.share(right[:, n - 1], None if measures is None else measures[:, n]))
             for n in SEVERITIES
         ]
-        counts = result.clean.n, result.clean.correct - result.robust.correct
-        work = self.tested.passes.forward, 0, result.seconds
-        record = AttackRecord(self.title, SEVERITIES[-1], *counts, *work)
+        n, broken = result.clean.n, result.clean.correct - result.robust.correct
+        forward = self.tested.passes.forward
+        record = AttackRecord(self.title, SEVERITIES[-1], n, broken, forward, 0, result.seconds)
         return replace(result, curve=curve, attacks=[record])
 
 
