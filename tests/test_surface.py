@@ -42,6 +42,7 @@ VARIABLES = {
 NAMESAKES = {"Batch": {"embed"}, "Lexicon": {"substitutes"}, "HiddenSequence": {"forward"}}
 NAMESAKES |= {name: {"kind", "name", "parts"} for name in ("Certify", "Corruptions", "Unseen")}
 NAMESAKES |= {name: {"rows"} for name in ("Adapter", "ManifestAdapter", "Image")}
+NAMESAKES |= {name: {"stages"} for name in ("AttackSuite", "Verify")}
 # The data gives these to a model, and the recipe's `threat` to a method. They are no keys.
 FACTS = ("classes", "channels", "steps", "mean", "std", "side", "horizon", "task", "rate")
 

@@ -34,7 +34,7 @@ MODEL = Linear((12,), 3)
 X, Y = labelled_by(MODEL, (12,), 12)
 THREAT = splitting_threat(LInf, MODEL, X, Y)
 EXACT = worst_margin(MODEL, X, Y, THREAT) < 0
-DIMMED = Corruptions({"dim": lambda batch, level, noise: batch.with_inputs(batch.x - level / 9)})
+DIMMED = Corruptions({"dim": lambda batch, level, noise: batch.with_inputs(batch.x - level)})
 INF = torch.inf
 
 
