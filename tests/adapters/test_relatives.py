@@ -172,3 +172,12 @@ def test_the_label_is_asked_for_though_no_window_is_left(tmp_path):
     path = saved(tmp_path / "t.csv", u=np.sin(STEPS), v=[1.5] + [None] * 119, w=[None] * 119 + [2])
     with pytest.raises(ToughenError, match=r"(?s)holds the labels.*Most windows"):
         TimeSeries(path, window=10).read()
+
+
+def test_patients_dont_stand_in_for_blank_labels(tmp_path):
+    for n in range(COUNT):
+        image(tmp_path / f"{n}.png")
+    files = [f"{n}.png" for n in range(COUNT)]
+    path = saved(tmp_path / "t.csv", file=files, label="", patient_id=PATIENTS)
+    with pytest.raises(ToughenError, match="has no labels"):
+        Image(path).read()

@@ -89,7 +89,7 @@ def _places(folder: str, tree: Tree, place: Place, reading: Reading) -> Iterator
 
 def _entered(parent: str, tree: Tree, place: Place, reading: Reading) -> dict[str, Place]:
     """The folders of one level are splits, groups, folds, mere containers, or else classes."""
-    if splits := {} if place.split else _splits(tree, place, reading):
+    if splits := _splits(tree, place, reading):
         return {name: place._replace(split=splits.get(name, name)) for name in tree}
     if place.target is not None:
         return dict.fromkeys(tree, place)
@@ -133,6 +133,8 @@ def _differ_only_so(names: Collection[str]) -> bool:
 
 def _splits(tree: Tree, place: Place, reading: Reading) -> dict[str, str]:
     """The folders that are splits. A class may be called train, or bullet_train."""
+    if place.split:
+        return {}
     exact = {name: split for name in tree if (split := split_of(name))}
     if place.target is not None:
         return exact if len(exact) == len(tree) else {}

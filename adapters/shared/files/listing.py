@@ -59,11 +59,11 @@ def read_listing(
     """
     trial = reading.trial()
     table, files_at = _with_files(reading.root / file, trial, finder)
-    is_unlabelled = reading.keys.by_path or classes is None
+    empty = _empty(table)
+    is_blank = {*table.named({"label"})} & {*empty} and not reading.keys.label
+    is_unlabelled = any((reading.keys.by_path, classes is None, is_blank))
     candidates = None if is_unlabelled else partial(_candidates, table, classes or ())
-    rows = rows_of(
-        table, roles_in(table, trial, files_at + _empty(table), candidates), trial, "", split
-    )
+    rows = rows_of(table, roles_in(table, trial, files_at + empty, candidates), trial, "", split)
     # A table with all splits may leave a whole one without labels, as in a competition.
     labelled = {row.split for row in rows if row.target and reading.needs_labels}
     labelled = labelled if trial.kind in (None, "classes") and not trial.doubts else set()

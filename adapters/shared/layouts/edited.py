@@ -56,6 +56,7 @@ def _table(path: Path) -> Table:
 
 def _rows(table: Table) -> list[Row]:
     cells = [_cells(table, name) for name in ("source", "split", "fold", "group", "part", "first")]
+    cells[-1] = list(map(class_name, cells[-1]))  # A spreadsheet may write 2.0.
     rows, number = [], r"\d{1,18}" if any(cells[-1]) else ""
     for at, (source, split, fold, group, part, first) in enumerate(zip(*cells, strict=True)):
         if not source or not re.fullmatch(number, first):
