@@ -39,6 +39,7 @@ def main(samples: int) -> None:
             epochs=3,
             validation=0,
             graph=graph,
+            device=DEVICE,
             progress=True,
         )
         print(f"auto, graph={graph} | {3 * samples / (clock() - began):,.0f} samples a second")

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any
 
 import torch
 from torch import fx, nn
@@ -104,7 +105,8 @@ def evaluating(model: nn.Module) -> Iterator[None]:
 def _is_traced_rnn(module: nn.Module) -> bool:
     """Whether it is a saved graph with a recurrent operator, whose mode can't be changed."""
     if isinstance(module, torch.jit.ScriptModule) and hasattr(module, "graph"):
-        return any(module.inlined_graph.findNode(f"aten::{name}") for name in RNN_OPERATORS)
+        graph: Any = module.inlined_graph
+        return any(graph.findNode(f"aten::{name}") for name in RNN_OPERATORS)
     nodes = module.graph.nodes if isinstance(module, fx.GraphModule) else ()
     return any(getattr(node.target, "_opname", None) in RNN_OPERATORS for node in nodes)
 

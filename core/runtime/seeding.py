@@ -34,7 +34,7 @@ def following_cpu(device: torch.device) -> Iterator[None]:
 
     Seeding, rewinding or watching the CPU's generator then covers them too.
     """
-    module, seed = torch.get_device_module(device), zlib.crc32(torch.get_rng_state().numpy())
+    module, seed = torch.get_device_module(device), zlib.crc32(torch.get_rng_state().numpy().data)
     before = module.get_rng_state(device)
     module.set_rng_state(torch.Generator(device).manual_seed(seed).get_state(), device)
     start = module.get_rng_state(device)

@@ -116,7 +116,6 @@ def test_a_step_that_a_replay_would_freeze_stays_plain(taped):
     assert len(said.lines) == 1 and "isn't replayed" in said.lines[0]
 
 
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without CUDA")
 def test_without_cuda_the_graph_is_declined():
     trained("standard", graph=True, progress=(said := Said()))
     assert said.lines == ["The step isn't replayed as a CUDA graph: that needs a CUDA device."]
