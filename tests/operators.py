@@ -55,6 +55,7 @@ BLOCKS = [
     lambda h: h.tanh() ** 3 + positive(h) ** -2 + positive(h) ** 0.3,
     lambda h: h * h.flip(2).sigmoid() + h / positive(h.roll(1, 2)) + 2 / positive(h),
     lambda h: torch.sub(1 - h * w(6), h / w(4, 1), alpha=0.5) + w(2, 1, 1, 1)[0],
+    lambda h: (h + torch.arange(6)) * KEPT / torch.arange(1, 7),
     lambda h: h.multiply(2).divide(3).true_divide(-2) + h.mean(1, keepdim=True) * w(4, 1),
     lambda h: h.clamp(-0.3, 0.2) + h.clip(max=w(6)) + h.clamp_min(-1e4) + h.clamp_max(0.1),
     lambda h: h.maximum(h.flip(1)) - h.minimum(w(6)) + torch.max(h, -h.roll(1, 1)),

@@ -28,7 +28,7 @@ from .journal import digest
 from .network import NodeGraph
 from .nodes import Cast, Input, Node
 from .rounding import FLOAT32, Arithmetic, as_stored
-from .rules import CLAMPS, CONVOLUTIONS, FILLS, MOVES, ONE_TO_ONE, RESHAPES, RULES
+from .rules import ARITHMETIC, CLAMPS, CONVOLUTIONS, FILLS, MOVES, ONE_TO_ONE, RESHAPES, RULES
 
 # A sample's mask and extras, by name.
 Others = dict[str, Tensor]
@@ -205,7 +205,8 @@ def _constant(
     copied = fills or name in (*CLAMPS, *FILLS, "maximum", "minimum", "max", "min")
     if isinstance(value, torch.device):
         return device
-    value = value.to(device) if isinstance(value, Tensor) else value
+    if isinstance(value, Tensor):
+        value = _promoted(value.to(device), name, own)
     if isinstance(value, Tensor) and value.is_floating_point():
         value = (value.to(own) if copied else value).to(dtype)
         most = min(FLOAT32.max, torch.finfo(dtype).max)
@@ -214,6 +215,11 @@ def _constant(
     if isinstance(value, float) and dtype == torch.float64 != own and "upsample" not in name:
         value = as_stored(value, own if copied else torch.promote_types(own, torch.float32))
     return finite(value) if fills and isinstance(value, float) else value
+
+
+def _promoted(operand: Tensor, name: str, own: torch.dtype) -> Tensor:
+    """Arithmetic casts whole numbers and flags to the type of its result."""
+    return operand.to(own) if name in ARITHMETIC and not operand.is_floating_point() else operand
 
 
 def _unsquashed(output: fx.Node, width: int) -> tuple[fx.Node, list[str]]:

@@ -38,6 +38,7 @@ SUMS = [
     *("_adaptive_avg_pool2d", "_adaptive_avg_pool3d"),
 ]
 INTERPOLATIONS = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"]
+ARITHMETIC = ["add", "sub", "rsub", "mul", "multiply", "div", "divide", "true_divide"]
 CLAMPS = ["clamp", "clip", "hardtanh", "clamp_min", "clamp_max"]
 CONVOLUTIONS = ["convolution", *_per_axis("conv{}d", "conv_transpose{}d")]
 # These take no more from their first argument than its shape.
