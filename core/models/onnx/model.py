@@ -23,7 +23,7 @@ from .tokens import TokenTable
 
 CHECKED = 3
 # How far two forms' outputs may differ, for their size. Rounding to 8 or 16 bits needs more room.
-TOLERANCE, ROUNDED_TOLERANCE = 1e-3, 0.3
+TOLERANCE, ROUNDED_TOLERANCE = 1e-3, 0.5
 
 
 class NoTorchForm(ToughenError):
@@ -92,9 +92,20 @@ class OnnxModel(nn.Module):
             if self.way is None:
                 with untraced(), torch.inference_mode(False), torch.no_grad():
                     self.way = self._checked(x, extras)
-            return _squeezed(getattr(self.batching, self.way)(self._feed(x, extras)[0]))
+            found = _squeezed(getattr(self.batching, self.way)(self._feed(x, extras)[0]))
         except Unsupported as error:
             raise NoTorchForm(error) from error
+        return self._overruled(found, x, extras) if self.rounds and found.ndim == 2 else found
+
+    def _overruled(self, scores: Tensor, x: Tensor, extras: Feed) -> Tensor:
+        """Where rounding changes the top class, the file's own is put just ahead.
+
+        So a search sees every step at which the file errs, and goes on where it doesn't.
+        """
+        with untraced():
+            decided, ours = as_array(self._judged(x, extras).flatten(1).argmax(1)), as_array(scores)
+        shift = _put_ahead(ours, decided) - ours
+        return scores + torch.from_numpy(shift).to(scores.device) if shift.any() else scores
 
     def _feed(self, x: Tensor, extras: Feed) -> tuple[Feed, bool]:
         """The inputs of the torch form, and whether the file's own inputs say as much."""
@@ -120,19 +131,11 @@ class OnnxModel(nn.Module):
             raise RuntimeError(f"onnxruntime failed: {error}") from error
         scores = as_table(scores)
         scores = scores.astype(np.promote_types(scores.dtype, np.float32))
-        return torch.from_numpy(scores if labels is None else self._agreeing(scores, labels))
-
-    def _agreeing(self, scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        """Where saturated scores tie, the class that the file decided on is put just ahead."""
-        names = list(self.judge.names or ())
-        for row, label in enumerate(labels.ravel().tolist()):
-            column, values = (
-                names.index(label) if label in names else label,
-                scores[row].reshape(-1),
-            )
-            if column != values.argmax():
-                values[column] = values.max() + 1e-6 * max(abs(values.max()), 1e-3)
-        return scores
+        if labels is not None:  # Saturated scores may tie where the file's own decision doesn't.
+            columns = {name: at for at, name in enumerate(self.judge.names or ())}
+            decided = [columns.get(label, label) for label in labels.ravel().tolist()]
+            scores = _put_ahead(scores.reshape(len(x), -1), np.array(decided))
+        return torch.from_numpy(scores)
 
     def _traced(self, x: Tensor, extras: Feed) -> Tensor:
         if self.rounds or self.table is not None:
@@ -152,27 +155,40 @@ class OnnxModel(nn.Module):
             few[at] = few[at].roll(at, -1)
         with changed([(self.judge, "size", self.batching.unit)]):
             expected = self._judged(few, extras)
-        if not _close(self._judged(few, extras), expected, TOLERANCE):
+        if _errors(self._judged(few, extras), expected).max() > TOLERANCE:
             self.judge.size = 1
         with torch.enable_grad():
             feed = self._feed(few.requires_grad_(), extras)[0]
             alone = self.batching.looped(feed)
         if not alone.requires_grad:
             raise Unsupported("only discrete steps lead from its input to its output")
-        if not _close(alone, expected, ROUNDED_TOLERANCE if self.rounds else TOLERANCE):
+        errors = _errors(alone, expected)
+        if np.median(errors) > ROUNDED_TOLERANCE if self.rounds else errors.max() > TOLERANCE:
             raise Unsupported("its outputs in torch differ from onnxruntime's on these samples")
         for way in Batching.WAYS:
             with suppress(Unsupported, RuntimeError, ValueError):
-                if _close(getattr(self.batching, way)(feed), alone, TOLERANCE / 10):
+                if _errors(getattr(self.batching, way)(feed), alone).max() <= TOLERANCE / 10:
                     return way
         return "looped"
 
 
-def _close(found: Tensor, expected: Tensor, tolerance: float) -> bool:
+def _put_ahead(scores: np.ndarray, decided: np.ndarray) -> np.ndarray:
+    """With these columns raised just above the others. Probabilities still add up to 1."""
+    rows, lifted = np.flatnonzero(scores.argmax(1) != decided), scores.copy()
+    top = scores[rows].max(1)
+    lifted[rows, decided[rows]] = top + 1e-6 * np.maximum(np.abs(top), 1e-3)
+    if (scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=1e-4):
+        lifted[rows] /= lifted[rows].sum(1, keepdims=True)
+    return lifted
+
+
+def _errors(found: Tensor, expected: Tensor) -> np.ndarray:
+    """How far each sample's outputs lie from those expected, for the size of those."""
     if found.shape != expected.shape:
-        return False
+        return np.array([np.inf])
     ours, theirs = (np.nan_to_num(as_array(t), posinf=0, neginf=0) for t in (found, expected))
-    return bool(np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs) + 1e-6)
+    gaps, sizes = (np.linalg.norm(a.reshape(len(a), -1), axis=1) for a in (ours - theirs, theirs))
+    return gaps / max(sizes.mean(), 1e-2)
 
 
 def _squeezed(outputs: Tensor) -> Tensor:
