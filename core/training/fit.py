@@ -20,6 +20,7 @@ from ..errors import ToughenError, did_you_mean
 from ..methods.base import Method
 from ..models.adoption import adopted, task_for
 from ..models.black_box import box_in
+from ..models.onnx.model import UNTRAINABLE, onnx_in
 from ..progress import Progress, as_progress
 from ..runtime.devices import Device
 from ..task import Task
@@ -83,6 +84,8 @@ def fit(
             f"fit trains an nn.Module, and got a {type(model).__name__}. A black box has no "
             "gradient to train with; call fit(model, data, threat=…) with a network."
         )
+    if onnx_in(model):
+        raise ToughenError(UNTRAINABLE)
     method = _as_method(method)
     if threat is not None:
         require_threat(threat)

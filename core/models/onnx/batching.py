@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -29,6 +30,13 @@ class Batching:
     def __init__(self, network: Network, unit: int) -> None:
         self.network, self.unit = network, unit
         self._traced: tuple[Any, Shapes] = (None, {})
+
+    def run(self, way: str, feed: Feed) -> Tensor:
+        """A way that suits the graph may still fail on a batch of another shape."""
+        if way != "looped":
+            with suppress(Unsupported):
+                return getattr(self, way)(feed)
+        return self.looped(feed)
 
     def as_written(self, feed: Feed) -> Tensor:
         return _rows(self.network(feed), _count(feed))

@@ -24,6 +24,8 @@ from .tokens import TokenTable
 CHECKED = 3
 # How far two forms' outputs may differ, for their size. Rounding to 8 or 16 bits needs more room.
 TOLERANCE, ROUNDED_TOLERANCE = 1e-3, 0.5
+# onnxruntime would go on answering with the file's weights.
+UNTRAINABLE = "An ONNX model can't be trained. Train the module that it was exported from."
 
 
 class NoTorchForm(ToughenError):
@@ -81,9 +83,7 @@ class OnnxModel(nn.Module):
                 raise TypeError(f"unexpected keyword argument '{name}'")
         extras = extras if mask is None else {"mask": mask, **extras}
         if self.training and torch.is_grad_enabled():
-            raise ToughenError(
-                "An ONNX model can't be trained. Train the module that it came from."
-            )
+            raise ToughenError(UNTRAINABLE)
         if torch.compiler.is_exporting():
             return _squeezed(self._traced(x, extras))
         if not (self.in_torch or (x.requires_grad and torch.is_grad_enabled())):
@@ -92,7 +92,7 @@ class OnnxModel(nn.Module):
             if self.way is None:
                 with untraced(), torch.inference_mode(False), torch.no_grad():
                     self.way = self._checked(x, extras)
-            found = _squeezed(getattr(self.batching, self.way)(self._feed(x, extras)[0]))
+            found = _squeezed(self.batching.run(self.way, self._feed(x, extras)[0]))
         except Unsupported as error:
             raise NoTorchForm(error) from error
         return self._overruled(found, x, extras) if self.rounds and found.ndim == 2 else found
@@ -144,15 +144,23 @@ class OnnxModel(nn.Module):
                 "exact graph in torch, so it can't be bounded or exported. Attack it with the "
                 "suite fast."
             )
-        return getattr(self.batching, self.way or "looped")(self._feed(x, extras)[0])
+        return self.batching.run(self.way or "looped", self._feed(x, extras)[0])
+
+    def _few(self, x: Tensor, extras: Feed) -> tuple[Tensor, Feed]:
+        """Samples for the check, in another number than the file declares."""
+        count = CHECKED + 2 if self.batching.unit == CHECKED else CHECKED
+        rows = torch.arange(count, device=x.device) % len(x)
+        few = (self.table(x) if self.table and not x.is_floating_point() else x).detach()[rows]
+        for at in range(len(x), count):  # Copies would hide a graph that mixes its samples.
+            if self.table is None:
+                few[at] = few[at].roll(at, -1)
+            else:
+                few[at, 0] = self.table(rows.new_tensor([self.table.size // 2 - at]))[0]
+        return few, {name: value[rows] for name, value in extras.items()}
 
     def _checked(self, x: Tensor, extras: Feed) -> str:
         """The quickest way to run a batch that gives each sample onnxruntime's answer."""
-        rows = torch.arange(CHECKED, device=x.device) % len(x)
-        few, extras = x.detach()[rows], {name: value[rows] for name, value in extras.items()}
-        few = few if few.is_floating_point() or self.table is None else self.table(few)
-        for at in range(len(x), CHECKED):  # Copies would hide a graph that mixes its samples.
-            few[at] = few[at].roll(at, -1)
+        few, extras = self._few(x, extras)
         with changed([(self.judge, "size", self.batching.unit)]):
             expected = self._judged(few, extras)
         if _errors(self._judged(few, extras), expected).max() > TOLERANCE:

@@ -12,8 +12,8 @@ from .operators.base import Unsupported
 from .program import MEASURING, reads
 from .runtime import session_of
 
-# The ids may pass through these on their way to the table.
-CARRYING = ("Cast", "Identity", "Reshape")
+# The ids may pass through these on their way to the table. Where fills in the padding.
+CARRYING = ("Cast", "Identity", "Reshape", "Where")
 # Besides the table, these may read them: for their shape, or to find the padding.
 READING = (*CARRYING, *MEASURING, "Equal", "Greater")
 
