@@ -1,3 +1,5 @@
+from .api.evaluate import evaluate as evaluate
+from .api.fit import fit as fit
 from .api.opening import open_model as open_model
 from .attacks.apgd import APGD as APGD
 from .attacks.base import Attack as Attack
@@ -32,7 +34,6 @@ from .data.samples import Splits as Splits
 from .data.tokens import Language as Language
 from .data.tokens import Lexicon as Lexicon
 from .errors import ToughenError as ToughenError
-from .evaluation.evaluate import evaluate as evaluate
 from .evaluation.results import Evaluation as Evaluation
 from .evaluation.scores import Score as Score
 from .evaluation.suites.base import AttackSuite as AttackSuite
@@ -105,6 +106,5 @@ from .threats.words import Site as Site
 from .threats.words import Synonyms as Synonyms
 from .threats.words import Typos as Typos
 from .threats.words import WordSwaps as WordSwaps
-from .training.fit import fit as fit
 from .training.history import history_of as history_of
 from .warnings import Caution as Caution

@@ -4,6 +4,8 @@ import re
 import subprocess
 import sys
 import tokenize
+import tomllib
+from collections import Counter
 from dataclasses import fields
 from pathlib import Path
 
@@ -92,6 +94,29 @@ def test_no_import_goes_up_a_layer():
 )
 def test_the_import_check_sees_each_kind(source, module, expected):
     assert list(upward_imports(source, module.split("/"))) == expected
+
+
+def test_only_the_registries_import_by_name():
+    """Any other way would be a dependency that the check of the layers can't see."""
+    calls = r"(import_module|entry_points|__import__|resolve_name)\("
+    by_name = re.compile(calls + r"|\"toughen\.(adapters|reports|cli|core\.\w)")
+    found = {file.relative_to(ROOT).as_posix() for file in CORE if by_name.search(file.read_text())}
+    assert found == {"core/config/components.py"}
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    assert list(groups) == ["toughen.adapters"]
+
+
+def definitions(kind, *folders):
+    files = (file for folder in folders for file in (ROOT / folder).rglob("*.py"))
+    nodes = (node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8"))))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
+def test_no_class_name_has_two_meanings():
+    classes = definitions(ast.ClassDef, "core", "adapters", "reports", "cli")
+    counts = Counter(node.name for node in classes)
+    # Each of these is one architecture, for two modalities.
+    assert {name for name, count in counts.items() if count > 1} == {"LSTM", "ResNet"}
 
 
 def test_the_core_has_few_loose_modules():

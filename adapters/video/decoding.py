@@ -106,9 +106,9 @@ def _by_time(starts: list[int], frames: int) -> list[int] | None:
 def _opened(path: Path) -> InputContainer:
     if not path.stat().st_size:
         raise Undecodable("empty")
-    # Some of HMDB-51's metadata isn't UTF-8. A playlist must not reach for the network.
+    # A playlist must not reach for the network.
     options = {"protocol_whitelist": "file", "max_pixels": str(MOST_FRAME_PIXELS)}
-    return av.open(str(path.absolute()), "r", metadata_errors="ignore", options=options)
+    return av.open(str(path.absolute()), "r", options=options)
 
 
 def _stream(container: InputContainer) -> VideoStream:
@@ -125,8 +125,8 @@ def _count_packets(path: Path) -> tuple[int, list[int]]:
     with _opened(path) as container:
         video = _stream(container).index
         for last in (packet for packet in container.demux() if packet.size):
-            count += last.stream.index == video
-            if last.stream.index == video and last.pts is not None:
+            count += last.stream_index == video
+            if last.stream_index == video and last.pts is not None:
                 times.append(last.pts)
             if count > MOST_FRAMES:
                 raise Undecodable(f"past the limit of {MOST_FRAMES:,} frames; cut it into clips")

@@ -43,6 +43,11 @@ def open_model(model: Any, /, *, trust: bool = False, **keys: Any) -> nn.Module:
     return _opened(name, keys) if ModelFile.named(name) else _built(name, keys)
 
 
+def opened_if_named(model: Any) -> Any:
+    """An object stays as it is, since it may bring more than a model, such as a tokenizer."""
+    return open_model(model) if isinstance(model, str | PathLike) else model
+
+
 def _opened(model: Any, keys: dict[str, Any]) -> nn.Module:
     errors = Errors()
     checked = validate(partial(opened, model), keys, "", errors)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ..errors import ToughenError
 
 
-class Band(nn.Module):
+class BandWeights(nn.Module):
     """Weight 1 for low < f ≤ high and 0 elsewhere. A band that starts at 0 includes it."""
 
     def __init__(self, low: float = 0.0, high: float = 1.0) -> None:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from ..batch import Batch, along
 from ..data.tokens import counterparts
 from ..errors import ToughenError, require_choice
-from ..frequency.weightings import Band, LearnedWeights
+from ..frequency.weightings import BandWeights, LearnedWeights
 from ..models.calling import in_step
 from ..models.hidden import Tap
 from ..runtime.precision import at_least_float32
@@ -68,7 +68,9 @@ class FDCR(Method):
         self.tap = Tap(layer, layer_axes)
         bands = {"low-pass": (0.0, cutoff), "high-pass": (cutoff, 1.0), "band": band}
         require_choice("weighting", weighting, "uniform", *bands, "learned")
-        self.weights: nn.Module | None = Band(*bands[weighting]) if weighting in bands else None
+        self.weights: nn.Module | None = (
+            BandWeights(*bands[weighting]) if weighting in bands else None
+        )
         if weighting == "learned":
             self.weights = LearnedWeights()
 

@@ -80,7 +80,7 @@ def check_suites(plan: Plan, model: nn.Module) -> None:
     job = _job(plan, model, Progress())
     _composites(plan, job)
     # An audit names what it has to leave out, and goes on.
-    for threat in (job.threat, *(() if plan.outside else plan.recipe.further_threats())):
+    for threat in (job.threat, *(() if plan.audited else plan.recipe.further_threats())):
         if (
             threat.attack_family == "discrete"
             or job.lexicon is not None
@@ -131,7 +131,7 @@ def _explain(folder: RunFolder, plan: Plan, job: EvalJob) -> None:
         write_tensors(folder.explanations_file, {}, {})
         return
     on_cpu = plan.recipe.device.type == "cpu"
-    if plan.outside and on_cpu and Access.GRADIENTS in access_of(job.model):
+    if plan.audited and on_cpu and Access.GRADIENTS in access_of(job.model):
         with torch.no_grad(), FlopCounterMode(display=False) as counter:
             logits(as_it_runs(job.model), plan.test.batch(torch.arange(1)))
         cost = counter.get_total_flops()

@@ -14,12 +14,12 @@ from ..progress import Progress
 from ..runtime.distributed import on_first
 from . import leakage, migrate
 from .assessment import assess, check_suites
+from .audit_plan import AuditData, first_plan, stored_with
 from .fingerprint import Candidate
 from .folder import RunFolder
 from .identity import AUDIT_AGAIN, claim, default_folder, identity_of, require_same
 from .layouts import CannotRun
 from .loading import Trained, matched
-from .outside import AuditData, first_plan, stored_with
 from .plan import Plan
 from .recipe import Recipe
 from .trust import Consent
@@ -95,11 +95,11 @@ def _evaluate(
     _require_weights(draft, progress)
     stored = stored_with(draft)
     plan, model = _planned(written, stored, command, progress, trust)
-    design = stored.get("design") if plan.outside else None
+    design = stored.get("design") if plan.audited else None
     check_evaluation(plan)
-    check_suites(plan, matched(model, plan.outside))
+    check_suites(plan, matched(model, plan.audited))
     identity = identity_of(plan, command)
-    candidate = Candidate.of(matched(model, plan.outside), plan, design is not None)
+    candidate = Candidate.of(matched(model, plan.audited), plan, design is not None)
     usual = default_folder(name, command, plan, identity)
     folder = RunFolder(out or on_first(lambda: _place_for(candidate, usual, progress)))
     with held(folder):

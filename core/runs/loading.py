@@ -37,7 +37,7 @@ class Trained:
     Attributes:
         training: The kept epoch, the precision, the seconds and the warnings of training.
         design: How the method changed the model, if it did.
-        outside: For a model that was trained elsewhere, how its data was read and matched to it.
+        audited: For a model that was trained elsewhere, how its data was read and matched to it.
     """
 
     recipe: Recipe
@@ -46,7 +46,7 @@ class Trained:
     facts: dict[str, Any]
     training: dict[str, Any] | None
     design: Design | None
-    outside: dict[str, Any] | None = None
+    audited: dict[str, Any] | None = None
 
     @classmethod
     def open(cls, folder: RunFolder, trust: bool, recipe: Recipe | None = None) -> Self:
@@ -75,9 +75,9 @@ class Trained:
                     "that, and edit a copy."
                 )
         assign(model, state, folder.model_file)
-        outside = stored.get("outside")
-        model = matched(model, outside).eval()
-        return cls(recipe, model, stored["classes"], facts, stored["training"], design, outside)
+        audited = stored.get("outside")
+        model = matched(model, audited).eval()
+        return cls(recipe, model, stored["classes"], facts, stored["training"], design, audited)
 
     @property
     def task(self) -> Task:
@@ -112,9 +112,9 @@ class Trained:
         return torch.cat(scores)[length_order(samples).argsort()]
 
 
-def matched(model: nn.Module, outside: Mapping[str, Any] | None) -> nn.Module:
+def matched(model: nn.Module, audited: Mapping[str, Any] | None) -> nn.Module:
     """The model as it takes a run's inputs and gives its classes."""
-    found = outside or {}
+    found = audited or {}
     restore_halves(model, found.get("halves", {}))
     return merged(rearranged(model, found.get("layout")), found.get("groups"))
 

@@ -174,18 +174,18 @@ class _Former:
         trained, recipe = again.trained, again.recipe(**keys)
         self.again, adapter, name = again, recipe.adapter(), recipe.values["model"]["name"]
         adapter.progress = again.progress
-        if trained.outside:
-            splits = adapter.read_all(name, trained.facts, trained.outside["test_only"])
+        if trained.audited:
+            splits = adapter.read_all(name, trained.facts, trained.audited["test_only"])
         else:
             splits = adapter.read_for(name, trained.facts)
-        if pooled and splits.manifest and not trained.outside:
+        if pooled and splits.manifest and not trained.audited:
             rows = [replace(row, split="train", fold="") for row in adapter.rows() if row.target]
             adapter.manifest = replace(splits.manifest, rows=rows)
             splits = adapter.read_for(name, trained.facts)
-        known = trained.outside["numbers"] if trained.outside else trained.classes
+        known = trained.audited["numbers"] if trained.audited else trained.classes
         names = {label: _as_spelt(label, known) for label in splits.classes}
         self.splits = replace(splits, classes=list(names.values()))
-        found = manifest_of(splits, is_audit=bool(trained.outside))
+        found = manifest_of(splits, is_audit=bool(trained.audited))
         self.manifest = replace(
             found, keys=found.keys | keys, outputs=[names.get(n, n) for n in found.outputs]
         )
@@ -195,7 +195,7 @@ class _Former:
     def exact(self, parts: Json) -> Manifest | None:
         """An audit's samples are only counted here, since its own plan makes their hash."""
         splits, trained = self.splits, self.again.trained
-        if trained.outside:
+        if trained.audited:
             count = len(apart(splits.test or splits.train, []))
             return self.manifest if count == parts["test"] else None
         if not (order := self.again.order_of(splits)):
@@ -227,7 +227,7 @@ class _Former:
         seen = torch.cat(list(map(self._seen, samples))).tolist()
         rows, listed = self.manifest.rows[: len(seen)], _listed(self.again.folder)
         test = _places(listed, rows)
-        if self.again.trained.outside or sum(seen) < parts["train"] or len(test) != len(listed):
+        if self.again.trained.audited or sum(seen) < parts["train"] or len(test) != len(listed):
             return None
         labels = [rows[at].target for at in test]
         relabelled = self.manifest.kind == "classes" and labels != [r.get("label") for r in listed]

@@ -38,7 +38,7 @@ class Plan:
 
     Attributes:
         labelled: False if the data has no labels, so that the model's own answers stand in.
-        outside: For a model that was trained elsewhere, how its data is read and matched to it.
+        audited: For a model that was trained elsewhere, how its data is read and matched to it.
         warnings: What every evaluation of this data must carry.
         manifest: The rows that were read, each with its split.
     """
@@ -50,7 +50,7 @@ class Plan:
     facts: Facts
     notes: Sequence[str]
     labelled: bool = True
-    outside: dict[str, Any] | None = None
+    audited: dict[str, Any] | None = None
     warnings: Sequence[Caution] = ()
     manifest: Manifest | None = None
 

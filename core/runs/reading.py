@@ -115,13 +115,13 @@ class AuditData:
                 "model learnt from them, that flatters every figure; give the test split alone."
             )
             warnings.append(Caution("training-split", message, doubt=True))
-        outside = {"test_only": self.test_only, "numbers": dict(numbers), **stored}
+        audited = {"test_only": self.test_only, "numbers": dict(numbers), **stored}
         parts = (test.subset(torch.arange(0)), test, classes, self.facts, notes)
         return Plan(
             self.recipe,
             *parts,
             bool(self.labels),
-            outside,
+            audited,
             warnings,
             manifests.manifest_of(self.splits, is_audit=True),
         )

@@ -23,6 +23,7 @@ from ..training.validation import Epoch
 from . import leakage, manifests, tracking
 from .again import Again
 from .assessment import assess, check_suites
+from .audit_plan import later_plan
 from .fingerprint import Candidate, changed_file, changed_source
 from .folder import RunFolder, read_document
 from .identity import (
@@ -36,7 +37,6 @@ from .identity import (
     require_same,
 )
 from .loading import Trained, matched
-from .outside import later_plan
 from .plan import Plan, new_model
 from .recipe import Recipe
 from .trust import Consent
@@ -166,7 +166,7 @@ def _as_it_is_now(folder: RunFolder, trained: Trained, plan: Plan) -> Candidate:
         )
     recipe, model = trained.recipe, trained.model
     if "model" in recipe.sources() and "weights" not in recipe.values["model"]:
-        model = matched(new_model(recipe, trained.facts)[0], trained.outside)  # It loads its own.
+        model = matched(new_model(recipe, trained.facts)[0], trained.audited)  # It loads its own.
     candidate = Candidate.of(model, plan, trained.design is not None)
     require_same(folder, candidate, AUDIT_AGAIN)
     return candidate
@@ -268,8 +268,8 @@ def store_model(
         manifests.store(plan.manifest, folder.manifest_file)
     leakage.store(folder, plan.recipe, plan.train if training else None)
     stored = {"classes": plan.classes, "facts": plan.facts, "training": training, "design": design}
-    if plan.outside:
-        stored["outside"] = plan.outside
+    if plan.audited:
+        stored["outside"] = plan.audited
     write_tensors(folder.model_file, model.state_dict(), stored)
 
 

@@ -19,10 +19,6 @@ from ..runs.plan import Plan
 from ..runs.workflow import carry_out
 from .pending import PendingRun, explained
 
-# A new process then starts from one that has imported these, and not from nothing.
-# Any optimiser imports torch._dynamo, which takes seconds.
-PRELOADED = [__name__, "toughen.reports", "torch._dynamo"]
-
 
 @dataclass(frozen=True)
 class CellWorkers:
@@ -65,7 +61,9 @@ class CellWorkers:
         forks = "forkserver" in multiprocessing.get_all_start_methods()
         context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
         if forks:
-            context.set_forkserver_preload(PRELOADED)
+            # A new process then starts from one that has imported these, and not from nothing.
+            # Any optimiser imports torch._dynamo, which takes seconds.
+            context.set_forkserver_preload([__name__, self.finish.__module__, "torch._dynamo"])
         # All of one seed first, so that a study that is cut short has a whole table.
         seeds = [task.cell.seed for task in tasks]
         waiting = sorted(tasks, key=lambda task: seeds.index(task.cell.seed))

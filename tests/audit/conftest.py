@@ -3,7 +3,7 @@ import pytest
 from toughen.adapters.choosing import audit_settings
 from toughen.core import Progress
 from toughen.core.runs.audit import recipe_for
-from toughen.core.runs.outside import AuditData, first_plan
+from toughen.core.runs.audit_plan import AuditData, first_plan
 
 
 @pytest.fixture

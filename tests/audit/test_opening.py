@@ -26,6 +26,7 @@ from toughen.core import (
     ToughenError,
     Typos,
     evaluate,
+    fit,
     logits,
     open_model,
 )
@@ -89,8 +90,18 @@ def test_python_and_the_command_line_give_the_true_verdicts(toughen, tmp_path, k
     toughen("audit", name, tmp_path / "data.npz", *audit)
     rows = table((out / "samples.csv").read_text("utf-8"))
     assert [row["survived"] == "1" for row in rows] == holds
-    for model in (open_model(name, **keys), open_model(out)):
+    for model in (open_model(name, **keys) if keys else name, out):
         assert evaluate(model, (X, Y), LInf(0.3)).survived.tolist() == holds
+
+
+@pytest.mark.parametrize("kind", ["network", "torchscript.pt", "pickled.pt"])
+def test_a_model_is_trained_and_transferred_from_by_its_name(tmp_path, kind):
+    name, x = saved(kind, tmp_path), torch.from_numpy(X)
+    trained = fit(name, (X, 1 - Y), method="standard", epochs=30, lr=0.3, validation=0)
+    assert (trained(x).argmax(1).numpy() != Y).mean() > 0.8
+    assert open_model(name)(x).argmax(1).tolist() == Y.tolist()
+    found = evaluate(trained, (X, 1 - Y), LInf(0.01), suite="pgd", transfer=name)
+    assert "transfer" in [attack.name for attack in found.attacks]
 
 
 def test_a_key_that_a_file_does_not_take_is_named(tmp_path):

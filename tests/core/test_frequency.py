@@ -13,7 +13,7 @@ from toughen.core.frequency.spectra import (
     gaussian_taps,
     temporal_spectra,
 )
-from toughen.core.frequency.weightings import Band, LearnedWeights
+from toughen.core.frequency.weightings import BandWeights, LearnedWeights
 from toughen.core.methods.consistency import cosine, jsd, kl, spectral
 
 
@@ -59,7 +59,9 @@ def test_parseval(lengths):
     squares = ((first.x - second.x).square().sum(2) * mask).sum(1)
     torch.testing.assert_close(spectral(first, second, torch.ones_like, "sum"), squares)
     torch.testing.assert_close(spectral(first, second), squares / (3 * mask.sum(1)))
-    halves = spectral(first, second, Band(high=0.5)) + spectral(first, second, Band(low=0.5))
+    halves = spectral(first, second, BandWeights(high=0.5)) + spectral(
+        first, second, BandWeights(low=0.5)
+    )
     torch.testing.assert_close(halves, spectral(first, second))
 
 
@@ -72,7 +74,7 @@ def test_the_sum_is_the_papers_formula():
 def test_a_tone_falls_in_its_own_band_only():
     tone = batch_of(torch.cos(math.pi / 2 * torch.arange(16.0))[None, None], "CT")
     silence = tone.with_inputs(torch.zeros(1, 1, 16))
-    bands = (Band(high=0.25), Band(0.25, 0.75), Band(low=0.75))
+    bands = (BandWeights(high=0.25), BandWeights(0.25, 0.75), BandWeights(low=0.75))
     assert [spectral(tone, silence, b).item() for b in bands] == pytest.approx(
         [0, 0.5, 0], abs=1e-6
     )

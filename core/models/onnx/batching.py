@@ -13,7 +13,7 @@ from .network import Network
 from .operators.base import Unsupported
 from .ports import Feed
 from .program import Values
-from .steps import Place, Step, untraced
+from .steps import Placement, Step, untraced
 
 Shapes = dict[Step, tuple[Sequence[int], Sequence[int]]]
 
@@ -45,7 +45,7 @@ class Batching:
         """Each Reshape is given the shape that it had for `unit` samples, with a larger batch."""
         shapes, count = self._reshapes(feed), _count(feed)
 
-        def run(step: Step, values: Values, place: Place) -> Sequence[Any]:
+        def run(step: Step, values: Values, place: Placement) -> Sequence[Any]:
             x = values[step.inputs[0]] if step in shapes else None
             if isinstance(x, Tensor) and (shape := self._for_batch(*shapes[step], x.shape, count)):
                 return [x.reshape(shape)]
@@ -72,7 +72,7 @@ class Batching:
         """The shapes before and after each Reshape, on `unit` samples like these."""
         key, found = [x.shape[1:] for x in feed.values()], Shapes()
 
-        def record(step: Step, values: Values, place: Place) -> Sequence[Any]:
+        def record(step: Step, values: Values, place: Placement) -> Sequence[Any]:
             results = step.run(values, place)
             if step.operator == "Reshape":
                 found[step] = values[step.inputs[0]].shape, results[0].shape

@@ -101,7 +101,7 @@ def _with_label(scores: Any, label: Any, named: list[Any] | None, graph: "_Graph
     if scores.type.startswith("seq(tensor"):  # The chances of each label's two values.
         return Declared(scores.name, label.name, task=MultiLabel())
     classes = graph.classes(label.name, width)
-    classes = named if named and classes == list(range(len(classes))) else classes  # type: ignore[assignment]
+    classes = named if named and classes == list(range(len(classes))) else classes
     votes = operator == "SVMClassifier" and "support_vectors" in settings
     is_top = graph.ranked(label.name) == graph.root(scores.name)
     pairwise = votes and "prob_a" not in settings

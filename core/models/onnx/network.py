@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .operators import quantised
 from .program import Program, Runner
-from .steps import Place, Step, as_tensor
+from .steps import Placement, Step, as_tensor
 
 # Smaller arrays of whole numbers stay on the CPU, since they are mostly shapes.
 FEW = 64
@@ -64,7 +64,7 @@ class Network(nn.Module):
         """A value that is an ONNX sequence comes as a list."""
         first = next(iter(given.values()))
         floats = (x.dtype for x in (*given.values(), *self.parameters()) if x.is_floating_point())
-        place = Place(first.device, next(floats, torch.float32))
+        place = Placement(first.device, next(floats, torch.float32))
         held = {name: getattr(self, key) for name, key in self.attributes.items()}
         found = self.program.run(self.constants | held | dict(given), place, runner)
         return [as_tensor(v, place) if isinstance(v, np.ndarray) else v for v in found]

@@ -10,10 +10,10 @@ import torch
 
 from .operators import DOMAINS, OPERATORS
 from .operators.base import Unsupported
-from .steps import Place, Step, array_of, as_tensor, attributes_of, constant_of, step_of
+from .steps import Placement, Step, array_of, as_tensor, attributes_of, constant_of, step_of
 
 Values = dict[str, Any]
-Runner = Callable[[Step, Values, Place], Sequence[Any]]
+Runner = Callable[[Step, Values, Placement], Sequence[Any]]
 # The results of these don't depend on the values of their input.
 MEASURING = ("Shape", "Size")
 
@@ -65,7 +65,7 @@ class Program:
 
     def fold(self, constants: Values) -> Values:
         """Runs the steps that need only these arrays, once for all. Gives what is still read."""
-        values, steps, place = dict(constants), [], Place(torch.device("cpu"), torch.float32)
+        values, steps, place = dict(constants), [], Placement(torch.device("cpu"), torch.float32)
         for step in self.steps:
             if isinstance(step, Step) and values.keys() >= set(filter(None, step.inputs)):
                 values.update(zip(step.outputs, step.run(values, place), strict=False))
@@ -76,7 +76,7 @@ class Program:
         read = {*self.wanted, *(name for step in steps for name in step.inputs)}
         return {name: value for name, value in values.items() if name in read}
 
-    def run(self, values: Values, place: Place, runner: Runner = Step.run) -> list[Any]:
+    def run(self, values: Values, place: Placement, runner: Runner = Step.run) -> list[Any]:
         """Changes `values`, and drops each after its last use so that its memory is freed."""
         for step, last in zip(self.steps, self._last, strict=True):
             found = (
@@ -106,7 +106,7 @@ class Control:
             own, results = [v.name for v in graph.input], [v.name for v in graph.output]
             self.bodies[name] = Program(graph, {*own, *self.inputs}, results, opset), own
 
-    def run(self, values: Values, place: Place) -> Sequence[Any]:
+    def run(self, values: Values, place: Placement) -> Sequence[Any]:
         given = [values[name] if name else None for name in self.arguments]
         if self.operator == "If":
             return self._body("then_branch" if given[0] else "else_branch", [], values, place)
@@ -122,7 +122,7 @@ class Control:
             scanned.append([as_tensor(value, place) for value in rest])
         return [*carried, *map(torch.stack, zip(*scanned, strict=True))]
 
-    def _body(self, name: str, given: Sequence[Any], values: Values, place: Place) -> list[Any]:
+    def _body(self, name: str, given: Sequence[Any], values: Values, place: Placement) -> list[Any]:
         program, own = self.bodies[name]
         return program.run(values | program.stored | dict(zip(own, given, strict=True)), place)
 

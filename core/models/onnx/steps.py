@@ -21,7 +21,7 @@ from .operators.base import Unsupported
 Form = Literal["tensor", "operand", "number", "list"]
 
 
-class Place(NamedTuple):
+class Placement(NamedTuple):
     """Where a pass runs, and the type of all its floats."""
 
     device: torch.device
@@ -48,7 +48,7 @@ class Step:
     settings: Mapping[str, Any]
     arrays: Mapping[str, np.ndarray]
 
-    def run(self, values: Mapping[str, Any], place: Place) -> Sequence[Any]:
+    def run(self, values: Mapping[str, Any], place: Placement) -> Sequence[Any]:
         given = [values[name] if name else None for name in self.inputs]
         try:
             if any(isinstance(value, Tensor | list) for value in given):
@@ -63,7 +63,7 @@ class Step:
             raise Unsupported(f"torch can't run its operator {self.operator} ({cause})") from error
         return found
 
-    def _call(self, given: Sequence[Any], place: Place | None) -> Sequence[Any]:
+    def _call(self, given: Sequence[Any], place: Placement | None) -> Sequence[Any]:
         arguments = [
             default if value is None else _in_form(value, form, place)
             for value, form, default in zip(given, self.forms, self.defaults, strict=True)
@@ -143,7 +143,7 @@ def _form_of(parameter: inspect.Parameter) -> Form:
     return "number" if kinds & {int, float, bool} else "list"
 
 
-def _in_form(value: Any, form: Form, place: Place | None) -> Any:
+def _in_form(value: Any, form: Form, place: Placement | None) -> Any:
     if isinstance(value, list):
         return value
     if form == "list":
@@ -157,7 +157,7 @@ def _is_constant_number(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.size == 1
 
 
-def as_tensor(value: Any, place: Place | None) -> Tensor:
+def as_tensor(value: Any, place: Placement | None) -> Tensor:
     tensor = value if isinstance(value, Tensor) else torch.as_tensor(value)
     if place is None:
         return tensor

@@ -18,7 +18,7 @@ SETTINGS = MappingProxyType({"HardSigmoid": 2, "LeakyRelu": 1, "Elu": 1, "Thresh
 
 
 @dataclass(frozen=True)
-class Cell:
+class RecurrentCell:
     """One direction of a layer. Its methods take W·x + Wb, and give the next state."""
 
     recurrence: Tensor
@@ -98,7 +98,7 @@ class Layer:
         usual = (
             names[: each * len(w)] == self.activations * len(w) and p is None and lengths is None
         )
-        usual &= self.step is not Cell.gru or bool(linear_before_reset)
+        usual &= self.step is not RecurrentCell.gru or bool(linear_before_reset)
         found = []
         for at in range(len(w)):
             state, backwards = (
@@ -110,7 +110,9 @@ class Layer:
                 found.append(self._fused(x, weights, state, backwards))
                 continue
             own = functions[at * each : (at + 1) * each]
-            cell = Cell(r[at], weights[3], None if p is None else p[at], own, linear_before_reset)
+            cell = RecurrentCell(
+                r[at], weights[3], None if p is None else p[at], own, linear_before_reset
+            )
             found.append(
                 self._looped(F.linear(x, w[at], weights[2]), cell, state, lengths, backwards)
             )
@@ -130,7 +132,12 @@ class Layer:
         return y.flip(0) if backwards else y, *(s[0] for s in last)
 
     def _looped(
-        self, given: Tensor, cell: Cell, state: State, lengths: Tensor | None, backwards: bool
+        self,
+        given: Tensor,
+        cell: RecurrentCell,
+        state: State,
+        lengths: Tensor | None,
+        backwards: bool,
     ) -> State:
         steps, outputs = list(enumerate(given.unbind())), {}
         for at, step in reversed(steps) if backwards else steps:
@@ -158,12 +165,12 @@ def _activations(
     return list(map(activation, names))
 
 
-lstm = Layer(Cell.lstm, torch.lstm, ("Sigmoid", "Tanh", "Tanh"), (0, 2, 3, 1), states=2)
+lstm = Layer(RecurrentCell.lstm, torch.lstm, ("Sigmoid", "Tanh", "Tanh"), (0, 2, 3, 1), states=2)
 
 OPERATORS: Operators = MappingProxyType(
     {
-        "RNN": Layer(Cell.rnn, torch.rnn_tanh, ("Tanh",), (0,)),
-        "GRU": Layer(Cell.gru, torch.gru, ("Sigmoid", "Tanh"), (1, 0, 2)),
+        "RNN": Layer(RecurrentCell.rnn, torch.rnn_tanh, ("Tanh",), (0,)),
+        "GRU": Layer(RecurrentCell.gru, torch.gru, ("Sigmoid", "Tanh"), (1, 0, 2)),
         "LSTM": lstm,
     }
 )

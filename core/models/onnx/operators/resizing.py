@@ -1,6 +1,7 @@
 """Resampling. Resize works on one axis at a time, by picking rows or with a matrix of weights."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 
 from .base import Floats, Ints, Operators, chosen
 
-ROUNDINGS = MappingProxyType(
+ROUNDINGS: Mapping[str, Callable[..., Any]] = MappingProxyType(
     {
         "round_prefer_floor": lambda at: np.ceil(at - 0.5),
         "round_prefer_ceil": lambda at: np.floor(at + 0.5),
@@ -94,7 +95,9 @@ def resize(
         sizes = [old[0], *sizes[1:]] if not axes and x.ndim > 2 and sizes[0] == 1 else sizes
         scales = [new / size for new, size in zip(sizes, old, strict=True)]
     else:
-        sizes = np.floor(np.float32(scales) * np.array(old, np.float32)).astype(int).tolist()
+        sizes = (
+            np.floor(np.array(scales, np.float32) * np.array(old, np.float32)).astype(int).tolist()
+        )
     if keep_aspect_ratio_policy != "stretch":
         scale = min(scales) if keep_aspect_ratio_policy == "not_larger" else max(scales)
         scales, sizes = [scale] * len(old), [int(scale * size + 0.5) for size in old]

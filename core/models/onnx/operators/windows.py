@@ -12,7 +12,7 @@ from .base import Ints, Operators, along
 
 
 @dataclass(frozen=True)
-class Window:
+class SlidingWindow:
     """A sliding window, with a value for each spatial axis.
 
     Attributes:
@@ -93,7 +93,7 @@ def conv(
     kernel_shape: Ints = (),
     **settings: Any,
 ) -> Tensor:
-    window = Window.over(x, weight.shape[2:], **settings)
+    window = SlidingWindow.over(x, weight.shape[2:], **settings)
     x, padding = (x, window.before) if window.before == window.after else (window.padded(x), 0)
     return window.function("conv")(
         x, weight, bias, window.strides, padding, window.dilations, group
@@ -112,7 +112,7 @@ def conv_transpose(
     auto_pad: str = "NOTSET",
     **settings: Any,
 ) -> Tensor:
-    window, rank = Window.over(x, weight.shape[2:], **settings), x.ndim - 2
+    window, rank = SlidingWindow.over(x, weight.shape[2:], **settings), x.ndim - 2
     transposed = window.function("conv_transpose")
     full = transposed(x, weight, None, window.strides, 0, 0, group, window.dilations)
     full = _pad(full, [0] * rank, output_padding or [0] * rank)
@@ -126,7 +126,7 @@ def conv_transpose(
 
 
 def max_pool(x: Tensor, *, storage_order: int = 0, **settings: Any) -> Tensor:
-    window = Window.over(x, **settings)
+    window = SlidingWindow.over(x, **settings)
     if not window.fits_torch:
         x = window.padded(x, -math.inf, -math.inf)
     padding = window.before if window.fits_torch else 0
@@ -134,7 +134,7 @@ def max_pool(x: Tensor, *, storage_order: int = 0, **settings: Any) -> Tensor:
 
 
 def average_pool(x: Tensor, *, count_include_pad: int = 0, **settings: Any) -> Tensor:
-    window = Window.over(x, **settings)
+    window = SlidingWindow.over(x, **settings)
     if window.fits_torch and set(window.dilations) == {1}:
         pool = window.function("avg_pool")
         return pool(x, window.kernel, window.strides, window.before, False, bool(count_include_pad))
@@ -143,7 +143,7 @@ def average_pool(x: Tensor, *, count_include_pad: int = 0, **settings: Any) -> T
 
 
 def lp_pool(x: Tensor, *, p: int = 2, **settings: Any) -> Tensor:
-    window = Window.over(x, **settings)
+    window = SlidingWindow.over(x, **settings)
     return window.sums(window.padded(x.abs() ** p)) ** (1 / p)
 
 

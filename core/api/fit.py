@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from numbers import Real
+from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 import torch
@@ -26,20 +27,21 @@ from ..runtime.devices import Device
 from ..task import Task
 from ..threats.base import Threat, require_threat
 from ..threats.norms import LInf
-from .freezing import held_in_eval
-from .history import record_history
-from .loaders import following_loader
-from .loop import Trainer
-from .own import OwnSetup
-from .scheduling import OPTIMIZER_KEYS, OptimizerSetup
-from .settings import TrainConfig
+from ..training.freezing import held_in_eval
+from ..training.history import record_history
+from ..training.loaders import following_loader
+from ..training.loop import Trainer
+from ..training.own import OwnSetup
+from ..training.scheduling import OPTIMIZER_KEYS, OptimizerSetup
+from ..training.settings import TrainConfig
+from .opening import opened_if_named
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
 @checked
 def fit(
-    model: Model,
+    model: Model | str | Path,
     data: Data,
     *,
     method: str | Mapping[str, Any] | Method | type[Method] = "auto",
@@ -63,6 +65,7 @@ def fit(
     Whatever went wrong in training, such as catastrophic overfitting, is issued as a warning.
 
     Args:
+        model: A module, or a name that `open_model` takes, whose module is trained and returned.
         data: As for `evaluate`, with labels, which may be soft. A DataLoader's batch size, sampler
             and collation are used.
         method: A name such as "trades", a mapping such as {"name": "trades", "beta": 3}, or a
@@ -79,6 +82,7 @@ def fit(
         settings: Any `train` key of a recipe, such as `epochs`, `batch_size` or `lr`. `validation`
             may also be data, and `optimizer` an optimiser or a function of the weights.
     """
+    model = opened_if_named(model)
     if not isinstance(model, nn.Module) or box_in(model):
         raise ToughenError(
             f"fit trains an nn.Module, and got a {type(model).__name__}. A black box has no "

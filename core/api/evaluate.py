@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -13,20 +14,23 @@ from ..attacks.base import require_classes, require_positive
 from ..attacks.goal import Target
 from ..data.inputs import Data, is_labelled, is_shuffled, positions
 from ..errors import ToughenError
+from ..evaluation.job import EvalJob
+from ..evaluation.results import Evaluation
+from ..evaluation.robust_accuracy import attack
+from ..evaluation.suites.base import AttackSuite, Suite
+from ..evaluation.suites.choice import Item, as_suites
+from ..evaluation.suites.composite import CompositeSuite, parts_of, weakest
 from ..models.adoption import adopted
 from ..models.box_setup import as_model
+from ..models.devices import on_device
 from ..models.hooks import class_names
 from ..models.modes import exclusive
 from ..progress import Progress, as_progress
+from ..runtime.devices import Device, choose_device
 from ..runtime.precision import Precision
 from ..task import Task
 from ..threats.base import Threat, require_threat
-from .job import EvalJob
-from .results import Evaluation
-from .robust_accuracy import attack
-from .suites.base import AttackSuite, Suite
-from .suites.choice import Item, as_suites
-from .suites.composite import CompositeSuite, parts_of, weakest
+from .opening import open_model, opened_if_named
 
 
 @checked
@@ -44,19 +48,21 @@ def evaluate(
     mask: Tensor | None = None,
     axes: str | None = None,
     tokenizer: Any = None,
-    transfer: nn.Module | None = None,
-    attacker: nn.Module | None = None,
+    transfer: Any = None,
+    attacker: Any = None,
     keep_adversarial: bool = False,
     precision: Precision = "auto",
     seed: int = 0,
+    device: Device = None,
     progress: Progress | bool | None = None,
     shard: bool = False,
 ) -> Evaluation:
     """Attack a model, and count the samples that it gets right whatever is tried.
 
-    The model is attacked in eval mode on its own device, and is left as it was.
+    The model is attacked in eval mode, and is left as it was.
 
     Args:
+        model: A module, or anything else that `open_model` takes. So are `transfer` and `attacker`.
         data: (x, y), a Dataset or a DataLoader. Labels are class numbers from 0.
         suite: "fast", "autoattack", "pgd" (PGD-20), an attack or an `AttackSuite`, or a list of
             those, of which each sample's worst case counts. A mapping such as {"name": "pgd",
@@ -77,6 +83,8 @@ def evaluate(
             so the figure is not the model's robust accuracy.
         keep_adversarial: Whether to return each sample's worst input.
         precision: "float32" keeps bfloat16 out of the search. Verdicts are in the model's own.
+        device: Where the models run meanwhile: "cpu", "cuda", "cuda:1" or "mps". By default each
+            stays where it is.
         shard: Whether several processes share the work. Each must make this call, with the same
             model and all of the data, and each gets the whole result.
     """
@@ -84,10 +92,14 @@ def evaluate(
     require_positive(batch_size=batch_size, effort=effort)
     suites = as_suites(suite)
     _require_use(suites, keep_adversarial, target, (transfer, attacker) != (None, None), eps)
-    model, data, tokenizer, task = as_model(model, data, tokenizer, task, threat)
+    place = None if device is None else choose_device(device)
+    transfer, attacker = (None if m is None else open_model(m) for m in (transfer, attacker))
+    model, data, tokenizer, task = as_model(opened_if_named(model), data, tokenizer, task, threat)
     require_classes(task, target)
     names = class_names(model)
-    with exclusive(model), as_progress(progress) as shown:
+    with exclusive(model), as_progress(progress) as shown, ExitStack() as stack:
+        for each in (model, transfer, attacker):
+            stack.enter_context(on_device(each, place))
         model, data = adopted(model, data, tokenizer, task)
         settings = (batch_size, mask, axes, precision, seed, shown, keep_adversarial, shard)
         wanted = None if target is None else Target.of(target, names, positions(data))

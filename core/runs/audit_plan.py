@@ -270,7 +270,7 @@ def _with_outputs(
 
 def later_plan(again: Again) -> Plan:
     """A plan to evaluate a run again, with the data's labels matched to its outputs anew."""
-    trained, progress, stored = again.trained, again.progress, again.trained.outside or {}
+    trained, progress, stored = again.trained, again.progress, again.trained.audited or {}
     if (
         not stored
         and again.recipe().values["eval"]["classes"] == trained.recipe.values["eval"]["classes"]
