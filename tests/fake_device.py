@@ -150,6 +150,7 @@ def fake_device(name):
     patches = [
         *((getattr(torch, fake.device.type), key, _giving(v)) for key, v in replies.items()),
         (torch, "Generator", CpuGenerator),
+        (torch.accelerator, "current_stream", _giving(SimpleNamespace(is_capturing=bool))),
         (torch.amp, "is_autocast_available", lambda kind: kind == "cpu"),
         (torch.nn.RNNBase, "flatten_parameters", _giving(None)),
         (torch.export, "export", fake.pausing(torch.export.export)),

@@ -13,9 +13,8 @@ import tempfile
 from pathlib import Path
 from subprocess import CompletedProcess
 
-from toughen.core.studies import workers
-
-PRELOADED = [*workers.PRELOADED, "pytest", "torch._dynamo", "toughen.adapters.timeseries"]
+PRELOADED = ["toughen.core.studies.workers", "toughen.reports", "toughen.adapters.timeseries"]
+PRELOADED += ["pytest", "torch._dynamo"]
 FORKS = "forkserver" in multiprocessing.get_all_start_methods()
 
 

@@ -27,12 +27,13 @@ def write_clip(
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(str(path), "w") as container:
         stream = container.add_stream(codec, Fraction(rate))
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.pix_fmt, stream.bit_rate = "yuv420p", 2_000_000
+        encoder = stream.codec_context
+        encoder.height, encoder.width = pictures[0].shape[:2]
+        encoder.pix_fmt, encoder.bit_rate = "yuv420p", 2_000_000
         if rotation or mirrored:
             stream.set_display_rotation(rotation, hflip=mirrored)
         if transfer:
-            stream.codec_context.color_trc = transfer
+            encoder.color_trc = transfer
         for at, picture in enumerate(pictures):
             frame = av.VideoFrame.from_ndarray(picture, "rgb24")
             if times:

@@ -92,7 +92,8 @@ def frame_pixels(folder):
     path = write_clips(folder / "data") / "dark" / "huge.avi"
     with av.open(str(path), "w") as container:
         stream = container.add_stream("mjpeg", 25)
-        stream.width, stream.height, stream.pix_fmt = 8400, 8400, "yuvj420p"
+        encoder = stream.codec_context
+        encoder.width, encoder.height, encoder.pix_fmt = 8400, 8400, "yuvj420p"
         frame = av.VideoFrame.from_ndarray(np.zeros((12600, 8400), np.uint8), "yuvj420p")
         container.mux([*stream.encode(frame), *stream.encode()])
     return ["video/folder", f"data.path={folder / 'data'}"], "limit of 67,108,864 pixels"

@@ -70,6 +70,8 @@ def test_every_command_has_known_flags_and_keys(words, tmp_path, monkeypatch):
     if words[0] in ("compare", "predict", "export") or source == "study.yaml":
         return  # They take no keys, and a tutorial's study is run below.
     if words[0] == "audit":
+        keys = [*keys, f"model={source}"] if source.endswith(".onnx") else keys
+        Path("model.onnx").touch()
         documents = [document.overridden(document.read("timeseries/demo"), keys)]
     elif words[0] == "study":
         documents = StudyGrid.read(source, keys).cells.values()

@@ -22,7 +22,7 @@ from ..evaluation.suites.choice import Item, as_suites
 from ..evaluation.suites.composite import CompositeSuite, parts_of, weakest
 from ..models.adoption import adopted
 from ..models.box_setup import as_model
-from ..models.devices import on_device
+from ..models.devices import device_of, on_device
 from ..models.hooks import class_names
 from ..models.modes import exclusive
 from ..progress import Progress, as_progress
@@ -83,8 +83,8 @@ def evaluate(
             so the figure is not the model's robust accuracy.
         keep_adversarial: Whether to return each sample's worst input.
         precision: "float32" keeps bfloat16 out of the search. Verdicts are in the model's own.
-        device: Where the models run meanwhile: "cpu", "cuda", "cuda:1" or "mps". By default each
-            stays where it is.
+        device: Where the models run meanwhile: "cpu", "cuda", "cuda:1" or "mps". By default it
+            is where `model` is.
         shard: Whether several processes share the work. Each must make this call, with the same
             model and all of the data, and each gets the whole result.
     """
@@ -98,8 +98,9 @@ def evaluate(
     require_classes(task, target)
     names = class_names(model)
     with exclusive(model), as_progress(progress) as shown, ExitStack() as stack:
-        for each in (model, transfer, attacker):
-            stack.enter_context(on_device(each, place))
+        stack.enter_context(on_device(model, place))
+        for second in (transfer, attacker):
+            stack.enter_context(on_device(second, device_of(model)))
         model, data = adopted(model, data, tokenizer, task)
         settings = (batch_size, mask, axes, precision, seed, shown, keep_adversarial, shard)
         wanted = None if target is None else Target.of(target, names, positions(data))

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import nn
 
+from ..arguments import checked
 from ..config import document
 from ..config.components import adapter_for, name_for
 from ..config.schema import Errors, validate
@@ -20,6 +21,7 @@ from ..runs.loading import load
 from ..runs.recipe import Recipe
 
 
+@checked
 def open_model(model: Any, /, *, trust: bool = False, **keys: Any) -> nn.Module:
     """A module that gives logits, for anything that `toughen audit` takes.
 
@@ -50,9 +52,9 @@ def opened_if_named(model: Any) -> Any:
 
 def _opened(model: Any, keys: dict[str, Any]) -> nn.Module:
     errors = Errors()
-    checked = validate(partial(opened, model), keys, "", errors)
+    typed = validate(partial(opened, model), keys, "", errors)
     errors.report()
-    return opened(model, **checked)
+    return opened(model, **typed)
 
 
 def _built(name: str, keys: dict[str, Any]) -> nn.Module:

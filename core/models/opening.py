@@ -120,7 +120,10 @@ def _scaling(mean: Sequence[float] | None, std: Sequence[float] | None) -> nn.Se
 @torch.no_grad()
 def copied(module: nn.Module) -> nn.Module:
     """With gradients on, the weights of a TorchScript module's copy would be no leaves."""
-    return copy.deepcopy(module)
+    found = copy.deepcopy(module)
+    for weight, original in zip(found.parameters(), module.parameters(), strict=True):
+        weight.requires_grad_(original.requires_grad)
+    return found
 
 
 def _scores(result: Any) -> Tensor:

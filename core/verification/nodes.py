@@ -292,4 +292,9 @@ class Weighted(Affine):
         # In half precision the pieces are rounded, and then the result.
         roundings = self.pieces + (result.size / size).nan_to_num()
         slack = self.arithmetic.slack(size, terms, partial, roundings)
+        if self.arithmetic.half == torch.bfloat16:
+            # Hardware for bfloat16 takes a subnormal factor for zero, however large the other is.
+            tiny, weight = torch.finfo(torch.bfloat16).tiny, self.weight.abs()
+            slack = slack + self.function(inputs.clamp_max(tiny), weight, None)
+            slack = slack + self.function(inputs, weight * (weight < tiny), None)
         return slack + self.arithmetic.products * size

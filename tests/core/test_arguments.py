@@ -3,6 +3,7 @@
 import inspect
 import math
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -63,6 +64,7 @@ def is_plain_callable(thing):
 # Users are handed these, or they run inside an adapter or a forward pass.
 UNCHECKED = {"Caution", "Evaluation", "Noise", "Problem", "Score", "Stage"}
 UNCHECKED |= {"InMemory", "Splits", "Unlabelled", "masked_norm"}
+UNCHECKED |= {"DeclaredHead", "Manifest", "ModelFile", "Row", "Scaled", "Standardise"}
 CHECKED = [n for n in core.__all__ if is_plain_callable(getattr(core, n)) and n not in UNCHECKED]
 
 
@@ -70,10 +72,11 @@ CHECKED = [n for n in core.__all__ if is_plain_callable(getattr(core, n)) and n 
 def test_every_public_name_refuses_a_stray_keyword_and_a_stray_object(name):
     thing = getattr(core, name)
     parameters = inspect.signature(thing).parameters.values()
-    needed = {p.name: object() for p in parameters if p.default is p.empty and p.kind < 4}
+    needed = {p.name: object() for p in parameters if p.default is p.empty and 0 < p.kind < 4}
+    thing = partial(thing, *(object() for p in parameters if p.kind == 0))
     with pytest.raises(ToughenError):
         thing(**needed, stray=1)
-    for given in (p for p in parameters if p.kind < 4):
+    for given in (p for p in parameters if 0 < p.kind < 4):
         if needed or "Any" not in str(given.annotation):
             with pytest.raises(ToughenError):
                 thing(**needed | {given.name: object()})

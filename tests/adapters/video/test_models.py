@@ -85,4 +85,4 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(ToughenError, match=r'needs av.*pip install "\.\[video\]"'):
-        importlib.import_module("toughen.adapters.video")
+        importlib.import_module("toughen.adapters.video").Video()

@@ -35,6 +35,13 @@ def test_any_clip_gives_evenly_spaced_frames(tmp_path, write_clip, name, setting
     assert frame_numbers(frames) == expected
 
 
+def test_metadata_need_not_be_utf_8(tmp_path, write_clip):
+    content = (path := write_clip(tmp_path / "a.avi", frames=8)).read_bytes()
+    assert b"Lavf" in content
+    path.write_bytes(content.replace(b"Lavf", b"caf\xe9"))
+    assert frame_numbers(decode(path, 4, 16)) == [1, 3, 5, 7]
+
+
 def test_a_header_that_overstates_the_frames_changes_nothing(tmp_path, write_clip):
     path = write_clip(tmp_path / "a.avi", frames=8)
     content = bytearray(path.read_bytes())

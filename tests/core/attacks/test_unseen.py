@@ -184,7 +184,7 @@ def test_what_has_no_meaning_is_refused_with_the_reason():
     result = evaluate(model, data, LInf(0.1), suite="unseen", axes="CT")
     assert list(result.parts) == ["burst", "spikes", "low-band", "high-band"]
     assert result.robust.accuracy == min(part.robust.accuracy for part in result.parts.values())
-    assert "images" in result.skipped["roa"]
+    assert "a height and a width" in result.skipped["roa"]
     with pytest.raises(ToughenError, match="frames of a video"):
         evaluate(model, data, LInf(0.1), suite=Unseen(["tt"]), axes="CT")
     with pytest.raises(ToughenError, match=r"no part brust\. Did you mean burst"):
