@@ -15,13 +15,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from tables import record
-from torch import Tensor, nn
-from zoo_networks import mlp, trades, wong_kolter
+from torch import Tensor
+from zoo_members import member
 
-from toughen.core import LInf, evaluate
-from toughen.core.models.layouts import Standardise
+from toughen.core import evaluate
 from toughen.core.models.onnx.declared import model_of
 from toughen.core.models.onnx.network import Network
 from toughen.core.models.onnx.ports import Ports
@@ -83,30 +81,10 @@ def agreement(paths: list[Path]) -> None:
         print(f"{path.name}: {len(found)} files, outputs within {difference}, gradients {gradient}")
 
 
-def references(folder: Path):
-    """Each network's name, module, samples and budget."""
-    convolutions = nn.Conv2d(3, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()
-    cifar = nn.Sequential(*convolutions, nn.Flatten(), *mlp(2048, 100, 10))
-    for name, model, samples, count, eps in (
-        ("mnist-wong-kolter", wong_kolter(), "mnist_test", 200, 0.1),
-        ("mnist-cnn-a-adv", wong_kolter(), "mnist_sdp200", 200, 0.3),
-        ("cifar-cnn-a-adv", cifar, "cifar_sdp200", 200, 2 / 255),
-        ("mnist-trades", trades(), "mnist_test", 100, 0.3),
-    ):
-        model.load_state_dict(load_file(folder / f"{name}.safetensors"))
-        stored = np.load(folder / f"{samples}.npz")
-        x, y = torch.from_numpy(stored["x"][:count]) / 255, torch.from_numpy(stored["y"][:count])
-        if model is cifar:
-            mean, std = np.array([[125.3, 123.0, 113.9], [63.0, 62.1, 66.7]]) / 255
-            model = nn.Sequential(Standardise(mean, std), model)
-            x = x.movedim(-1, 1) if x.shape[-1] == 3 else x
-        else:
-            x = x.reshape(-1, 1, 28, 28)
-        yield name, model.eval(), (x.contiguous(), y.long()), LInf(eps, (0, 1))
-
-
 def verdicts(data: Path) -> None:
-    for name, model, samples, threat in references(data / "reference"):
+    for name in ("wong-kolter", "mnist-cnn-a", "cifar-cnn-a", "mnist-trades"):
+        model, test, threat = member(name, data)
+        samples = test.x[:200], test.y[:200]
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "model.onnx")
             torch.onnx.export(model, (samples[0][:1],), file, verbose=False)

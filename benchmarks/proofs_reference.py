@@ -12,7 +12,7 @@ import numpy as np
 import psutil
 import torch
 from safetensors.torch import load_file, save_file
-from zoo_networks import wong_kolter
+from zoo_networks import cnn_a
 
 from toughen.core import LInf, evaluate
 
@@ -20,7 +20,7 @@ THREAT, OUTCOMES = LInf(0.1, (0, 1)), Path("runs/proofs/wong-kolter.safetensors"
 
 
 def reference(data: Path) -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
-    model, digits = wong_kolter(), np.load(data / "reference/mnist_test.npz")
+    model, digits = cnn_a(), np.load(data / "reference/mnist_test.npz")
     model.load_state_dict(load_file(data / "reference/mnist-wong-kolter.safetensors"))
     x = torch.from_numpy(digits["x"]).reshape(-1, 1, 28, 28) / 255
     return model.eval(), x, torch.from_numpy(digits["y"]).long()

@@ -18,7 +18,7 @@ import zoo_networks as networks
 from safetensors.torch import load_file
 from torch import nn
 
-from toughen.core import L2, PGD, Adapter, Batch, LInf, Threat, evaluate, fit
+from toughen.core import L2, PGD, Adapter, Batch, LInf, Standardise, Threat, evaluate, fit
 from toughen.core.config import document
 from toughen.core.data.samples import sample_across_classes
 from toughen.core.progress import Progress
@@ -68,6 +68,19 @@ def images(data: Path, n: int) -> tuple[Any, Batch]:
 def published(data: Path, name: str, model: nn.Module, n: int, eps: float) -> Member:
     model.load_state_dict(load_file(data / f"reference/{name}.safetensors"))
     return Member(model, mnist(data, slice(n)), LInf(eps, UNIT))
+
+
+def cnn_a(data: Path, name: str, eps: float) -> Member:
+    """On the 200 images that verifiers are compared on."""
+    with np.load(data / f"reference/{name}_sdp200.npz") as file:
+        x, y = torch.tensor(file["x"]) / 255, torch.tensor(file["y"]).long()
+    x = x.reshape(-1, 1, 28, 28) if name == "mnist" else x
+    model = networks.cnn_a(*x.shape[1:3])
+    model.load_state_dict(load_file(data / f"reference/{name}-cnn-a-adv.safetensors"))
+    if name == "cifar":
+        mean, std = np.array([[125.3, 123.0, 113.9], [63.0, 62.1, 66.7]]) / 255
+        model = nn.Sequential(Standardise(mean, std), model)
+    return Member(model, Batch(x, y, axes="CHW"), LInf(eps, UNIT))
 
 
 def sentences(data: Path, recipe: str, eps: float, *keys: str) -> Member:
@@ -179,8 +192,9 @@ def cifar_at(data: Path) -> Member:
 Builders = dict[str, Callable[[Path], Member]]
 # The cascade's constants were set on the first half alone.
 TUNING: Builders = {
-    "wong-kolter": lambda d: published(d, "mnist-wong-kolter", networks.wong_kolter(), 300, 0.1),
+    "wong-kolter": lambda d: published(d, "mnist-wong-kolter", networks.cnn_a(), 300, 0.1),
     "mnist-trades": lambda d: published(d, "mnist-trades", networks.trades(), 300, 0.3),
+    "cifar-cnn-a": lambda d: cnn_a(d, "cifar", 2 / 255),
     "ecg-gru": ecg_gru,
     "cifar-maxpool": cifar_maxpool,
     "vowels-transformer": vowels_transformer,
@@ -191,6 +205,7 @@ TUNING: Builders = {
     ),
 }
 REPORTED: Builders = {
+    "mnist-cnn-a": lambda d: cnn_a(d, "mnist", 0.3),
     "cricket-lstm": cricket_lstm,
     "mnist-vit": mnist_vit,
     "resnet18": resnet18,

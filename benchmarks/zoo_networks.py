@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 
 
-def wong_kolter() -> nn.Module:
-    convolutions = nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()
-    return nn.Sequential(*convolutions, nn.Flatten(), *mlp(1568, 100, 10))
+def cnn_a(channels: int = 1, side: int = 28) -> nn.Module:
+    """That of Wong & Kolter (2018), and of Dathathri et al. (2020)."""
+    first, second = nn.Conv2d(channels, 16, 4, 2, 1), nn.Conv2d(16, 32, 4, 2, 1)
+    head = mlp(32 * (side // 4) ** 2, 100, 10)
+    return nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), nn.Flatten(), *head)
 
 
 def trades() -> nn.Module:

@@ -16,6 +16,7 @@ from .attacks.pgd import PGD as PGD
 from .attacks.problem import Problem as Problem
 from .attacks.rays import RayS as RayS
 from .attacks.roa import ROA as ROA
+from .attacks.sparse_search import SparseSearch as SparseSearch
 from .attacks.square import Square as Square
 from .batch import Batch as Batch
 from .conformance.adapters import check_adapter as check_adapter
@@ -96,11 +97,13 @@ from .threats.norms import L2 as L2
 from .threats.norms import LInf as LInf
 from .threats.rectangles import Rectangle as Rectangle
 from .threats.regions import Region as Region
+from .threats.scattered import L0 as L0
+from .threats.scattered import Spikes as Spikes
 from .threats.sparse import Border as Border
 from .threats.sparse import Burst as Burst
 from .threats.sparse import Patch as Patch
-from .threats.sparse import Spikes as Spikes
 from .threats.sparse import Unbounded as Unbounded
+from .threats.union import Union as Union
 from .threats.words import Rewrites as Rewrites
 from .threats.words import Site as Site
 from .threats.words import Synonyms as Synonyms

@@ -82,6 +82,8 @@ def _breaking(results: Results, worst: Outcomes) -> tuple[str, str] | None:
     found = worst.breaking_eps[worst.correct].numpy()
     own = results.first.level
     most = max([own, *(point.eps for point in results.curve)])
+    if results.distance and np.isfinite(found).any():
+        most = float(found[np.isfinite(found)].max())
     if not 0 < most < math.inf or not len(broken := found[found <= most]):
         return None
     axes, width = new_axes(2.4), most / BINS
@@ -89,13 +91,18 @@ def _breaking(results: Results, worst: Outcomes) -> tuple[str, str] | None:
     axes.bar(
         most + 1.5 * width, len(found) - len(broken), 0.9 * width, color=CLEAN, label="unbroken"
     )
-    axes.axvline(own, color=FAINT, linestyle=":", label="the threat's ε")
+    if own <= most:
+        axes.axvline(own, color=FAINT, linestyle=":", label="the threat's ε")
     by_channel = isinstance(results.first.threat["eps"], list)
     label = "smallest breaking ε" + (", of the widest channel" if by_channel else "")
     axes.set(xlabel=label, ylabel="samples", axisbelow=True)
-    axes.set_xticks([0, most / 2, most], [wording.eps(tick) for tick in (0, most / 2, most)])
+    axes.set_xticks(
+        [0, most / 2, most],
+        [
+            (wording.rough if results.distance else wording.eps)(tick)
+            for tick in (0, most / 2, most)
+        ],
+    )
     axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderaxespad=0)
-    middle = float(np.sort(found)[(len(found) - 1) // 2])
-    half = f"Half break by ε = {middle:.2g}." if middle <= most else "Most never broke."
-    return embedded(axes), f"The {len(found):,} samples that are right when clean. {half}"
+    return embedded(axes), f"The {len(found):,} samples that are right when clean."

@@ -1,10 +1,9 @@
 """Figures in which all methods of one recipe stand together. Each shows means over the seeds."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
-from statistics import mean
 from typing import Any
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -91,11 +90,11 @@ def _lines(
 ) -> str | None:
     axes = new_axes()
     for number, row in enumerate(rows):
-        values = defaultdict(list)
-        for x, y in (point for run in row.runs.values() for point in points(run)):
-            values[x].append(y)
-        if places := sorted(values):
-            axes.plot(places, [mean(values[x]) for x in places], markersize=4, **_style(number))
+        # Each run may have points of its own, so the mean is of the lines between them.
+        lines = [np.array(sorted(line)).T for run in row.runs.values() if (line := [*points(run)])]
+        if places := sorted({x for line in lines for x in line[0]}):
+            values = [np.interp(places, x, y, left=np.nan, right=np.nan) for x, y in lines]
+            axes.plot(places, np.nanmean(values, 0), markersize=4, **_style(number))
     if not axes.lines:
         return None
     label(axes)

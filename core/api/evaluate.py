@@ -66,8 +66,10 @@ def evaluate(
         data: (x, y), a Dataset or a DataLoader. Labels are class numbers from 0.
         suite: "fast", "autoattack", "pgd" (PGD-20), an attack or an `AttackSuite`, or a list of
             those, of which each sample's worst case counts. A mapping such as {"name": "pgd",
-            "steps": 50} sets a suite's keys. "unseen" and "corruptions" give their most harmful
-            part, which holds all as its `parts`. "certify" is about the model smoothed by noise.
+            "steps": 50} sets a suite's keys. "distance" gives each sample's smallest breaking
+            budget, up to the threat's, and with that the whole curve. "unseen" and "corruptions"
+            give their most harmful part, which holds all as its `parts`. "certify" is about the
+            model smoothed by noise.
         eps: Further budgets, for a curve.
         target: A class that the attacker wants: a name, a number, or one of those for each sample.
             Only that answer then breaks a sample.
@@ -145,4 +147,5 @@ def _run(
     found = {title: part() for title, part in parts.items() if not isinstance(part, str)}
     if result is None and not found:
         raise ToughenError(" ".join(dict.fromkeys(skipped.values())))
-    return replace(result or weakest([*found.values()]), parts=found, skipped=skipped)
+    members = result.parts if result else {}
+    return replace(result or weakest([*found.values()]), parts=members | found, skipped=skipped)

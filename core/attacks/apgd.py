@@ -4,7 +4,6 @@ import torch
 from torch import Tensor
 
 from ..batch import Batch, per_sample
-from ..threats.l1 import L1Ball
 from .base import PRUNE_EVERY, Attack, require_positive
 from .objectives import Objective, dlr, log_odds, named, short_name, targeted_dlr
 from .problem import Problem
@@ -15,8 +14,7 @@ from .widening import widened
 class APGD(Attack):
     """Gradient ascent with momentum, which halves each sample's step when it stops gaining.
 
-    Under L1 it takes sparse steps without momentum, after a start in wider balls
-    (Croce & Hein, 2021).
+    The region shapes its steps and its start. Under L1 they are those of Croce & Hein (2021).
 
     Args:
         steps: Steps in each run.
@@ -63,15 +61,10 @@ class APGD(Attack):
                 if not len(problem):
                     return
             region, delta = problem.region, state.delta
-            size = per_sample(state.step_size, delta)
-            if isinstance(region, L1Ball):
-                moved = region.step(delta, state.gradient, size / 4)
-            else:
-                moved = region.project(delta + size * region.direction(state.gradient))
-            if step > 1 and not isinstance(region, L1Ball):
-                moved = region.project(
-                    delta + 0.75 * (moved - delta) + 0.25 * (delta - state.before)
-                )
+            moved = region.ascend(delta, state.gradient, per_sample(state.step_size, delta))
+            if step > 1 and (inertia := region.inertia):
+                onward = delta + (1 - inertia) * (moved - delta) + inertia * (delta - state.before)
+                moved = region.project(onward)
             state.move(moved, *problem.probe(moved, objective)[:2])
             if step in reviews:
                 state.review(step - reviewed, first=not reviewed)

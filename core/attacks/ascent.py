@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..tasks.views import is_maximised
+from ..threats.regions import dot
 from .base import PRUNE_EVERY
 from .objectives import targeted_margin
 from .problem import Problem
@@ -76,7 +77,3 @@ def follow(problem: Problem, delta: Tensor, clean: Tensor) -> tuple[Tensor, Tens
         keep = (hope[rows] >= 0).nonzero()[:, 0]
         problem, rows, delta, velocity = problem[keep], rows[keep], delta[keep], velocity[keep]
     return best, best + gap
-
-
-def dot(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).flatten(1).sum(1)

@@ -149,7 +149,8 @@ class Attack(Checked, ABC):
         noise = None if seed is None else Noise.keyed(seed, batch)
         try:
             with refusing_state(model, batch), explaining_gradients():
-                self.search(Problem.of(oracle, batch, threat.bind(batch), noise, best))
+                for member in threat.members:
+                    self.search(Problem.of(oracle, batch, member.bind(batch), noise, best))
         except MISFITS:
             # Only now is a pass spent on whether the model and the labels are at fault.
             with torch.no_grad():

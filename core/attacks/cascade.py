@@ -6,20 +6,20 @@ from torch import Tensor
 from ..batch import Batch
 from ..task import is_classification
 from ..tasks.views import is_maximised
-from ..threats.l1 import L1Ball
-from .apgd import APGD
-from .ascent import dot, follow
+from ..threats.regions import NormRegion, dot
+from .ascent import follow
 from .base import Attack, require_positive
 from .maximise import maximise
-from .objectives import rivals, targeted_margin
+from .objectives import targeted_margin
 from .pairs import Pairs
 from .pgd import PGD
 from .problem import Problem
+from .rounds import break_from_afar
 from .sweep import Sweep
+from .targets import MOST_CLASSES, MOST_ELEMENTS, candidates
 
 # A class is followed if this many times the linear estimate of its gain would make it the answer.
 LINEAR_SLACK = 1.3
-MOST_ELEMENTS = 2**23
 
 
 class Opening(PGD):
@@ -30,8 +30,6 @@ class Opening(PGD):
 
     def search(self, problem: Problem) -> None:
         super().search(problem.low_precision())
-        if isinstance(problem.region, L1Ball) and len(left := problem.low_precision().prune()[0]):
-            APGD(30).search(left)  # So few steps don't get far where each must be sparse.
 
 
 class CascadeAttack(Attack):
@@ -41,13 +39,15 @@ class CascadeAttack(Attack):
     The near ones are ascended in ever longer rounds, and dropped once they are hopeless. Both steps
     trust the margin to be about concave. The `Sweep` measures how far it is, and makes up for it.
 
+    A region that is best searched from afar gets the minimum-norm search in their place.
+
     Args:
         classes: The most wrong classes to consider for each sample.
     """
 
     name = "cascade"
 
-    def __init__(self, classes: int = 32) -> None:
+    def __init__(self, classes: int = MOST_CLASSES) -> None:
         require_positive(classes=classes)
         self.classes = classes
 
@@ -60,32 +60,15 @@ class CascadeAttack(Attack):
         if is_maximised(problem.batch):
             maximise(problem)
             return
-        targets = _candidates(problem, self.classes)
+        if isinstance(problem.region, NormRegion) and problem.region.from_afar:
+            break_from_afar(problem, self.classes)
+            return
+        targets = candidates(problem, self.classes)
         together = max(1, MOST_ELEMENTS // problem.region.x[0].numel())
         rows = torch.arange(len(problem), device=targets.device)
         parts = rows.split(max(1, together // targets.shape[1]))
         pairs = Pairs.join([_from_clean(problem, part, targets[part]) for part in parts])
         Sweep(problem, pairs, together).run()
-
-
-def _candidates(problem: Problem, count: int) -> Tensor:
-    """Each sample's wrong classes or, if there are over `count`, those that seem nearest.
-
-    A low logit can still be near if it moves fast, and random points show how fast each one moves.
-    """
-    logits, y = problem.clean_logits(), problem.batch.y
-    likeliest = rivals(logits, y)
-    if likeliest.shape[1] <= count:
-        return likeliest
-    moves = torch.stack(
-        [
-            problem.logits(problem.region.start(problem.noise.fork("speed", n))) - logits
-            for n in range(12)
-        ]
-    )
-    speed = (moves - moves.gather(2, y[:, None].expand(len(moves), -1, 1))).norm(dim=0)
-    nearness = (speed / (logits.gather(1, y[:, None]) - logits)).nan_to_num(0)
-    return rivals(nearness.scatter(1, likeliest[:, : count // 4], torch.inf), y)[:, :count]
 
 
 def _from_clean(whole: Problem, rows: Tensor, targets: Tensor) -> Pairs:
@@ -94,10 +77,7 @@ def _from_clean(whole: Problem, rows: Tensor, targets: Tensor) -> Pairs:
     goals = [problem.targeting(target).goal for target in targets.T]
     probes = problem.oracle.probes(problem.batch, targeted_margin, goals)
     clean = torch.stack([probe.value for probe in probes])
-    # A direction ignores the bounds, so it errs on the high side.
-    region = problem.region
-    steepest = region.extreme if isinstance(region, L1Ball) else region.direction
-    gain = torch.stack([dot(probe.gradient, steepest(probe.gradient)) for probe in probes])
+    gain = torch.stack([problem.region.slope(probe.gradient) for probe in probes])
     reach = clean + LINEAR_SLACK * gain
     near = ((reach >= 0) | (reach == reach.amax(0))).flatten()
 

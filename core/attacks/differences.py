@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 
 from ..batch import per_sample
-from ..threats.regions import Ball
-from .ascent import dot
+from ..threats.regions import Ball, dot
 from .base import Attack, require_positive
 from .cells import MOST_ELEMENTS, cells
 from .objectives import margin, rivals

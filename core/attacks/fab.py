@@ -1,10 +1,8 @@
 """The targeted Fast Adaptive Boundary attack (Croce & Hein, 2020)."""
 
 import torch
-from torch import Tensor
 
 from ..batch import Batch, per_sample
-from ..threats.regions import Ball, fill_level
 from .base import PRUNE_EVERY, Attack, as_ball, require_positive
 from .objectives import margin, targeted_margin
 from .problem import Problem
@@ -52,8 +50,8 @@ class FAB(Attack):
                 problem.perturbed(delta), targeted_margin, problem.goal
             )
             value_at_clean = value - (gradient * delta).flatten(1).sum(1)
-            from_here = onto_plane(ball, gradient, -value, delta)
-            from_clean = onto_plane(ball, gradient, -value_at_clean)
+            from_here = ball.nearest(gradient, -value, delta)
+            from_clean = ball.nearest(gradient, -value_at_clean)
             near, far = ball.size(from_here), ball.size(from_clean)
             bias = per_sample((near / (near + far).clamp_min(1e-12)).clamp_max(MOST_BIAS), delta)
             delta = ball.clip((delta + OVERSHOOT * from_here).lerp(OVERSHOOT * from_clean, bias))
@@ -65,13 +63,3 @@ class FAB(Attack):
             problem.record(delta, logits, only=ball.size(delta) <= 1)
             wrong = per_sample(margin(logits, problem.batch.y) > 0, delta)
             delta = torch.where(wrong, RETREAT * delta, delta)
-
-
-def onto_plane(ball: Ball, gradient: Tensor, rise: Tensor, delta: Tensor | None = None) -> Tensor:
-    """The least-norm move d from x + δ with ⟨gradient, d⟩ = rise, as far as the bounds allow."""
-    rise = per_sample(rise.to(gradient.dtype), gradient)
-    towards, steepness = gradient * rise.sign(), gradient.abs()
-    spread, room = ball.spread(gradient), ball.room(towards, delta)
-    caps = torch.where(steepness > 0, steepness * room, 0)
-    level = fill_level(steepness * spread, caps, rise.abs(), steps=6 if ball.bounds else 1)
-    return towards.sign() * torch.minimum(level * spread, room)

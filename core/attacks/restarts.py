@@ -6,7 +6,6 @@ from torch import Tensor
 from ..batch import per_sample
 from ..frequency.spectra import take
 from ..runtime.rng import Noise
-from ..threats.l1 import L1Ball
 from ..threats.regions import LInfBall
 from .base import PRUNE_EVERY
 from .objectives import targeted_margin
@@ -45,8 +44,7 @@ def restart(problem: Problem, turns: Tensor, near: Tensor) -> Tensor:
         of_kind = torch.tensor([run[0] == name for run in RUNS], device=x.device)[kinds]
         if len(rows := of_kind.nonzero()[:, 0]):
             delta[rows] = _start(problem[rows], name, turns[rows])
-    if isinstance(problem.region, L1Ball):
-        delta, size = widened(problem.low_precision(), delta, targeted_margin, STEPS // 2), size / 2
+    delta = widened(problem.low_precision(), delta, targeted_margin, STEPS // 2)
     best, delta = _ascend(problem.low_precision(), delta, size, momentum)
     if len(rows := (best + near > 0).nonzero()[:, 0]):
         size, momentum = (torch.full_like(size[rows], value) for value in POLISH)

@@ -35,7 +35,7 @@ def read(recipe: str) -> Document:
     if "format" in written:
         document["format"] = written.pop("format")
     for key, value in written.items():
-        _set(document, key, value, swap=False)
+        _set(document, key, _as_union(key, value), swap=False)
     return document
 
 
@@ -52,6 +52,7 @@ def with_values(document: Document, pairs: Pairs) -> Document:
     original = document
     document, pairs = copy.deepcopy((document, pairs))
     pairs = [("eval.suite" if key == "eval.suite.name" else key, value) for key, value in pairs]
+    pairs = [(key, _as_union(key, value)) for key, value in pairs]
     pairs.sort(key=lambda pair: pair[0].startswith("eval.suite."))
     for key, value in pairs:
         section = key.removesuffix(".name")
@@ -68,6 +69,12 @@ def with_values(document: Document, pairs: Pairs) -> Document:
     if document.get("guessed") and "guessed" not in dict(pairs):
         _drop_guesses(document, original["data"], _data_keys(pairs))
     return document
+
+
+def _as_union(key: str, value: Any) -> Any:
+    """A list of threats stands for their union."""
+    is_list = key == "threat" and isinstance(value, list)
+    return {"name": "union", "members": value} if is_list else value
 
 
 def _data_keys(pairs: Pairs) -> set[str]:
@@ -152,10 +159,12 @@ def _carried_over(old: dict[str, Any], new: str) -> dict[str, Any]:
     before, after = (_threat_class(name) for name in (old.get("name"), new))
     if "count" in (units := {before.eps_unit, after.eps_unit}):
         return {}
-    shared = ["bounds"] if "share" in units else ["bounds", "eps", "relative"]
+    shared = ["bounds", "eps", "relative"] if units == {"distance"} else ["bounds"]
     kept = {key: old[key] for key in shared if key in old}
+    if before.eps_unit == "distance" and after.eps_unit == "budgets" and "relative" in old:
+        kept["relative"] = old["relative"]
     if "height" in parameters(after) and "eps" in old and not old.get("bounds"):
-        height = old.get("height" if before.eps_unit == "share" else "eps")
+        height = old.get("eps" if before.eps_unit == "distance" else "height")
         kept |= {"height": height, "relative": old.get("relative") or False}
     return kept
 

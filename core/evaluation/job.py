@@ -62,6 +62,7 @@ class EvalJob:
 
     Attributes:
         labelled: If false, the model's clean answers take the place of the data's labels.
+        whole_curve: Whether to find each sample's distance, even beyond the threat's budget.
         scratch: A folder for unfinished work, from which the same suite resumes on this job.
     """
 
@@ -80,6 +81,7 @@ class EvalJob:
     target: Target | None = None
     effort: float = 1.0
     labelled: bool = True
+    whole_curve: bool = False
     scratch: Path | None = None
     transfer: nn.Module | None = None
     attacker: nn.Module | None = None

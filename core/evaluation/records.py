@@ -11,7 +11,7 @@ from ..verification.cascade import StageRecord
 from ..warnings import Caution
 from .figures import standing
 from .results import AttackRecord, Evaluation, Queries, Summary
-from .scores import Point, Score, TaskScore
+from .scores import Median, Point, Score, TaskScore
 
 Json = Mapping[str, Any]
 
@@ -89,6 +89,7 @@ class Results:
 
     Attributes:
         skipped: For each suite with parts, the reason why each part that didn't run was left out.
+        other_norms: A hardened model's first few samples under other norms, for the report alone.
         data, training, channels, yardsticks, versions, cost: As `results.json` holds them.
     """
 
@@ -100,6 +101,7 @@ class Results:
     verified: Score | None = None
     verified_curve: list[Point] = field(default_factory=list)
     skipped: dict[str, dict[str, str]] = field(default_factory=dict)
+    other_norms: list[EvalRecord] = field(default_factory=list)
     training: dict[str, Any] | None = None
     channels: list[str] = field(default_factory=list)
     yardsticks: dict[str, Any] = field(default_factory=dict)
@@ -138,6 +140,12 @@ class Results:
     @property
     def headline(self) -> list[EvalRecord]:
         return [evaluation for evaluation in self.evaluations if evaluation.headline]
+
+    @property
+    def distance(self) -> Median | None:
+        """The lowest that an evaluation of all the samples found."""
+        found = (e.distance for e in self.headline if e.distance and e.clean.n >= self.clean.n)
+        return min(found, key=lambda each: each.median or math.inf, default=None)
 
     @property
     def on_own_data(self) -> list[EvalRecord]:
@@ -198,6 +206,8 @@ _READERS: Mapping[str, Callable[[Any], Any]] = MappingProxyType(
         "stages": _each(StageRecord),
         "convergence": lambda stored: _read(Convergence, stored),
         "queries": _queries,
+        "distance": lambda stored: Median(stored["median"], tuple(stored["interval"]), stored["n"]),
+        "other_norms": lambda stored: list(map(EvalRecord.from_json, stored)),
         "evaluations": lambda stored: list(map(EvalRecord.from_json, stored)),
     }
 )

@@ -11,7 +11,7 @@ from ..verification.cascade import StageRecord
 from ..warnings import Caution
 from .examples import Example
 from .outcomes import Outcomes
-from .scores import Point, Score, as_json
+from .scores import Median, Point, Score, as_json
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -86,6 +86,7 @@ class Summary:
     task: dict[str, Any] | None = None
     baseline: Score | None = None
     separately: Score | None = None
+    distance: Median | None = None
 
 
 class _Column(Generic[Value]):
@@ -114,13 +115,14 @@ class Evaluation(Summary):
         attacked: The prediction on each sample's worst input within the budget.
         breaking_eps: The smallest budget at which a wrong answer was found: 0 for a sample that
             is wrong when clean, and infinite where none was found.
+        distance: Under `distance`, its median over the samples that are right when clean.
         adversarial: Each sample's worst input within the budget, if they were asked for. For
             tokens that is their embeddings or, where words are edited, the new tokens.
         sentences: Where words are edited, the wording of each sample's worst input.
         editable: There, whether each sample has any word that the threat may change.
         distortion: The mean size of an element's change, over the samples that an attack broke.
         title: Its name as a part of the suite `unseen`, `corruptions` or `certify`.
-        parts: All parts of such suites, by title.
+        parts: All parts of such suites, by title. Under a `Union`, the result of each threat.
         skipped: Likewise the parts that have no meaning for the data, with the reason.
         radii: Under `certify`, each certified radius; -1 where the right answer has none.
         upper: Under `certify`, the accuracy that an attack left at each radius.
@@ -210,6 +212,7 @@ class Evaluation(Summary):
             "robust": as_json(self.robust),
             **more,
             "curve": list(map(as_json, self.curve)),
+            "distance": self.distance and as_json(self.distance),
             "upper": list(map(as_json, self.upper)),
             "distortion": self.distortion,
             "success": self.success and as_json(self.success),

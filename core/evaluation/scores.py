@@ -83,6 +83,31 @@ class Point:
     robust: Score
 
 
+@dataclass(frozen=True)
+class Median:
+    """The budget at which half of `n` right answers break. None stands for beyond the search.
+
+    Attributes:
+        interval: The 95% interval, from the order of the samples alone.
+    """
+
+    median: float | None
+    interval: tuple[float, float | None]
+    n: int
+
+    @classmethod
+    def of(cls, distances: Tensor) -> Self:
+        from scipy.special import bdtr
+
+        ordered, n = [0.0, *distances.sort().values.tolist(), math.inf], len(distances)
+        # The k-th smallest lies above the median if fewer than k of n fair coins show heads.
+        rank = int((bdtr(range(n), n, 0.5) <= 0.025).sum())
+        middle, high = (
+            ordered[k] if ordered[k] < math.inf else None for k in ((n + 1) // 2, n + 1 - rank)
+        )
+        return cls(middle, (min(ordered[rank], max(x for x in ordered if x < math.inf)), high), n)
+
+
 def as_json(record: Any) -> dict[str, Any]:
     """A dataclass as `results.json` holds it, with each score's figures among its fields."""
     return asdict(record, dict_factory=lambda pairs: dict(pairs).get("figures", {}) | dict(pairs))

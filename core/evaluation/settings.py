@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
+from ..models.access import Access, access_of
 from ..runtime.precision import Precision
-from ..threats.base import Threat
+from ..task import is_classification
+from .job import EvalJob
 from .suites.base import AttackSuite
 
 
@@ -17,7 +19,7 @@ class EvalConfig:
 
     Attributes:
         suite: Suites or attacks, each a name or a mapping of `name` and its own keys.
-        eps: Further budgets, for a curve. By default some shares of the threat's own.
+        eps: Further budgets, for a curve. By default it comes from each sample's distance.
         limit: Attack only this many test samples, drawn across the classes.
         batch_size: The most samples in one pass. "auto" sizes it to the model and the device.
         swaps: For sentences, also measure the accuracy when up to this many words are swapped.
@@ -54,8 +56,20 @@ class EvalConfig:
         """For passes without gradients, and until a batch has been sized."""
         return 32 if self.batch_size == "auto" else self.batch_size
 
-    def budgets(self, suite: AttackSuite, threat: Threat) -> tuple[float, ...]:
+    def has_whole_curve(self, suite: AttackSuite, job: EvalJob) -> bool:
+        """Whether the curve comes from each sample's distance, and needs no further budgets.
+
+        Another task's figures need each sample's worst case at every budget.
+        """
+        possible = job.threat.is_norm and Access.GRADIENTS in access_of(job.model)
+        wanted = self.eps is None and suite.finds_distances and bool(job.threat.level)
+        return wanted and possible and is_classification(job.task)
+
+    def budgets(self, suite: AttackSuite, job: EvalJob) -> tuple[float, ...]:
         """The further budgets of a curve."""
+        if job.whole_curve:
+            return ()
+        threat = job.threat
         if threat.eps_unit == "count" and not 0 < threat.level < 1:
             return tuple(range(1, int(threat.level)))
         if self.eps is not None:

@@ -159,7 +159,7 @@ class Method(Checked, nn.Module, ABC):
         if self.threat is None:
             name = type(self).__name__
             raise ToughenError(f"{name} needs a threat to train against, as in {name}(LInf(0.1)).")
-        return self.threat.bind(batch)
+        return self.threat.drawn().bind(batch)
 
     def scaled(self, share: float) -> AbstractContextManager[None]:
         """Train against this share of the budget, for a block."""

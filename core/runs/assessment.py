@@ -22,7 +22,7 @@ from ..evaluation.results import Evaluation
 from ..evaluation.robust_accuracy import attack, attack_schedule
 from ..evaluation.suites.base import AttackSuite, Suite
 from ..evaluation.suites.composite import CompositeSuite, Part
-from ..evaluation.suites.standard import AutoAttack, Fast
+from ..evaluation.suites.standard import AutoAttack, Distance, Fast
 from ..models.access import Access, access_of
 from ..models.calling import logits
 from ..models.devices import move
@@ -33,6 +33,7 @@ from ..runtime.distributed import is_first, on_first
 from ..runtime.files import write_tensors
 from ..speedups.sizing import batch_size_for
 from ..threats.base import Threat
+from ..threats.conversions import other_norms
 from . import examples, explanations, leakage, results_file
 from .fingerprint import Candidate
 from .folder import RunFolder
@@ -46,6 +47,8 @@ Keys = dict[str, Any]
 # Of one sample's forward pass. A ResNet-18 takes 3.6e9 at a side of 224.
 MANY_FLOPS, MOST_FLOPS = 2e8, 5e9
 FEW_EXPLAINED = 4
+# The samples that a hardened model is attacked on in the other norms, and the effort.
+COMPARED, COMPARED_EFFORT = 32, 0.4
 SAME_MODEL = "the model's weights, code and answers are the same."
 
 
@@ -70,6 +73,7 @@ def assess(
     # The first evaluation is the headline, so it has to be under the recipe's own threat.
     assessment.attack(suites or ([] if assessment.stored else [(Fast(), {})]))
     if is_first() and not folder.explanations_file.exists():
+        assessment.compare_norms()
         _explain(folder, plan, replace(assessment.job, shard=False))
     for composite in composites:
         assessment.composite(*composite)
@@ -89,7 +93,8 @@ def check_suites(plan: Plan, model: nn.Module) -> None:
             threat.bind(replace(job, threat=threat).example)
     for suite, _ in plan.recipe.suites():
         if isinstance(suite, AttackSuite) and suite.needs_preflight:
-            try_out(job, attack_schedule(job, suite))
+            for each in (replace(job, threat=member) for member in job.threat.members):
+                try_out(each, attack_schedule(each, suite))
 
 
 def _job(plan: Plan, model: nn.Module, progress: Progress) -> EvalJob:
@@ -261,15 +266,30 @@ class Assessment:
         job = replace(self.job, data=samples, threat=threat, transfer=source, attacker=attacker)
         job = _with_own_scratch(job, suite, keys, name, self._code(threat))
         own = threat is self.job.threat or threat.eps_unit == "count"
-        budgets = self.plan.recipe.eval_config.budgets(suite, threat) if own else ()
-        result = attack(job, suite, budgets)
+        settings = self.plan.recipe.eval_config
+        job = replace(job, whole_curve=own and settings.has_whole_curve(suite, job))
+        result = attack(job, suite, settings.budgets(suite, job) if own else ())
         if not is_first():
             return
         if not self.folder.results_file.exists():
             examples.store(self.folder, self.plan, samples, result)
         if result.sentences is not None:
             examples.store_sentences(self.folder, samples, result, self.trained.classes)
-        self._add(samples, result, keys, name, threat)
+        for each in (result, *(replace(part, title=None) for part in result.parts.values())):
+            self._add(samples, each, keys, name, threat)
+
+    def compare_norms(self) -> None:
+        """A model that was hardened in one norm may fall in another, which the report shows."""
+        plan, job = self.plan, replace(self.job, shard=False, scratch=None, whole_curve=True)
+        if plan.audited or not self.trained.training or not plan.recipe.method(self.trust).defends:
+            return
+        if not plan.recipe.eval_config.has_whole_curve(Distance(), job):
+            return
+        data = sample_across_classes(plan.attacked(), COMPARED, job.seed)
+        job = replace(job, data=data, effort=COMPARED_EFFORT * job.effort, keep_adversarial=False)
+        threats = other_norms(job.threat, job.example)
+        found = [attack(replace(job, threat=threat), Distance()) for threat in threats]
+        results_file.note_other_norms(self.folder, found)
 
     def _done(self, suite: Suite, keys: Keys) -> list[EvalRecord]:
         return [e for e in self.done if (e.suite, e.keys) == (suite.name, keys)]

@@ -39,7 +39,7 @@ def store(folder: RunFolder, job: EvalJob) -> None:
     """A threat without a budget, or a model without a gradient, leaves the file empty."""
     assert isinstance(job.data, Samples)
     job = replace(job, data=sample_across_classes(job.data, SAMPLES, job.seed))
-    threat = job.threat
+    threat = job.threat.members[0]
     if threat.eps_unit == "count":
         threat = per_element(threat, job.example) or threat
     possible = threat.level and Access.GRADIENTS in access_of(job.model)

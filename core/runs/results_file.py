@@ -121,6 +121,13 @@ def note_skipped(folder: RunFolder, suite: str, reasons: dict[str, str]) -> None
     write_json(folder.results_file, results)
 
 
+def note_other_norms(folder: RunFolder, found: Sequence[Evaluation]) -> None:
+    """They are no evaluations of the run, so neither its headline nor the gate reads them."""
+    results = folder.results()
+    assert results is not None
+    write_json(folder.results_file, results | {"other_norms": [each.summary() for each in found]})
+
+
 def versions(device: torch.device | None = None) -> dict[str, str]:
     device = device or choose_device(None)
     return {

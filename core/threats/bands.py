@@ -14,7 +14,7 @@ from ..runtime.rng import Noise
 from .base import Threat
 from .bounds import Bounds, Limits
 from .norms import LInf
-from .regions import L2Ball
+from .regions import L2Ball, dot
 
 LOW, HIGH = (0.0, 0.25), (0.5, 1.0)
 
@@ -26,6 +26,8 @@ class Band(Threat):
         band: Its frequencies, as shares of the highest: over space, or time where there is none.
         relative: Whether `eps` is a share of each sample's RMS. By default it is on embeddings.
     """
+
+    is_norm = True
 
     def __init__(
         self,
@@ -81,6 +83,13 @@ class BandBall(L2Ball):
 
     def direction(self, gradient: Tensor) -> Tensor:
         return super().direction(self._filtered(gradient * (self.eps > 0)))
+
+    def project(self, delta: Tensor) -> Tensor:
+        return super().project(self._filtered(delta * (self.eps > 0)))
+
+    def nearest(self, gradient: Tensor, rise: Tensor, delta: Tensor | None = None) -> Tensor:
+        step = self.direction(gradient)
+        return step * per_sample((rise / dot(gradient, step)).nan_to_num(0, 0, 0), step).to(step)
 
     def movable(self, delta: Tensor, gradient: Tensor) -> Tensor:
         return self._plain.movable(delta, gradient)

@@ -23,7 +23,9 @@ class Threat(Checked, ABC):
 
     Attributes:
         bounds: The lowest and highest valid input, if there are any; or those of each channel.
-        eps_unit: "distance" in the data's units, a "share" of a sample, or a "count" of words.
+        eps_unit: "distance" in the data's units, a "share" of a sample, a number of "positions",
+            a "count" of words, or a multiple of the "budgets" of other threats.
+        is_norm: Whether it gives a `NormRegion`, in which each sample's distance can be sought.
         attack_family: Which attacks the built-in suites run: "ball", "sparse", "rectangle",
             "unbounded" or "discrete". Those for a ball need only the methods of a `Region`.
     """
@@ -32,6 +34,7 @@ class Threat(Checked, ABC):
     bounds: Bounds | None = None
     eps_unit: ClassVar[str] = "distance"
     attack_family: ClassVar[str] = "ball"
+    is_norm: ClassVar[bool] = False
 
     @abstractmethod
     def bind(self, batch: Batch) -> Region:
@@ -52,6 +55,15 @@ class Threat(Checked, ABC):
     def level(self) -> float:
         """The budget as one number: the largest, where channels differ."""
         return max(self.eps) if isinstance(self.eps, tuple) else self.eps
+
+    @property
+    def members(self) -> "list[Threat]":
+        """The threats that an adversary may choose among: this one, unless it is a union."""
+        return [self]
+
+    def drawn(self) -> Self:
+        """The threat for one step of training, in which a union gives each sample one member."""
+        return self
 
     def at(self, level: float) -> Self:
         """The same threat with another budget. Channels keep their proportions."""

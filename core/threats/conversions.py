@@ -1,5 +1,6 @@
 """Budgets for other threats, and levels of noise, that follow from the user's own threat."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,7 @@ OF_THE_RANGE, OF_A_TOKEN = 8 / 255, 0.05
 
 def per_element(threat: Threat, batch: Batch) -> LInf | None:
     """The L∞ threat that spreads the budget evenly or, for no ball, the usual one."""
+    threat = threat.members[0]
     if isinstance(threat, NormThreat | Band):
         box, tokens = LInf(threat.eps, threat.bounds, relative=threat.relative), batch.tokens
         relative = tokens is not None if threat.relative is None else threat.relative
@@ -37,6 +39,26 @@ def per_element(threat: Threat, batch: Batch) -> LInf | None:
         return None
     whole = LInf(span(threat.bounds), threat.bounds)
     return whole.at(OF_THE_RANGE * whole.level)
+
+
+def other_norms(threat: Threat, batch: Batch) -> list[Threat]:
+    """The others of L∞, L2 and L1, each with the budget at which its ball has the same volume."""
+    own, named = threat.members[0], {type(member) for member in threat.members}
+    if not isinstance(own, NormThreat) or batch.tokens is not None or not own.level:
+        return []
+    size = max(1.0, float((own.bind(batch).eps > 0).expand_as(batch.x).sum()) / len(batch))
+
+    def width(kind: type[NormThreat]) -> float:
+        """Half the side of a cube that is as large as the ball of a budget of 1."""
+        root = 1 / kind.ball.order
+        side = math.gamma(1 + root) * math.exp(-math.lgamma(1 + size * root) / size)
+        return float(side * size**root if own.relative else side)
+
+    def matched(kind: type[NormThreat]) -> Threat:
+        other = kind(own.eps, own.bounds, relative=own.relative, support=own.support)
+        return other.at(float(f"{own.level * width(type(own)) / width(kind):.2g}"))
+
+    return [matched(kind) for kind in (LInf, L2, L1) if kind not in named]
 
 
 def usual_sigma(threat: Threat | None, batch: Batch) -> Tensor:
@@ -57,6 +79,8 @@ def enclosing_radius(threat: Threat, batch: Batch) -> Tensor:
 
     Each channel is measured in its share of the budget. An unknown kind of region has no such ball.
     """
+    if len(threat.members) > 1:
+        return torch.stack([enclosing_radius(member, batch) for member in threat.members]).amax(0)
     region, shares = threat.bind(batch), channel_shares(threat, batch).clamp_min(1e-30)
     if isinstance(region, Ball) and region.order <= 2:
         return (region.eps / shares).flatten(1).amax(1)

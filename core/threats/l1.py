@@ -1,24 +1,25 @@
 """The L1 ball within a box (Croce & Hein, 2021)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from ..batch import per_sample
-from ..runtime.devices import as_float64
 from ..runtime.rng import Noise
-from .regions import Ball
+from .regions import Ball, dot
 
 # A step moves this share as many elements as the perturbation has.
 SPARSITY = 1 / 1.5
+HALVINGS = 14
 
 
 @dataclass(frozen=True, eq=False)
 class L1Ball(Ball):
     """‖δ / ε‖₁ ≤ 1 over each sample. Its worst cases are sparse, and so are its steps."""
 
-    order = 1
+    order, from_afar, inertia = 1, True, 0.0
 
     def norm(self, shares: Tensor) -> Tensor:
         return self._spread_out(self._grouped(shares).abs().sum(-1, keepdim=True))
@@ -35,17 +36,16 @@ class L1Ball(Ball):
 
     def direction(self, gradient: Tensor) -> Tensor:
         weighted = gradient * self.eps
-        peak = self._spread_out(self._grouped(weighted).abs().amax(-1, keepdim=True))
-        weighted = weighted / peak.clamp_min(torch.finfo(gradient.dtype).tiny)
+        weighted = weighted / self._peaks(weighted).clamp_min(torch.finfo(gradient.dtype).tiny)
         return weighted / self.norm(weighted).clamp_min(1e-30) * self.eps
 
     def movable(self, delta: Tensor, gradient: Tensor) -> Tensor:
         """The signs of the steepest elements that have room, about as many as `delta` uses."""
-        roomy = gradient * (self.room(gradient, delta) > 1e-6 * self.eps)
+        roomy = self._roomy(delta, gradient)
         steepness = self._grouped((roomy * self.eps).abs())
         used = self._grouped(delta != 0).sum(-1, keepdim=True)
         count = (SPARSITY * used).long().clamp_min(1)
-        least = steepness.sort(descending=True).values.gather(-1, count - 1)
+        least = steepness.topk(int(count.max())).values.gather(-1, count - 1)
         return (
             roomy.sign() * (steepness >= least).reshape(gradient.shape) / self.eps.clamp_min(1e-30)
         )
@@ -55,6 +55,22 @@ class L1Ball(Ball):
         sparse = self.direction(self.movable(delta, gradient))
         clean = per_sample(~delta.flatten(1).any(1), delta)
         return self.project(delta + size * torch.where(clean, self.extreme(gradient), sparse))
+
+    def ascend(self, delta: Tensor, gradient: Tensor, sizes: Tensor) -> Tensor:
+        return self.step(delta, gradient, sizes / 4)
+
+    def stride(self, delta: Tensor, gradient: Tensor) -> Tensor:
+        """Dense, and as high as `delta` is. The projection then keeps what has gained most."""
+        shares = self._roomy(delta, gradient) * self.eps
+        heights = self._peaks((delta / self.eps).nan_to_num(0, 0, 0))
+        return shares / self._peaks(shares).clamp_min(1e-30) * heights * self.eps
+
+    def slope(self, gradient: Tensor) -> Tensor:
+        return dot(gradient, self.extreme(gradient))
+
+    def wider(self) -> list[Self]:
+        """The schedule of Croce & Hein (2021)."""
+        return [replace(self, eps=radius * self.eps) for radius in (3, 2)]
 
     def extreme(self, gradient: Tensor) -> Tensor:
         """Each element in turn, from the steepest, takes what its bounds and the budget leave."""
@@ -67,18 +83,42 @@ class L1Ball(Ball):
     def project(self, delta: Tensor) -> Tensor:
         """The nearest member: each share s becomes min(max(|s| − λ, 0), its room), for the least λ.
 
-        Their sum is piecewise linear in λ, and bends where an element leaves its bound or hits 0.
+        Their sum falls with λ and is piecewise linear. So halving brackets λ, and the member lies
+        between those of the bracket's two ends.
         """
-        shares = as_float64(self._grouped(torch.where(self.eps > 0, delta.abs() / self.eps, 0)))
-        room = as_float64(self._room(delta)).minimum(shares)
-        bends, order = torch.cat([shares, shares - room], -1).sort(descending=True)
-        slopes = torch.where(order < shares.shape[-1], 1, -1).cumsum(-1)[..., :-1]
-        sums = (slopes * -bends.diff()).cumsum(-1)
-        at = (sums <= 1).sum(-1, keepdim=True).clamp_max(sums.shape[-1] - 1)
-        over = (sums.gather(-1, at) - 1).clamp_min(0) / slopes.gather(-1, at).clamp_min(1)
-        level = torch.where(sums[..., -1:] > 1, bends.gather(-1, at + 1) + over, 0)
-        kept = (shares - level).clamp_min(0).minimum(room).reshape(delta.shape).to(delta.dtype)
-        return self.clip(kept.to(delta.device) * delta.sign() * self.eps)
+        shares = self._grouped((delta.abs() / self.eps).nan_to_num_(0, 0, 0))
+        room = self._room(delta)
+        low, width = torch.zeros_like(shares[..., :1]), shares.amax(-1, keepdim=True)
+
+        def kept(level: Tensor) -> Tensor:
+            return (shares - level).clamp_min_(0).minimum(room)
+
+        for _ in range(HALVINGS):
+            width = width / 2
+            low = low.addcmul(width, kept(low + width).sum(-1, keepdim=True) > 1)
+        most, least = kept(low), kept(low + width)
+        above, below = most.sum(-1, keepdim=True), least.sum(-1, keepdim=True)
+        fitted = least.lerp(most, ((1 - below) / (above - below).clamp_min(1e-30)).clamp(0, 1))
+        return self.clip(fitted.reshape(delta.shape) * delta.sign() * self.eps)
+
+    def nearest(self, gradient: Tensor, rise: Tensor, delta: Tensor | None = None) -> Tensor:
+        """Each element in turn, from the steepest, moves as far as is needed and allowed."""
+        if self.per_token:
+            return super().nearest(gradient, rise, delta)
+        towards = gradient * per_sample(rise.sign(), gradient)
+        steepness, order = (gradient * self.eps).abs().flatten(1).sort(descending=True)
+        room = (self.room(towards, delta) / self.eps).flatten(1).gather(1, order)
+        needed = rise.abs().to(gradient.dtype)[:, None]
+        gains = (steepness * room).nan_to_num(0).minimum(needed)
+        gains = gains.minimum((needed - (gains.cumsum(1) - gains)).clamp_min(0))
+        shares = torch.zeros_like(gains).scatter(1, order, (gains / steepness).nan_to_num(0, 0, 0))
+        return shares.reshape(gradient.shape) * towards.sign() * self.eps
+
+    def _roomy(self, delta: Tensor, gradient: Tensor) -> Tensor:
+        return gradient * (self.room(gradient, delta) > 1e-6 * self.eps)
+
+    def _peaks(self, values: Tensor) -> Tensor:
+        return self._spread_out(self._grouped(values).abs().amax(-1, keepdim=True))
 
     def _room(self, towards: Tensor) -> Tensor:
         """As shares of the budget."""
@@ -98,7 +138,7 @@ class L1Ball(Ball):
 class L1TokenBalls(L1Ball):
     """‖δₜ / εₜ‖₁ ≤ 1 for each token t, over the last axis."""
 
-    per_token = True
+    per_token, from_afar = True, False
 
     def _grouped(self, values: Tensor) -> Tensor:
         return values

@@ -32,6 +32,7 @@ class NormThreat(Threat):
     name: ClassVar[str]
     ball: ClassVar[type[Ball]]
     token_ball: ClassVar[type[Ball]]
+    is_norm = True
     # After `scaled`: the new `eps`, and the first one with the share that is left of it.
     _scaling: tuple[object, Any, float | Tensor] | None = None
 

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -23,9 +24,11 @@ class Region(ABC):
 
     Attributes:
         continuous: Whether a part of a member is a member too.
+        inertia: The share of its last move that APGD repeats.
     """
 
     continuous: ClassVar[bool] = True
+    inertia: ClassVar[float] = 0.25
 
     x: Tensor
 
@@ -63,11 +66,27 @@ class Region(ABC):
 
     def least_level(self, delta: Tensor, level: float) -> Tensor:
         """The smallest budget that holds each δ, if this region's is `level`."""
-        return level * self.size(delta).double().clamp(1e-12, 1)
+        return self.distance(delta, level).clamp(1e-12 * level, level)
+
+    def distance(self, delta: Tensor, level: float) -> Tensor:
+        """The size of each δ in the threat's own units."""
+        return level * self.size(delta).double()
 
     def step(self, delta: Tensor, gradient: Tensor, size: float) -> Tensor:
         """The member that a step of `size` budgets from `delta` leads to."""
         return self.project(delta.add(self.direction(gradient), alpha=size))
+
+    def ascend(self, delta: Tensor, gradient: Tensor, sizes: Tensor) -> Tensor:
+        """As `step`, in a long search that gives each sample a size of its own."""
+        return self.project(delta + sizes * self.direction(gradient))
+
+    def slope(self, gradient: Tensor) -> Tensor:
+        """For each sample, the most that a linear objective can gain. It may err high."""
+        return dot(gradient, self.direction(gradient))
+
+    def wider(self) -> "Sequence[Region]":
+        """Regions to ascend in first, from the widest down, where this one has many poor maxima."""
+        return ()
 
     def nearby(self) -> "Region":
         """Perturbations that are small enough for a gradient to foretell their effect."""
@@ -93,7 +112,51 @@ class Region(ABC):
 
 
 @dataclass(frozen=True, eq=False)
-class Ball(Region):
+class NormRegion(Region):
+    """The perturbations up to some norm. A search for the smallest one grows and shrinks it.
+
+    `size` goes on beyond 1, in proportion to the norm.
+
+    Attributes:
+        from_afar: Whether its worst cases are best found from far outside. That is so where a few
+            elements can move a long way, past whatever the gradient at the clean input shows.
+    """
+
+    from_afar: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def unit(self) -> Tensor:
+        """The scale of each element, broadcastable against `x`. Zero where nothing may change."""
+
+    @abstractmethod
+    def resized(self, radius: Tensor) -> Self:
+        """The region with so many times each sample's budget."""
+
+    @abstractmethod
+    def nearest(self, gradient: Tensor, rise: Tensor) -> Tensor:
+        """The least δ of any size with ⟨gradient, δ⟩ ≥ rise, as far as the bounds allow."""
+
+    @abstractmethod
+    def stride(self, delta: Tensor, gradient: Tensor) -> Tensor:
+        """A step from `delta` that is long enough to replace it."""
+
+    def relaxed(self) -> "NormRegion":
+        """A convex region whose smallest perturbations resemble this one's."""
+        return self
+
+    def next_smaller(self, size: Tensor) -> Tensor:
+        """The largest size below each of these."""
+        return size
+
+    def peak(self, delta: Tensor) -> Tensor:
+        """A perturbation that is everywhere as large, for its `unit`, as δ is at its largest."""
+        shares = (delta / self.unit).nan_to_num(0, 0, 0)
+        return per_sample(shares.abs().flatten(1).amax(1), delta) * self.unit
+
+
+@dataclass(frozen=True, eq=False)
+class Ball(NormRegion):
     """A norm ball cut by a box.
 
     Attributes:
@@ -116,6 +179,25 @@ class Ball(Region):
     @abstractmethod
     def spread(self, gradient: Tensor) -> Tensor:
         """How a least-norm move along `gradient` divides among its elements, up to a factor."""
+
+    @property
+    def unit(self) -> Tensor:
+        return self.eps
+
+    def resized(self, radius: Tensor) -> Self:
+        return replace(self, eps=self.eps * per_sample(radius, self.x))
+
+    def nearest(self, gradient: Tensor, rise: Tensor, delta: Tensor | None = None) -> Tensor:
+        """Here the least move from x + `delta`, which meets `rise` exactly, whatever its sign."""
+        rise = per_sample(rise.to(gradient.dtype), gradient)
+        towards, steepness = gradient * rise.sign(), gradient.abs()
+        spread, room = self.spread(gradient), self.room(towards, delta)
+        caps = torch.where(steepness > 0, steepness * room, 0)
+        level = fill_level(steepness * spread, caps, rise.abs(), steps=6 if self.bounds else 1)
+        return towards.sign() * torch.minimum(level * spread, room)
+
+    def stride(self, delta: Tensor, gradient: Tensor) -> Tensor:
+        return self.direction(self.movable(delta, gradient))
 
     def size(self, delta: Tensor) -> Tensor:
         shares = torch.where(delta == 0, 0, delta / self.eps)
@@ -177,7 +259,7 @@ class LInfBall(Ball):
 class L2Ball(Ball):
     """‖δ / ε‖₂ ≤ 1 over each sample."""
 
-    order = 2
+    order, from_afar = 2, True
 
     def norm(self, shares: Tensor) -> Tensor:
         # `norm` adds up less exactly, and on a large sample errs by more than the recheck allows.
@@ -223,13 +305,17 @@ class L2Ball(Ball):
 class TokenBalls(L2Ball):
     """‖δₜ / εₜ‖₂ ≤ 1 for each token t, over the last axis. It has no bounds."""
 
-    per_token = True
+    per_token, from_afar = True, False
 
     def norm(self, shares: Tensor) -> Tensor:
         return shares.square().sum(-1, keepdim=True).sqrt()
 
     def _peak(self, vector: Tensor) -> Tensor:
         return vector.abs().amax(-1, keepdim=True)
+
+
+def dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).flatten(1).sum(1)
 
 
 def fill_level(rates: Tensor, caps: Tensor, total: Tensor, steps: int = 12) -> Tensor:

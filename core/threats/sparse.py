@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from ..batch import SPACE, Batch, along, per_sample
+from ..batch import Batch, along, per_sample
 from ..errors import ToughenError
 from ..runtime.devices import widest_float
 from ..runtime.rng import Noise
@@ -103,22 +103,6 @@ class OneSupport(SparseRegion):
 
 
 @dataclass(frozen=True, eq=False)
-class Scattered(SparseRegion):
-    """`count` positions along the last dimensions, from `first` on, in all channels."""
-
-    count: Tensor
-    channels: tuple[int, ...]
-    first: int
-
-    def best(self, weights: Tensor) -> Tensor:
-        totals = _over_channels(weights, self.channels)
-        order = totals.flatten(self.first).argsort(descending=True, stable=True)
-        places = torch.arange(order.shape[-1], device=order.device).expand_as(order)
-        chosen = torch.empty_like(order).scatter(-1, order, places) < per_sample(self.count, order)
-        return chosen.view_as(totals)
-
-
-@dataclass(frozen=True, eq=False)
 class Stretches(SparseRegion):
     """`count` steps in a row along the dimension `time`."""
 
@@ -160,6 +144,11 @@ class SparseThreat(Threat):
         self.eps = self.usual if eps is None else float(eps)
         if not self.eps >= 0:
             raise ToughenError(f"eps is the share that the {self.name} may change, so not {eps}.")
+        if self.eps_unit == "positions" and not float(self.eps).is_integer():
+            raise ToughenError(
+                f"Under {self.name}, eps is a number of positions, so not {eps}. For a share of "
+                "them, choose the threat spikes."
+            )
         self.bounds, self.limited = LInf(0, bounds).bounds, height is not None
         if height is None:
             if self.bounds is None:
@@ -228,22 +217,6 @@ class Patch(_InOnePlace):
         return (rows < height) & (columns < width)
 
 
-class Spikes(SparseThreat):
-    """The share `eps` of each frame's pixels or, without space, of the time steps, anywhere."""
-
-    name, usual = "spikes", 100 / 112**2
-
-    def bind(self, batch: Batch) -> Scattered:
-        ball, user = self._heights.bind(batch), "The threat spikes"
-        if space := batch.dims(SPACE, user):
-            pixels = math.prod(batch.x.shape[dim] for dim in space)
-            first, places = space[0], torch.full((len(batch),), pixels, device=batch.x.device)
-        else:
-            first, places = batch.dim("T", user), batch.lengths(user)
-        channels = batch.dims("C", user)
-        return Scattered(ball.x, ball.eps, ball.bounds, self._count(places), channels, first)
-
-
 class Burst(SparseThreat):
     """The share `eps` of the time steps, in one stretch anywhere."""
 
@@ -263,7 +236,3 @@ class Unbounded(SparseThreat):
     def bind(self, batch: Batch) -> OneSupport:
         ball = self._heights.bind(batch)
         return OneSupport(ball.x, ball.eps * (self.level > 0), ball.bounds)
-
-
-def _over_channels(weights: Tensor, channels: tuple[int, ...]) -> Tensor:
-    return weights.sum(channels, keepdim=True) if channels else weights

@@ -73,8 +73,11 @@ def _right(oracle: Oracle, batch: Batch, threat: Threat) -> Iterator[tuple[str, 
     yield from {"answers": recheck.predicted, "clean": ~recheck.broken}.items()
     noise = Noise.keyed(0, batch)
     for name, attack in ATTACKS.items():
-        attack.search(Problem.of(oracle, batch, recheck.region, noise, recheck))
-        yield name, ~recheck.settled()
+        for member in threat.members:
+            recheck.region = member.bind(batch)
+            attack.search(Problem.of(oracle, batch, recheck.region, noise, recheck))
+            held = ~recheck.settled()
+        yield name, held
 
 
 def _outputs(oracle: Oracle, batch: Batch, threat: Threat) -> Iterator[tuple[str, Tensor]]:

@@ -85,7 +85,12 @@ def draw_against_queries(axes: Axes, evaluation: EvalRecord, label: str | None =
 
 
 def _by_budget(results: Results) -> dict[float, Score]:
-    return {0.0: results.clean} | {point.eps: point.robust for point in results.curve if point.eps}
+    """It leaves out a budget that lies so far off that the fall would vanish beside it."""
+    points = {0.0: results.clean} | {p.eps: p.robust for p in results.curve if p.eps}
+    *nearer, last = points
+    if results.distance and len(nearer) > 2 and last > 2 * nearer[-1]:
+        del points[last]
+    return points
 
 
 def draw_against_severity(
@@ -138,13 +143,16 @@ def budget_axis(axes: Axes, threat: Json, share: bool = True) -> None:
     """Labels a plot of accuracy against ε, and marks the threat's own."""
     own = threat["eps"]
     level, most = level_of(threat), axes.dataLim.x1
-    if all(line.get_label() != "the threat's ε" for line in axes.lines):
+    if level <= most and all(line.get_label() != "the threat's ε" for line in axes.lines):
         axes.axvline(level, color=FAINT, linestyle=":", label="the threat's ε")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=wording.swaps_words(threat) and level >= 1))
-    if "/255" in wording.eps(level):
+    counts = wording.swaps_words(threat) or threat["name"] == "l0"
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=counts and level >= 1))
+    if "/255" in wording.eps(level) and most >= 2 / 255:
         axes.xaxis.set_major_locator(MultipleLocator(max(1, round(most * 255 / 4)) / 255))
         axes.xaxis.set_major_formatter(lambda value, _: wording.eps(value))
     axes.set_xlabel("ε of the widest channel" if isinstance(own, list) else "ε")
+    if "members" in threat:
+        axes.set_xlabel("ε, as a multiple of every threat's budget")
     if wording.swaps_words(threat):
         axes.set_xlabel("ε, as a share of the words" if threat.get("share") else "ε, in words")
     figure_axis(axes, share)

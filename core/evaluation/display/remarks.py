@@ -44,6 +44,8 @@ def remarks(evaluation: EvalRecord, classes: Sequence[str]) -> Iterator[str]:
     if evaluation.verified:
         yield from _on_proofs(evaluation)
     yield from _on_the_curve(evaluation)
+    if evaluation.distance:
+        yield wording.distance(evaluation.distance)
 
 
 def _on_the_search(evaluation: EvalRecord, classes: Sequence[str]) -> Iterator[str]:

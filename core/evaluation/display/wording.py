@@ -14,7 +14,7 @@ from ...warnings import Caution, gate_rule
 from ..figures import headline_name
 from ..records import EvalRecord, Json, Results
 from ..results import Summary
-from ..scores import Score, TaskScore
+from ..scores import Median, Score, TaskScore
 
 MOST_TRANSITIONS, MOST_BUDGETS = 8, 3
 TITLES = {
@@ -156,6 +156,25 @@ def success(score: Score) -> str:
     )
 
 
+def distance(found: Median) -> str:
+    """Where half of the answers break."""
+    if found.median is None:
+        return f"Over half of the {found.n:,} right answers never broke."
+    return (
+        f"Half of the {found.n:,} right answers break by ε = {rough(found.median)} "
+        f"(95% interval: {distance_interval(found)})."
+    )
+
+
+def distance_interval(found: Median) -> str:
+    low, high = found.interval
+    return f"from {rough(low)} up" if high is None else f"{rough(low)} to {rough(high)}"
+
+
+def rough(budget: float) -> str:
+    return f"{float(f'{budget:.3g}'):g}"
+
+
 def transitions(evaluation: EvalRecord, classes: Sequence[str]) -> list[tuple[str, str, int]]:
     """The commonest changes of class under attack, by name."""
     names = dict(enumerate(classes))
@@ -203,6 +222,11 @@ def _untargeted(described: Json, channels: Sequence[str]) -> str:
         words = f"{budget:.0f} word{'' if budget == 1 else 's'}"
         words = f"{100 * budget:.3g}% of the words" if described.get("share") else words
         return f"up to {words} {EDITS.get(name, f'changed by {name}')}"
+    if name == "union":
+        return " or ".join(_untargeted(member, channels) for member in described["members"])
+    if name == "l0":
+        height = f", moved by {_size(described, 'height')}" if "height" in described else ""
+        return f"L0, ε = {eps(budget)}{height}"
     if name == "corruption":
         return f"{described['kind']} at every severity"
     if name == "smoothed":

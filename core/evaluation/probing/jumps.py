@@ -10,11 +10,11 @@ from itertools import cycle
 import torch
 from torch import Tensor
 
-from ...attacks.ascent import dot
 from ...attacks.objectives import log_odds
 from ...attacks.oracle import Probe
 from ...attacks.problem import Problem
 from ...batch import Batch, per_sample
+from ...threats.regions import dot
 from .flow import Flow
 
 HALVINGS = 16

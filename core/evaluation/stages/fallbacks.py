@@ -10,6 +10,7 @@ from ...attacks.frames import SparseAdv
 from ...attacks.masked import MaskedAscent, Within
 from ...attacks.objectives import margin
 from ...attacks.roa import ROA, RandomRectangles, TargetedROA
+from ...attacks.sparse_search import SparseSearch
 from ...attacks.square import Square
 from ...threats.base import Threat
 
@@ -33,6 +34,8 @@ def fallbacks(threat: Threat) -> Fallbacks:
     if threat.attack_family == "unbounded":
         # Any stronger attack would only find another class's input.
         return Fallbacks(*[SparseAdv()] * 4)
+    if threat.attack_family == "sparse" and threat.is_norm:
+        return Fallbacks(CascadeAttack(), CascadeAttack(), MaskedAscent(), SparseSearch(2000))
     if threat.attack_family == "sparse":
         longer = Within(APGD(objective=margin))
         return Fallbacks(

@@ -19,7 +19,7 @@ from ..probing.diagnostics import gradient_faults, still_ascending
 from ..probing.findings import CHANCE, MASKING, UNSTEADY
 from ..probing.jumps import has_jumps
 from ..probing.model_under_test import DRAWS
-from ..probing.oracles import unless_refused
+from ..probing.oracles import GuardedOracle, unless_refused
 from ..probing.steering import Steering
 from ..probing.wrappers import Reversed
 from ..recheck import Recheck
@@ -150,10 +150,8 @@ class GradientSearch(Search):
 
     def _bpda(self) -> int:
         """The attacks that see through discrete steps. Returns how many samples they broke."""
-        tested, before = self.tested, int(self.recheck.broken.sum())
-        relaxed = BPDA(tested.model, {step.name for step in tested.flow.steps})
-        # What goes wrong with this gradient is no fault of the model's own.
-        oracle = replace(tested.oracle(relaxed), draws=tested.exact.draws, seen=set())
+        before = int(self.recheck.broken.sum())
+        relaxed, oracle = self._relaxed()
         with unless_refused():
             self._try(self.fallbacks.usual, "BPDA", oracle)
             if relaxed.switches:
@@ -161,6 +159,12 @@ class GradientSearch(Search):
             return int(self.recheck.broken.sum()) - before
         self._record(f"{self.fallbacks.usual.name} (BPDA)").adapted = ["the model refused it"]
         return 0
+
+    def _relaxed(self) -> tuple[BPDA, GuardedOracle]:
+        tested = self.tested
+        relaxed = BPDA(tested.model, {step.name for step in tested.flow.steps})
+        # What goes wrong with this gradient is no fault of the model's own.
+        return relaxed, replace(tested.oracle(relaxed), draws=tested.exact.draws, seen=set())
 
     def _unmask(self) -> None:
         """The further attacks that fit a model whose gradients can't be relied on."""

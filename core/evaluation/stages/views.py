@@ -15,6 +15,7 @@ from ...batch import Batch, end_to_end
 from ...models.calling import check_labels
 from ...task import is_classification
 from ...tasks.views import plain
+from ..job import EvalJob
 from ..outcomes import Outcomes, Scoring
 from ..recheck import predictions
 from ..results import Evaluation, Score
@@ -26,9 +27,13 @@ if TYPE_CHECKING:
 
 
 def view_of(context: EvalContext) -> "AnyWrongClass":
-    if not is_classification(context.job.task):
-        return TaskMargins(context)
-    return AnyWrongClass(context) if context.job.target is None else TargetClass(context)
+    return kind_of_view(context.job)(context)
+
+
+def kind_of_view(job: EvalJob) -> type["AnyWrongClass"]:
+    if not is_classification(job.task):
+        return TaskMargins
+    return AnyWrongClass if job.target is None else TargetClass
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,8 @@ class AnyWrongClass:
         answers = [predictions(reference.logits(batch)) for batch in chain([chunk], versions)]
         return _by_severity(chunk, torch.stack(answers, 1), [0, *levels])
 
-    def conclude(self, result: Evaluation, scoring: Scoring) -> Evaluation:
+    @staticmethod
+    def conclude(result: Evaluation, scoring: Scoring) -> Evaluation:
         return result
 
 
@@ -81,7 +87,8 @@ class TargetClass(AnyWrongClass):
         found = Outcomes.of(chunk.y, predicted, attacked, breaking, self.context.level)
         return replace(found, adversarial=worst, target=target)
 
-    def conclude(self, result: Evaluation, scoring: Scoring) -> Evaluation:
+    @staticmethod
+    def conclude(result: Evaluation, scoring: Scoring) -> Evaluation:
         found = scoring.outcomes
         assert found.target is not None
         if not (others := found.labels != found.target).any():
@@ -111,7 +118,8 @@ class TaskMargins(AnyWrongClass):
         found = _by_severity(chunk, torch.stack(answers, 1), cases.levels)
         return replace(cases.outcomes(found.breaking_eps), by_severity=found.by_severity)
 
-    def conclude(self, result: Evaluation, scoring: Scoring) -> Evaluation:
+    @staticmethod
+    def conclude(result: Evaluation, scoring: Scoring) -> Evaluation:
         return with_figures(result, scoring)
 
 

@@ -12,6 +12,7 @@ from ...batch import Batch
 from ...threats.base import Threat
 from ..results import Kind
 from ..stages.base import EvalContext, EvalStage
+from ..stages.distances import DistanceStage
 from ..stages.gradients import GradientStage
 from ..stages.queries import Answers, QueryAttack, QueryStage
 
@@ -39,6 +40,7 @@ class AttackSuite(Suite, ABC):
 
     Attributes:
         curve: The shares of the budget that a recipe also attacks, unless `eval.eps` is set.
+        finds_distances: Whether a search for each sample's distance takes their place, if it can.
         cap: The most passes that it may make for each sample and budget, at an effort of 1.
         thorough: Whether a recipe attacks its further threats with `autoattack`, and not `fast`.
         as_published: Whether no longer attack follows, though its last one was still gaining.
@@ -46,6 +48,7 @@ class AttackSuite(Suite, ABC):
     """
 
     curve: Sequence[float] = ()
+    finds_distances: bool = False
     cap: float = math.inf
     thorough: bool = False
     as_published: bool = False
@@ -69,8 +72,9 @@ class AttackSuite(Suite, ABC):
 
     def stages(self, context: EvalContext) -> list[EvalStage]:
         """What the driver runs on each chunk: the strongest attacks that the access allows."""
-        kind = GradientStage if GradientStage.needs in context.access else QueryStage
-        return [kind(context, self)]
+        if GradientStage.needs not in context.access:
+            return [QueryStage(context, self)]
+        return [(DistanceStage if context.job.whole_curve else GradientStage)(context, self)]
 
 
 class Chain(AttackSuite):

@@ -11,6 +11,7 @@ from ...attacks.exhaustive import Exhaustive, OneEdit, RandomEdits
 from ...attacks.masked import Within
 from ...attacks.rays import RayS
 from ...attacks.roa import RandomRectangles
+from ...attacks.sparse_search import SparseSearch
 from ...attacks.square import Square, Squares
 from ...attacks.surrogate import Transfer
 from ...batch import Batch
@@ -62,6 +63,8 @@ def _random_search(threat: Threat, region: Region) -> Maker | None:
         return None
     if threat.attack_family == "ball":
         return Squares if isinstance(region, Ball) else None
+    if threat.is_norm:
+        return SparseSearch
     return RandomRectangles if threat.attack_family == "rectangle" else _within_supports
 
 

@@ -13,7 +13,8 @@ from ...batch import Batch
 from ...threats.base import Threat
 from ...threats.norms import LInf
 from ...threats.rectangles import Rectangle
-from ...threats.sparse import Border, Patch, Spikes, Unbounded
+from ...threats.scattered import Spikes
+from ...threats.sparse import Border, Patch, Unbounded
 
 Attacks = dict[str, tuple[Threat, Attack | str]]
 Bounds = tuple[Any, Any]

@@ -1,6 +1,6 @@
 """The built-in suites of attacks, for each family of threats."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from ...attacks.apgd import APGD
 from ...attacks.base import Attack, require_positive
@@ -12,9 +12,12 @@ from ...attacks.masked import MaskedAscent, Within
 from ...attacks.objectives import dlr
 from ...attacks.pgd import PGD
 from ...attacks.roa import ROA, RandomRectangles, SiftedROA, TargetedROA
+from ...attacks.sparse_search import SparseSearch
 from ...attacks.square import Square
 from ...batch import Batch
 from ...threats.base import Threat
+from ..stages.base import EvalContext, EvalStage
+from ..stages.distances import DistanceStage
 from ..stages.fallbacks import BY_SCORES
 from ..stages.queries import Answers, QueryAttack
 from .base import AttackSuite
@@ -57,19 +60,29 @@ class _ForEveryThreat(AttackSuite):
 class Fast(_ForEveryThreat):
     """The default: a cascade that spends passes only where a verdict can still change."""
 
-    curve, cap = (0.25, 0.5, 1.5, 2.0), 8000
+    curve: Sequence[float] = (0.25, 0.5, 1.5, 2.0)
+    cap, finds_distances = 8000, True
 
     def attacks(self, threat: Threat, findings: Collection[str]) -> list[Attack]:
-        if threat.attack_family == "ball":
-            return [Opening(), CascadeAttack()]
         if threat.attack_family == "discrete":
             beams = [BeamSearch(4, 12, gradient=False), BeamSearch(3, 8)]
             return [BeamSearch(1, 3), OneEdit(), *beams, Exhaustive(300)]
+        if threat.attack_family == "ball" or threat.is_norm:
+            return [Opening(), CascadeAttack()]
         published = PGDSuite().attacks(threat, findings)
         if threat.attack_family == "rectangle":
             return [*published, TargetedROA(), ROA(20, restarts=2), SiftedROA()]
         # The cascade may move the support as it ascends, and so follows a linear model exactly.
         return [*published, MaskedAscent(restarts=3), Within(CascadeAttack()), CascadeAttack()]
+
+
+class Distance(Fast):
+    """Each sample's smallest breaking budget, from one search. `fast` attacks what that leaves."""
+
+    curve, needs_preflight = (), True
+
+    def stages(self, context: EvalContext) -> list[EvalStage]:
+        return [DistanceStage(context, self, leads=True)]
 
 
 class AutoAttack(_ForEveryThreat):
@@ -89,4 +102,6 @@ class AutoAttack(_ForEveryThreat):
         if threat.attack_family == "rectangle":
             finer = SiftedROA(50, rounds=((2, 64), (8, 12)), grid=25)
             return [*fast, TargetedROA(50, targets=9), finer, RandomRectangles()]
+        if threat.is_norm:
+            return [*fast, MaskedAscent(restarts=3), SparseSearch(), CascadeAttack()]
         return [*fast, Within(APGD(), restarts=3), Within(APGD(targets=9)), Within(Square())]

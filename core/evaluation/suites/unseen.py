@@ -11,7 +11,8 @@ from ...threats.bands import HIGH, LOW, Band
 from ...threats.base import Threat
 from ...threats.conversions import per_element
 from ...threats.norms import LInf
-from ...threats.sparse import Burst, Spikes
+from ...threats.scattered import Spikes
+from ...threats.sparse import Burst
 from ...threats.words import WordSwaps
 from ..job import EvalJob
 from ..robust_accuracy import attack

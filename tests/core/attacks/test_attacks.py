@@ -6,7 +6,6 @@ from toughen.core import APGD, FAB, FGSM, L2, PGD, Batch, LInf, Problem, Square,
 from toughen.core.attacks import objectives
 from toughen.core.attacks.apgd import checkpoints
 from toughen.core.attacks.cascade import CascadeAttack
-from toughen.core.attacks.fab import onto_plane
 from toughen.core.attacks.objectives import margin
 from toughen.core.attacks.oracle import Oracle
 from toughen.core.attacks.problem import BestSoFar
@@ -94,7 +93,7 @@ def test_dlr_by_hand_and_under_shift_and_scale():
 def test_fab_projects_onto_the_plane_by_the_shortest_move(norm, bounds):
     x, gradient, rise = torch.rand(20, 30), torch.randn(20, 30), torch.linspace(-3, 3, 20)
     ball = norm(1.0, bounds).bind(Batch(x, torch.zeros(20)))
-    move = onto_plane(ball, gradient, rise)
+    move = ball.nearest(gradient, rise)
     torch.testing.assert_close((move * gradient).sum(1), rise, atol=1e-3, rtol=0)
     shortest = rise.abs() / gradient.norm(1 if norm is LInf else 2, dim=1)
     if bounds is None:
