@@ -7,10 +7,7 @@ trained under L∞ often ignores all small changes, so its gradient near the inp
 """
 
 import math
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
-from itertools import cycle
 from typing import NamedTuple
 
 import torch
@@ -18,22 +15,22 @@ from torch import Tensor
 
 from ..batch import per_sample
 from ..threats.regions import NormRegion, dot
-from .objectives import Objective, log_odds, margin, targeted_margin
+from .objectives import Objective, log_odds, margin, rivals, targeted_margin
 from .problem import BestSoFar, Problem, repeated
-from .targets import MOST_ELEMENTS, candidates
+from .targets import MOST_ELEMENTS
 
 # In budgets.
 SMALLEST, FARTHEST = 1e-9, 1e6
 PRUNE_EVERY = 4
 # A class gets a run if a linear model puts it within this many times the nearest one's distance.
-RIVAL_WITHIN, MOST_RIVALS = 1.5, 3
+RIVAL_WITHIN, MOST_RIVALS = 2, 4
 # A run starts within so many times the best distance so far, and ends within that distance.
 REACH = 4
 # Fewer samples than this get several runs side by side.
-NARROWEST, MOST_COPIES = 24, 3
+NARROWEST, MOST_COPIES = 24, 2
 
 
-class Run(NamedTuple):
+class RunSettings(NamedTuple):
     """Each of its rates falls along a cosine.
 
     Attributes:
@@ -42,6 +39,7 @@ class Run(NamedTuple):
         noise: Added to each step, as a share of its largest element.
         memory: The share of what the projection cut off that the next step gets back.
         newton: Whether the radius follows the margin's value, and not just its sign.
+        height: That of a random start, as a share of the best perturbation's peak.
     """
 
     steps: int
@@ -52,19 +50,18 @@ class Run(NamedTuple):
     memory: float = 0.0
     objective: Objective = margin
     newton: bool = False
+    height: float = 1.0
 
 
-LINEAR = Run(20, 0.7, 0.4, 0.5, objective=targeted_margin, newton=True)
+LINEAR = RunSettings(20, 0.7, 0.4, 0.5, objective=targeted_margin, newton=True)
 BRIEF = LINEAR._replace(steps=8, change=0.3)
 FROM_AFAR = (
-    Run(40, 0.7, noise=0.3, memory=0.2),
-    Run(40, 1.0, momentum=0.5, noise=0.2, objective=log_odds),
-    Run(40, 0.5, change=0.3, noise=0.7),
+    RunSettings(40, 0.7, noise=0.3, memory=0.2),
+    RunSettings(40, 1.0, momentum=0.5, noise=0.2, objective=log_odds),
+    RunSettings(90, 1.0, 0.4, 0.5, noise=0.5, objective=targeted_margin, newton=True),
 )
-ORDER = (*FROM_AFAR[:2], Run(40, 0.3, 0.03, newton=True), FROM_AFAR[2])
-# Follows a run in a relaxed region, and takes some of its steps.
-ROUNDING = Run(15, 0.7, 0.2, memory=0.3)
-Round = Callable[[Tensor], None]
+# One of these follows a run in a relaxed region, and takes some of its steps.
+ROUNDINGS = (RunSettings(15, 0.3, 0.2, memory=0.3), RunSettings(15, 1.0, 0.2, memory=0.5))
 
 
 class Nearest(BestSoFar):
@@ -88,17 +85,7 @@ class Nearest(BestSoFar):
     def spent(self) -> int:
         return self.whole.oracle.passes.total - self.began
 
-    def rounds(self, classes: int) -> Iterator[tuple[Round, int]]:
-        """Each with about the passes that it makes for a sample."""
-        yield (
-            lambda rows: self.from_linear(rows, candidates(self.whole[rows], classes)),
-            4 * LINEAR.steps,
-        )
-        for number, run in enumerate(cycle(ORDER)):
-            search = self.from_best if run.newton else self.from_afar
-            yield partial(search, run=run, number=number), 2 * run.steps
-
-    def from_linear(self, rows: Tensor, targets: Tensor, run: Run = LINEAR) -> None:
+    def from_linear(self, rows: Tensor, targets: Tensor, run: RunSettings = LINEAR) -> None:
         """Starts at the nearest boundaries of the linearised model, which is exact if it is so."""
         for part in self._in_parts(len(rows), targets.shape[1]):
             problem, region = self.whole[rows[part]], region_of(self.whole)[rows[part]]
@@ -113,31 +100,31 @@ class Nearest(BestSoFar):
             aimed = self.whole[own].targeting(targets[part][at, chosen])
             self._run(aimed, own, region_of(aimed), starts[chosen, at], run)
 
-    def from_afar(self, rows: Tensor, run: Run, number: int) -> None:
-        """Starts from noise that is everywhere as high as the best perturbation is at its peak."""
+    def from_afar(self, rows: Tensor, run: RunSettings, number: int) -> None:
+        """Starts from noise that is about as high everywhere as the best perturbation is at its peak.
+
+        A targeted run aims at the class which that perturbation gives.
+        """
         copies = max(1, min(MOST_COPIES, NARROWEST // len(rows)))
         for part in self._in_parts(len(rows), copies):
             problem, _ = repeated(self.whole[rows[part]].fork("afar", number), copies)
             own, region = rows[part].repeat(copies), region_of(problem)
+            if run.objective is targeted_margin:
+                logits = problem.oracle.logits(problem.perturbed(self.delta[own]))
+                problem = problem.targeting(rivals(logits, problem.batch.y)[:, 0])
             known = per_sample(self.radius[own].isfinite(), region.x)
             height = region.peak(self.delta[own]).where(known, region.unit * 4.0**number)
-            start = height * (2 * problem.noise.uniform(region.x) - 1)
+            start = run.height * height * (2 * problem.noise.uniform(region.x) - 1)
             if (relaxed := region.relaxed()) is region:
                 self._run(problem, own, region, start, run)
                 continue
-            soft = run._replace(steps=run.steps - ROUNDING.steps)
+            rounding = ROUNDINGS[number % len(ROUNDINGS)]._replace(objective=run.objective)
+            soft = run._replace(steps=run.steps - rounding.steps)
             problem, own, delta = self._run(problem, own, relaxed, start, soft)
             if len(problem):
                 region = region_of(problem)
                 radius = region.next_smaller(-1.5 * region.relaxed().size(delta)).abs()
-                self._run(problem, own, region, delta, ROUNDING, radius)
-
-    def from_best(self, rows: Tensor, run: Run, number: int) -> None:
-        """Goes on from the best perturbation, in shorter steps."""
-        rows = rows[self.radius[rows].isfinite()]
-        for own in (rows[part] for part in self._in_parts(len(rows), 1) if len(part)):
-            problem = self.whole[own].fork("best", number)
-            self._run(problem, own, region_of(problem), self.delta[own], run)
+                self._run(problem, own, region, delta, rounding, radius)
 
     def _in_parts(self, count: int, copies: int) -> tuple[Tensor, ...]:
         together = max(1, MOST_ELEMENTS // (copies * self.delta[0].numel()))
@@ -149,7 +136,7 @@ class Nearest(BestSoFar):
         rows: Tensor,
         space: NormRegion,
         delta: Tensor,
-        run: Run,
+        run: RunSettings,
         radius: Tensor | None = None,
     ) -> tuple[Problem, Tensor, Tensor]:
         """Returns what is still open at the end: the problem, its rows, and their last iterate.
@@ -160,7 +147,7 @@ class Nearest(BestSoFar):
         is_own = space is problem.region
         radius = space.size(delta) if radius is None else radius
         radius = radius.where(radius > 0, 1).clamp(SMALLEST, FARTHEST)
-        state = _State.at(problem, rows, space.resized(radius).project(delta), radius)
+        state = _Rows.at(problem, rows, space.resized(radius).project(delta), radius)
         for step in range(run.steps):
             if step % PRUNE_EVERY == 0 and (settled := problem.settled()).any():
                 keep = (~settled).nonzero()[:, 0]
@@ -177,7 +164,7 @@ class Nearest(BestSoFar):
             state.move(space.resized(state.radius), gradient, run, rate)
         return problem, state.rows, state.delta
 
-    def _scored(self, problem: Problem, state: "_State", run: Run) -> tuple[Tensor, Tensor]:
+    def _scored(self, problem: Problem, state: "_Rows", run: RunSettings) -> tuple[Tensor, Tensor]:
         """The margin that the run follows, and its objective's gradient."""
         probe = problem.oracle.probe(problem.perturbed(state.delta), run.objective, problem.goal)
         value = margin(probe.logits, problem.batch.y).nan_to_num(torch.inf)
@@ -189,7 +176,7 @@ class Nearest(BestSoFar):
 
 
 @dataclass
-class _State:
+class _Rows:
     """A run's rows.
 
     Attributes:
@@ -208,12 +195,12 @@ class _State:
     frequency: Tensor
 
     @classmethod
-    def at(cls, problem: Problem, rows: Tensor, delta: Tensor, radius: Tensor) -> "_State":
+    def at(cls, problem: Problem, rows: Tensor, delta: Tensor, radius: Tensor) -> "_Rows":
         zeros, frequency = torch.zeros_like(delta), problem.noise.fork("steps").uniform(delta)
         return cls(rows, delta, radius, radius < 0, zeros, zeros, 4096 * frequency, frequency)
 
-    def __getitem__(self, keep: Tensor) -> "_State":
-        return _State(*(value[keep] for value in vars(self).values()))
+    def __getitem__(self, keep: Tensor) -> "_Rows":
+        return _Rows(*(value[keep] for value in vars(self).values()))
 
     def resize(
         self, space: NormRegion, value: Tensor, gradient: Tensor, most: float, newton: bool
@@ -227,7 +214,7 @@ class _State:
         smaller = self.radius.minimum(space.next_smaller(space.size(self.delta)))
         self.radius = smaller.where(wrong, self.radius).clamp_min(SMALLEST) * change.exp()
 
-    def move(self, space: NormRegion, gradient: Tensor, run: Run, rate: float) -> None:
+    def move(self, space: NormRegion, gradient: Tensor, run: RunSettings, rate: float) -> None:
         steepness = per_sample(gradient.abs().flatten(1).amax(1), gradient).clamp_min(1e-30)
         self.velocity = (gradient / steepness).add_(self.velocity, alpha=run.momentum)
         step = space.stride(self.delta, self.velocity) * (run.size * (0.1 + 0.9 * rate))

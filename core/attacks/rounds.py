@@ -6,18 +6,61 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from .minimum_norm import BRIEF, MOST_RIVALS, REACH, Nearest, Round, region_of
+from .minimum_norm import (
+    BRIEF,
+    FROM_AFAR,
+    LINEAR,
+    MOST_RIVALS,
+    REACH,
+    Nearest,
+    RunSettings,
+    region_of,
+)
 from .objectives import rivals
 from .problem import Convergence, Problem
-from .sweep import FEWEST_PAID, PASSES, STILL_BREAKING
-from .targets import MOST_CLASSES
+from .sweep import STILL_BREAKING
+from .targets import MOST_CLASSES, candidates
 
+# At an effort of 1: the passes allowed for each sample. Fewer samples may spend as much as 24.
+PASSES, FEWEST_PAID = 1100, 24
 # Each round is tried on so many samples first.
 PILOT = 24
 # A sample may still break if so many times the recent gains, and a little more, would do it.
 HOPE, LEAST_HOPE = 1.5, 0.03
-# The rounds in a row that must be fruitless before a search ends.
-PATIENCE = 3
+# The rounds in a row that must be fruitless before the search for breaks ends, or for distances.
+PATIENCE, DISTANCE_PATIENCE = 4, 3
+
+
+class Rounds:
+    """Gives samples further runs. Each kind is tried once, and then that which has gained most.
+
+    A gain is the fall in the logarithm of a sample's radius.
+    """
+
+    def __init__(self, nearest: Nearest, allowed: float, classes: int) -> None:
+        self.nearest, self.allowed, self.classes = nearest, allowed, classes
+        self.yields, self.number = dict.fromkeys((LINEAR, *FROM_AFAR), math.inf), 0
+
+    def choose(self) -> RunSettings:
+        self.number += 1
+        return max(self.yields, key=self.yields.__getitem__)
+
+    def affordable(self, run: RunSettings, rows: Tensor) -> Tensor:
+        passes = 2 * run.steps * self.nearest.whole.oracle.draws * (2 if run is LINEAR else 1)
+        return rows[: max(0, int((self.allowed - self.nearest.spent) // passes))]
+
+    def gains(self, run: RunSettings, rows: Tensor) -> Tensor:
+        nearest, before = self.nearest, self.nearest.radius[rows]
+        if run is LINEAR:  # It draws nothing, so a second round would find the same.
+            nearest.from_linear(rows, candidates(nearest.whole[rows], self.classes))
+            self.yields[run] = -1
+        else:
+            nearest.from_afar(rows, run, self.number)
+        gains = (before / nearest.radius[rows]).log().nan_to_num(0, math.log(REACH))
+        if run is not LINEAR:
+            # The first far run of any kind gains most, so no kind gets credit for over a little.
+            self.yields[run] = (float(gains.clamp_max(0.2).mean()) + 1e-4 / self.number) / run.steps
+        return gains
 
 
 def break_from_afar(whole: Problem, classes: int) -> None:
@@ -26,33 +69,34 @@ def break_from_afar(whole: Problem, classes: int) -> None:
     What a round gains on some samples tells what it may gain on the others.
     """
     assert whole.best is not None
-    nearest, region, samples = Nearest(whole, floor=1), region_of(whole), len(whole.best.y)
+    nearest, samples = Nearest(whole, floor=1), len(whole.best.y)
     allowed = math.ceil(PASSES * whole.effort * max(samples, FEWEST_PAID))
-    rounds, every = nearest.rounds(classes), torch.arange(len(whole), device=whole.rows.device)
-    next(rounds)[0](every)
-    before, searched = whole.settled(), torch.zeros_like(every, dtype=torch.bool)
+    rounds = Rounds(nearest, allowed, classes)
+    rounds.gains(rounds.choose(), torch.arange(len(whole), device=whole.rows.device))
+    before, searched = whole.settled(), torch.zeros_like(whole.rows, dtype=torch.bool)
     gains, breaks, idle = list[float](), list[int](), 0
 
-    def attempt(search: Round, rows: Tensor, passes: int) -> float:
-        rows = rows[: max(1, (allowed - nearest.spent) // (passes * whole.oracle.draws))]
-        gain, searched[rows] = _gains(nearest, search, rows), True
+    def attempt(run: RunSettings, rows: Tensor) -> float:
+        if not len(rows := rounds.affordable(run, rows)):
+            return 0.0
+        gain, searched[rows] = float(rounds.gains(run, rows).max()), True
         broken = whole.settled() & ~before & (nearest.radius <= 1 + 1e-6)
         breaks.extend([nearest.spent] * (int(broken.sum()) - len(breaks)))
-        return float(gain.max())
+        return gain
 
-    for search, passes in rounds:
-        distance = region.next_smaller(nearest.radius).log().masked_fill(whole.settled(), torch.nan)
-        ranked, known = distance.argsort(stable=True)[: int((distance >= -1).sum())], len(breaks)
-        hope = HOPE * max(gains[-PATIENCE:], default=math.inf) + LEAST_HOPE
-        ranked = ranked[distance[ranked] <= hope]
-        if not len(ranked) or idle >= PATIENCE * whole.effort or nearest.spent >= allowed:
+    while idle < PATIENCE * whole.effort:
+        run, known = rounds.choose(), len(breaks)
+        needed = region_of(whole).next_smaller(nearest.radius).clamp_min(1).log()
+        ranked = needed.argsort(stable=True)
+        hope = HOPE * max(gains[-PATIENCE:]) if len(gains) >= len(FROM_AFAR) else math.inf
+        ranked = ranked[(needed[ranked] <= hope + LEAST_HOPE) & ~whole.settled()[ranked]]
+        if not len(ranked):
             break
-        gains.append(attempt(search, ranked[:PILOT], passes))
-        rest = ranked[PILOT:][distance[ranked[PILOT:]] <= HOPE * gains[-1] + LEAST_HOPE]
-        if len(rest) and nearest.spent < allowed:
-            gains[-1] = max(gains[-1], attempt(search, rest, passes))
+        gain, rest = attempt(run, ranked[:PILOT]), ranked[PILOT:]
+        gains.append(max(gain, attempt(run, rest[needed[rest] <= HOPE * gain + LEAST_HOPE])))
         idle = 0 if len(breaks) > known else idle + 1
-    late = sum(spent > 0.75 * allowed for spent in breaks) if nearest.spent >= allowed else 0
+    is_spent = nearest.spent > 0.9 * allowed
+    late = sum(spent > 0.75 * allowed for spent in breaks) if is_spent else 0
     counts = int(searched.sum()), len(breaks), nearest.spent, allowed
     fruitless = nearest.spent - max(breaks, default=0)
     whole.report(Convergence(*counts, fruitless, late <= max(1, STILL_BREAKING * samples)))
@@ -67,23 +111,14 @@ def distances(whole: Problem, allowed: float, tolerance: float) -> Nearest:
     nearest, idle = Nearest(replace(whole, best=None)), 0
     every = torch.arange(len(whole), device=whole.rows.device)
     nearest.from_linear(every, rivals(whole.clean_logits(), whole.batch.y)[:, :MOST_RIVALS], BRIEF)
-    for search, passes in nearest.rounds(MOST_CLASSES):
-        # Those that seem to break near the budget matter most, and those that can't come last.
-        lowest = region_of(whole).next_smaller(nearest.radius) <= 0
-        ranked = nearest.radius.log().abs().masked_fill(lowest, torch.nan).argsort(stable=True)
-        affordable = int((allowed - nearest.spent) // (passes * whole.oracle.draws))
-        ranked = ranked[: max(0, min(affordable, int((~lowest).sum())))]
-        if not len(ranked) or idle >= PATIENCE - 1:
+    rounds = Rounds(nearest, allowed, MOST_CLASSES)
+    while idle < DISTANCE_PATIENCE:
+        # Those that seem to break near the budget matter most.
+        run, ranked = rounds.choose(), nearest.radius.log().abs().argsort(stable=True)
+        ranked = ranked[region_of(whole).next_smaller(nearest.radius)[ranked] > 0]
+        if not len(ranked := rounds.affordable(run, ranked)):
             break
-        gains = _gains(nearest, search, ranked[:PILOT])
-        idle = 0 if gains.mean() > tolerance else idle + 1
+        idle = 0 if rounds.gains(run, ranked[:PILOT]).mean() > tolerance else idle + 1
         if not idle and len(ranked) > PILOT:
-            search(ranked[PILOT:])
+            rounds.gains(run, ranked[PILOT:])
     return nearest
-
-
-def _gains(nearest: Nearest, search: Round, rows: Tensor) -> Tensor:
-    """By how much the round lowers the logarithm of each radius."""
-    before = nearest.radius[rows]
-    search(rows)
-    return (before / nearest.radius[rows]).log().nan_to_num(0, math.log(REACH))

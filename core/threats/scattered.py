@@ -13,8 +13,10 @@ from .l1 import L1Ball
 from .regions import NormRegion
 from .sparse import SparseRegion, SparseThreat
 
-# A tensor of images has at most so many channels, and more pixels than that on each side.
-MOST_COLOURS = 4
+# Of three unnamed axes, the first or the last holds the channels if it alone is so short.
+MOST_CHANNELS = 4
+# In reaches, at the steepest element. A position must gain a whole reach to displace another.
+STRIDE = 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +84,7 @@ class Scattered(SparseRegion, NormRegion):
     def stride(self, delta: Tensor, gradient: Tensor) -> Tensor:
         shares = gradient * self.reach
         steepest = per_sample(shares.abs().flatten(1).amax(1), shares)
-        return shares / steepest.clamp_min(1e-30) * self.reach
+        return STRIDE * shares / steepest.clamp_min(1e-30) * self.reach
 
     def relaxed(self) -> NormRegion:
         """An L1 ball, whose smallest perturbations also take a few elements to their limits."""
@@ -153,10 +155,10 @@ def _channels(batch: Batch) -> tuple[int, ...]:
         return ()
     if batch.axes is not None:
         return batch.dims("C", "The threat l0")
-    colours = [dim for dim, size in enumerate(shape, 1) if size <= MOST_COLOURS]
-    if len(shape) != 3 or colours not in ([1], [3]):
+    short = [dim for dim, size in enumerate(shape, 1) if size <= MOST_CHANNELS]
+    if len(shape) != 3 or short not in ([1], [3]):
         raise ToughenError(
             f"The threat l0 counts positions, and can't tell them from channels in samples shaped "
             f'{tuple(shape)}. Pass axes=, such as "CT" or "CHW".'
         )
-    return tuple(colours)
+    return tuple(short)
