@@ -1,5 +1,6 @@
 """How a model takes its inputs: the order of their axes, and the size of a batch."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
@@ -20,6 +21,7 @@ LAYOUTS: Mapping[str, Callable[[Tensor], Tensor]] = MappingProxyType(
         "without its one channel": lambda x: x.squeeze(1),
         "as one channel": lambda x: x.unsqueeze(1),
         "as one channel, which comes last": lambda x: x.unsqueeze(-1),
+        "with its frames first": lambda x: x.transpose(1, 2) if x.ndim == 5 else x,
         "with its last axis first": lambda x: x.movedim(-1, 1),
         FLAT: lambda x: x.flatten(1),
     }
@@ -31,9 +33,17 @@ def sizes_of(declared: Iterable[Any]) -> Shape:
     return tuple(size if type(size) is int and size > 0 else None for size in declared)
 
 
+def _vector_length(shape: Sequence[int | None]) -> int | None:
+    """Of a vector among any number of axes of one, such as (1, 1, 5) or (784, 1), or else None."""
+    length = math.prod(size or 0 for size in shape)
+    return length if length in shape else None
+
+
 def laid_out(x: Tensor, declared: Sequence[Any]) -> Tensor:
     """The samples in the shape that a file declares for one, if it declares any."""
-    wanted = sizes_of(declared)
+    wanted: Any = sizes_of(declared)
+    if _vector_length(wanted) == math.prod(x.shape[1:]):
+        return x.reshape(-1, *wanted)
     for form in (layout(x) for layout in LAYOUTS.values()):
         sizes = zip(wanted, form.shape[1:], strict=False)
         if form.ndim == 1 + len(wanted) and all(size in (None, n) for size, n in sizes):

@@ -7,6 +7,7 @@ import numpy as np
 import onnx.parser
 import pytest
 import torch
+from onnx_graphs import saved
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -162,3 +163,19 @@ def test_a_model_that_declares_nothing_is_tried_flat_and_in_grey(toughen, tmp_pa
     toughen("eval", out, "threat.eps=0", "--trust")
     evaluations = json.loads((out / "results.json").read_text())["evaluations"]
     assert [e["robust"]["correct"] for e in evaluations] == [0, 4]
+
+
+@pytest.mark.parametrize("form", ["onnx", "pt2"])
+@pytest.mark.parametrize("shape", [(1, 1, 64), (64, 1)])
+def test_a_flat_image_among_axes_of_one_is_square(planned, tmp_path, shape, form):
+    theirs = nn.Sequential(nn.Flatten(), nn.Linear(64, 2))
+    if form == "onnx":
+        source = f"(float{[1, *shape]} x) => (float[1,2] y) {{ f = Flatten(x) y = Gemm(f, w, b) }}"
+        file = saved(tmp_path, source, {"w": theirs[1].weight.data.T, "b": theirs[1].bias.data})
+    else:
+        file = tmp_path / "m.pt2"
+        torch.export.save(torch.export.export(theirs, (torch.rand(1, *shape),)), file)
+    plan, model = planned(file, media.write_pictures(tmp_path / "d", 3))
+    x = plan.test.batch(torch.arange(6)).x
+    assert x.shape[1:] == (1, 8, 8)
+    torch.testing.assert_close(answers(plan, model), theirs(x))

@@ -23,9 +23,10 @@ def declared(model: str) -> tuple[tuple[int | None, ...], dict[str, Any]]:
 def frame_facts(shape: Sequence[int | None]) -> dict[str, Any]:
     """The `channels`, `frames`, `side` and, unless it is square, `shape` of a sample."""
     sizes, found = list(shape), dict[str, Any]()
-    if len(sizes) == 1 and (flat := sizes[0]):
+    # A flat image may lie among axes of one, as in (1, 1, 784).
+    if (flat := math.prod(size or 0 for size in sizes)) in sizes:
         fitting = [(c, math.isqrt(flat // c)) for c in CHANNELS]
-        sizes = next(([c, side, side] for c, side in fitting if c * side**2 == flat), [])
+        sizes = next(([c, side, side] for c, side in fitting if c * side**2 == flat), sizes)
     if len(sizes) == 2:
         sizes.insert(0, 1)
     if len(sizes) < 3:

@@ -1,6 +1,5 @@
 """The inputs that an ONNX file declares, and how samples are given to them."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -61,7 +60,7 @@ class Ports:
         if missing := [name for name in self.others if name not in offered]:
             raise ToughenError(f"The ONNX model also needs {listing(missing)}; give it as extras.")
         others = {name: _cast(offered[name], self.types[name]) for name in self.others}
-        return {self.first: self._in_levels(_shaped(x, self.shapes[self.first][1:])), **others}
+        return {self.first: self._in_levels(laid_out(x, self.shapes[self.first][1:])), **others}
 
     def arrays(self, feed: Feed) -> dict[str, np.ndarray]:
         """The feed in the declared types. A value that the file doesn't declare stays as it is."""
@@ -93,15 +92,6 @@ class Ports:
 def _type_of(port: Any) -> str:
     kind = port.type.removeprefix("tensor(").removesuffix(")")
     return {"float": "float32", "double": "float64"}.get(kind, kind)
-
-
-def _shaped(x: Tensor, declared: Shape) -> Tensor:
-    """A declared vector may lie among any number of axes of one, as in (1, 1, 5) or (784, 1)."""
-    if declared and None not in declared:
-        sizes: Any = declared
-        if max(sizes) == math.prod(sizes) == x[0].numel():
-            return x.reshape(len(x), *sizes)
-    return laid_out(x, declared)
 
 
 def _cast(value: Tensor, kind: str) -> Tensor:

@@ -295,3 +295,10 @@ def test_a_file_that_takes_tokens_gets_its_modules_verdicts(tmp_path, threat):
     assert ours.survived.equal(theirs.survived) and not ours.survived.all()
     with pytest.raises(ToughenError, match="tokenizer"):
         evaluate(file, sentences, Typos(1), progress=False)
+
+
+def test_clips_are_given_with_their_frames_first_if_the_file_declares_that(tmp_path):
+    node = "y = ReduceMean <axes = [1, 3, 4], keepdims = 0> (x)"
+    file = saved(tmp_path, f"(float[1,5,3,4,4] x) => (float[1,3] y) {{ {node} }}")
+    clips = torch.randn(2, 3, 5, 4, 4)
+    torch.testing.assert_close(both_ways(file, clips), clips.mean((2, 3, 4)))
