@@ -84,6 +84,8 @@ def opened(
     network, is_queried = loaded.model, (queries, gives) != (None, None)
     if hasattr(network, "get_outputs"):
         network = Onnx(network, output)
+        if input_mean or input_std:
+            network.ports.pixels.applies = False
     elif output is not None:
         raise ToughenError("output chooses among those of an ONNX file; leave it out.")
     if isinstance(network, Onnx) and not is_queried:

@@ -10,6 +10,7 @@ from torch import Tensor
 from ...errors import ToughenError, listing
 from ..endpoints import as_array
 from ..layouts import Shape, laid_out, sizes_of
+from .pixels import PixelFormat
 
 Feed = dict[str, Tensor]
 # An input of such a type holds levels of a quantity. Wider whole numbers are the ids of tokens.
@@ -27,7 +28,7 @@ class Ports:
         gain: What samples are multiplied by, for an input of levels. The first batch settles it.
     """
 
-    def __init__(self, inputs: Sequence[Any]) -> None:
+    def __init__(self, inputs: Sequence[Any], metadata: Mapping[str, str] | None = None) -> None:
         self.shapes = {port.name: sizes_of(port.shape) for port in inputs}
         self.types = {port.name: _type_of(port) for port in inputs}
         self.first, *self.others = self.shapes
@@ -37,6 +38,7 @@ class Ports:
         self.whole = not (self.columns or kind.startswith("float") or kind in LEVELS)
         self.batch = (self.shapes[self.first] or [None])[0]
         self.gain: float | None = None if kind in LEVELS and not self.columns else 1
+        self.pixels = PixelFormat(metadata or {}, kind.startswith("float"))
 
     @property
     def shape(self) -> Shape:
@@ -60,7 +62,8 @@ class Ports:
         if missing := [name for name in self.others if name not in offered]:
             raise ToughenError(f"The ONNX model also needs {listing(missing)}; give it as extras.")
         others = {name: _cast(offered[name], self.types[name]) for name in self.others}
-        return {self.first: self._in_levels(laid_out(x, self.shapes[self.first][1:])), **others}
+        x = self.pixels.converted(laid_out(x, self.shapes[self.first][1:]))
+        return {self.first: self._in_levels(x), **others}
 
     def arrays(self, feed: Feed) -> dict[str, np.ndarray]:
         """The feed in the declared types. A value that the file doesn't declare stays as it is."""

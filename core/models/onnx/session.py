@@ -28,7 +28,8 @@ class Onnx(Endpoint):
     def __init__(self, inner: Any, output: str | None = None) -> None:
         super().__init__(inner)
         names, task = onnx_meaning(inner, output)
-        self.ports, self.declared = Ports(inner.get_inputs()), declared_by(inner, output)
+        metadata = inner.get_modelmeta().custom_metadata_map
+        self.ports, self.declared = Ports(inner.get_inputs(), metadata), declared_by(inner, output)
         self.whole, self.columns, self.size = self.ports.whole, self.ports.columns, self.ports.batch
         self.names = self.declared.classes or names
         self.task = self.declared.task or task_named(task)

@@ -302,3 +302,25 @@ def test_clips_are_given_with_their_frames_first_if_the_file_declares_that(tmp_p
     file = saved(tmp_path, f"(float[1,5,3,4,4] x) => (float[1,3] y) {{ {node} }}")
     clips = torch.randn(2, 3, 5, 4, 4)
     torch.testing.assert_close(both_ways(file, clips), clips.mean((2, 3, 4)))
+
+
+@pytest.mark.parametrize(
+    ("pixels", "order", "converted"),
+    [
+        ("NominalRange_0_255", "Bgr8", lambda x: 255 * x.flip(1)),
+        ("normalized_1_1", "Rgb8", lambda x: 2 * x - 1),
+    ],
+)
+def test_images_get_the_range_and_the_order_in_the_metadata(tmp_path, pixels, order, converted):
+    metadata = {"Image.NominalPixelRange": pixels, "Image.BitmapPixelFormat": order}
+    source = "(float[1,3,1,2] x) => (float[1,6] y) { y = Flatten(x) }"
+    file = saved(tmp_path, source, metadata=metadata)
+    x = torch.rand(40, 3, 1, 2, generator=torch.Generator().manual_seed(0))
+    expected = converted(x).flatten(1)
+    torch.testing.assert_close(both_ways(file, x), expected)
+    torch.testing.assert_close(both_ways(file, converted(x)), expected)
+    torch.testing.assert_close(both_ways(file, x, input_std=1), x.flatten(1))
+    top = x.flatten(1).topk(2).values
+    result = evaluate(file, (x, expected.argmax(1)), LInf(0.05), suite="verify", progress=False)
+    robust = top[:, 0] - top[:, 1] > 0.1
+    assert result.survived.equal(robust) and result.proved.equal(robust)
