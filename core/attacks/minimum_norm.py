@@ -27,7 +27,7 @@ RIVAL_WITHIN, MOST_RIVALS = 2, 4
 # A run starts within so many times the best distance so far, and ends within that distance.
 REACH = 4
 # Fewer samples than this get several runs side by side.
-NARROWEST, MOST_COPIES = 24, 2
+NARROWEST, MOST_COPIES = 48, 3
 
 
 class RunSettings(NamedTuple):
@@ -39,7 +39,6 @@ class RunSettings(NamedTuple):
         noise: Added to each step, as a share of its largest element.
         memory: The share of what the projection cut off that the next step gets back.
         newton: Whether the radius follows the margin's value, and not just its sign.
-        height: That of a random start, as a share of the best perturbation's peak.
     """
 
     steps: int
@@ -50,18 +49,17 @@ class RunSettings(NamedTuple):
     memory: float = 0.0
     objective: Objective = margin
     newton: bool = False
-    height: float = 1.0
 
 
 LINEAR = RunSettings(20, 0.7, 0.4, 0.5, objective=targeted_margin, newton=True)
 BRIEF = LINEAR._replace(steps=8, change=0.3)
 FROM_AFAR = (
     RunSettings(40, 0.7, noise=0.3, memory=0.2),
-    RunSettings(40, 1.0, momentum=0.5, noise=0.2, objective=log_odds),
+    RunSettings(24, 0.7, momentum=0.7, noise=0.2, objective=log_odds),
     RunSettings(90, 1.0, 0.4, 0.5, noise=0.5, objective=targeted_margin, newton=True),
 )
-# One of these follows a run in a relaxed region, and takes some of its steps.
-ROUNDINGS = (RunSettings(15, 0.3, 0.2, memory=0.3), RunSettings(15, 1.0, 0.2, memory=0.5))
+# One of these follows a run in a relaxed region, to make its result a member again.
+ROUNDINGS = (RunSettings(12, 0.3, 0.2, memory=0.3), RunSettings(12, 1.0, 0.2, memory=0.5))
 
 
 class Nearest(BestSoFar):
@@ -101,11 +99,11 @@ class Nearest(BestSoFar):
             self._run(aimed, own, region_of(aimed), starts[chosen, at], run)
 
     def from_afar(self, rows: Tensor, run: RunSettings, number: int) -> None:
-        """Starts from noise that is about as high everywhere as the best perturbation is at its peak.
+        """Starts from noise that is everywhere as high as the best perturbation is at its peak.
 
         A targeted run aims at the class which that perturbation gives.
         """
-        copies = max(1, min(MOST_COPIES, NARROWEST // len(rows)))
+        copies = copies_of(len(rows))
         for part in self._in_parts(len(rows), copies):
             problem, _ = repeated(self.whole[rows[part]].fork("afar", number), copies)
             own, region = rows[part].repeat(copies), region_of(problem)
@@ -114,12 +112,12 @@ class Nearest(BestSoFar):
                 problem = problem.targeting(rivals(logits, problem.batch.y)[:, 0])
             known = per_sample(self.radius[own].isfinite(), region.x)
             height = region.peak(self.delta[own]).where(known, region.unit * 4.0**number)
-            start = run.height * height * (2 * problem.noise.uniform(region.x) - 1)
+            start = height * (2 * problem.noise.uniform(region.x) - 1)
             if (relaxed := region.relaxed()) is region:
                 self._run(problem, own, region, start, run)
                 continue
             rounding = ROUNDINGS[number % len(ROUNDINGS)]._replace(objective=run.objective)
-            soft = run._replace(steps=run.steps - rounding.steps)
+            soft = run._replace(steps=run.steps - rounding.steps // 2)
             problem, own, delta = self._run(problem, own, relaxed, start, soft)
             if len(problem):
                 region = region_of(problem)
@@ -226,6 +224,10 @@ class _Rows:
             moved.add_(self.cut, alpha=run.memory)
         self.delta = space.project(moved)
         self.cut = moved - self.delta if run.memory else self.cut
+
+
+def copies_of(samples: int) -> int:
+    return max(1, min(MOST_COPIES, NARROWEST // max(1, samples)))
 
 
 def region_of(problem: Problem) -> NormRegion:

@@ -14,6 +14,7 @@ from .minimum_norm import (
     REACH,
     Nearest,
     RunSettings,
+    copies_of,
     region_of,
 )
 from .objectives import rivals
@@ -22,7 +23,7 @@ from .sweep import STILL_BREAKING
 from .targets import MOST_CLASSES, candidates
 
 # At an effort of 1: the passes allowed for each sample. Fewer samples may spend as much as 24.
-PASSES, FEWEST_PAID = 1100, 24
+PASSES, FEWEST_PAID = 1300, 24
 # Each round is tried on so many samples first.
 PILOT = 24
 # A sample may still break if so many times the recent gains, and a little more, would do it.
@@ -46,7 +47,8 @@ class Rounds:
         return max(self.yields, key=self.yields.__getitem__)
 
     def affordable(self, run: RunSettings, rows: Tensor) -> Tensor:
-        passes = 2 * run.steps * self.nearest.whole.oracle.draws * (2 if run is LINEAR else 1)
+        passes = 2 * run.steps * self.nearest.whole.oracle.draws * copies_of(len(rows))
+        passes *= 2 if run is LINEAR else 1
         return rows[: max(0, int((self.allowed - self.nearest.spent) // passes))]
 
     def gains(self, run: RunSettings, rows: Tensor) -> Tensor:

@@ -136,7 +136,7 @@ def _declared_task(recipe: Recipe) -> str | None:
     if recipe.names_task:
         return None
     if recipe.is_finished:
-        network = (model := factory()).network
+        network = (model := factory(output=keys.get("output"))).network
         own = own_task(network)
         name = (model.export.get("task") or {}).get("name") or (own.name if own else None)
         if name is None:

@@ -40,9 +40,10 @@ class Scattered(SparseRegion, NormRegion):
 
     def best(self, weights: Tensor) -> Tensor:
         totals = self._by_position(weights)
-        order = totals.flatten(self.first).argsort(descending=True, stable=True)
-        places = torch.arange(order.shape[-1], device=order.device).expand_as(order)
-        chosen = torch.empty_like(order).scatter(-1, order, places) < per_sample(self.count, order)
+        flat = totals.flatten(self.first)
+        top = flat.topk(min(int(self.count.max()), flat.shape[-1])).indices
+        taken = torch.arange(top.shape[-1], device=top.device) < per_sample(self.count, top)
+        chosen = torch.zeros_like(flat, dtype=torch.bool).scatter_(-1, top, taken.expand_as(top))
         return chosen.view_as(totals)
 
     def size(self, delta: Tensor) -> Tensor:
