@@ -14,7 +14,7 @@ from .widening import widened
 class APGD(Attack):
     """Gradient ascent with momentum, which halves each sample's step when it stops gaining.
 
-    The region shapes its steps and its start. Under L1 they are those of Croce & Hein (2021).
+    The region shapes its steps and its start.
 
     Args:
         steps: Steps in each run.

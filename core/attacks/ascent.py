@@ -63,9 +63,7 @@ def follow(problem: Problem, delta: Tensor, clean: Tensor) -> tuple[Tensor, Tens
                 return best, best + gap
             if stage.first_step:
                 size, region = stage.first_step * (1 - step / stage.steps) ** 1.5, problem.region
-                delta = region.project(
-                    delta + size * region.direction(region.movable(delta, velocity))
-                )
+                delta = region.ascend(delta, region.movable(delta, velocity), size)
             oracle = problem if stage.exact else problem.low_precision()
             value, gradient, _ = oracle.probe(delta, targeted_margin)
             best[rows] = best[rows].maximum(value)

@@ -72,7 +72,7 @@ def _ascend(
             slopes = velocity.abs() * region.eps
             mean = per_sample(slopes.flatten(1).mean(1), delta).clamp_min(1e-30)
             stride = stride * torch.where(per_sample(graded[rows], delta), slopes / mean, 1)
-        delta = region.project(delta + stride * region.direction(region.movable(delta, velocity)))
+        delta = region.ascend(delta, region.movable(delta, velocity), stride)
         if step % PRUNE_EVERY == 0:
             problem, (rows, delta, velocity) = problem.prune(rows, delta, velocity)
             if not len(problem):

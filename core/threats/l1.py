@@ -10,14 +10,14 @@ from ..batch import per_sample
 from ..runtime.rng import Noise
 from .regions import Ball, dot
 
-# A step moves this share as many elements as the perturbation has.
-SPARSITY = 1 / 1.5
-HALVINGS = 14
+# A step of size 1 moves its steepest element by so many times its unit.
+STEEPEST = 1.5
+HALVINGS = 12
 
 
 @dataclass(frozen=True, eq=False)
 class L1Ball(Ball):
-    """‖δ / ε‖₁ ≤ 1 over each sample. Its worst cases are sparse, and so are its steps."""
+    """‖δ / ε‖₁ ≤ 1 over each sample. Its worst cases are sparse."""
 
     order, from_afar, inertia = 1, True, 0.0
 
@@ -40,30 +40,28 @@ class L1Ball(Ball):
         return weighted / self.norm(weighted).clamp_min(1e-30) * self.eps
 
     def movable(self, delta: Tensor, gradient: Tensor) -> Tensor:
-        """The signs of the steepest elements that have room, about as many as `delta` uses."""
-        roomy = self._roomy(delta, gradient)
-        steepness = self._grouped((roomy * self.eps).abs())
-        used = self._grouped(delta != 0).sum(-1, keepdim=True)
-        count = (SPARSITY * used).long().clamp_min(1)
-        least = steepness.topk(int(count.max())).values.gather(-1, count - 1)
-        return (
-            roomy.sign() * (steepness >= least).reshape(gradient.shape) / self.eps.clamp_min(1e-30)
-        )
+        return gradient * (self.room(gradient, delta) > 1e-6 * self.eps)
 
-    def step(self, delta: Tensor, gradient: Tensor, size: float | Tensor) -> Tensor:
+    def step(self, delta: Tensor, gradient: Tensor, size: float) -> Tensor:
         """From the clean input it is the linear worst case, so that one step is FGSM."""
-        sparse = self.direction(self.movable(delta, gradient))
-        clean = per_sample(~delta.flatten(1).any(1), delta)
-        return self.project(delta + size * torch.where(clean, self.extreme(gradient), sparse))
+        if not delta.any():
+            return self.project(size * self.extreme(gradient))
+        return self.ascend(delta, gradient, size)
 
-    def ascend(self, delta: Tensor, gradient: Tensor, sizes: Tensor) -> Tensor:
-        return self.step(delta, gradient, sizes / 4)
+    def ascend(self, delta: Tensor, gradient: Tensor, sizes: Tensor | float) -> Tensor:
+        """A dense step, of which the projection keeps what has gained most.
+
+        Its unit is a quarter of the budget, or the range of the bounds if that is less. With longer
+        steps, training sees only single spikes, and learns to hide their gradient.
+        """
+        highest = self.eps / 4
+        if self.bounds is not None:
+            highest = highest.clamp_max(self.bounds[1] - self.bounds[0])
+        return self.project(delta + STEEPEST * sizes * self._steep(delta, gradient) * highest)
 
     def stride(self, delta: Tensor, gradient: Tensor) -> Tensor:
-        """Dense, and as high as `delta` is. The projection then keeps what has gained most."""
-        shares = self._roomy(delta, gradient) * self.eps
         heights = self._peaks((delta / self.eps).nan_to_num(0, 0, 0))
-        return shares / self._peaks(shares).clamp_min(1e-30) * heights * self.eps
+        return self._steep(delta, gradient) * heights * self.eps
 
     def slope(self, gradient: Tensor) -> Tensor:
         return dot(gradient, self.extreme(gradient))
@@ -114,8 +112,10 @@ class L1Ball(Ball):
         shares = torch.zeros_like(gains).scatter(1, order, (gains / steepness).nan_to_num(0, 0, 0))
         return shares.reshape(gradient.shape) * towards.sign() * self.eps
 
-    def _roomy(self, delta: Tensor, gradient: Tensor) -> Tensor:
-        return gradient * (self.room(gradient, delta) > 1e-6 * self.eps)
+    def _steep(self, delta: Tensor, gradient: Tensor) -> Tensor:
+        """Each element's slope, as a share of the steepest that can move."""
+        shares = self.movable(delta, gradient) * self.eps
+        return shares / self._peaks(shares).clamp_min(1e-30)
 
     def _peaks(self, values: Tensor) -> Tensor:
         return self._spread_out(self._grouped(values).abs().amax(-1, keepdim=True))

@@ -76,8 +76,8 @@ class Region(ABC):
         """The member that a step of `size` budgets from `delta` leads to."""
         return self.project(delta.add(self.direction(gradient), alpha=size))
 
-    def ascend(self, delta: Tensor, gradient: Tensor, sizes: Tensor) -> Tensor:
-        """As `step`, in a long search that gives each sample a size of its own."""
+    def ascend(self, delta: Tensor, gradient: Tensor, sizes: Tensor | float) -> Tensor:
+        """As `step`, in a long search, which may give each sample a size of its own."""
         return self.project(delta + sizes * self.direction(gradient))
 
     def slope(self, gradient: Tensor) -> Tensor:
