@@ -83,14 +83,13 @@ def _breaking(results: Results, worst: Outcomes) -> tuple[str, str] | None:
     own = results.first.level
     most = max([own, *(point.eps for point in results.curve)])
     if results.distance and np.isfinite(found).any():
-        most = float(found[np.isfinite(found)].max())
+        most = float(np.quantile(found[np.isfinite(found)], 0.97))
     if not 0 < most < math.inf or not len(broken := found[found <= most]):
         return None
     axes, width = new_axes(2.4), most / BINS
     axes.hist(broken, BINS, range=(0, most), color=ATTACKED, rwidth=0.9)
-    axes.bar(
-        most + 1.5 * width, len(found) - len(broken), 0.9 * width, color=CLEAN, label="unbroken"
-    )
+    rest = "further" if results.distance else "unbroken"
+    axes.bar(most + 1.5 * width, len(found) - len(broken), 0.9 * width, color=CLEAN, label=rest)
     if own <= most:
         axes.axvline(own, color=FAINT, linestyle=":", label="the threat's ε")
     by_channel = isinstance(results.first.threat["eps"], list)

@@ -23,7 +23,8 @@ from .targets import MOST_ELEMENTS
 SMALLEST, FARTHEST = 1e-9, 1e6
 PRUNE_EVERY = 4
 # A class gets a run if a linear model puts it within this many times the nearest one's distance.
-RIVAL_WITHIN, MOST_RIVALS = 2, 4
+# Its estimates are poorer in a region that is best searched from afar.
+RIVAL_WITHIN, MOST_RIVALS = {False: 1.25, True: 2.0}, 4
 # A run starts within so many times the best distance so far, and ends within that distance.
 REACH = 4
 # Fewer samples than this get several runs side by side.
@@ -53,6 +54,7 @@ class RunSettings(NamedTuple):
 
 LINEAR = RunSettings(20, 0.7, 0.4, 0.5, objective=targeted_margin, newton=True)
 BRIEF = LINEAR._replace(steps=8, change=0.3)
+SHORTENING = LINEAR._replace(steps=12, size=0.2, change=0.05)
 FROM_AFAR = (
     RunSettings(40, 0.7, noise=0.3, memory=0.2),
     RunSettings(24, 0.7, momentum=0.7, noise=0.2, objective=log_odds),
@@ -92,10 +94,14 @@ class Nearest(BestSoFar):
             starts = torch.stack([region.nearest(p.gradient, -1.0001 * p.value) for p in probes])
             sizes = torch.stack([region.size(start) for start in starts.nan_to_num_(0, 0, 0)])
             sizes, order = sizes.masked_fill(sizes == 0, FARTHEST).sort(dim=0, stable=True)
-            near = (sizes <= RIVAL_WITHIN * sizes[0])[: 1 if run is BRIEF else MOST_RIVALS]
+            within = RIVAL_WITHIN[region.from_afar]
+            near = (sizes <= within * sizes[0])[: 1 if run is BRIEF else MOST_RIVALS]
             rank, at = near.nonzero().T
             chosen, own = order[rank, at], rows[part][at]
             aimed = self.whole[own].targeting(targets[part][at, chosen])
+            if self.floor == 1:  # Runs may never visit the worst case within the budget itself.
+                gradients = torch.stack([probe.gradient for probe in probes])[chosen, at]
+                aimed.logits(aimed.region.extreme(gradients))
             self._run(aimed, own, region_of(aimed), starts[chosen, at], run)
 
     def from_afar(self, rows: Tensor, run: RunSettings, number: int) -> None:
@@ -108,11 +114,10 @@ class Nearest(BestSoFar):
             problem, _ = repeated(self.whole[rows[part]].fork("afar", number), copies)
             own, region = rows[part].repeat(copies), region_of(problem)
             if run.objective is targeted_margin:
-                logits = problem.oracle.logits(problem.perturbed(self.delta[own]))
-                problem = problem.targeting(rivals(logits, problem.batch.y)[:, 0])
+                problem = _aimed_as(problem, self.delta[own])
             known = per_sample(self.radius[own].isfinite(), region.x)
             height = region.peak(self.delta[own]).where(known, region.unit * 4.0**number)
-            start = height * (2 * problem.noise.uniform(region.x) - 1)
+            start = region.spanned(height * (2 * problem.noise.uniform(region.x) - 1))
             if (relaxed := region.relaxed()) is region:
                 self._run(problem, own, region, start, run)
                 continue
@@ -123,6 +128,11 @@ class Nearest(BestSoFar):
                 region = region_of(problem)
                 radius = region.next_smaller(-1.5 * region.relaxed().size(delta)).abs()
                 self._run(problem, own, region, delta, rounding, radius)
+
+    def from_known(self, rows: Tensor, delta: Tensor) -> None:
+        """Shortens perturbations that another attack has found."""
+        problem = _aimed_as(self.whole[rows], delta)
+        self._run(problem, rows, region_of(problem), delta, SHORTENING)
 
     def _in_parts(self, count: int, copies: int) -> tuple[Tensor, ...]:
         together = max(1, MOST_ELEMENTS // (copies * self.delta[0].numel()))
@@ -219,11 +229,17 @@ class _Rows:
         moved = self.delta + step
         if run.noise:
             self.phase = (self.phase + self.frequency).frac_()
-            moved.addcmul_(space.peak(step), self.phase - 0.5, value=2 * run.noise * rate)
+            noise = space.spanned(space.peak(step) * (self.phase - 0.5))
+            moved.add_(noise, alpha=2 * run.noise * rate)
         if run.memory:
             moved.add_(self.cut, alpha=run.memory)
         self.delta = space.project(moved)
         self.cut = moved - self.delta if run.memory else self.cut
+
+
+def _aimed_as(problem: Problem, delta: Tensor) -> Problem:
+    logits = problem.oracle.logits(problem.perturbed(delta))
+    return problem.targeting(rivals(logits, problem.batch.y)[:, 0])
 
 
 def copies_of(samples: int) -> int:

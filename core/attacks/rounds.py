@@ -1,26 +1,22 @@
 """Decides which samples get further rounds of the minimum-norm search, and when it ends."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from .minimum_norm import (
-    BRIEF,
     FROM_AFAR,
     LINEAR,
-    MOST_RIVALS,
     REACH,
     Nearest,
     RunSettings,
     copies_of,
     region_of,
 )
-from .objectives import rivals
 from .problem import Convergence, Problem
 from .sweep import STILL_BREAKING
-from .targets import MOST_CLASSES, candidates
+from .targets import candidates
 
 # At an effort of 1: the passes allowed for each sample. Fewer samples may spend as much as 24.
 PASSES, FEWEST_PAID = 1300, 24
@@ -28,8 +24,8 @@ PASSES, FEWEST_PAID = 1300, 24
 PILOT = 24
 # A sample may still break if so many times the recent gains, and a little more, would do it.
 HOPE, LEAST_HOPE = 1.5, 0.03
-# The rounds in a row that must be fruitless before the search for breaks ends, or for distances.
-PATIENCE, DISTANCE_PATIENCE = 4, 3
+# The rounds in a row that must be fruitless before the search ends.
+PATIENCE = 4
 
 
 class Rounds:
@@ -102,25 +98,3 @@ def break_from_afar(whole: Problem, classes: int) -> None:
     counts = int(searched.sum()), len(breaks), nearest.spent, allowed
     fruitless = nearest.spent - max(breaks, default=0)
     whole.report(Convergence(*counts, fruitless, late <= max(1, STILL_BREAKING * samples)))
-
-
-def distances(whole: Problem, allowed: float, tolerance: float) -> Nearest:
-    """Searches every sample for as long as rounds bring the distances down by over `tolerance`.
-
-    Args:
-        allowed: The passes that it may spend, though each sample gets a brief run in any case.
-    """
-    nearest, idle = Nearest(replace(whole, best=None)), 0
-    every = torch.arange(len(whole), device=whole.rows.device)
-    nearest.from_linear(every, rivals(whole.clean_logits(), whole.batch.y)[:, :MOST_RIVALS], BRIEF)
-    rounds = Rounds(nearest, allowed, MOST_CLASSES)
-    while idle < DISTANCE_PATIENCE:
-        # Those that seem to break near the budget matter most.
-        run, ranked = rounds.choose(), nearest.radius.log().abs().argsort(stable=True)
-        ranked = ranked[region_of(whole).next_smaller(nearest.radius)[ranked] > 0]
-        if not len(ranked := rounds.affordable(run, ranked)):
-            break
-        idle = 0 if rounds.gains(run, ranked[:PILOT]).mean() > tolerance else idle + 1
-        if not idle and len(ranked) > PILOT:
-            rounds.gains(run, ranked[PILOT:])
-    return nearest

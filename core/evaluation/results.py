@@ -200,6 +200,8 @@ class Evaluation(Summary):
         if self.task:
             more |= {"task": self.task, "baseline": self.baseline and as_json(self.baseline)}
             more["separately"] = self.separately and as_json(self.separately)
+        if self.distance:
+            more["distance"] = as_json(self.distance)
         if self.editable is not None:
             more["editable"] = int(self.editable.sum())
         return {
@@ -212,7 +214,6 @@ class Evaluation(Summary):
             "robust": as_json(self.robust),
             **more,
             "curve": list(map(as_json, self.curve)),
-            "distance": self.distance and as_json(self.distance),
             "upper": list(map(as_json, self.upper)),
             "distortion": self.distortion,
             "success": self.success and as_json(self.success),

@@ -84,8 +84,8 @@ class BandBall(L2Ball):
     def direction(self, gradient: Tensor) -> Tensor:
         return super().direction(self._filtered(gradient * (self.eps > 0)))
 
-    def project(self, delta: Tensor) -> Tensor:
-        return super().project(self._filtered(delta * (self.eps > 0)))
+    def spanned(self, delta: Tensor) -> Tensor:
+        return self._filtered(delta)
 
     def nearest(self, gradient: Tensor, rise: Tensor, delta: Tensor | None = None) -> Tensor:
         step = self.direction(gradient)

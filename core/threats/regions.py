@@ -141,6 +141,10 @@ class NormRegion(Region):
     def stride(self, delta: Tensor, gradient: Tensor) -> Tensor:
         """A step from `delta` that is long enough to replace it."""
 
+    def spanned(self, delta: Tensor) -> Tensor:
+        """The part of δ that points in a direction which the region allows."""
+        return delta
+
     def relaxed(self) -> "NormRegion":
         """A convex region whose smallest perturbations resemble this one's."""
         return self

@@ -28,7 +28,7 @@ from toughen.core import (
 )
 from toughen.core.data.inputs import as_samples
 from toughen.core.evaluation import job
-from toughen.core.evaluation.suites import certify
+from toughen.core.evaluation.stages import smoothing
 from toughen.core.training.loop import Trainer
 from toughen.core.training.settings import TrainConfig
 
@@ -118,7 +118,7 @@ def attack(folder, rank):
 if __name__ == "__main__":
     from toughen.core.runtime.distributed import state
 
-    certify.ATTACKED_RADII = ATTACKED_RADII
+    smoothing.ATTACKED_RADII = ATTACKED_RADII
     Figure.savefig = lambda *_, **__: None
     task, folder, rank = globals()[sys.argv[1]], Path(sys.argv[2]), state().process_index
     torch.save(

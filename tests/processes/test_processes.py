@@ -45,7 +45,7 @@ def test_two_processes_train_each_kind_of_method_to_equal_weights_and_resume(tmp
 def test_three_processes_give_the_verdicts_of_one_and_one_of_them_writes(
     toughen, tiny, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(RANKS["certify"], "ATTACKED_RADII", RANKS["ATTACKED_RADII"])
+    monkeypatch.setattr(RANKS["smoothing"], "ATTACKED_RADII", RANKS["ATTACKED_RADII"])
     run = [
         "run",
         *tiny,

@@ -45,11 +45,18 @@ def remarks(evaluation: EvalRecord, classes: Sequence[str]) -> Iterator[str]:
         yield from _on_proofs(evaluation)
     yield from _on_the_curve(evaluation)
     if evaluation.distance:
-        yield wording.distance(evaluation.distance)
+        yield f"{_name(evaluation)}: {wording.distance(evaluation.distance)}"
+
+
+def _name(evaluation: EvalRecord) -> str:
+    """Several of one suite differ in their threats."""
+    name = wording.suite(evaluation)
+    is_plain = evaluation.headline or evaluation.title or not evaluation.distance
+    return name if is_plain else f"{name} under {wording.threat(evaluation.threat)}"
 
 
 def _on_the_search(evaluation: EvalRecord, classes: Sequence[str]) -> Iterator[str]:
-    name, terms = wording.suite(evaluation), wording.terms(evaluation)
+    name, terms = _name(evaluation), wording.terms(evaluation)
     if evaluation.separately:
         rows = by_output(evaluation, evaluation.clean, evaluation.robust, classes)[:3]
         weakest = (f"{r.name} {terms.shown(r.clean)} → {terms.shown(r.alone or 0)}" for r in rows)
@@ -80,7 +87,7 @@ def _on_proofs(evaluation: EvalRecord) -> Iterator[str]:
 
 
 def _on_the_curve(evaluation: EvalRecord) -> Iterator[str]:
-    name, terms, threat = wording.suite(evaluation), wording.terms(evaluation), evaluation.threat
+    name, terms, threat = _name(evaluation), wording.terms(evaluation), evaluation.threat
     if evaluation.upper:
         yield f"Smoothed model, certified by radius: {_points(evaluation.curve[::2])}"
         yield f"Smoothed model, left by an attack: {_points(evaluation.upper)}"

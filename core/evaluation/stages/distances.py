@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import torch
 
+from ...attacks.distances import distances
 from ...attacks.minimum_norm import region_of
 from ...attacks.problem import Problem
-from ...attacks.rounds import distances
 from ...batch import Batch, per_sample
 from ...errors import ToughenError
 from ...tasks.views import is_narrowed
@@ -30,8 +30,9 @@ if TYPE_CHECKING:
 
 # At an effort of 1: the passes for each sample, and the least gain that earns another round.
 PASSES, TOLERANCE = 600, 0.003
-# For a curve: so many times what the threat's own budget took, or else passes of so many elements.
-CURVE_SHARE, CURVE_ELEMENTS, CURVE_TOLERANCE = 2, 2**22, 0.01
+# A curve may take so many times what the threat's own budget took, and so many passes for each
+# survivor. Any may take passes of so many elements in all.
+CURVE_SHARE, CURVE_PASSES, CURVE_ELEMENTS = 2, 500, 2**22
 # A perturbation ends so near the boundary that the recheck may need it a little longer.
 STRETCHES = (1.0, 1.002, 1.02, 1.2)
 
@@ -102,8 +103,11 @@ class DistanceSearch(GradientSearch):
         super()._attack(stretch)
         if not self.is_measured and self.level == self.job.threat.level:
             spent, cheap = self.tested.passes.total - self.began, CURVE_ELEMENTS * effort
-            allowed = max(CURVE_SHARE * spent, cheap / self.region.x[0].numel())
-            self._measure(allowed, CURVE_TOLERANCE / effort)
+            further = CURVE_SHARE * spent + CURVE_PASSES * effort * int(
+                (~self.recheck.broken).sum()
+            )
+            allowed = max(further, cheap / self.region.x[0].numel())
+            self._measure(allowed, TOLERANCE / effort)
 
     def _measure(self, allowed: float, tolerance: float) -> None:
         tested, self.is_measured = self.tested, True

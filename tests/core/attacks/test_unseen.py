@@ -185,7 +185,7 @@ def test_what_has_no_meaning_is_refused_with_the_reason():
     assert list(result.parts) == ["burst", "spikes", "low-band", "high-band"]
     assert result.robust.accuracy == min(part.robust.accuracy for part in result.parts.values())
     assert "a height and a width" in result.skipped["roa"]
-    with pytest.raises(ToughenError, match="frames of a video"):
+    with pytest.raises(ToughenError, match="sequence of frames"):
         evaluate(model, data, LInf(0.1), suite=Unseen(["tt"]), axes="CT")
     with pytest.raises(ToughenError, match=r"no part brust\. Did you mean burst"):
         evaluate(model, data, LInf(0.1), suite=Unseen(["brust"]), axes="CT")
