@@ -16,6 +16,7 @@ from ..errors import ToughenError, listing
 from ..runtime.rng import Noise
 from .base import Threat, as_budget, require_threat
 from .bounds import Bounds
+from .norms import L1, L2, LInf
 from .regions import Region
 
 
@@ -59,8 +60,11 @@ class Union(Threat):
         return super().at(level)
 
     def drawn(self) -> Self:
-        threat = copy.copy(self)
-        threat._turn = int(torch.randint(len(self._members), (), device="cpu"))
+        """L∞ takes the longest to learn, so it gets twice the share of any other threat."""
+        threat, members = copy.copy(self), self._members
+        boxes = [member for member in members if isinstance(member, LInf)]
+        threat._members = [*(m for m in members if not _is_between(m, members)), *boxes[:1]]
+        threat._turn = int(torch.randint(len(threat._members), (), device="cpu"))
         return threat
 
     def bind(self, batch: Batch) -> "UnionRegion":
@@ -102,6 +106,18 @@ class UnionOfNames(Union):
         shared = {"bounds": bounds, "relative": relative}
         super().__init__(*(_member(item, shared) for item in members))
         self.eps = self.at(eps).eps
+
+
+def _is_between(member: Threat, members: Sequence[Threat]) -> bool:
+    """Whether it is an L2 ball within the convex hull of an L∞ and an L1 ball of the union.
+
+    Training on those two covers it (Croce & Hein, 2022). The hull holds the radius √(ε∞·ε₁).
+    """
+    plain = [m for m in members if m.describe().keys() == {"name", "eps", "bounds"}]
+    plain = [m for m in plain if not isinstance(m.eps, tuple)]
+    budgets = {type(m): m.level for m in plain}
+    hull = budgets.get(LInf, 0) * budgets.get(L1, 0)
+    return type(member) is L2 and member in plain and 0 < member.level**2 <= hull
 
 
 def _member(item: str | Mapping[str, Any], shared: Mapping[str, Any]) -> Threat:
