@@ -108,7 +108,7 @@ def _against_majority(result: Evaluation) -> list[Caution]:
     clean, majority = result.clean, result.labels == result.labels.mode().values
     wins, losses = int((result.correct & ~majority).sum()), int((~result.correct & majority).sum())
     # McNemar's exact test.
-    p_value = float(scipy.stats.binom.sf(wins - 1, wins + losses, 0.5))
+    p_value = float(scipy.special.bdtr(losses, wins + losses, 0.5))
     share, title = float(majority.double().mean()), "always giving the commonest class"
     comparison = BaselineComparison("accuracy", clean.accuracy, title, share, True, p_value)
     lowest = [wilson(correct, n)[0] for correct, n in clean.per_class if n]

@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
+import scipy
 from torch import Tensor
 
 Z_95 = 1.959963984540054
@@ -97,11 +98,9 @@ class Median:
 
     @classmethod
     def of(cls, distances: Tensor) -> Self:
-        from scipy.special import bdtr
-
         ordered, n = [0.0, *distances.sort().values.tolist(), math.inf], len(distances)
         # The k-th smallest lies above the median if fewer than k of n fair coins show heads.
-        rank = int((bdtr(range(n), n, 0.5) <= 0.025).sum())
+        rank = int((scipy.special.bdtr(range(n), n, 0.5) <= 0.025).sum())
         middle, high = (
             ordered[k] if ordered[k] < math.inf else None for k in ((n + 1) // 2, n + 1 - rank)
         )

@@ -104,6 +104,20 @@ def test_a_model_is_trained_and_transferred_from_by_its_name(tmp_path, kind):
     assert "transfer" in [attack.name for attack in found.attacks]
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_an_audit_takes_the_output_that_is_named(planned, tmp_path):
+    class Two(nn.Module):
+        def forward(self, x):
+            scores = x.sum((1, 2))[:, None] * torch.tensor([-1.0, 1.0])
+            return -scores, 2 * scores
+
+    file, x = tmp_path / "two.onnx", torch.from_numpy(X)
+    torch.onnx.export(Two(), (x[:1],), file, output_names=["sign", "size"], dynamo=False)
+    np.savez(tmp_path / "data.npz", x=X, y=Y)
+    _, model = planned(file, tmp_path / "data.npz", "model.output=size")
+    assert model(x).argmax(1).tolist() == Y.tolist()
+
+
 def test_a_key_that_a_file_does_not_take_is_named(tmp_path):
     with pytest.raises(ToughenError, match=r"querys.*queries"):
         open_model(saved("pickled.pt", tmp_path), querys=100)
