@@ -47,6 +47,7 @@ nav:
       - threat_models.md
       - report.md
       - audit.md
+      - norms.md
       - onnx.md
       - black_boxes.md
       - training.md

@@ -122,6 +122,7 @@ def test_the_examples_of_text_run(tmp_path):
                 "tasks",
                 "words",
                 "migrating",
+                "norms",
             )
         ),
     ],

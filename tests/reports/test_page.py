@@ -22,7 +22,7 @@ def test_the_page_is_whole_offline_and_keeps_names_as_text(toughen, tiny, tmp_pa
     assert f"gets {results['clean']['accuracy']:.1%} of 24 test samples right" in page
     assert "<script" not in page and "&lt;script&gt;alert(1)" in page
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
-    assert len(sources) == 1 + 1 + 8 + 5 + 2 + 2 and all(
+    assert len(sources) == 1 + 1 + 1 + 8 + 5 + 2 + 2 and all(
         source.startswith("data:") for source in sources
     )
     assert "batch_size: 16" in page and f"torch {results['versions']['torch']}" in page

@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 PASSES, TOLERANCE = 600, 0.003
 # A curve may take so many times what the threat's own budget took, and so many passes for each
 # survivor. Any may take passes of so many elements in all.
-CURVE_SHARE, CURVE_PASSES, CURVE_ELEMENTS = 2, 500, 2**22
+CURVE_SHARE, CURVE_PASSES, CURVE_ELEMENTS = 2, 400, 2**22
 # A perturbation ends so near the boundary that the recheck may need it a little longer.
 STRETCHES = (1.0, 1.002, 1.02, 1.2)
 

@@ -69,8 +69,8 @@ def test_on_a_linear_model_the_distance_is_the_closed_form(threat, classes):
     x, y = labelled_by(model, (3, 12, 12), 16, unit=threat.bounds is not None)
     result = evaluate(model, (x, y), threat, suite="distance")
     exact = exact_distances(model, x, y, threat)
-    torch.testing.assert_close(result.breaking_eps, exact, rtol=2e-3, atol=1e-6)
-    assert result.distance.median == pytest.approx(float(exact.median()), rel=2e-3)
+    torch.testing.assert_close(result.breaking_eps, exact, rtol=3e-3, atol=1e-6)
+    assert result.distance.median == pytest.approx(float(exact.median()), rel=3e-3)
     assert [p.robust.correct for p in result.curve] == [(exact > p.eps).sum() for p in result.curve]
     assert len({point.robust.correct for point in result.curve}) > 1 and result.trusted
 

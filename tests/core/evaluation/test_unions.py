@@ -28,7 +28,8 @@ from toughen.core.threats.conversions import other_norms
 
 MODEL = Linear((12,), 3)
 DATA = labelled_by(MODEL, (12,), 60)
-MEMBERS = LInf(0.1), L1(0.5)
+HALF = torch.arange(12) < 6
+MEMBERS = LInf(0.2, support=HALF), L1(0.6, support=~HALF)
 
 
 def test_a_sample_is_robust_only_under_every_threat():
@@ -47,7 +48,7 @@ def test_a_sample_is_robust_only_under_every_threat():
 
 def test_an_attack_alone_takes_each_samples_worst_threat():
     delta = PGD(20, random_start=False)(MODEL, DATA, Union(*MEMBERS))
-    in_box, in_l1 = delta.abs().amax(1) <= 0.1 + 1e-6, delta.abs().sum(1) <= 0.5 + 1e-5
+    in_box, in_l1 = delta.abs().amax(1) <= 0.2 + 1e-6, delta.abs().sum(1) <= 0.6 + 1e-5
     assert (in_box | in_l1).all() and not in_box.all() and not in_l1.all()
 
 
