@@ -7,9 +7,9 @@ import sys
 
 from tables import record
 
+from toughen.core.runs.significance import LEVEL
 from toughen.core.studies.comparison import Comparison, MethodRow
 from toughen.core.studies.folder import StudyFolder
-from toughen.core.studies.significance import LEVEL
 
 
 def shown(row: MethodRow, measure: str) -> str:

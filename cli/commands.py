@@ -46,6 +46,10 @@ Log = Annotated[
     list[str] | None,
     typer.Option(metavar="TRACKER", help="Also log to a tracker, such as tensorboard or wandb."),
 ]
+Overwrite = Annotated[
+    bool,
+    typer.Option("--overwrite", help="Replace what this command left in --out for another model."),
+]
 Require = Annotated[
     list[str] | None,
     typer.Option(
@@ -180,6 +184,7 @@ def audit(
     trust: Trust = False,
     require: Require = None,
     allow_doubt: AllowDoubt = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Attack a model that was trained elsewhere, on the data or its test split."""
     with _explained(), _resumable():
@@ -191,7 +196,42 @@ def audit(
 
         requirements = [Requirement.parse(text) for text in require or []]
         with Display() as display:
-            done = audit(model, data, overrides or [], out, display, trust, audit_settings)
+            keys = overrides or []
+            done = audit(model, data, keys, out, display, trust, audit_settings, overwrite)
+        _conclude(done, requirements, allow_doubt)
+
+
+@app.command()
+def harden(
+    model: Annotated[
+        str, typer.Argument(help="What `audit` takes, if it has gradients; or an audit's folder.")
+    ],
+    data: Annotated[
+        str | None,
+        typer.Argument(help="Samples to learn from, labelled or not. By default the audit's."),
+    ] = None,
+    overrides: Overrides = None,
+    out: Out = None,
+    trust: Trust = False,
+    log: Log = None,
+    require: Require = None,
+    allow_doubt: AllowDoubt = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Fine-tune a trained model against a threat, and write it back in its own form."""
+    with _explained(), _resumable():
+        from toughen.adapters.choosing import audit_settings
+        from toughen.core.runs.gate import Requirement
+        from toughen.core.runs.hardening import harden
+
+        from .display import Display
+
+        requirements, keys = [Requirement.parse(text) for text in require or []], overrides or []
+        if data and "=" in data and not Path(data).expanduser().exists():
+            keys, data = [data, *keys], None
+        with Display() as display:
+            settings = display, trust, audit_settings, overwrite, log or []
+            done = harden(model, data, keys, out, *settings)
         _conclude(done, requirements, allow_doubt)
 
 

@@ -8,8 +8,8 @@ from toughen.core.evaluation.display import wording
 from toughen.core.evaluation.display.remarks import remarks
 from toughen.core.evaluation.records import EvalRecord, Json, Results
 from toughen.core.runs.folder import RunFolder
+from toughen.core.runs.pairing import gain_of
 from toughen.core.runs.results_file import results_of
-from toughen.core.studies.comparison import gain_of
 from toughen.reports import digest
 
 from .display import console, number_table, printable

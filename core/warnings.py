@@ -55,6 +55,9 @@ GATE_RULES = MappingProxyType(
         "below-majority": GateRule(EVERY_FIGURE),
         "near-baseline": GateRule(EVERY_FIGURE),
         "one-answer": GateRule(EVERY_FIGURE),
+        # Hardening didn't beat the model as it came.
+        "no-gain": GateRule(EVERY_FIGURE, allowable=False, lasting=True),
+        "unclear-gain": GateRule(UNDER_THREAT, lasting=True),
         # The threat can't change these inputs, or not as it was meant to.
         "zero-budget": GateRule(UNDER_THREAT, allowable=False),
         "nothing-to-*": GateRule(UNDER_THREAT),

@@ -5,7 +5,7 @@ from typing import Any
 
 from toughen.core.evaluation.display.wording import duration, terms
 from toughen.core.evaluation.records import EvalRecord, Results
-from toughen.core.studies.significance import LEVEL
+from toughen.core.runs.significance import LEVEL
 from toughen.core.threats.conversions import has_budget
 
 
@@ -64,7 +64,7 @@ def weakest_class(results: Results) -> dict[str, Any]:
 
 
 def gain(results: Results, twin: Results, differences: Mapping[str, tuple[float, float]]) -> str:
-    """What the defence gained and what it cost, against the same run without it."""
+    """What the defence gained and what it cost, against the model as it came or its twin."""
     words, parts = terms(results.first), {}
     for measure, (size, p_value) in differences.items():
         before, after = (words.shown(getattr(found, measure)) for found in (twin, results))
@@ -74,7 +74,8 @@ def gain(results: Results, twin: Results, differences: Mapping[str, tuple[float,
         facts.append(chance if p_value < LEVEL else "no clear difference")
         parts[measure] = f"from {before} to {after} ({', '.join(facts)})"
     ours, theirs = (duration(found.cost["train_seconds"]) for found in (results, twin))
+    cost = f"{ours} in place of {theirs}" if twin.training else ours
     return (
         f"Hardening took the {words.headline} under attack {parts['robust']}, and the clean one "
-        f"{parts['clean']}. It trained for {ours} in place of {theirs}."
+        f"{parts['clean']}. It trained for {cost}."
     )

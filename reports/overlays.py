@@ -11,8 +11,9 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from toughen.core.evaluation.display.curves import budget_axis
 from toughen.core.evaluation.display.style import as_percent
+from toughen.core.runs.pairing import Run
 from toughen.core.runtime.files import read_tensors
-from toughen.core.studies.comparison import MethodRow, Run
+from toughen.core.studies.comparison import MethodRow
 
 from .drawing import embedded, new_axes
 from .spectra import by_frequency, mean_power

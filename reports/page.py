@@ -15,9 +15,9 @@ from toughen.core.evaluation.records import Json, Results
 from toughen.core.evaluation.results import Evaluation
 from toughen.core.runs.examples import sentences_in
 from toughen.core.runs.folder import RunFolder
+from toughen.core.runs.pairing import gain_of
 from toughen.core.runs.results_file import results_of, versions, worst_case
 from toughen.core.runtime.files import write_text
-from toughen.core.studies.comparison import gain_of
 
 from . import digest
 from .advice import Adviser

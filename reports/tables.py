@@ -3,9 +3,10 @@
 import re
 
 from toughen.core.evaluation.display import wording
+from toughen.core.runs.pairing import MEASURES, Run
+from toughen.core.runs.significance import LEVEL
 from toughen.core.runs.spreadsheet import as_csv
-from toughen.core.studies.comparison import MEASURES, Comparison, MethodRow, Run, Spread
-from toughen.core.studies.significance import LEVEL
+from toughen.core.studies.comparison import Comparison, MethodRow, Spread
 
 HEADINGS = (
     *("recipe", "method", "seeds", "clean", "robust"),

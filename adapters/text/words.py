@@ -36,6 +36,10 @@ class Words(Lexicon):
             self._rewritten[key] = Rewritten(self.encoder, self.samples, threat)
         return self._rewritten[key]
 
+    def joined(self, rows: Tensor, other: Any, other_rows: Tensor) -> "Words":
+        pairs = (self, rows), (other, other_rows)
+        return Words(self.encoder, [own.samples[row] for own, at in pairs for row in at.tolist()])
+
     def swappable(self, tokens: Tensor) -> Tensor:
         kinds = self._kinds[tokens]
         before = nn.functional.pad(self._lettered[tokens], (1, 0))[:, :-1]

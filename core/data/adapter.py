@@ -100,6 +100,20 @@ class Adapter(ABC):
             samples, training = Joined(splits.train, splits.test), len(splits.train)
         return replace(splits, train=samples.subset(torch.arange(training)), test=samples)
 
+    def read_training(self, model: str, facts: Mapping[str, Any], whole: bool = False) -> Splits:
+        """Read what a model that is trained already may go on to learn from.
+
+        Its `train` is the training split or, if the data has no splits, all of it. Its `test` is
+        any validation split that an audit doesn't attack. `classes` are as in `read_all`.
+
+        Args:
+            whole: Whether every split goes into `train`.
+        """
+        if whole:
+            splits = self.read_all(model, facts)
+            return replace(splits, train=splits.test or splits.train, test=None)
+        return replace(self.read_for(model, facts), test=None)
+
     def rows(self) -> list[Row]:
         """The rows of its manifest as the data has them, before any is selected or decoded."""
         return []

@@ -1,11 +1,12 @@
 """Two splits as one data set."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from ..batch import Batch
+from ..batch import Batch, sent
 from .samples import Samples
 
 
@@ -17,15 +18,28 @@ class Joined(Samples):
         self.labels = torch.cat([first.labels, second.labels])
         if first.lengths is not None and second.lengths is not None:
             self.lengths = torch.cat([first.lengths, second.lengths])
+        if first.lexicon and second.lexicon:
+            rows = first.positions(), second.positions()
+            self.lexicon = first.lexicon.joined(rows[0], second.lexicon, rows[1])
 
     def batch(self, rows: Tensor) -> Batch:
+        return self._joined(rows, self.first.batch, self.second.batch)
+
+    def training_batch(self, rows: Tensor) -> Batch:
+        return self._joined(rows, self.first.training_batch, self.second.training_batch)
+
+    def to(self, device: torch.device) -> Samples:
+        return Joined(self.first.to(device), self.second.to(device))
+
+    def _joined(self, rows: Tensor, *readers: Callable[[Tensor], Batch]) -> Batch:
         later = rows >= len(self.first)
-        wanted = ((self.first, rows[~later]), (self.second, rows[later] - len(self.first)))
-        parts = [source.batch(own) for source, own in wanted if len(own)]
+        wanted = zip(readers, (rows[~later], rows[later] - len(self.first)), strict=True)
+        parts = [read(own) for read, own in wanted if len(own)]
         if len({(part.x.shape[1:], part.mask is None) for part in parts}) > 1:
             steps = max(part.x.shape[part.dim("T", "Joining splits")] for part in parts)
             parts = [_padded(part, steps) for part in parts]
-        return replace(Batch.join(parts)[later.argsort(stable=True).argsort()], index=rows)
+        whole = Batch.join(parts)[later.argsort(stable=True).argsort()]
+        return replace(whole, index=sent(rows, whole.x.device), lexicon=self.lexicon)
 
     def apart(self, rows: Tensor) -> Tensor:
         later, kept = rows >= len(self.first), torch.empty_like(rows, dtype=torch.bool)

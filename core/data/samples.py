@@ -199,6 +199,19 @@ class Relabelled(Subset):
         return replace(batch, y=sent(self.labels[rows], batch.y.device), task=self.task)
 
 
+class WithoutTargets(Relabelled):
+    """Samples with zeros in place of a task's targets, by which nothing can be stratified."""
+
+    def __init__(self, source: Samples, task: Task) -> None:
+        super().__init__(source, torch.zeros(len(source), dtype=torch.long), task)
+
+    def strata(self) -> Tensor:
+        return self.labels
+
+    def subset(self, rows: Tensor) -> Samples:
+        return WithoutTargets(self.source.subset(rows), self.task)
+
+
 class Renumbered(Relabelled):
     """Other samples, in which class k has become class `numbers[k]`."""
 

@@ -38,6 +38,10 @@ class Lexicon(ABC):
             "choose word-swaps."
         )
 
+    def joined(self, rows: Tensor, other: "Lexicon", other_rows: Tensor) -> "Lexicon":
+        """That of these of its samples, followed by those of the other's."""
+        raise ToughenError(f"The samples of two of {type(self).__name__} can't be joined.")
+
     def spellings(self, index: int) -> list[str]:
         """The sample's sentence cut into a piece for each token, if that can be done."""
         return []

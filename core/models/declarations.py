@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn, Protocol, Self
 
 from torch import nn
@@ -87,6 +88,9 @@ class Hub(Protocol):
 
     def located(self, name: str) -> str:
         """The name or the folder from which the whole network is loaded."""
+
+    def files(self, name: str) -> Path:
+        """The folder on this machine that holds a network that was loaded, or its one file."""
 
     def as_published(self, name: str) -> tuple[str, Config]:
         """The adapter's name and the facts from which it is built as it is, without any data."""

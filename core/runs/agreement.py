@@ -3,33 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from ..data.samples import Samples, by_length, length_order, sample_across_classes
-from ..models.calling import first_pass, placement
-from ..models.modes import evaluating
-from ..runtime.seeding import seeded
+from ..data.samples import Samples, sample_across_classes
+from ..models.answers import answers
 from ..task import is_classification
-from .targets import WithoutTargets
 
 MOST_SAMPLES, MOST_PER_CLASS, FEWEST_PER_LABEL = 512, 64, 3
 # A clear match has this concordance, and is so many standard errors from none.
 LEAST_CONCORDANCE, LEAST_Z = 0.3, 2.4
 # And its distance from a perfect match is at most this share of any rival's.
 LEAD = 0.8
-
-
-def answers(model: nn.Module, samples: Samples, batch_size: int) -> Tensor:
-    """The model's outputs under the samples' task, shaped (N, outputs), on the CPU."""
-    # Class numbers stand for missing targets, so that the outputs needn't have their shape.
-    blank = WithoutTargets(samples, samples.task)
-    device, dtype = placement(model)
-    found = []
-    with torch.no_grad(), evaluating(model), seeded(device or torch.device("cpu"), "answers"):
-        for batch in by_length(blank).batches(batch_size):
-            batch = batch.to(device or batch.x.device)
-            if dtype and batch.x.is_floating_point():
-                batch = batch.with_inputs(batch.x.to(dtype))
-            found.append(first_pass(model, batch).flatten(1).cpu())
-    return torch.cat(found)[length_order(blank).argsort()]
 
 
 def concordance(

@@ -40,6 +40,7 @@ from .folder import RunFolder
 from .identity import request_in
 from .loading import Trained
 from .merging import merged
+from .pairing import record_before
 from .plan import Plan
 
 Keys = dict[str, Any]
@@ -77,6 +78,7 @@ def assess(
         _explain(folder, plan, replace(assessment.job, shard=False))
     for composite in composites:
         assessment.composite(*composite)
+    on_first(lambda: record_before(folder))
 
 
 def check_suites(plan: Plan, model: nn.Module) -> None:
@@ -281,7 +283,7 @@ class Assessment:
     def compare_norms(self) -> None:
         """A model that was hardened in one norm may fall in another, which the report shows."""
         plan, job = self.plan, replace(self.job, shard=False, scratch=None, whole_curve=True)
-        if plan.audited or not self.trained.training or not plan.recipe.method(self.trust).defends:
+        if not self.trained.training or not plan.recipe.method(self.trust).defends:
             return
         if not plan.recipe.eval_config.has_whole_curve(Distance(), job):
             return

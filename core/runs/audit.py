@@ -10,20 +10,21 @@ from torch import nn
 
 from ..config import document
 from ..errors import ToughenError, listing
+from ..methods.base import Design
 from ..progress import Progress
 from ..runtime.distributed import on_first
 from . import leakage, migrate
-from .assessment import assess, check_suites
+from .assessment import check_suites
 from .audit_plan import AuditData, first_plan, stored_with
 from .fingerprint import Candidate
 from .folder import RunFolder
-from .identity import AUDIT_AGAIN, claim, default_folder, identity_of, require_same
+from .identity import AUDIT_AGAIN, claim, default_folder, identity_of, make_room, require_same
 from .layouts import CannotRun
-from .loading import Trained, matched
+from .loading import matched
 from .plan import Plan
-from .recipe import Recipe
+from .recipe import UNLABELLED_KEYS, Recipe
 from .trust import Consent
-from .workflow import Done, check_evaluation, held, read_recipe, store_model
+from .workflow import Done, assess_as_it_is, check_evaluation, held, read_recipe
 
 Choose = Callable[[str, str, dict[str, Any]], dict[str, Any]]
 """Given a model, its data and the keys that the user typed, gives the other keys of its recipe."""
@@ -37,22 +38,32 @@ def audit(
     progress: Progress,
     trust: bool,
     choose: Choose,
+    overwrite: bool = False,
 ) -> Done:
     """Attack a model on some data, with the recipe that follows from the two."""
-    name = Path(model.rpartition(":")[0] or model).name.replace(".", "-")
-    written = recipe_for(model, data, overrides, trust, choose)
-    return _evaluate(written, "audit", name, out, progress, trust)
+    pairs = [document.split_override(text) for text in overrides]
+    if unused := [key for key, _ in pairs if is_for_training(key)]:
+        raise ToughenError(
+            f"An audit trains nothing, so leave out {listing(unused)}, or use `toughen harden`. It "
+            "takes the keys of threat, eval, data, task and model, and adapter, seed and device."
+        )
+    written = recipe_for(model, data, pairs, trust, choose)
+    return _evaluate(written, "audit", name_of(model), out, progress, trust, overwrite)
+
+
+def is_for_training(key: str) -> bool:
+    section, _, rest = key.partition(".")
+    is_more = section == "data" and rest.partition(".")[0] in UNLABELLED_KEYS
+    return is_more or section in ("method", "train")
+
+
+def name_of(model: str) -> str:
+    return Path(model.rpartition(":")[0] or model).name.replace(".", "-")
 
 
 def recipe_for(
-    model: str, data: str, overrides: Sequence[str], trust: bool, choose: Choose
+    model: str, data: str, pairs: document.Pairs, trust: bool, choose: Choose
 ) -> document.Document:
-    pairs = [document.split_override(text) for text in overrides]
-    if unused := [key for key, _ in pairs if key.split(".")[0] in ("method", "train")]:
-        raise ToughenError(
-            f"An audit trains nothing, so leave out {listing(unused)}. It takes the keys of "
-            "threat, eval, data, task and model, and adapter, seed and device."
-        )
     if (run := RunFolder(model)).recipe_file.exists():
         written = document.with_values(_of_run(run), [("data.path", data)])
     else:
@@ -73,11 +84,10 @@ def evaluate_recipe(
 
 def _of_run(run: RunFolder) -> document.Document:
     """The recipe of a run, for its own weights and the threat that it was trained against."""
-    run.require_model()
-    written = run.document()
-    written["model"] |= {"weights": str(run.model_file), "weights_prefix": None}
+    model = run.model_keys()
+    written, dropped = run.document() | {"model": model}, ("name", "config", "split", "fold")
     written["data"] = {
-        k: v for k, v in written["data"].items() if k not in ("name", "config", "split", "fold")
+        k: v for k, v in written["data"].items() if k not in (*dropped, *UNLABELLED_KEYS)
     }
     written["guessed"] = [key for key in written.get("guessed") or () if key in written["data"]]
     return written | {"eval": {"batch_size": written["eval"]["batch_size"]}}
@@ -90,12 +100,9 @@ def _evaluate(
     out: Path | None,
     progress: Progress,
     trust: bool,
+    overwrite: bool = False,
 ) -> Done:
-    draft = Recipe.resolve(written)
-    _require_weights(draft, progress)
-    stored = stored_with(draft)
-    plan, model = _planned(written, stored, command, progress, trust)
-    design = stored.get("design") if plan.audited else None
+    plan, model, design = opened_for(written, command, progress, trust)
     check_evaluation(plan)
     check_suites(plan, matched(model, plan.audited))
     identity = identity_of(plan, command)
@@ -103,13 +110,24 @@ def _evaluate(
     usual = default_folder(name, command, plan, identity)
     folder = RunFolder(out or on_first(lambda: _place_for(candidate, usual, progress)))
     with held(folder):
+        if overwrite:
+            on_first(lambda: make_room(folder, plan, identity, candidate))
         on_first(lambda: claim(folder, plan, identity))
         require_same(folder, candidate, AUDIT_AGAIN)
         progress.say(f"Run folder: {folder.path}")
-        if not on_first(folder.model_file.exists):
-            on_first(lambda: store_model(folder, plan, model, None, design))
-        assess(folder, Trained.open(folder, trust, plan.recipe), candidate, progress, trust)
+        assess_as_it_is(folder, model, design, candidate, progress, trust)
     return Done(folder, [suite.name for suite, _ in plan.recipe.suites()])
+
+
+def opened_for(
+    written: document.Document, command: str, progress: Progress, trust: bool
+) -> tuple[Plan, nn.Module, Design | None]:
+    """A recipe's trained model, with its data matched to it, and any method's changes to it."""
+    draft = Recipe.resolve(written)
+    _require_weights(draft, progress)
+    stored = stored_with(draft)
+    plan, model = _planned(written, stored, command, progress, trust)
+    return plan, model, stored.get("design") if plan.audited else None
 
 
 def _place_for(candidate: Candidate, usual: Path, progress: Progress) -> Path:

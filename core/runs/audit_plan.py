@@ -13,14 +13,17 @@ from ..batch import Batch
 from ..config import document
 from ..data.classes import ClassNames
 from ..data.matching import match_classes
-from ..data.samples import sample_across_classes
+from ..data.samples import WithoutTargets, sample_across_classes
 from ..errors import ToughenError, listing
 from ..methods.base import Design
+from ..models.access import Access, access_of
+from ..models.answers import answers
 from ..models.black_box import DEFAULT_QUERIES
 from ..models.declarations import require_classifier
 from ..models.hooks import Hooks, class_names, own_task
 from ..models.layouts import rearranged
 from ..models.onnx.opening import box_if_needed, why_queried
+from ..models.onnx.training import why_untrainable
 from ..models.own_precision import saved_halves
 from ..models.purpose import gives_one_number
 from ..progress import Progress
@@ -66,7 +69,7 @@ def first_plan(
     for note in reading.splits.notes:  # They explain why a model may not fit.
         progress.say(note)
     recipe = reading.recipe
-    model, facts, notes = _built(recipe, reading.facts, stored.get("design"), trust)
+    model, facts, notes = built(recipe, reading.facts, stored.get("design"), trust)
     if (reason := Hooks.of(model).untrained) and "weights" not in recipe.values["model"]:
         raise ToughenError(f"{reason} Its answers would be random; name a fine-tuned model.")
     if not recipe.names_task:
@@ -95,12 +98,20 @@ def first_plan(
     doubts = {code: why for code, why in (("class-order", found.doubt), ("layout", misfit)) if why}
     notes += [*found.notes, *doubts.values()]
     kept: Facts = {"names": found.names, "groups": found.groups, "layout": layout, "notes": notes}
-    kept |= {"doubts": doubts, "halves": saved_halves(model)}
+    kept |= {"doubts": doubts, "halves": saved_halves(model), "obstacle": why_unhardenable(model)}
     facts = facts | {key: reading.facts[key] for key in {"task"} & reading.facts.keys()}
     plan = replace(reading, facts=facts).plan(found.numbers, found.classes, notes, kept, doubts)
     for note in plan.notes[len(reading.splits.notes) :]:
         progress.say(note)
     return plan, model
+
+
+def why_unhardenable(model: nn.Module) -> str | None:
+    if Access.GRADIENTS not in access_of(model):
+        return "it gives no gradients. Harden the network behind it, or leave out model.queries"
+    if next(model.parameters(), None) is None:
+        return "it has no weights to train, as with a frozen graph. Give it as it was before that"
+    return why_untrainable(model)
 
 
 def _by_queries(
@@ -218,9 +229,9 @@ def _with_tolerance(reading: AuditData, model: nn.Module) -> AuditData:
     task, settings = reading.recipe.task(reading.facts), reading.recipe.eval_config
     if reading.labels or task.describe().get("tolerance", 0) is not None:
         return reading
-    blank = targets.WithoutTargets(reading.samples, task)
+    blank = WithoutTargets(reading.samples, task)
     few = sample_across_classes(blank, agreement.MOST_SAMPLES, reading.recipe.seed)
-    y = agreement.answers(model, few, settings.fixed_batch_size)
+    y = answers(model, few, settings.fixed_batch_size)
     if len(y) < 2 or not (y.std(0) > 0).all() or task.name != "regression":
         return reading  # The evaluation asks for a tolerance.
     found = {"tolerance": task.defaults(y)["tolerance"]}
@@ -286,33 +297,48 @@ def later_plan(again: Again) -> Plan:
     doubts = {k: v for k, v in stored.get("doubts", {}).items() if same_key or k == "layout"}
     if same_key and numbers.keys() == set(reading.labels):
         notes = stored.get("notes", [])
-    if not is_classification(trained.task):
-        outputs = len(trained.classes)
-        if reading.labels and reading.splits.target_kind != "sets":
-            outputs = trained.facts["classes"]
-        names = stored.get("names") or (
-            trained.classes if len(trained.classes) == outputs else None
-        )
-        reading = replace(_with_outputs(reading, names, outputs)[0], facts=trained.facts)
-    elif not numbers.keys() >= set(reading.labels):
-        names = stored.get("names", trained.classes)
-        given = _given(reading, trained.facts, len(names))
-        outputs_of, _, notes = match_classes(reading.labels, names, len(names), given)
-        groups = stored.get("groups") or [[output] for output in range(len(names))]
-        class_of = {output: number for number, group in enumerate(groups) for output in group}
-        numbers = {label: class_of[outputs[0]] for label, outputs in outputs_of.items()}
-        if any(groups[numbers[label]] != sorted(set(own)) for label, own in outputs_of.items()):
-            raise ToughenError(
-                "These labels would merge the model's outputs otherwise than the run did; use "
-                "`toughen audit` for a new run."
-            )
-    plan = reading.plan(numbers, trained.classes, notes, {}, doubts)
+    reading, numbers, matching = rematched(reading, numbers, stored, trained.classes, trained.facts)
+    plan = reading.plan(numbers, trained.classes, matching or notes, {}, doubts)
     if same_key and digest not in (None, plan.data["test_sha256"]):
         raise ToughenError(CHANGED)
     return plan.announced(progress)
 
 
-def _built(
+def rematched(
+    reading: AuditData,
+    numbers: Mapping[str, int],
+    audited: Mapping[str, Any],
+    classes: list[str],
+    facts: Facts,
+) -> tuple[AuditData, Mapping[str, int], list[str]]:
+    """Further data for a model with these classes, each label's class, and notes on that.
+
+    Args:
+        numbers: The classes of the labels that are known.
+    """
+    if not is_classification(reading.recipe.task(facts)):
+        outputs = len(classes)
+        if reading.labels and reading.splits.target_kind != "sets":
+            outputs = facts["classes"]
+        names = audited.get("names") or (classes if len(classes) == outputs else None)
+        return replace(_with_outputs(reading, names, outputs)[0], facts=facts), numbers, []
+    if numbers.keys() >= set(reading.labels):
+        return reading, numbers, []
+    names = audited.get("names", classes)
+    given = _given(reading, facts, len(names))
+    outputs_of, _, notes = match_classes(reading.labels, names, len(names), given)
+    groups = audited.get("groups") or [[output] for output in range(len(names))]
+    class_of = {output: number for number, group in enumerate(groups) for output in group}
+    numbers = {label: class_of[outputs[0]] for label, outputs in outputs_of.items()}
+    if any(groups[numbers[label]] != sorted(set(own)) for label, own in outputs_of.items()):
+        raise ToughenError(
+            "These labels would merge the model's outputs otherwise than the run did; use "
+            "`toughen audit` for a new run."
+        )
+    return reading, numbers, notes
+
+
+def built(
     recipe: Recipe, facts: Facts, design: Design | None, trust: bool
 ) -> tuple[nn.Module, Facts, list[str]]:
     if design:

@@ -12,7 +12,7 @@ from ..models.black_box import box_in
 from ..models.digest import digest, weights_digest
 from ..runtime.files import read_tensors, write_tensors
 from . import migrate, probe
-from .folder import RunFolder
+from .folder import TRAINING, RunFolder
 from .naming import model_digest
 from .plan import Plan
 from .recipe import components_in
@@ -110,7 +110,7 @@ class Candidate:
 
 def changed_source(folder: RunFolder) -> Path | None:
     """The file that an audited model came from, if it has changed since. No code is run."""
-    if (identity := folder.identity())["command"] == "run":
+    if (identity := folder.identity())["command"] in TRAINING:
         return None
     keys, hashes = identity["recipe"]["model"], identity["files"]
     sources = {"model": components.file_of(keys["name"]) or keys["name"]}
@@ -128,7 +128,7 @@ def changed_file(folder: RunFolder) -> Path | None:
     if (path := changed_source(folder)) or not (stored := Fingerprint.stored_in(folder)):
         return path
     identity, weights = folder.identity(), folder.model_file
-    if identity["command"] == "run" and weights.exists() and not stored.has_weights_of(weights):
+    if identity["command"] in TRAINING and weights.exists() and not stored.has_weights_of(weights):
         return weights
     named = components_in(identity["recipe"])
     files = ((file, hashes) for role, hashes in stored.code.items() for file in named[role].files())

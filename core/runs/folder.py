@@ -1,6 +1,7 @@
 """The files of a run."""
 
 import json
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from os.path import expanduser
@@ -11,12 +12,15 @@ from filelock import FileLock, Timeout
 
 from ..config import document, yaml_text
 from ..errors import ToughenError, listing
+from ..models.files import ModelFile
 from ..runtime.files import FORMAT, check_format, write_text
 from . import migrate
 from .recipe import Recipe
 
 # No result depends on these, so a run may go on with other values.
 FREE_KEYS = ("model.queries_per_second",)
+# The commands whose folders hold a model of their own.
+TRAINING = ("run", "harden")
 
 
 class RunFolder:
@@ -38,10 +42,11 @@ class RunFolder:
         self.unfinished_file = self.path / "unfinished.json"
         self.scratch = self.path / "unfinished"
         self.report_file = self.path / "report.html"
+        self.hardened = self.path / "hardened"
 
     @property
     def twin(self) -> "RunFolder":
-        """Where `--baseline` puts the same run without its defence."""
+        """Where its baseline lies: the model as it came, or the same run without its defence."""
         return RunFolder(self.path / "baseline")
 
     def of_evaluation(self) -> set[str]:
@@ -84,13 +89,24 @@ class RunFolder:
             if changed := [key for key, now in identity.items() if stored.get(key, now) != now]:
                 raise ToughenError(
                     f"{self.path} holds a run whose {changed[0]} differed from this one's. "
-                    "Restore what changed, or choose another --out."
+                    "Restore what changed, or choose another --out. `audit` and `harden` also take "
+                    "--overwrite."
                 )
             is_in_place = values["data"].get("path") == recipe.values["data"].get("path")
             if is_in_place and self.recipe_file.exists():
                 return
         write_json(self.identity_file, {"format": FORMAT, **identity, "recipe": recipe.values})
         write_text(self.recipe_file, yaml_text.dump({"format": FORMAT, **recipe.values}))
+
+    def clear(self) -> None:
+        """Remove what a command wrote, so that the folder can take another model's results."""
+        own = [path for name, path in vars(self).items() if name != "path"]
+        own += [self.twin.path, self.outcomes_file(1).parent]
+        for path in sorted(own, key=self.identity_file.__eq__):
+            if path.is_dir() and not path.is_symlink():
+                shutil.rmtree(path)
+            else:
+                path.unlink(missing_ok=True)
 
     def requests(self) -> set[str]:
         """Those for which an evaluation has been stored or begun."""
@@ -124,7 +140,20 @@ class RunFolder:
             )
 
     def document(self) -> document.Document:
-        return read_document(str(self.recipe_file))
+        """The recipe of its model. A hardened file takes the place of the one that it was."""
+        written = read_document(str(self.recipe_file))
+        name = Path(str(written["model"].get("name")))
+        if name.is_absolute() and (file := self.hardened / name.name).is_file():
+            written["model"]["name"] = str(file.absolute())
+        return written
+
+    def model_keys(self) -> dict[str, Any]:
+        """The `model` section by which another recipe takes this folder's model."""
+        self.require_model()
+        keys = self.document()["model"]
+        if ModelFile.in_recipe(keys["name"]) and "weights" not in keys:
+            return dict(keys)
+        return keys | {"weights": str(self.model_file), "weights_prefix": None}
 
     def results(self) -> dict[str, Any] | None:
         if not self.results_file.exists():

@@ -56,14 +56,14 @@ def with_outputs(recipe: Recipe, facts: Facts, names: Sequence[str]) -> Facts:
     facts = facts | {"classes": len(names)}
     if not is_published(recipe):
         return facts
-    return _hub(recipe).with_outputs(facts, names, stored_in_weights(recipe).get("facts", {}))
+    return hub_of(recipe).with_outputs(facts, names, stored_in_weights(recipe).get("facts", {}))
 
 
 def is_published(recipe: Recipe) -> bool:
     return recipe.factories["model"] is getattr(recipe.factories["data"], "published", None)
 
 
-def _hub(recipe: Recipe) -> Hub:
+def hub_of(recipe: Recipe) -> Hub:
     """An adapter that has none goes by that of the adapter for pixels."""
     return getattr(recipe.factories["data"], "hub", None) or adapter_for("CHW").hub
 
@@ -73,9 +73,9 @@ def published_head(recipe: Recipe) -> DeclaredHead | None:
     keys = recipe.values["model"]
     folder = Path(keys.get("weights", "")).parent
     is_saved = "weights" in keys and (folder / "config.json").is_file()
-    if is_saved and (head := _hub(recipe).head(str(folder))):
+    if is_saved and (head := hub_of(recipe).head(str(folder))):
         return head
-    return _hub(recipe).head(keys["name"]) if is_published(recipe) else None
+    return hub_of(recipe).head(keys["name"]) if is_published(recipe) else None
 
 
 def stored_in_weights(recipe: Recipe) -> Mapping[str, Any]:
@@ -99,6 +99,16 @@ def declared_task(recipe: Recipe) -> str | None:
             return name if name in TASKS and name != "classification" else None
     head = published_head(recipe)
     return head.task if head else None
+
+
+def starts_trained(recipe: Recipe, facts: Facts) -> bool:
+    """Whether the model has a trained head for these classes before any training here."""
+    model = new_model(recipe, facts)[0]
+    if facts.get(NEW_HEAD) or "weights" in recipe.values["model"]:
+        return not facts.get(NEW_HEAD)
+    if is_published(recipe):
+        return not Hooks.of(model).untrained
+    return "model" in recipe.sources() and loads_own_weights(recipe, facts, model)
 
 
 def loads_own_weights(recipe: Recipe, facts: Facts, model: nn.Module) -> bool:

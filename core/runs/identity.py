@@ -12,15 +12,16 @@ from ..errors import ToughenError
 from ..models.black_box import box_in
 from ..models.digest import digest, weights_digest
 from ..runtime.distributed import on_first
+from ..task import is_classification
 from . import migrate
 from .fingerprint import Candidate
-from .folder import RunFolder, is_run_of
+from .folder import TRAINING, RunFolder, is_run_of
 from .plan import Plan, new_model
 from .recipe import Recipe
 from .trust import remember
 
 EVALUATE_A_COPY = "Restore what changed, or give `toughen eval` a new --out, to start afresh there."
-AUDIT_AGAIN = "Audit the model as it is now, with no --out or a new one."
+AUDIT_AGAIN = "Audit the model as it is now, with a new --out or with --overwrite."
 
 
 class AnotherModel(ToughenError):
@@ -32,9 +33,11 @@ def identity_of(plan: Plan, command: str) -> dict[str, Any]:
     parts = {key: plan.data[key] for key in ("classes", "train", "test", "test_sha256")}
     files, code = plan.recipe.files(), plan.recipe.sources()
     identity = {"command": command, "data": plan.data["sha256"], "parts": parts, "files": files}
+    if plan.more and plan.more.labelled and is_classification(plan.more.task):
+        identity["teacher's labels"] = digest(plan.more.labels)
     if code:
         identity["code"] = code
-    if "model" in code and command == "run":
+    if "model" in code and command in TRAINING:
         identity["starting weights"] = _loaded_weights(plan)
     return identity
 
@@ -67,6 +70,27 @@ def claim(folder: RunFolder, plan: Plan, identity: dict[str, Any]) -> None:
     """Make the folder this run's. Its code is then the user's own, and needs no --trust."""
     folder.claim(plan.recipe, identity)
     Recipe.resolve(plan.recipe.values, facts=plan.facts, admit=remember)
+
+
+def make_room(
+    folder: RunFolder, plan: Plan, identity: dict[str, Any], candidate: Candidate | None = None
+) -> None:
+    """For --overwrite: clear a folder that holds this command's results on anything else."""
+    if not folder.identity_file.exists():
+        return
+    stored = folder.identity()
+    if is_run_of(stored, plan.recipe, identity) and not (candidate and candidate.changes(folder)):
+        return
+    if stored["command"] != identity["command"]:
+        raise ToughenError(
+            f"{folder.path} was made by `toughen {stored['command']}`, and --overwrite replaces "
+            "only the results of the same command; choose another --out."
+        )
+    model = plan.recipe.values["model"]
+    for source in (Path(model.get(key) or "/") for key in ("name", "weights")):
+        if source.is_absolute() and source.resolve().is_relative_to(folder.path.resolve()):
+            raise ToughenError(f"The model lies in {folder.path}; choose another --out.")
+    folder.clear()
 
 
 def request_in(folder: RunFolder, plan: Plan) -> str:

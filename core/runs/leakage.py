@@ -11,14 +11,14 @@ from ..data.manifest import Manifest
 from ..data.samples import Samples
 from ..runtime.files import read_tensors, write_tensors
 from ..warnings import Caution
-from .folder import RunFolder
+from .folder import TRAINING, RunFolder
 from .plan import Plan
 from .recipe import Recipe
 
 
-def store(folder: RunFolder, recipe: Recipe, train: Samples | None) -> None:
-    """Keep the hashes of `train`, and those of each run whose weights the recipe builds on."""
-    parts = [] if train is None else [_hashes_of(train)]
+def store(folder: RunFolder, recipe: Recipe, learnt: Sequence[Samples]) -> None:
+    """Keep the hashes of these samples, and those of each run whose weights it builds on."""
+    parts = list(map(_hashes_of, learnt))
     model = recipe.values["model"]
     sources = [model.get("weights"), *recipe.method().files().values()]
     if Path(model["name"]).is_absolute():
@@ -38,10 +38,21 @@ def count_seen(folder: RunFolder, samples: Samples) -> int:
     """How many of the samples the folder's model was trained on."""
     if not folder.seen_file.exists():
         return 0
-    seen = read_tensors(folder.seen_file)[0]["fingerprints"]
-    return int(
-        torch.isin(torch.stack([samples.fingerprints(), samples.origins()]), seen).any(0).sum()
-    )
+    return int(_among(samples, read_tensors(folder.seen_file)[0]["fingerprints"]).sum())
+
+
+def apart_from(samples: Samples, others: Samples, by_group: bool) -> Samples:
+    """Without the copies of any of the others and, if asked, without their patients or the like."""
+    kept = ~_among(samples, _hashes_of(others)["fingerprints"])
+    theirs = _groups(others)
+    if by_group and theirs and not Manifest.counts_rows(theirs):
+        taken, own = set(theirs), samples.places().get("group")
+        kept &= torch.tensor([str(group) not in taken for group in own]) if own else True
+    return samples if kept.all() else samples.subset(kept.nonzero()[:, 0])
+
+
+def _among(samples: Samples, hashes: Tensor) -> Tensor:
+    return torch.isin(torch.stack([samples.fingerprints(), samples.origins()]), hashes).any(0)
 
 
 def overlap(folder: RunFolder, samples: Samples) -> list[Caution]:
@@ -62,7 +73,7 @@ def shared_groups(folder: RunFolder, plan: Plan) -> list[Caution]:
     """
     identity = folder.identity()
     is_own = (
-        identity["command"] == "run"
+        identity["command"] in TRAINING
         and identity["parts"]["test_sha256"] == plan.data["test_sha256"]
     )
     is_known = any(warning.code == "shared-groups" for warning in plan.warnings)

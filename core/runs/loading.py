@@ -58,6 +58,7 @@ class Trained:
         admit = Consent(trust).admit
         recipe = recipe or Recipe.resolve(folder.document(), facts=facts, admit=admit)
         file, hashes = recipe.model_file, folder.identity()["files"]
+        hashes = hashes | (stored["training"] or {}).get("files", {})
         if file and not model_digest(file).startswith(hashes.get("model") or "unknown"):
             raise ToughenError(
                 f"{file} has changed since {folder.path} was made from it. Restore it, or audit "

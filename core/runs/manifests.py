@@ -163,7 +163,7 @@ def _keys(manifest: Manifest, recipe: Recipe, data: Path | None, file: Path) -> 
     defaults = {
         name: as_json(p.default) for name, p in parameters(recipe.factories["data"]).items()
     }
-    stated = {k: v for k, v in recipe.values["data"].items() if v != defaults[k]}
+    stated = {k: v for k, v in recipe.values["data"].items() if v != defaults.get(k, v)}
     if data and "path" in manifest.keys:  # The data is a manifest already.
         data = manifest.keys["path"] and data.parent / manifest.keys["path"]
     place = data and Path(os.path.relpath(data, file.absolute().parent)).as_posix()

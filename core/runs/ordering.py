@@ -12,6 +12,7 @@ from ..data.classes import ClassNames
 from ..data.matching import match_classes
 from ..data.samples import Renumbered, Samples
 from ..errors import ToughenError, listing
+from ..models.answers import answers
 from ..models.devices import move
 from ..models.hooks import Hooks, class_names
 from ..task import is_classification
@@ -145,7 +146,7 @@ class Head:
 
     def _width(self) -> int:
         few = self.train.subset(torch.arange(min(2, len(self.train))))
-        return agreement.answers(self.model, few, 2).shape[1]
+        return answers(self.model, few, 2).shape[1]
 
 
 def kept_order(

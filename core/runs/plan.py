@@ -17,6 +17,7 @@ from ..data.classes import ClassNames
 from ..data.manifest import Manifest
 from ..data.samples import Samples, Splits, apart, sample_across_classes, split
 from ..errors import ToughenError, listing
+from ..models.digest import digest
 from ..progress import Progress
 from ..task import is_classification
 from ..warnings import Caution
@@ -41,6 +42,8 @@ class Plan:
         audited: For a model that was trained elsewhere, how its data is read and matched to it.
         warnings: What every evaluation of this data must carry.
         manifest: The rows that were read, each with its split.
+        validation: The data's own validation split, if training is to use that.
+        more: The samples of `data.unlabelled`, with any teacher's labels.
     """
 
     recipe: Recipe
@@ -53,6 +56,8 @@ class Plan:
     audited: dict[str, Any] | None = None
     warnings: Sequence[Caution] = ()
     manifest: Manifest | None = None
+    validation: Samples | None = None
+    more: Samples | None = None
 
     @classmethod
     def of(
@@ -89,7 +94,7 @@ class Plan:
         task = Recipe.resolve(document).task()
         train = targets.tasked(splits.train, task)
         if splits.test is None:
-            train = _held_out(train, draft.seed)[0]
+            train = held_out_of(train, draft.seed)[0]
             splits = replace(splits, facts={**splits.facts, **adapter.measure(train)})
         facts = {**splits.facts, "classes": len(splits.classes)}
         facts |= targets.facts_of(task, train, splits.facts)
@@ -114,10 +119,10 @@ class Plan:
             test = targets.tasked(splits.test, task)
         elif isinstance(held_out, int):
             index = {position: at for at, position in enumerate(train.positions().tolist())}
-            train, test = sides = _held_out(train, held_out)
+            train, test = sides = held_out_of(train, held_out)
             rows = ([index[position] for position in side.positions().tolist()] for side in sides)
             manifest = manifests.with_held_out(manifest, *rows)
-            notes.append(_note_on_holding_out(splits.train, test, held_out))
+            notes.append(note_on_holding_out(splits.train, test, held_out))
         else:
             train, test = manifests.held_out_among(train, manifest := held_out)
         test, leaks = apart(test, notes), splits.warnings
@@ -148,11 +153,15 @@ class Plan:
     def data(self) -> dict[str, Any]:
         """What was read, as `results.json` records it."""
         test = self.test.digest()
+        # A teacher's numbers depend on the machine, so only the inputs count.
+        others = (part.fingerprints() for part in (self.validation, self.more) if part)
+        learnt = self.train.digest() + "".join(map(digest, others))
         return {
             "train": len(self.train),
+            **({"unlabelled": len(self.more)} if self.more else {}),
             "test": len(self.test),
             "classes": self.classes,
-            "sha256": sha256(f"{self.classes}{self.train.digest()}{test}".encode()).hexdigest(),
+            "sha256": sha256(f"{self.classes}{learnt}{test}".encode()).hexdigest(),
             "test_sha256": test,
             "notes": list(self.notes),
         }
@@ -179,7 +188,7 @@ def _suits(task: str, splits: Splits, recipe: Recipe) -> bool:
     return len(ClassNames(names).named(splits.classes)) == len(splits.classes)
 
 
-def _note_on_holding_out(whole: Samples, test: Samples, seed: int) -> str:
+def note_on_holding_out(whole: Samples, test: Samples, seed: int) -> str:
     way = f"in a stratified split with seed {seed}"
     if whole.latest(torch.arange(len(whole)), TEST_SHARE):
         way = "from its end"
@@ -189,7 +198,7 @@ def _note_on_holding_out(whole: Samples, test: Samples, seed: int) -> str:
     return f"The data has no test split, so {count} samples were held out {way}."
 
 
-def _held_out(samples: Samples, seed: int) -> tuple[Samples, Samples]:
+def held_out_of(samples: Samples, seed: int) -> tuple[Samples, Samples]:
     train, test = split(samples, TEST_SHARE, seed)
     if len(test) and len(train):
         return train, test

@@ -9,7 +9,7 @@ import torch
 from ..config.components import TASKS
 from ..config.document import Document
 from ..data.manifest import Manifest
-from ..data.samples import Samples, Splits, apart
+from ..data.samples import Samples, Splits, WithoutTargets, apart
 from ..data.tokens import language
 from ..errors import ToughenError, listing
 from ..models.declarations import refuse, require_classifier
@@ -53,6 +53,9 @@ class AuditData:
             adapter.target_kind = draft.task().target_kind
         progress.start("Reading", None)
         splits = adapter.read_all(draft.values["model"]["name"], facts, test_only)
+        if stored and stored.held_out and not splits.manifest:  # The adapter selects no rows.
+            tested = manifests.held_out_among(splits.test or splits.train, stored)[1]
+            splits = replace(splits, test=tested, manifest=stored)
         samples = splits.test or splits.train
         found = {"classes": max(2, len(splits.classes)), **splits.facts}
         if facts and found.get("channels") != facts.get("channels"):
@@ -77,6 +80,16 @@ class AuditData:
     def labels(self) -> Sequence[str]:
         return [] if self.recipe.eval_config.classes == "none" else self.splits.classes
 
+    def with_targets(self, numbers: Mapping[str, int]) -> Samples:
+        """The samples as the model's task takes them. `numbers` give each label's class."""
+        task = self.recipe.task(self.facts)
+        if not self.labels:
+            return WithoutTargets(self.samples, task)
+        if not is_classification(task):
+            return targets.tasked(self.samples, task)
+        labels = torch.tensor([numbers[label] for label in self.labels])[self.samples.labels]
+        return self.samples.with_targets(labels, task)
+
     def plan(
         self,
         numbers: Mapping[str, int],
@@ -89,15 +102,9 @@ class AuditData:
         notes = [*self.splits.notes, *notes]
         task = self.recipe.task(self.facts)
         notes += targets.note_on(task)
-        if self.labels and not is_classification(task):
-            test = targets.tasked(self.samples, task)
-        elif self.labels:
-            labels = torch.tensor([numbers[label] for label in self.labels])[self.samples.labels]
-            test = self.samples.with_targets(labels, task)
-        else:
-            test = targets.WithoutTargets(self.samples, task)
+        if not self.labels:
             notes.append("There are no labels, so the model's own clean answers stand in for them.")
-        test = apart(test, notes)
+        test = apart(self.with_targets(numbers), notes)
         threat = self.recipe.threat().describe()
         keys = (
             f"{k}={_short(v)}"

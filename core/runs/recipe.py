@@ -37,6 +37,8 @@ from .trust import Admit, Code
 OPT_IN = ("eps_hold", "head_first", "augment")
 # Keys of `model` that every model takes, and that don't go to its constructor.
 WEIGHT_KEYS = {"weights": Path, "weights_prefix": str}
+# Likewise of `data`, for every adapter.
+UNLABELLED_KEYS = {"unlabelled": Path, "teacher": str | dict[str, Any]}
 
 
 def _admitted(code: Code) -> None:
@@ -277,6 +279,8 @@ class _Draft:
         except ToughenError as error:
             errors.append(str(error))
             return
+        if section == "data":
+            head = self._shared(section, given, UNLABELLED_KEYS)
         given = by_channel(given, self.facts) if section == "threat" else given
         factory, offered = self.factories[section], self._offered(section, given)
         suites = given.pop("suite", offered.pop("suite", "fast")) if section == "eval" else None
@@ -305,12 +309,19 @@ class _Draft:
         registry = {"task": TASKS, "model": models, "method": METHODS, "threat": THREATS}[section]
         fallback = {"model": next(iter(models), ""), "method": "auto", "threat": "linf"}
         name = str(given.pop("name", None) or fallback[section])
-        weights = {k: given.pop(k, None) for k in WEIGHT_KEYS if section == "model"}
+        files = self._shared(section, given, WEIGHT_KEYS if section == "model" else {})
         found = component(section, name, registry, given, adapter, self.admit, self.facts or ())
         self.factories[section], name = found
-        stated = ((key, value) for key, value in weights.items() if value is not None)
-        files = {k: convert(v, WEIGHT_KEYS[k], f"model.{k}", self.errors) for k, v in stated}
         return {"name": name, **files}
+
+    def _shared(self, section: str, given: dict[str, Any], types: Mapping[str, Any]) -> Any:
+        """Takes these keys from `given`, and returns those that have a value."""
+        stated = ((key, given.pop(key, None)) for key in types)
+        return {
+            key: convert(value, types[key], f"{section}.{key}", self.errors)
+            for key, value in stated
+            if value is not None
+        }
 
     def _offered(self, section: str, given: dict[str, Any]) -> dict[str, Any]:
         """The adapter's suggestions. A key of `OPT_IN` that asks for one leaves `given`."""
@@ -337,7 +348,7 @@ def components_in(values: Mapping[str, Any]) -> dict[str, Code]:
 
 def stated_data(values: Mapping[str, Any]) -> dict[str, Any]:
     """The `data` keys of a resolved recipe that have a value, and weren't guessed."""
-    keys = values["data"].items()
+    keys = ((key, value) for key, value in values["data"].items() if key not in UNLABELLED_KEYS)
     return {key: value for key, value in keys if value is not None and key not in values["guessed"]}
 
 

@@ -4,29 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from ..config import document
 from ..data.inputs import defaults_of
-from ..data.samples import Relabelled, Samples, Splits
+from ..data.samples import Samples, Splits
 from ..errors import ToughenError
 from ..task import Task, is_classification
 from .recipe import Recipe
 
 USUAL = {"classes": "classification", "numbers": "regression", "sets": "multi-label"}
-
-
-class WithoutTargets(Relabelled):
-    """Samples with zeros in place of a task's targets, by which nothing can be stratified."""
-
-    def __init__(self, source: Samples, task: Task) -> None:
-        super().__init__(source, torch.zeros(len(source), dtype=torch.long), task)
-
-    def strata(self) -> Tensor:
-        return self.labels
-
-    def subset(self, rows: Tensor) -> Samples:
-        return WithoutTargets(self.source.subset(rows), self.task)
 
 
 def with_task(written: document.Document, draft: Recipe, splits: Splits) -> document.Document:

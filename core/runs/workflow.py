@@ -5,7 +5,7 @@ import stat
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,14 +18,15 @@ from ..progress import Progress
 from ..runtime.distributed import on_first
 from ..runtime.files import read_tensors, write_tensors
 from ..training.loop import Trainer
+from ..training.own import OwnSetup
 from ..training.passes import WAYS
 from ..training.validation import Epoch
-from . import leakage, manifests, tracking
+from . import heads, leakage, manifests, tracking
 from .again import Again
 from .assessment import assess, check_suites
 from .audit_plan import later_plan
 from .fingerprint import Candidate, changed_file, changed_source
-from .folder import RunFolder, read_document
+from .folder import TRAINING, RunFolder, read_document
 from .identity import (
     AUDIT_AGAIN,
     EVALUATE_A_COPY,
@@ -37,9 +38,13 @@ from .identity import (
     require_same,
 )
 from .loading import Trained, matched
+from .pairing import record_before
 from .plan import Plan, new_model
 from .recipe import Recipe
 from .trust import Consent
+from .unlabelled import admit_teacher, with_unlabelled
+
+REUSING = "Reusing its trained model: the recipe, code and data are the same."
 
 
 class Done(NamedTuple):
@@ -64,20 +69,27 @@ def run(
     typed = (document.split_override(text)[0].removeprefix("train.") for text in overrides)
     for note in plan.recipe.train_config.ignored(typed):
         progress.say(f"train.{note}")
-    method = plan.recipe.values["method"]["name"]
+    method, plan = plan.recipe.values["method"]["name"], with_unlabelled(plan, progress, trust)
     out = out or default_folder(recipe, method, plan, identity_of(plan, "run"))
-    twin = _undefended(recipe, overrides, plan, trust) if baseline else None
+    if baseline and method == "standard":
+        raise ToughenError("--baseline compares a defence with method=standard; choose another.")
+    is_own = baseline and heads.starts_trained(plan.recipe, plan.facts)
+    twin = _undefended(recipe, overrides, trust) if baseline and not is_own else None
     done = carry_out(plan, RunFolder(out), progress, trust, trackers)
     if twin:
         progress.say("Now the same without the defence, as a baseline.")
         carry_out(twin, done.folder.twin, progress, trust, trackers)
+    elif is_own:
+        progress.say("Now the model as it came, as a baseline.")
+        assess_original(done.folder.twin, plan, plan.new_model(), None, progress, trust)
+    if baseline:
+        with held(done.folder):
+            on_first(lambda: record_before(done.folder))
     return done
 
 
-def _undefended(recipe: str, overrides: Sequence[str], plan: Plan, trust: bool) -> Plan:
+def _undefended(recipe: str, overrides: Sequence[str], trust: bool) -> Plan:
     """It lacks the method, and what `train` adds to one, and meets the same attacks."""
-    if plan.recipe.values["method"]["name"] == "standard":
-        raise ToughenError("--baseline compares a defence with method=standard; choose another.")
     kept = [text for text in overrides if not text.strip().startswith("method")]
     plain = ["method=standard", "train.awp=null", "train.elle=null"]
     return read_plan(recipe, [*kept, *plain], Progress(), trust)
@@ -86,6 +98,7 @@ def _undefended(recipe: str, overrides: Sequence[str], plan: Plan, trust: bool) 
 def carry_out(
     plan: Plan, folder: RunFolder, progress: Progress, trust: bool, trackers: Sequence[str] = ()
 ) -> Done:
+    plan = plan if plan.more else with_unlabelled(plan, progress, trust)
     trainer, identity = checked_trainer(plan, progress, trust), identity_of(plan, "run")
     tracking.check(trackers)
     with held(folder):
@@ -93,14 +106,58 @@ def carry_out(
         progress.say(f"Run folder: {folder.path}")
         with tracking.tracked(trackers, folder) as log:
             if on_first(folder.model_file.exists):
-                progress.say("Reusing its trained model: the recipe, code and data are the same.")
+                progress.say(REUSING)
             else:
-                _train(folder, plan, trainer, log)
-            trained = Trained.open(folder, trust, plan.recipe)
-            candidate = Candidate.of(trained.model, plan, trained.design is not None)
-            require_same(folder, candidate, EVALUATE_A_COPY)
-            assess(folder, trained, candidate, progress, trust)
+                training = train(folder, plan, trainer, log)
+                on_first(lambda: store_model(folder, plan, trainer.model, training, trainer.design))
+            assess_trained(folder, plan, progress, trust)
     return Done(folder, [suite.name for suite, _ in plan.recipe.suites()])
+
+
+def assess_trained(folder: RunFolder, plan: Plan, progress: Progress, trust: bool) -> None:
+    trained = Trained.open(folder, trust, plan.recipe)
+    candidate = Candidate.of(trained.model, plan, trained.design is not None)
+    require_same(folder, candidate, EVALUATE_A_COPY)
+    assess(folder, trained, candidate, progress, trust)
+
+
+def assess_as_it_is(
+    folder: RunFolder,
+    model: nn.Module,
+    design: Design | None,
+    candidate: Candidate,
+    progress: Progress,
+    trust: bool,
+) -> None:
+    """Evaluate a model that wasn't trained here, in a folder that has been claimed for it."""
+    plan = candidate.plan
+    if not on_first(folder.model_file.exists):
+        on_first(lambda: store_model(folder, plan, model, None, design))
+    assess(folder, Trained.open(folder, trust, plan.recipe), candidate, progress, trust)
+
+
+def assess_original(
+    twin: RunFolder,
+    plan: Plan,
+    model: nn.Module,
+    design: Design | None,
+    progress: Progress,
+    trust: bool,
+) -> None:
+    """Evaluate the model that training starts from, as the baseline. It needs no curve."""
+    candidate = Candidate.of(matched(model, plan.audited), plan, design is not None)
+    with held(twin):
+        if on_first(lambda: twin.identity_file.exists() and twin.identity()["command"] == "run"):
+            raise ToughenError(f"{twin.path} holds a baseline that was trained anew; remove it.")
+        on_first(lambda: claim(twin, plan, identity_of(plan, "audit" if plan.audited else "eval")))
+        require_same(twin, candidate, "Choose another --out.")
+        if not on_first(twin.explanations_file.exists):  # It is the last to be written.
+            keys = [("eval.eps", []), ("device", plan.recipe.device_name)]
+            recipe = Recipe.resolve(
+                document.with_values(plan.recipe.values, keys), facts=plan.facts
+            )
+            candidate = replace(candidate, plan=replace(plan, recipe=recipe))
+            assess_as_it_is(twin, model, design, candidate, progress, trust)
 
 
 def evaluate_run(
@@ -124,7 +181,7 @@ def evaluate_run(
     candidate = _as_it_is_now(folder, trained, plan)
     if out is not None and out.resolve() != folder.path.resolve():
         source, folder = folder, RunFolder(out)
-        on_first(lambda: _copy(source, folder, with_results=not candidate.changes(source)))
+        on_first(lambda: copy_run(source, folder, with_results=not candidate.changes(source)))
     with held(folder), ExitStack() as stack:
         require_same(folder, candidate, EVALUATE_A_COPY)
         if not on_first(folder.evaluations) and overrides:
@@ -144,7 +201,7 @@ def why_outdated(folder: RunFolder) -> str | None:
     if path := changed_file(folder):
         return f"{path} has changed since {folder.path} was evaluated; evaluate the new model."
     identity = folder.identity()
-    if identity["command"] == "run" or "model" not in identity.get("code", {}):
+    if identity["command"] in TRAINING or "model" not in identity.get("code", {}):
         return None
     try:  # Only running an audited model's code shows which weights it loads now.
         trained = Trained.open(folder, trust=False)
@@ -186,8 +243,18 @@ def held(folder: RunFolder) -> Iterator[None]:
         yield
 
 
-def checked_trainer(plan: Plan, progress: Progress | None = None, trust: bool = False) -> Trainer:
-    """A trainer for the plan, after every check that can be made before a folder is written."""
+def checked_trainer(
+    plan: Plan,
+    progress: Progress | None = None,
+    trust: bool = False,
+    model: nn.Module | None = None,
+    design: Design | None = None,
+) -> Trainer:
+    """A trainer for the plan, after every check that can be made before a folder is written.
+
+    Args:
+        model: In place of a new one, with the `design` by which a method has changed it already.
+    """
     recipe = plan.recipe
     check_evaluation(plan)
     threat, method = recipe.threat(), recipe.method(trust)
@@ -195,11 +262,16 @@ def checked_trainer(plan: Plan, progress: Progress | None = None, trust: bool = 
         if file == RunFolder(file.parent).model_file:
             _require_match(plan, file, f"method.{key}")
     settings, offered = recipe.train_config, recipe.adapter().augmentations
-    model, seed = plan.new_model(), recipe.seed
-    trainer = Trainer(model, method, threat, settings, seed, progress, None, offered, recipe.device)
+    model, own = plan.new_model() if model is None else model, OwnSetup(plan.validation)
+    trainer = Trainer(
+        model, method, threat, settings, recipe.seed, progress, own, offered, recipe.device
+    )
+    trainer.design = design
     trainer.check(plan.train)
-    trainer.check_threat(plan.test)
-    check_suites(plan, trainer.model)
+    for samples in filter(None, (plan.test, plan.more)):
+        trainer.check_threat(samples)
+    if not plan.audited:
+        check_suites(plan, trainer.model)
     return trainer
 
 
@@ -226,7 +298,9 @@ def read_recipe(recipe: str, overrides: Sequence[str], trust: bool) -> document.
     """A recipe with its overrides, once any code that it names has been admitted."""
     pairs = [document.split_override(text) for text in overrides]
     written = document.with_values(read_document(recipe), pairs)
-    Recipe.resolve(written, admit=Consent.of(trust, pairs).with_files([recipe]).admit)
+    admit = Consent.of(trust, pairs).with_files([recipe]).admit
+    Recipe.resolve(written, admit=admit)
+    admit_teacher(written, admit)
     return written
 
 
@@ -236,12 +310,14 @@ def read_plan(
     return Plan.of(read_recipe(recipe, overrides, trust), progress)
 
 
-def _train(folder: RunFolder, plan: Plan, trainer: Trainer, log: tracking.Log) -> None:
+def train(folder: RunFolder, plan: Plan, trainer: Trainer, log: tracking.Log) -> dict[str, Any]:
+    """Train, or go on doing so. Returns what is stored about that with the model."""
+
     def record(history: Sequence[Epoch]) -> None:
         folder.write_history(history)
         log(history[-1])
 
-    outcome = trainer.run(plan.train, folder.checkpoint_file, record)
+    outcome = trainer.run(plan.train, folder.checkpoint_file, record, plan.more)
     training = {
         "kept_epoch": outcome.kept_epoch,
         "precision": outcome.precision,
@@ -253,8 +329,10 @@ def _train(folder: RunFolder, plan: Plan, trainer: Trainer, log: tracking.Log) -
     if trials := outcome.history[0].get("trials"):
         chosen = trainer.settings.augment[trials["chosen"]]
         training["trials"] = trials | {"chosen": list(chosen)}
+    if probe := outcome.history[0].get("probe"):
+        training["probe"] = probe
     on_first(lambda: folder.write_history(outcome.history))
-    on_first(lambda: store_model(folder, plan, trainer.model, training, trainer.design))
+    return training
 
 
 def store_model(
@@ -266,14 +344,15 @@ def store_model(
 ) -> None:
     if plan.manifest:
         manifests.store(plan.manifest, folder.manifest_file)
-    leakage.store(folder, plan.recipe, plan.train if training else None)
+    learnt = [part for part in (plan.train, plan.validation, plan.more) if training and part]
+    leakage.store(folder, plan.recipe, learnt)
     stored = {"classes": plan.classes, "facts": plan.facts, "training": training, "design": design}
     if plan.audited:
         stored["outside"] = plan.audited
     write_tensors(folder.model_file, model.state_dict(), stored)
 
 
-def _copy(source: RunFolder, target: RunFolder, with_results: bool) -> None:
+def copy_run(source: RunFolder, target: RunFolder, with_results: bool) -> None:
     if target.path.resolve().is_relative_to(source.path.resolve()):
         raise ToughenError(f"{target.path} lies inside the run; choose an --out beside it.")
     if not target.identity_file.exists():

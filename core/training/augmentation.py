@@ -13,6 +13,7 @@ from ..attacks.problem import Problem
 from ..batch import Batch
 from ..data.samples import Samples, sample_across_classes, split
 from ..errors import ToughenError, did_you_mean, listing
+from ..models.embedding import embedded
 from ..models.modes import evaluating, frozen
 from ..runtime.rng import Noise
 from ..task import is_classification
@@ -57,8 +58,19 @@ def trial_setup(
     train, held_out = split(data, HELD_OUT, seed)
     epochs = max(1, round(LENGTH * settings.epochs * len(data) / max(1, len(train))))
     minutes = settings.minutes and settings.minutes * SHARE_OF_THE_TIME / count
-    short = replace(settings, epochs=epochs, minutes=minutes, validation=0.0, guard=False)
+    short = replace(settings, epochs=epochs, minutes=minutes)
     return train, sample_across_classes(held_out, MOST_HELD_OUT, seed), short
+
+
+def losses(model: nn.Module, batch: Batch, threat: Threat) -> Tensor:
+    """Each sample's loss when clean and under a short attack, shaped (2, N)."""
+    oracle, task = Oracle(model, 256), batch.task
+    attack = PGD(5) if is_classification(task) else PGD(5, objective=task.loss)
+    with evaluating(model), frozen(model):
+        batch = embedded(model, batch)
+        problem = Problem.of(oracle, batch, threat.bind(batch), Noise.keyed(0, batch))
+        attacked = problem.perturbed(attack.ascend(problem)[1])
+        return torch.stack([task.loss(oracle.logits(b), batch.y) for b in (batch, attacked)])
 
 
 def scores(model: nn.Module, batch: Batch, threat: Threat) -> Tensor:
@@ -66,13 +78,8 @@ def scores(model: nn.Module, batch: Batch, threat: Threat) -> Tensor:
 
     Unlike a count of right answers, that tells two models apart on a handful of samples.
     """
-    oracle, task = Oracle(model, 256), batch.task
-    attack = PGD(5) if is_classification(task) else PGD(5, objective=task.loss)
-    with evaluating(model), frozen(model):
-        problem = Problem.of(oracle, batch, threat.bind(batch), Noise.keyed(0, batch))
-        attacked = problem.perturbed(attack.ascend(problem)[1])
-        losses = torch.stack([task.loss(oracle.logits(b), batch.y) for b in (batch, attacked)])
-    return ((-losses).exp() if is_classification(task) else -losses).mean(0)
+    found = -losses(model, batch, threat)
+    return (found.exp() if is_classification(batch.task) else found).mean(0)
 
 
 def winner(found: Sequence[Tensor]) -> int:

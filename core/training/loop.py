@@ -1,12 +1,11 @@
 """The one training loop."""
 
-import copy
 import time
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate.utils import broadcast
@@ -14,8 +13,10 @@ from torch import Tensor, nn
 
 from ..batch import Batch
 from ..data.augmentations import augmentations as usual_augmentations
+from ..data.joined import Joined
 from ..data.samples import Samples, by_length, sample_across_classes, split
 from ..errors import ToughenError
+from ..methods.adversarial import Standard
 from ..methods.base import Design, Method, Stage
 from ..methods.memory import Memory
 from ..models.calling import (
@@ -27,6 +28,7 @@ from ..models.calling import (
 from ..models.devices import device_of, move
 from ..models.embedding import embedded
 from ..models.modes import evaluating, exclusive, mixes_samples, train_except
+from ..models.opening import copied
 from ..models.widening import widened
 from ..progress import Progress
 from ..runtime import distributed
@@ -37,26 +39,31 @@ from ..runtime.precision import autocast
 from ..runtime.seeding import seeded
 from ..threats.base import Threat
 from ..threats.discrete import require_embeddings
-from .augmentation import Augmentations, Names, augmenter, choices, scores, trial_setup, winner
+from .anchor import Anchor, CleanLimit, pressure_after
+from .augmentation import Augmentations, augmenter, choices
 from .checks import check_soft_labels, check_targets, scan
 from .clock import Clock
 from .ema import EMA, snapshot
 from .epochs import Epochs, read_ahead
 from .feasibility import BudgetMonitor
 from .freezing import body_of
+from .lora import low_rank
 from .outcome import TrainResult, conclude
 from .own import OwnSetup
-from .passes import WAYS
 from .replay import Replayer
 from .sampler import shuffled_batches
 from .scheduling import ScheduledOptimizer
+from .self_training import can_teach, labelled_by
 from .settings import TrainConfig
 from .speed import Tuning, tuned
 from .state import TrainState
 from .stepping import Learner, Stepper
-from .validation import Epoch, best, is_due, overfits_catastrophically, validate
+from .trials import Trials
+from .validation import Epoch, best, clean_score, is_due, overfits_catastrophically, validate
 
 MOST_VALIDATED, MOST_WATCHED = 512, 48
+# The weight of the anchor that `max_clean_drop` starts from, if none is set.
+STEERED_ANCHOR = 0.5
 
 OnEpoch = Callable[[Sequence[Epoch]], None]
 
@@ -93,6 +100,7 @@ class Trainer:
         self.dtype = placement(model)[1]
         self.tuning: Tuning
         self.watches_training = False
+        self.limit: CleanLimit | None = None
 
     @property
     def memories(self) -> list[Memory]:
@@ -103,35 +111,81 @@ class Trainer:
         return self.tuning.choice.bf16
 
     def run(
-        self, data: Samples, checkpoint: Path | None = None, on_epoch: OnEpoch | None = None
+        self,
+        data: Samples,
+        checkpoint: Path | None = None,
+        on_epoch: OnEpoch | None = None,
+        more: Samples | None = None,
     ) -> TrainResult:
-        """Train, carrying on from `checkpoint` if it exists and rewriting it after each epoch."""
-        threat = changed([(self.method, "threat", self.threat)])
+        """Train, carrying on from `checkpoint` if it exists and rewriting it after each epoch.
+
+        Args:
+            more: Further samples, none of which is held out. If they have no labels, the model's
+                own answers stand in.
+        """
+        threat, settings = changed([(self.method, "threat", self.threat)]), self.settings
         # In float16 the optimiser's moments underflow.
         with exclusive(self.model), threat, torch.enable_grad(), widened(self.model, [torch.half]):
             self.dtype = placement(self.model)[1]
             data = data.to(self.device)
             example = self.check(data)
-            train, validation = data, self.own.validation
-            if self.settings.validation:
-                train, validation = split(data, self.settings.validation, self.seed)
-            self.watches_training = not validation and self.settings.guard == "always"
-            if self.watches_training:
-                validation = sample_across_classes(train, MOST_WATCHED, self.seed)
-            elif validation is not None:
-                validation = sample_across_classes(validation, MOST_VALIDATED, self.seed)
+            train, validation = self._divided(data)
+            if more is not None:
+                train = Joined(train, self._labelled(more.to(self.device), train))
+            if settings.anchor or settings.max_clean_drop is not None:
+                self.learner.anchor = Anchor(self.model, settings.anchor or STEERED_ANCHOR)
             with seeded(self.device, self.seed, "usual"):
-                usual = train.batch(torch.arange(len(train))[: self.settings.batch_size])
+                usual = self._place(train.batch(torch.arange(len(train))[: settings.batch_size]))
             self.learner.zero_grad()
-            with (
-                tuned(
-                    self.model, example, self._place(usual), self.settings, self.progress
-                ) as self.tuning,
-                self.own.optimization.scheduled(self.learner, self.settings, self.bf16) as schedule,
-            ):
-                state = self._train(schedule, train, validation, checkpoint, on_epoch)
-            schedule.align()
-            return conclude(self.model, state, self.method.defends, self.settings.keep, self.bf16)
+            with ExitStack() as stack:
+                with seeded(self.device, self.seed, "lora"):
+                    stack.enter_context(low_rank(self.model, settings.lora))
+                with (
+                    tuned(self.model, example, usual, settings, self.progress) as self.tuning,
+                    self.own.optimization.scheduled(self.learner, settings, self.bf16) as schedule,
+                ):
+                    self.limit = self._limit(validation)
+                    state = self._train(schedule, train, validation, checkpoint, on_epoch)
+                schedule.align()
+                defends = self.method.defends
+                return conclude(self.model, state, defends, settings.keep, self.bf16, self.limit)
+
+    def _divided(self, data: Samples) -> tuple[Samples, Samples | None]:
+        train, validation = data, self.own.validation
+        if validation is None and self.settings.validation:
+            train, validation = split(data, self.settings.validation, self.seed)
+        self.watches_training = not validation and self.settings.guard == "always"
+        if self.watches_training:
+            return train, sample_across_classes(train, MOST_WATCHED, self.seed)
+        return train, validation and sample_across_classes(validation, MOST_VALIDATED, self.seed)
+
+    def _labelled(self, more: Samples, train: Samples) -> Samples:
+        """By the model as it starts or, if that knows nothing yet, by a copy trained on `train`."""
+        if more.labelled:
+            return more
+        teacher, size = self.model, self.settings.batch_size
+        if not on_first(lambda: can_teach(teacher, train, size)):
+            self.progress.say(
+                "The model is untrained, so a copy first learns the labelled samples."
+            )
+            self.progress.start("Training a teacher", None)
+            among = choices(self.settings, self.offered(self._example(train)))
+            settings = replace(self.settings, lr=self.settings.peak, augment=among[0])
+            teacher = self._copy_trained(settings, train, Standard())[0]
+        return labelled_by(teacher, more, train, size)
+
+    def _limit(self, validation: Samples | None) -> CleanLimit | None:
+        if (points := self.settings.max_clean_drop) is None:
+            return None
+        if not validation or self.watches_training:
+            raise ToughenError(
+                "max_clean_drop is measured on a validation split, and there is none. Set "
+                "train.validation=0.1, or give more samples of each class."
+            )
+        size = self.settings.batch_size
+        return CleanLimit(
+            self.model, points, lambda: on_first(lambda: clean_score(self.model, validation, size))
+        )
 
     def check(self, train: Samples) -> Batch:
         """Find what would go wrong, before any time is spent. Returns a small batch."""
@@ -199,9 +253,9 @@ class Trainer:
         replayer = Replayer(stepper, self.threat) if settings.graph else None
         example = self._example(train)
         known = self.offered(example)
-        trials = (
-            state.history[0] if state.history else self._trials(train, choices(settings, known))
-        )
+        trials = state.history[0] if state.history else self._trials(train, known)
+        if settings.lr == "auto":
+            schedule.settings = replace(settings, lr=trials["probe"]["lr"])
         names = choices(settings, known)[trials.get("trials", {}).get("chosen", 0)]
         augmented = augmenter(names, known, self.threat)
         epochs = Epochs(
@@ -222,6 +276,8 @@ class Trainer:
                 break
             began, last = time.perf_counter(), clock.epochs(number - 1)
             self.learner.rolled_back = any("rescued_from" in epoch for epoch in state.history)
+            if self.learner.anchor:
+                self.learner.anchor.pressure = pressure_after(state.history)
             self._begin(number, last, train, validation)
             with self.tuning.epoch():
                 schedule.align()
@@ -244,30 +300,27 @@ class Trainer:
         state.warnings = monitor.warnings(state.history)
         return state
 
-    def _trials(self, data: Samples, among: list[Names]) -> Epoch:
-        """Which augmentations did best in short runs, and the cost, for the first epoch to bear."""
-        if len(among) == 1:
-            return {}
-        train, held_out, short = trial_setup(data, self.settings, len(among), self.seed)
-        if not len(held_out):
-            return {}
-        batch, found = self._place(held_out.batch(torch.arange(len(held_out)))), []
-        began, passes = time.perf_counter(), Counter[str]()
-        self.progress.start("Trying augmentations", len(among))
-        for names in among:
-            model, method = copy.deepcopy((self.model, self.method))
-            settings = replace(short, augment=names, awp=None, elle=None)
-            trial = Trainer(model, method, self.threat, settings, self.seed, device=self.device)
-            trial.design, trial.offered = self.design, self.offered
-            for epoch in trial.run(train).history:
-                passes.update({way: epoch[way] for way in WAYS})
-            found.append(scores(model, batch, self.threat))
-            self.progress.advance(1)
-        chosen = on_first(lambda: winner(found))
-        self.progress.say(f"Trials chose the augmentations: {', '.join(among[chosen]) or 'none'}.")
-        means = {"+".join(n) or "none": float(s.mean()) for n, s in zip(among, found, strict=True)}
-        record = {"chosen": chosen, "n": len(held_out), "scores": means}
-        return {"trials": record, "seconds": time.perf_counter() - began, **passes}
+    def _trials(self, data: Samples, known: Augmentations) -> Epoch:
+        trials = Trials(self._copy_trained, self._place, self.threat, self.seed, self.progress)
+        settings, among = self.settings, choices(self.settings, known)
+        if settings.lr == "auto":
+            trials.rate(data, replace(settings, augment=among[0]), self.model)
+            settings = replace(settings, lr=trials.record["probe"]["lr"])
+        trials.augmentations(data, settings, among)
+        return trials.record
+
+    def _copy_trained(
+        self, settings: TrainConfig, data: Samples, method: Method | None = None
+    ) -> tuple[nn.Module, list[Epoch]]:
+        """The copy has what the settings add to the model and to its own method already."""
+        pair: Any = copied(nn.ModuleList([self.model, self.method]))
+        model, own = pair
+        added: dict[str, Any] = dict.fromkeys(("awp", "elle", "lora", "max_clean_drop"))
+        settings = replace(settings, validation=0.0, guard=False, anchor=0.0, **added)
+        trial = Trainer(model, method or own, self.threat, settings, self.seed, device=self.device)
+        trial.design, trial.offered = self.design, self.offered
+        trial.learner.anchor = None if method else self.learner.anchor
+        return model, trial.run(data).history
 
     def _begin(self, epoch: int, epochs: int, train: Samples, validation: Samples | None) -> None:
         def held_out() -> Iterator[Batch]:
@@ -332,6 +385,9 @@ class Trainer:
                     lambda: validate(self.model, batches, self.threat, size, self.method)
                 )
             epoch["validation"] = found | ({"on_training": True} if self.watches_training else {})
+            if self.limit and (anchor := self.learner.anchor):
+                found["clean"] = self.limit.score()  # In the precision that the limit holds in.
+                epoch["validation"] = found | self.limit.judged(found, anchor.pressure)
             if best(state.history, self.method.defends) is epoch:
                 state.best = snapshot(self.model)
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import ToughenError
+from ..models.onnx.training import filters_in
 from ..runtime.precision import autocast
 from .settings import TrainConfig
 
@@ -123,4 +124,6 @@ def _filters(model: nn.Module) -> list[Tensor]:
     kinds = nn.Conv1d | nn.Conv2d | nn.Conv3d
     layers = (layer for layer in model.modules() if isinstance(layer, kinds) and layer.groups == 1)
     found = (w for layer in layers for w in layer.parameters(recurse=False) if w.ndim > 2)
-    return [weight for weight in dict.fromkeys(found) if not weight.is_complex()]
+    return [
+        weight for weight in dict.fromkeys([*found, *filters_in(model)]) if not weight.is_complex()
+    ]

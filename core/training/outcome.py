@@ -6,8 +6,10 @@ from torch import nn
 
 from ..errors import ToughenError
 from ..warnings import Caution
+from .anchor import CleanLimit
+from .ema import snapshot
 from .state import TrainState
-from .validation import Epoch, choose
+from .validation import Epoch, best, choose
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,12 @@ class TrainResult:
 
 
 def conclude(
-    model: nn.Module, state: TrainState, defends: bool, keep: str, bf16: bool
+    model: nn.Module,
+    state: TrainState,
+    defends: bool,
+    keep: str,
+    bf16: bool,
+    limit: CleanLimit | None = None,
 ) -> TrainResult:
     """Leave the model in eval mode with the chosen weights."""
     history = state.history
@@ -27,7 +34,10 @@ def conclude(
         raise diverged("at every step")
     kept, cautions = choose(history, defends, keep)
     cautions += state.warnings
-    if kept != history[-1]["epoch"]:
+    if limit and history[-1]["validation"]["over_limit"]:
+        kept, caution = _within(limit, state, defends)
+        cautions.append(caution)
+    elif kept != history[-1]["epoch"]:
         model.load_state_dict(state.best)
     elif state.average:
         model.load_state_dict(state.average.state)
@@ -42,6 +52,21 @@ def conclude(
         cautions.append(Caution("batches-split", message))
     model.eval()
     return TrainResult(history, kept, cautions, "bf16" if bf16 else "float32")
+
+
+def _within(limit: CleanLimit, state: TrainState, defends: bool) -> tuple[int, Caution]:
+    """Move back from the last weights, toward the best that lost little enough."""
+    last, top = state.history[-1], best(state.history, defends)
+    start = top["epoch"] if top and not top["validation"]["over_limit"] else 0
+    weights = state.average.state if state.average else snapshot(limit.model)
+    share = limit.enforce(weights, state.best if start else None)
+    goal = f"those of epoch {start}" if start else "the original's"
+    message = (
+        f"The last weights had lost {100 * last['validation']['clean_drop']:.1f} points on the "
+        f"validation split, over train.max_clean_drop, and were moved {1 - share:.0%} of the way "
+        f"back to {goal}."
+    )
+    return last["epoch"] if share else start, Caution("clean-limit", message)
 
 
 def diverged(when: str) -> ToughenError:

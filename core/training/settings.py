@@ -24,7 +24,8 @@ class TrainConfig:
 
     Attributes:
         optimizer: "muon" is Muon for the convolutions' filters, and AdamW for the other weights.
-        lr: The peak learning rate. By default 0.003, or 0.1 for SGD.
+        lr: The peak learning rate. By default 0.003, or 0.1 for SGD. With "auto", short trials
+            choose it.
         momentum: For SGD and Muon.
         schedule: "cyclic" rises linearly from 0 to the peak halfway, and falls back to 0. "step"
             divides the learning rate by ten at each of the `milestones`.
@@ -49,12 +50,15 @@ class TrainConfig:
         compile: Whether to use `torch.compile`.
         checkpointing: Whether to save memory by running each block again in the backward pass.
         graph: Whether to replay each step as a CUDA graph.
+        anchor: The weight of a loss that holds a trained model to its own first clean answers.
+        max_clean_drop: The points of clean accuracy that it may lose on the validation split.
+        lora: The rank of LoRA, to train that in place of the weight matrices. It is merged back.
     """
 
     epochs: Count = 10
     batch_size: Count = 64
     optimizer: Literal["adamw", "muon", "sgd"] = "adamw"
-    lr: Annotated[float, Field(gt=0, le=1000)] | None = None
+    lr: Annotated[float, Field(gt=0, le=1000)] | Literal["auto"] | None = None
     momentum: Fraction = 0.9
     weight_decay: Annotated[float, Field(ge=0)] = 5e-4
     schedule: Literal["cosine", "cyclic", "step", "constant"] = "cosine"
@@ -82,6 +86,9 @@ class TrainConfig:
     head_first: Fraction = 0.0
     minutes: Positive | None = None
     augment: tuple[str, ...] | tuple[tuple[str, ...], ...] = ()
+    anchor: Annotated[float, Field(ge=0)] = 0.0
+    max_clean_drop: Annotated[float, Field(ge=0, le=100)] | None = None
+    lora: Count | None = None
 
     def added_to(self, method: Method) -> Method:
         method = ELLE(method, self.elle, adaptive=self.elle_adaptive) if self.elle else method
@@ -101,7 +108,8 @@ class TrainConfig:
 
     @property
     def peak(self) -> float:
-        return self.lr or (0.1 if self.optimizer == "sgd" else 3e-3)
+        usual = 0.1 if self.optimizer == "sgd" else 3e-3
+        return usual if self.lr is None or self.lr == "auto" else self.lr
 
     def learning_rate(self, progress: float, peak: float | None = None) -> float:
         """The learning rate when a share `progress` of training is done."""

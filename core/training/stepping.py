@@ -16,6 +16,7 @@ from ..methods.base import Loss, Method
 from ..runtime import distributed
 from ..runtime.patching import changed
 from ..runtime.precision import autocast
+from .anchor import Anchor
 from .ema import EMA
 from .optimizers import step_if
 from .validation import FALLBACK_STEPS
@@ -32,6 +33,7 @@ class Learner(nn.Module):
     def __init__(self, model: nn.Module, method: Method) -> None:
         super().__init__()
         self.model, self.method, self.rolled_back, self.clean = model, method, False, False
+        self.anchor: Anchor | None = None
 
     def forward(self, batch: Batch) -> Loss:
         """Tokens come trimmed, since finding their length here would wait for the device."""
@@ -40,7 +42,11 @@ class Learner(nn.Module):
         )
         method = Standard() if self.clean else method
         with changed([(m, "_trims", False) for m in method.modules() if isinstance(m, Method)]):
-            return method(self.model, batch)
+            loss, metrics = method(self.model, batch)
+        if self.anchor is None:
+            return Loss(loss, metrics)
+        held = self.anchor(self.model, batch)
+        return Loss(loss + held, metrics | {"anchor": held.detach()})
 
 
 @dataclass

@@ -12,9 +12,11 @@ from ..attacks.oracle import Oracle
 from ..attacks.pgd import FGSM, PGD
 from ..attacks.problem import BestSoFar, Problem
 from ..batch import Batch, end_to_end
+from ..data.samples import Samples
 from ..evaluation.recheck import Recheck
 from ..evaluation.results import Score
 from ..methods.base import Method
+from ..models.answers import answers
 from ..models.embedding import embedded
 from ..runtime.rng import Noise
 from ..speedups.folding import in_eval_for_attack
@@ -58,14 +60,22 @@ def validate(
     if proved := [rows for rows in proved if rows is not None]:
         found["verified"] = proved
     joined = {name: end_to_end(parts) for name, parts in found.items()}
-    y, answers = end_to_end([batch.y for batch in batches]), joined.pop("answers")
-    facts = {"constant": bool((answers == answers[0]).all() and (y != y[0]).any()), "n": len(y)}
+    y, given = end_to_end([batch.y for batch in batches]), joined.pop("answers")
+    facts = {"constant": bool((given == given[0]).all() and (y != y[0]).any()), "n": len(y)}
     if is_classification(task):
         return {
             k: Score.of(right, y, int(y.max()) + 1).balanced for k, right in joined.items()
         } | facts
     merits = {name: task.merit(outputs, y) for name, outputs in joined.items()}
     return {**merits, **facts, "measure": task.merit_title}
+
+
+def clean_score(model: nn.Module, samples: Samples, batch_size: int) -> float:
+    """The clean score of `validate`, in full precision."""
+    outputs, y = answers(model, samples, batch_size), samples.labels
+    if is_classification(samples.task):
+        return Score.of(outputs.argmax(1) == y, y, int(y.max()) + 1).balanced
+    return samples.task.merit(outputs.reshape(y.shape), y)
 
 
 def _right(oracle: Oracle, batch: Batch, threat: Threat) -> Iterator[tuple[str, Tensor]]:
@@ -99,7 +109,12 @@ def overfits_catastrophically(check: dict[str, Any]) -> bool:
 
 
 def merit(check: dict[str, Any], defends: bool) -> float:
-    """What a checkpoint is chosen by. A constant model is perfectly steady, and never wins."""
+    """What a checkpoint is chosen by. A constant model is perfectly steady, and never wins.
+
+    Nor does one that has lost more than `max_clean_drop`.
+    """
+    if check.get("over_limit"):
+        return check["clean"] - 4
     if check["constant"]:
         return -2.0
     if "verified" in check:

@@ -2,6 +2,7 @@ import pytest
 
 from toughen.adapters.choosing import audit_settings
 from toughen.core import Progress
+from toughen.core.config.document import split_override
 from toughen.core.runs.audit import recipe_for
 from toughen.core.runs.audit_plan import AuditData, first_plan
 
@@ -11,9 +12,8 @@ def planned():
     """The plan and the model of an audit, before any attack."""
 
     def plan(model, data, *keys):
-        written = recipe_for(
-            str(model), str(data), [str(key) for key in keys], False, audit_settings
-        )
+        pairs = [split_override(str(key)) for key in keys]
+        written = recipe_for(str(model), str(data), pairs, False, audit_settings)
         found, built = first_plan(
             AuditData.of(written, None, False, Progress()), {}, Progress(), False
         )

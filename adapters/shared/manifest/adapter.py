@@ -24,7 +24,7 @@ from ..targets.values import add_rare_tags, as_tensor, check_labels, classes_of,
 from .keys import FILE, Keys, listed
 from .leaks import require_separable, shared_groups, shared_samples
 from .reading import Layout, Purpose, Reading, all_files
-from .selection import HELD_OUT, UNUSED, Sides, for_auditing, for_training
+from .selection import HELD_OUT, UNUSED, Sides, for_auditing, for_fine_tuning, for_training
 from .sources import blocks_of, group_by_paths, linked
 
 Facts = Mapping[str, Any]
@@ -131,6 +131,30 @@ class ManifestAdapter(Keys, Adapter):
         manifest = _manifest([*sides.test, *_others(rows, sides.test)], reading)
         splits = Splits(train, test, classes, found, reading.notes, manifest.kind, leaks, manifest)
         return self.completed(splits, sides, reading)
+
+    def read_training(self, model: str, facts: Facts, whole: bool = False) -> Splits:
+        reading = self._reading("audit", model, facts)
+        with reading.asking():
+            rows = self._listed(reading)
+            sides = for_fine_tuning(rows, reading, whole)
+        found = self.survey(sides.train, reading)
+        reading.purpose, reading.notes = "evaluate", []  # Training rows are decoded only then.
+        validation = sides.test
+        train = self.usable(Sides(sides.train, []), found, reading).train
+        validation = validation and self.usable(Sides(validation, []), found, reading).train
+        classes = [] if whole or train[0].target is None else classes_of(rows, reading)
+        parts = [self._samples(own, classes, found, reading) for own in (train, validation) if own]
+        manifest = _manifest(train, reading)
+        return Splits(
+            parts[0],
+            parts[1] if validation else None,
+            classes,
+            found,
+            (),
+            manifest.kind,
+            (),
+            manifest,
+        )
 
     def read_new(self, path: Path, classes: Sequence[str], facts: Facts) -> Unlabelled:
         if not path.exists():

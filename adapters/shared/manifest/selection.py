@@ -138,6 +138,26 @@ def for_auditing(rows: Sequence[Row], reading: Reading, test_only: bool) -> Side
     return Sides(train, test)
 
 
+def for_fine_tuning(rows: Sequence[Row], reading: Reading, whole: bool) -> Sides:
+    """The training rows, and any validation rows that an audit doesn't attack."""
+    if whole:
+        return Sides([row for row in rows if row.split != UNUSED], [])
+    tested = reported_rows(rows, reading)
+    taken = set(map(id, tested)) if _stated_split(reading) != "all" else set()
+    free = [row for row in rows if id(row) not in taken]
+    train = [row for row in free if row.split in TRAINING]
+    if not train:
+        splits = first_few(sorted({row.split for row in rows} - {""}))
+        raise ToughenError(
+            f"{reading.path} has no training samples besides those to test on; its splits are "
+            f"{splits or 'unnamed'}. Give data with a training split, or one that names no split."
+        )
+    if all(row.target is None for row in train):
+        return Sides(train, [])
+    validation = [row for row in free if row.split == "validation" and row.target is not None]
+    return Sides(labelled_among(train, reading), validation)
+
+
 def labelled_among(rows: list[Row], reading: Reading) -> list[Row]:
     """The others are counted in a note, unless they are most of a split that has labels."""
     kept = [row for row in rows if row.target is not None]

@@ -20,18 +20,25 @@ NAMING = (
 )
 
 
-def published_config(source: str, remedy: str = NAMING) -> dict[str, Any]:
-    folder = Path(expanduser(source))
-    if not folder.is_dir() and not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source):
+def config_file(source: str, remedy: str = NAMING) -> Path:
+    """In the model's own folder, or in the hub's cache beside its other files."""
+    if (folder := Path(expanduser(source))).is_dir():
+        return folder / "config.json"
+    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source):
         raise ToughenError(f"There is no file or folder {folder.absolute()}. {remedy}")
     with needing("text"):
         import huggingface_hub
     try:
-        file = folder / "config.json"
-        if not folder.is_dir():
-            file = Path(huggingface_hub.hf_hub_download(source, file.name))
-        return dict(json.loads(file.read_text("utf-8")))
+        return Path(huggingface_hub.hf_hub_download(source, "config.json"))
     except Exception as error:  # The hub's client raises many kinds.
+        raise cannot_load(source, error, remedy) from error
+
+
+def published_config(source: str, remedy: str = NAMING) -> dict[str, Any]:
+    file = config_file(source, remedy)
+    try:
+        return dict(json.loads(file.read_text("utf-8")))
+    except (OSError, ValueError, TypeError, RecursionError) as error:
         raise cannot_load(source, error, remedy) from error
 
 

@@ -1,14 +1,16 @@
 """Describes the networks of transformers, timm and torchvision, each imported when it is used."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import torch
 from torch import nn
 
 from toughen.core import Batch, DeclaredHead, ToughenError
 
 from ..extras import needing
-from .configs import published_config
+from .configs import config_file, published_config
 from .merging import merged
 
 Facts = Mapping[str, Any]
@@ -19,6 +21,16 @@ class Libraries:
 
     def located(self, name: str) -> str:
         return merged(name)
+
+    def files(self, name: str) -> Path:
+        from .libraries import Timm, takes_clips, torchvision_weights
+
+        if name.startswith("torchvision/"):
+            url = torchvision_weights(name, takes_clips(name)).url
+            return Path(torch.hub.get_dir(), "checkpoints", url.rpartition("/")[2])
+        if name.startswith("timm/") and Timm.registered(name):
+            name = Timm.on_the_hub(name)
+        return config_file(name).parent
 
     def as_published(self, name: str) -> tuple[str, Facts]:
         from ...choosing import for_published

@@ -133,6 +133,12 @@ class Timm:
         return len(fitting) == len(own)
 
     @staticmethod
+    def on_the_hub(source: str) -> str:
+        import timm
+
+        return str(timm.get_pretrained_cfg(source.partition("/")[2]).hf_hub_id or source)
+
+    @staticmethod
     def registered(source: str) -> bool:
         import timm
 

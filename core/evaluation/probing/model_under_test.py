@@ -39,7 +39,7 @@ from .findings import CHANCE, FINDINGS, UNSTEADY
 from .flow import Flow, flow_of
 from .numbering import misnumbered
 from .oracles import GuardedOracle, unless_refused
-from .squashing import Unsigmoided, Unsquashed
+from .squashing import Unsigmoided, Unsquashed, are_probabilities
 from .wrappers import Detached, Wrapper
 
 DRAWS = 20
@@ -161,10 +161,10 @@ class ModelUnderTest:
         if not is_classification(probe.task):
             return self._unsigmoiding(probe) if plain(probe).task.takes_logits else Wrapper
         outputs = self._outputs(probe)
-        width, chances = outputs.shape[1], _are_probabilities(outputs)
+        width, chances = outputs.shape[1], are_probabilities(outputs)
         if chances and width == 1:
             # A lone logit may fall between 0 and 1 by chance, but hardly on far larger inputs too.
-            chances = _are_probabilities(torch.cat([outputs, *self._on_larger(probe)]))
+            chances = are_probabilities(torch.cat([outputs, *self._on_larger(probe)]))
         wrap = partial(Unsquashed, width=width, probabilities=chances)
         if not chances:
             Oracle(unsquashed := wrap(self.model), self.batch_size, passes=self.passes).logits(
@@ -178,7 +178,7 @@ class ModelUnderTest:
     def _unsigmoiding(self, probe: Batch) -> Callable[[nn.Module], nn.Module]:
         """Likewise for a model that gives each output a probability of its own."""
         outputs = [self._outputs(probe), *self._on_larger(probe)]
-        if not _are_probabilities(torch.cat(outputs).view(-1, 1)):
+        if not are_probabilities(torch.cat(outputs).view(-1, 1)):
             return Wrapper
         self.seen.add("probabilities")
         return partial(Unsigmoided, width=outputs[0].shape[1])
@@ -277,12 +277,6 @@ class _Unconverted(Oracle):
         result = call(self.model, batch.x.clone(), batch.mask, batch.extras)
         read = as_matrix if is_classification(batch.task) else as_outputs
         return read(result, len(batch)).flatten(1)
-
-
-def _are_probabilities(outputs: Tensor) -> bool:
-    scores = outputs[outputs.isfinite().all(1)]
-    adds_up = scores.shape[1] == 1 or ((scores.sum(1) - 1).abs() < 1e-4).all()
-    return bool(len(scores) and adds_up and ((scores >= 0) & (scores <= 1)).all())
 
 
 def differ(first: Tensor, second: Tensor) -> bool:

@@ -7,7 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from ...models.calling import as_logits, as_matrix, unwrapped
+from ...batch import Batch
+from ...models.calling import as_logits, as_matrix, as_outputs, call, unwrapped
+from ...models.embedding import embedded
+from ...models.hooks import Hooks
+from ...models.modes import evaluating
+from ...task import is_classification
 from . import operations as ops
 from .wrappers import Wrapper
 
@@ -83,6 +88,27 @@ class Unsigmoided(Wrapper):
         if source is not None and torch.allclose(source.sigmoid(), output, atol=1e-6):
             return source
         return output.double().logit(1e-15).to(output.dtype)
+
+
+def are_probabilities(outputs: Tensor) -> bool:
+    scores = outputs[outputs.isfinite().all(1)]
+    adds_up = scores.shape[1] == 1 or ((scores.sum(1) - 1).abs() < 1e-4).all()
+    return bool(len(scores) and adds_up and ((scores >= 0) & (scores <= 1)).all())
+
+
+def giving_logits(model: nn.Module, batch: Batch) -> nn.Module:
+    """For training: the model itself or, if it gives probabilities, the scores before those."""
+    with torch.no_grad(), evaluating(model):
+        batch = embedded(model, batch)
+        result = call(model, batch.x.clone(), batch.mask, batch.extras)
+    outputs, found = as_outputs(result, len(batch)).flatten(1), model
+    if is_classification(batch.task) and are_probabilities(outputs):
+        found = Unsquashed(model, outputs.shape[1], probabilities=True)
+    elif batch.task.takes_logits and are_probabilities(outputs.reshape(-1, 1)):
+        found = Unsigmoided(model, outputs.shape[1])
+    if found is not model:
+        vars(found)["embed"] = Hooks.of(model).embed
+    return found
 
 
 class _Link(NamedTuple):

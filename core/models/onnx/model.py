@@ -25,7 +25,10 @@ CHECKED = 3
 # How far two forms' outputs may differ, for their size. Rounding to 8 or 16 bits needs more room.
 TOLERANCE, ROUNDED_TOLERANCE = 1e-3, 0.5
 # onnxruntime would go on answering with the file's weights.
-UNTRAINABLE = "An ONNX model can't be trained. Train the module that it was exported from."
+UNTRAINABLE = (
+    "An ONNX model can't be trained in place. `toughen harden` writes a new file with trained "
+    "weights."
+)
 
 
 class NoTorchForm(ToughenError):
@@ -82,7 +85,7 @@ class OnnxModel(nn.Module):
             if not self.judge.takes(name):
                 raise TypeError(f"unexpected keyword argument '{name}'")
         extras = extras if mask is None else {"mask": mask, **extras}
-        if self.training and torch.is_grad_enabled():
+        if self.training and torch.is_grad_enabled() and not self.network.learns:
             raise ToughenError(UNTRAINABLE)
         if torch.compiler.is_exporting():
             return _squeezed(self._traced(x, extras))
@@ -95,7 +98,8 @@ class OnnxModel(nn.Module):
             found = _squeezed(self.batching.run(self.way, self._feed(x, extras)[0]))
         except Unsupported as error:
             raise NoTorchForm(error) from error
-        return self._overruled(found, x, extras) if self.rounds and found.ndim == 2 else found
+        is_judged = self.rounds and found.ndim == 2 and not self.network.learns
+        return self._overruled(found, x, extras) if is_judged else found
 
     def _overruled(self, scores: Tensor, x: Tensor, extras: Feed) -> Tensor:
         """Where rounding changes the top class, the file's own is put just ahead.

@@ -21,7 +21,7 @@ class Network(nn.Module):
     """Computes some values of a graph from others. Raises `Unsupported` if it can't.
 
     Its parameters are the floats that the file stores, but for those that only set a shape, a
-    bound or a scale. They are the file's, so the state dict leaves them out.
+    bound or a scale. They are the file's, so the state dict leaves them out unless it `learns`.
 
     Attributes:
         rounds: Whether the file computes in half precision or with quantised values, as this
@@ -45,6 +45,7 @@ class Network(nn.Module):
         stored, settings, program.stored = program.stored, program.settings(), {}
         weights = {name for name, array in stored.items() if array.dtype.kind == "f"} - settings
         constants = program.fold({name: stored[name] for name in stored.keys() - weights})
+        self.learns = False
         self.attributes, self.constants = dict[str, str](), dict[str, Any]()
         for name in filter(weights.__contains__, stored):
             weight = nn.Parameter(torch.from_numpy(stored[name]), requires_grad=False)
@@ -75,11 +76,13 @@ class Network(nn.Module):
         )
         return self.attributes[name]
 
-    def _save_to_state_dict(self, *_: Any, **__: Any) -> None:
-        """Nothing is saved."""
+    def _save_to_state_dict(self, *arguments: Any) -> None:
+        if self.learns:
+            super()._save_to_state_dict(*arguments)
 
-    def _load_from_state_dict(self, *_: Any, **__: Any) -> None:
-        """Nothing is missing."""
+    def _load_from_state_dict(self, *arguments: Any) -> None:
+        if self.learns:
+            super()._load_from_state_dict(*arguments)
 
 
 def _is_quantised(step: Any) -> bool:

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from toughen.core.studies.significance import holm, paired
+from toughen.core.runs.significance import holm, paired
 
 
 def test_one_seed_gives_mcnemars_exact_test():

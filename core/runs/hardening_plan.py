@@ -1,0 +1,204 @@
+"""What `harden` starts from: the model as an audit opens it, and samples apart from the test's."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from torch import nn
+
+from ..config import document
+from ..config.schema import as_json
+from ..data.manifest import Manifest
+from ..data.samples import Samples, Splits
+from ..errors import ToughenError, listing
+from ..methods.base import Design
+from ..models.answers import answers
+from ..models.own_precision import as_it_runs
+from ..progress import Progress
+from ..warnings import Caution
+from . import leakage, manifests
+from .again import CHANGED, Again, blaming_changes
+from .audit import opened_for
+from .audit_plan import first_plan, rematched, stored_with
+from .fingerprint import changed_source
+from .folder import RunFolder
+from .identity import AUDIT_AGAIN
+from .loading import Trained, matched
+from .plan import Plan, held_out_of, note_on_holding_out
+from .reading import AuditData
+from .recipe import Recipe
+from .unlabelled import elsewhere, read_training, require_alike
+
+# The optimiser's steps that fine-tuning aims at, and the fewest and the most epochs.
+STEPS, EPOCHS = 600, (3, 60)
+FINE_TUNING = {"lr": "auto", "anchor": 0.5, "eps_warmup": 0.1, "minutes": 6.0}
+# A check on fewer samples than this can't tell a few points.
+FEW_VALIDATED = 100
+
+
+@dataclass(frozen=True)
+class Original:
+    """The model as it came, and the plan of its audit.
+
+    Attributes:
+        audit: The folder of an earlier audit that it was taken from.
+        stored: The rows by which that plan was read, if they weren't found anew.
+    """
+
+    plan: Plan
+    model: nn.Module
+    design: Design | None
+    audit: RunFolder | None = None
+    stored: Manifest | None = None
+
+    @classmethod
+    def of(cls, written: document.Document, progress: Progress, trust: bool) -> Self:
+        return cls(*opened_for(written, "audit", progress, trust))
+
+    @classmethod
+    def of_audit(
+        cls, audit: RunFolder, written: document.Document, progress: Progress, trust: bool
+    ) -> Self:
+        """On the audit's own test samples."""
+        if path := changed_source(audit):
+            raise ToughenError(f"{path} has changed since {audit.path} was made. {AUDIT_AGAIN}")
+        trained = Trained.open(audit, trust)
+        again = Again(written, trained, audit, progress)
+        if changed := again.changed_keys:
+            raise ToughenError(
+                f"The audit has settled {listing([f'data.{key}' for key in changed])}. Leave that "
+                "out, or give the model in place of the audit's folder."
+            )
+        (manifest, digest), stored = again.stored(), stored_with(trained.recipe)
+        with blaming_changes():
+            reading = AuditData.of(written, trained.facts, True, progress, manifest)
+        plan, model = first_plan(reading, stored, progress, trust)
+        if digest not in (None, plan.data["test_sha256"]):
+            raise ToughenError(CHANGED)
+        return cls(plan, model, stored.get("design"), audit, manifest)
+
+    @property
+    def audited(self) -> dict[str, Any]:
+        return self.plan.audited or {}
+
+
+def is_audit(folder: RunFolder) -> bool:
+    return folder.recipe_file.exists() and folder.identity()["command"] == "audit"
+
+
+def has_training_rows(manifest: Manifest) -> bool:
+    """Whether an audit that stored these rows has left some to train on."""
+    splits = {row.split for row in manifest.rows}
+    return manifest.rows[0].split not in ("", "train") and not splits.isdisjoint(("", "train"))
+
+
+def with_training_data(
+    original: Original, data: str | None, progress: Progress
+) -> tuple[Original, Plan]:
+    """The original on the test samples, and the same plan with those to train on.
+
+    Args:
+        data: Where they lie, if not with the test samples.
+    """
+    plan, values = original.plan, original.plan.recipe.values
+    is_own = data is None or values["data"].get("name") == data or _is_at(values, data)
+    written = values if is_own else elsewhere(values, as_json(Path(str(data))))
+    stored = original.stored if is_own else None
+    if stored and stored.layout and not has_training_rows(stored):
+        raise _needs_data(original)
+    recipe = Recipe.resolve(written, facts=plan.facts)
+    splits = read_training(recipe, plan.facts, progress, stored)
+    train = _with_targets(splits, splits.train, recipe, original)
+    require_alike(train, plan.test, "the training data")
+    validation = splits.test and _with_targets(splits, splits.test, recipe, original)
+    notes, manifest = list[str](), manifests.manifest_of(replace(splits, test=None))
+    if is_own and not original.audit and not _has_test_split(plan, train):
+        original, train = _holding_out(original, train, manifest, progress)
+        plan = original.plan
+    by_group = not (is_own or values["data"].get("same_groups") or "horizon" in plan.facts)
+    count, train = len(train), leakage.apart_from(train, plan.test, by_group)
+    if len(train) < 2:
+        raise _needs_data(original)
+    if lost := count - len(train):
+        notes.append(
+            f"{lost:,} training samples repeat a test sample or its group, and aren't used."
+        )
+    if not splits.classes or values["eval"]["classes"] == "none":
+        train, validation = _self_labelled(train, original), None
+        notes.append("The training samples have no labels, so the model's own answers stand in.")
+    notes.append(f"It learns from {len(train):,} samples, and is tested on {len(plan.test):,}.")
+    for note in notes:
+        progress.say(note)
+    return original, replace(plan, train=train, validation=validation, notes=[*plan.notes, *notes])
+
+
+def fine_tuning(plan: Plan, written: Mapping[str, Any]) -> dict[str, Any]:
+    """The `train` keys that suit a trained model and this much data."""
+    splits = Splits(plan.train, None, plan.classes, plan.facts)
+    usual = plan.recipe.adapter().suggest(splits).get("train", {})
+    size, count = usual.get("batch_size", 64), len(plan.train) + len(plan.more or ())
+    epochs = min(max(math.ceil(STEPS * size / count), EPOCHS[0]), EPOCHS[1])
+    found = {"batch_size": size, "epochs": epochs, **FINE_TUNING}
+    is_steered = written.get("max_clean_drop") is not None
+    if len(plan.train) < 10 * FEW_VALIDATED:
+        found |= {"validation": 0.2} if is_steered else {"validation": 0, "guard": "always"}
+    return found
+
+
+def _is_at(values: Mapping[str, Any], data: str) -> bool:
+    return bool(values["data"].get("path") == as_json(Path(data)))
+
+
+def _has_test_split(plan: Plan, train: Samples) -> bool:
+    if plan.manifest and plan.manifest.layout:
+        return plan.manifest.rows[0].split not in ("", "train")
+    return len(leakage.apart_from(train, plan.test, by_group=False)) > 0
+
+
+def _needs_data(original: Original) -> ToughenError:
+    model = original.audit.path if original.audit else "MODEL"
+    return ToughenError(
+        "Every sample of this data is one to test on, and hardening never trains on those. Give "
+        f"training data, as in `toughen harden {model} TRAINING_DATA`. It needs no labels."
+    )
+
+
+def _with_targets(splits: Splits, samples: Samples, recipe: Recipe, original: Original) -> Samples:
+    plan, audited = original.plan, original.audited
+    reading = AuditData(recipe, splits, samples, plan.facts, True, recipe.values)
+    reading, numbers, _ = rematched(reading, audited["numbers"], audited, plan.classes, plan.facts)
+    return reading.with_targets(numbers)
+
+
+def _holding_out(
+    original: Original, samples: Samples, manifest: Manifest, progress: Progress
+) -> tuple[Original, Samples]:
+    """For data without splits. The test samples are read again, as any later evaluation will."""
+    plan, audited = original.plan, original.audited
+    index = {position: at for at, position in enumerate(samples.positions().tolist())}
+    sides = held_out_of(samples, plan.recipe.seed)
+    rows = ([index[position] for position in side.positions().tolist()] for side in sides)
+    manifest = manifests.with_held_out(manifest, *rows)
+    written = document.with_values(plan.recipe.values, [("device", plan.recipe.device_name)])
+    reading = AuditData.of(written, plan.facts, True, progress, manifest)
+    reading, numbers, _ = rematched(reading, audited["numbers"], audited, plan.classes, plan.facts)
+    progress.say(note := note_on_holding_out(samples, sides[1], plan.recipe.seed))
+    found = reading.plan(
+        numbers, plan.classes, [*audited["notes"], note], audited, audited["doubts"]
+    )
+    caution = Caution(
+        "held-out-late",
+        "The test samples were held out of the data that was given. If the original model had "
+        "learnt from them, every figure is too high; give data with a test split.",
+    )
+    found = replace(found, warnings=[*found.warnings, caution])
+    return replace(original, plan=found, stored=manifest), sides[0]
+
+
+def _self_labelled(samples: Samples, original: Original) -> Samples:
+    plan, task = original.plan, samples.task
+    model = as_it_runs(matched(original.model, plan.audited))
+    outputs = answers(model, samples, plan.recipe.eval_config.fixed_batch_size)
+    return samples.with_targets(task.targets(task.predict(outputs)), task)

@@ -1,0 +1,101 @@
+"""Short runs on copies of the model, which choose the augmentations and the learning rate."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import nn
+
+from ..batch import Batch
+from ..data.samples import Samples, sample_across_classes, split
+from ..progress import Progress
+from ..runtime.distributed import on_first
+from ..threats.base import Threat
+from .augmentation import Names, losses, scores, trial_setup, winner
+from .passes import WAYS
+from .settings import TrainConfig
+from .validation import Epoch
+
+# The first rate to try, as a share of a typical weight; the factor to the next; and the most tries.
+FIRST_RATE, RATE_FACTOR, MOST_RATES = 0.03, 3.0, 4
+# One try's share of the run's steps, the fewest and the most, and the samples that it is scored on.
+RATE_LENGTH, RATE_STEPS, RATE_SCORED = 0.03, (8, 60), 128
+
+Train = Callable[[TrainConfig, Samples], tuple[nn.Module, Sequence[Epoch]]]
+"""Trains a copy of the model, and gives it with its history."""
+
+
+@dataclass
+class Trials:
+    """`record` gets what they chose, and their cost, for the first epoch to bear."""
+
+    train: Train
+    place: Callable[[Batch], Batch]
+    threat: Threat
+    seed: int
+    progress: Progress
+    record: Epoch = field(default_factory=dict)
+
+    def augmentations(self, data: Samples, settings: TrainConfig, among: list[Names]) -> None:
+        if len(among) == 1:
+            return
+        train, held_out, short = trial_setup(data, settings, len(among), self.seed)
+        if not len(held_out):
+            return
+        batch, found = self.place(held_out.batch(torch.arange(len(held_out)))), []
+        self.progress.start("Trying augmentations", len(among))
+        for names in among:
+            model = self._trained(replace(short, augment=names), train)
+            found.append(scores(model, batch, self.threat))
+            self.progress.advance(1)
+        chosen = on_first(lambda: winner(found))
+        self.progress.say(f"Trials chose the augmentations: {', '.join(among[chosen]) or 'none'}.")
+        means = {"+".join(n) or "none": float(s.mean()) for n, s in zip(among, found, strict=True)}
+        self.record["trials"] = {"chosen": chosen, "n": len(held_out), "scores": means}
+
+    def rate(self, data: Samples, settings: TrainConfig, model: nn.Module) -> None:
+        """Goes up or down from the first rate for as long as the held-out loss falls."""
+        rest, held_out = split(data, min(0.2, RATE_SCORED / len(data)), self.seed)
+        some = sample_across_classes(held_out or rest, RATE_SCORED, self.seed)
+        batch, size = self.place(some.batch(torch.arange(len(some)))), settings.batch_size
+        whole = settings.epochs * len(data) / size
+        count = size * round(min(max(RATE_LENGTH * whole, RATE_STEPS[0]), RATE_STEPS[1]))
+        train = sample_across_classes(rest, count, self.seed)
+        minutes = settings.minutes and settings.minutes * RATE_LENGTH
+        short = replace(settings, epochs=math.ceil(count / len(train)), minutes=minutes)
+        short = replace(short, eps_warmup=0.0, eps_hold=0.0, head_first=0.0, average=0.0)
+        found, rate = dict[float, float](), _rounded(FIRST_RATE * _typical_weight(model, settings))
+        self.progress.start("Probing the learning rate", MOST_RATES)
+        while rate not in found and len(found) < MOST_RATES:
+            trained = self._trained(replace(short, lr=rate), train)
+            loss = float(losses(trained, batch, self.threat).mean().nan_to_num(1e9, 1e9))
+            found[rate] = on_first(lambda: loss)  # noqa: B023
+            best = min(found, key=found.__getitem__)
+            step = RATE_FACTOR if best == max(found) else 1 / RATE_FACTOR
+            rate = _rounded(best * step) if best in (min(found), max(found)) else best
+            self.progress.advance(1)
+        self.progress.say(f"A probe chose the learning rate {best:g}.")
+        self.record["probe"] = {"lr": best, "losses": sorted(found.items())}
+
+    def _trained(self, settings: TrainConfig, data: Samples) -> nn.Module:
+        began = time.perf_counter()
+        model, history = self.train(settings, data)
+        cost = Counter({way: sum(epoch[way] for epoch in history) for way in WAYS})
+        for key, spent in {**cost, "seconds": time.perf_counter() - began}.items():
+            self.record[key] = self.record.get(key, 0) + spent
+        return model
+
+
+def _typical_weight(model: nn.Module, settings: TrainConfig) -> float:
+    """The median root mean square of the weight matrices, to which an adaptive step is relative."""
+    if settings.optimizer == "sgd":
+        return 1.0
+    sizes = [w.detach().float().square().mean().sqrt() for w in model.parameters() if w.ndim > 1]
+    return float(torch.stack(sizes).median()) or 0.1 if sizes else 0.1
+
+
+def _rounded(rate: float) -> float:
+    return float(f"{rate:.2g}")
