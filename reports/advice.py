@@ -5,13 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from toughen.core.evaluation.display import wording
 from toughen.core.evaluation.probing.findings import MASKING
 from toughen.core.evaluation.records import Json, Results
+from toughen.core.runs import manifests
 from toughen.core.runs.folder import RunFolder
+from toughen.core.runs.hardening_plan import has_training_rows, is_audit
+from toughen.core.runs.pairing import gain_of
 from toughen.core.runtime.files import read_tensors
 
 from . import digest
@@ -27,16 +29,13 @@ TRIVIAL = {
     "constant-model": "The model gives one answer for every sample.",
     "below-baseline": "The model is no better than a trivial answer.",
 }
-OWN_RECIPES = {"text": "text/table"}
-# The keys of `data` that say what the samples are, whatever the model.
-READING = (
-    *("path", "name", "config", "encoding", "decimal", "label", "text", "pair", "ignore", "axes"),
-    *("channels", "group", "time", "date_format", "window", "stride", "horizon"),
-)
-BUILT_IN = ("timeseries", "image", "audio", "video", "text")
+# The points of clean accuracy that hardening may cost before a step offers to hold it to them.
+CLEAN_DROP = 3
 
 
 class NextStep(NamedTuple):
+    """`command` is empty if it needs something that only the user has."""
+
     fact: str
     command: str
 
@@ -50,7 +49,11 @@ class Adviser:
 
     def steps(self) -> list[NextStep]:
         """A figure that can't be trusted comes first, and one that could be surer comes last."""
-        rules = self._doubt, self._budget, self._harden, self._channel, self._balance, self._further
+        training = self._budget, self._harden, self._cost, self._channel, self._balance
+        rules = self._doubt, *training, self._further
+        if eps := self._learnable:
+            fact = "This ε is too large to learn from this much data. Train against less."
+            return [NextStep(fact, self._run(_eps_key(eps)))]
         if trivial := [fact for code, fact in TRIVIAL.items() if code in self._codes]:
             # Nothing else is worth measuring of such a model. An audit's warning has the remedy.
             return [self._learn(trivial[0])] if self.results.training else []
@@ -73,7 +76,28 @@ class Adviser:
         return shlex.join(["toughen", "eval", self.folder.path.as_posix(), *keys])
 
     def _run(self, *keys: str) -> str:
-        return shlex.join(["toughen", "run", self.folder.recipe_file.as_posix(), *keys])
+        """Trains again. A hardened model starts again from its original."""
+        if not (given := (self.results.training or {}).get("harden")):
+            return shlex.join(["toughen", "run", self.folder.recipe_file.as_posix(), *keys])
+        new = {key.partition("=")[0] for key in keys}
+        kept = (key for key in given["keys"] if key.partition("=")[0].strip() not in new)
+        return self._hardening(self.folder.twin, given["data"], *kept, *keys)
+
+    def _hardening(self, audit: RunFolder, data: str | None, *keys: str) -> str:
+        data = data or self.recipe["data"].get("path") or self.recipe["data"].get("name")
+        return shlex.join(
+            ["toughen", "harden", audit.path.as_posix(), *filter(None, [data]), *keys]
+        )
+
+    @property
+    def _learnable(self) -> list[float] | None:
+        """The budget that a probe could learn, if training went on to fail at the whole one."""
+        level = (self.results.training or {}).get("probe", {}).get("eps")
+        codes = {*self._codes, *(warning.code for warning in self.results.training_warnings)}
+        if not level or codes.isdisjoint(("budget-too-large", "no-gain", *TRIVIAL)):
+            return None
+        first = self.results.first
+        return [eps * level / first.level for eps in _listed(first.threat["eps"])]
 
     @property
     def _codes(self) -> list[str]:
@@ -102,7 +126,7 @@ class Adviser:
     def _harden(self) -> Iterator[NextStep]:
         clean, robust = self.results.clean.accuracy, self.results.robust.accuracy
         if self._defended and not self.folder.twin.evaluations():
-            fact = "No undefended twin was trained, so what the defence gained is unknown."
+            fact = "There is no baseline, so what the defence gained is unknown."
             yield NextStep(fact, self._run("--baseline", "--out", self.folder.path.as_posix()))
         if (
             self._defended
@@ -111,28 +135,33 @@ class Adviser:
         ):
             return
         fact = f"The attack breaks {1 - robust / clean:.0%} of the answers that hold without it. "
-        labelled = self.results.first.labelled
         if self.results.training:
             yield NextStep(fact + "Train with a defence.", self._run("method=auto", "--baseline"))
-        elif self.recipe["adapter"] in BUILT_IN and labelled and not self._has_one_step:
-            yield NextStep(
-                fact + "Train a model with a defence.", shlex.join(self._from_an_audit())
-            )
+        elif not self._is_hardenable:
+            return
+        elif has_training_rows(manifests.load(self.folder.manifest_file)):
+            fact += "Harden this model on the data's training split."
+            yield NextStep(fact, self._hardening(self.folder, None))
+        else:
+            fact += "To harden this model, give `toughen harden` this audit's folder, and other "
+            yield NextStep(fact + "samples to train on. They need no labels.", "")
 
-    def _from_an_audit(self) -> Iterator[str]:
-        """A published network is hardened itself. For any other, the recipe's is trained."""
-        adapter, model = self.recipe["adapter"], self.recipe["model"]["name"]
-        yield from ("toughen", "run", OWN_RECIPES.get(adapter, f"{adapter}/folder"))
-        data = {key: self.recipe["data"].get(key) for key in READING}
-        yield from (f"data.{k}={_written(v)}" for k, v in data.items() if v and v != "utf-8")
-        is_file = ".py:" in model or Path(model).is_file() or Path(model, "export.json").exists()
-        if adapter != "timeseries" and "/" in model and not is_file:
-            yield f"model={model}"
-        for section in ("threat", "task") if self.results.first.task else ("threat",):
-            keys = {key: value for key, value in self.recipe[section].items() if value}
-            yield f"{section}={keys.pop('name')}"
-            yield from (f"{section}.{key}={_written(value)}" for key, value in keys.items())
-        yield "--baseline"
+    @property
+    def _is_hardenable(self) -> bool:
+        audited = read_tensors(self.folder.model_file)[1].get("outside") or {}
+        has_gradients = not (audited.get("obstacle") or self.results.first.queries)
+        return has_gradients and is_audit(self.folder) and self.folder.manifest_file.exists()
+
+    def _cost(self) -> Iterator[NextStep]:
+        if "harden" not in (self.results.training or {}) or not (gain := gain_of(self.folder)):
+            return
+        drop, is_free = -100 * gain[1]["clean"].size, self.recipe["train"]["max_clean_drop"] is None
+        if {"no-gain", "unclear-gain"} & set(self._codes):
+            keys = f"train.epochs={3 * self.recipe['train']['epochs']}", "train.minutes=null"
+            yield NextStep("Hardening gained nothing clear. Train for longer.", self._run(*keys))
+        elif is_free and not self.results.first.task and drop > CLEAN_DROP:
+            fact = f"Hardening cost {drop:.1f} points when clean. See what {CLEAN_DROP} would buy."
+            yield NextStep(fact, self._run(f"train.max_clean_drop={CLEAN_DROP}"))
 
     def _channel(self) -> Iterator[NextStep]:
         weak, threat = self.spots.weakest, self.results.first.threat

@@ -75,7 +75,8 @@ class Transformer(TextModel):
                 f"A {type(self.network).__name__} gives no logits; load it with "
                 "AutoModelForSequenceClassification."
             )
-        self.hidden(output.hidden_states[-1][:, : mask.shape[1]], mask)
+        if output.hidden_states:  # A network that was unpickled records none.
+            self.hidden(output.hidden_states[-1][:, : mask.shape[1]], mask)
         return output.logits
 
     def checked(self) -> "Transformer":

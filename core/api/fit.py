@@ -1,7 +1,7 @@
 """Training from Python."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 from numbers import Real
@@ -15,11 +15,12 @@ from ..arguments import checked
 from ..config.components import METHODS, find
 from ..config.schema import Errors, parameters, validate
 from ..data.inputs import Data, as_samples, is_labelled
-from ..data.samples import Samples
+from ..data.samples import Samples, WithoutTargets
 from ..data.sources import Source
 from ..errors import ToughenError, did_you_mean
 from ..methods.base import Method
 from ..models.adoption import adopted, task_for
+from ..models.answers import answers
 from ..models.black_box import box_in
 from ..models.onnx.model import UNTRAINABLE, onnx_in
 from ..progress import Progress, as_progress
@@ -33,8 +34,9 @@ from ..training.loaders import following_loader
 from ..training.loop import Trainer
 from ..training.own import OwnSetup
 from ..training.scheduling import OPTIMIZER_KEYS, OptimizerSetup
+from ..training.self_training import pseudo_labels
 from ..training.settings import TrainConfig
-from .opening import opened_if_named
+from .opening import open_model, opened_if_named
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -50,6 +52,8 @@ def fit(
     mask: Tensor | None = None,
     axes: str | None = None,
     tokenizer: Any = None,
+    unlabelled: Data | None = None,
+    teacher: Any = None,
     scheduler: Any = None,
     scheduler_every: Literal["epoch", "step"] | None = None,
     seed: int = 0,
@@ -75,6 +79,9 @@ def fit(
         mask: True where the inputs hold data. Nothing else is perturbed.
         axes: The inputs' axes after the first, such as "CT", for methods that need them.
         tokenizer: As for `evaluate`.
+        unlabelled: Further inputs, as `data` gives them. Any labels of theirs aren't used.
+        teacher: The model that labels those, with outputs in the same order. By default it is
+            `model` as it starts or, if that is untrained, a copy that first learns `data`.
         scheduler: A scheduler of the `optimizer`, or a function of the optimiser that gives one.
         scheduler_every: When it steps. By default each epoch, but for OneCycleLR and CyclicLR.
         device: Where the model trains and is left: "cpu", "cuda", "cuda:1" or "mps". By default a
@@ -90,6 +97,8 @@ def fit(
         )
     if onnx_in(model):
         raise ToughenError(UNTRAINABLE)
+    if teacher is not None and unlabelled is None:
+        raise ToughenError("A teacher labels the inputs of unlabelled=; give those too.")
     method = _as_method(method)
     if threat is not None:
         require_threat(threat)
@@ -103,18 +112,21 @@ def fit(
         shown = stack.enter_context(as_progress(progress))
         learner, data = adopted(model, data, tokenizer, task_for(model, data, task))
         samples, validation = _labelled(data, mask, axes, "The data"), None
+        shared = mask if mask is not None and len(mask) == 1 else None
         if held_out is not None:
-            shared = mask if mask is not None and len(mask) == 1 else None
             held_out = adopted(model, held_out, tokenizer, samples.task)[1]
             validation = _labelled(held_out, shared, axes, "The validation data")
         order, config = following_loader(data, samples, config, settings)
+        read = partial(_unlabelled, unlabelled, tokenizer, samples.task, shared, axes)
+        more = None if unlabelled is None else _more(read, model, teacher, samples, config)
+        order = None if more else order  # A loader's sampler knows only its own samples.
         stack.enter_context(optimization.leaving_out(model))
         own = OwnSetup(validation, order, optimization, held_in_eval(learner))
         trainer = Trainer(
             learner, method, threat or LInf(0), config, seed, shown, own, device=device
         )
         record_history(model, [])
-        outcome = trainer.run(samples, on_epoch=partial(record_history, model))
+        outcome = trainer.run(samples, on_epoch=partial(record_history, model), more=more)
     for caution in outcome.warnings:
         warnings.warn(caution.message, stacklevel=3)
     trained = model if trainer.design is None else trainer.model
@@ -168,6 +180,30 @@ def _config(method: Method, settings: Mapping[str, Any], own_optimizer: bool) ->
     for note in config.ignored(settings.keys() - (OPTIMIZER_KEYS if own_optimizer else ())):
         warnings.warn(note, stacklevel=4)
     return config
+
+
+def _unlabelled(
+    data: Data, tokenizer: Any, task: Task, mask: Tensor | None, axes: str | None, model: Any
+) -> tuple[nn.Module, Samples]:
+    """The model as it takes these inputs, and the inputs."""
+    model, data = adopted(model, data, tokenizer, task)
+    samples = WithoutTargets(as_samples(data, mask, axes), task)
+    samples.labelled = False
+    return model, samples
+
+
+def _more(
+    read: Callable[[Any], tuple[nn.Module, Samples]],
+    model: nn.Module,
+    teacher: Any,
+    labelled: Samples,
+    config: TrainConfig,
+) -> Samples:
+    more = read(model)[1]
+    if teacher is None:
+        return more
+    outputs = answers(*read(open_model(teacher)), config.batch_size)
+    return more.with_targets(pseudo_labels(outputs, labelled), labelled.task)
 
 
 def _labelled(data: Data, mask: Tensor | None, axes: str | None, what: str) -> Samples:

@@ -38,6 +38,8 @@ class Joined(Samples):
         if len({(part.x.shape[1:], part.mask is None) for part in parts}) > 1:
             steps = max(part.x.shape[part.dim("T", "Joining splits")] for part in parts)
             parts = [_padded(part, steps) for part in parts]
+        if soft := next((part.soft.shape[1] for part in parts if part.soft is not None), 0):
+            parts = [_with_soft_labels(part, soft) for part in parts]
         whole = Batch.join(parts)[later.argsort(stable=True).argsort()]
         return replace(whole, index=sent(rows, whole.x.device), lexicon=self.lexicon)
 
@@ -52,6 +54,13 @@ class Joined(Samples):
 
     def origins(self) -> Tensor:
         return torch.cat([self.first.origins(), self.second.origins()])
+
+
+def _with_soft_labels(batch: Batch, classes: int) -> Batch:
+    is_soft = batch.soft is not None
+    return (
+        batch if is_soft else replace(batch, soft=nn.functional.one_hot(batch.y, classes).float())
+    )
 
 
 def _padded(batch: Batch, steps: int) -> Batch:

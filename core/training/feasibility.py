@@ -16,6 +16,8 @@ from .validation import Epoch
 
 # The most samples whose distances are compared, and the most differences that this may take.
 MOST_COMPARED, MOST_WORK = 512, 5e8
+# The share of its lead over chance that a model must keep, and of its clean score under attack.
+LEAST_KEPT, LEAST_HELD = 0.2, 0.1
 CODE = "budget-too-large"
 
 
@@ -29,9 +31,15 @@ class BudgetMonitor:
         self.threat, self.config, self.progress = threat, config, progress
         self.chance = int(train.labels.bincount().max()) / len(train) if self.on else 1.0
         self.overlap = _overlap(train, threat) if self.on else None
-        self.said = bool(self.overlap)
+        self.said, self.train, self.probe = bool(self.overlap), train, Epoch()
         if self.overlap:
             progress.say(self.overlap)
+
+    def after_probe(self, probe: Epoch) -> None:
+        self.probe = probe
+        if "eps" in probe and not self.said:
+            self.progress.say(self._probed())
+            self.said = True
 
     def after_epoch(self, history: Sequence[Epoch]) -> None:
         if not self.said and (message := self._stopped_learning(history)):
@@ -40,7 +48,16 @@ class BudgetMonitor:
 
     def warnings(self, history: Sequence[Epoch]) -> list[Caution]:
         message = self._stopped_learning(history) or self.overlap
+        if not message and "eps" in self.probe and (last := history[-1].get("validation")):
+            is_learnt = has_learnt(last, self.probe["clean"], self.train)
+            message = None if is_learnt else self._probed()
         return [Caution(CODE, message)] if message else []
+
+    def _probed(self) -> str:
+        finding = "This budget seems too large to learn from this much data: a short trial failed."
+        if self.probe["eps"] is None:
+            return f"{finding} So did trials at far smaller ones; check the threat's units."
+        return f"{finding} One at {as_key(self.threat, self.probe['eps'])} succeeded; try that."
 
     def _stopped_learning(self, history: Sequence[Epoch]) -> str | None:
         """The model did learn under a smaller budget, and under the whole one no longer does."""
@@ -58,8 +75,18 @@ class BudgetMonitor:
         return (
             f"Under the whole budget the model fits {latest[-1]:.0%} of its attacked training "
             f"samples, and a constant answer {self.chance:.0%}. It still learnt at "
-            f"{_as_key(self.threat, max(learnt))}; try that."
+            f"{as_key(self.threat, max(learnt))}; try that."
         )
+
+
+def has_learnt(check: Epoch, before: float, train: Samples) -> bool:
+    """Whether a model that had this clean score holds some answers under attack, and isn't trivial.
+
+    A budget that is too large leaves either a model that breaks everywhere, or a constant one.
+    """
+    chance = 1 / len(train.labels.unique()) if is_classification(train.task) else 0.0
+    is_skilled = check["clean"] - chance >= LEAST_KEPT * (before - chance)
+    return bool(is_skilled and check["robust"] >= LEAST_HELD * check["clean"])
 
 
 def _overlap(train: Samples, threat: Threat) -> str | None:
@@ -79,11 +106,11 @@ def _overlap(train: Samples, threat: Threat) -> str | None:
     return (
         f"At this budget, {share:.0%} of the training samples can be moved onto the same point as "
         "one of another class, and no model is robust on both. The classes stay well apart at "
-        f"{_as_key(threat, level)}."
+        f"{as_key(threat, level)}."
     )
 
 
-def _as_key(threat: Threat, level: float) -> str:
+def as_key(threat: Threat, level: float) -> str:
     eps = threat.at(level).eps
     spelt = ",".join(f"{e:.2g}" for e in eps) if isinstance(eps, tuple) else f"{eps:.2g}"
     return f"threat.eps=[{spelt}]" if isinstance(eps, tuple) else f"threat.eps={spelt}"

@@ -74,6 +74,7 @@ class Trainer:
     Attributes:
         model: After `check`, it includes whatever the method has added, which `design` describes.
         offered: Gives the augmentations that `train.augment` may name.
+        part_of: For a probe, the epochs of the run whose start it stands for.
     """
 
     def __init__(
@@ -100,6 +101,7 @@ class Trainer:
         self.dtype = placement(model)[1]
         self.tuning: Tuning
         self.watches_training = False
+        self.part_of = 0
         self.limit: CleanLimit | None = None
 
     @property
@@ -270,6 +272,7 @@ class Trainer:
             body_of(self.model, example) if settings.head_first else [],
         )
         monitor = BudgetMonitor(train, self.threat, settings, self.method.defends, self.progress)
+        monitor.after_probe(trials.get("probe", {}))
         self.progress.start("Training", settings.epochs, len(state.history))
         for number in range(len(state.history) + 1, settings.epochs + 1):
             if state.history and "out_of_time" in state.history[-1]:
@@ -304,7 +307,7 @@ class Trainer:
         trials = Trials(self._copy_trained, self._place, self.threat, self.seed, self.progress)
         settings, among = self.settings, choices(self.settings, known)
         if settings.lr == "auto":
-            trials.rate(data, replace(settings, augment=among[0]), self.model)
+            trials.probe(data, replace(settings, augment=among[0]), self.model, self.method.defends)
             settings = replace(settings, lr=trials.record["probe"]["lr"])
         trials.augmentations(data, settings, among)
         return trials.record
@@ -319,7 +322,8 @@ class Trainer:
         settings = replace(settings, validation=0.0, guard=False, anchor=0.0, **added)
         trial = Trainer(model, method or own, self.threat, settings, self.seed, device=self.device)
         trial.design, trial.offered = self.design, self.offered
-        trial.learner.anchor = None if method else self.learner.anchor
+        if method is None and self.settings.lr == "auto":
+            trial.learner.anchor, trial.part_of = self.learner.anchor, self.settings.epochs
         return model, trial.run(data).history
 
     def _begin(self, epoch: int, epochs: int, train: Samples, validation: Samples | None) -> None:
@@ -332,7 +336,7 @@ class Trainer:
             memory.samples = order.most_rows if order else int(train.positions().max()) + 1
         self.method.threat = self.threat
         with seeded(self.device, self.seed, "begin", epoch), autocast(self.device, self.bf16):
-            self.method.begin_epoch(self.model, Stage(epoch, epochs, held_out))
+            self.method.begin_epoch(self.model, Stage(epoch, max(epochs, self.part_of), held_out))
         self._broadcast(self.method.buffers())
 
     def _epoch(self, epochs: Epochs, train: Samples, number: int) -> Epoch:

@@ -1,28 +1,32 @@
 """Short runs on copies of the model, which choose the augmentations and the learning rate."""
 
 import math
+import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import nn
 
 from ..batch import Batch
-from ..data.samples import Samples, sample_across_classes, split
+from ..data.samples import InMemory, Samples, sample_across_classes, split
 from ..progress import Progress
 from ..runtime.distributed import on_first
 from ..threats.base import Threat
 from .augmentation import Names, losses, scores, trial_setup, winner
+from .feasibility import has_learnt
 from .passes import WAYS
 from .settings import TrainConfig
-from .validation import Epoch
+from .validation import Epoch, clean_score, validate
 
 # The first rate to try, as a share of a typical weight; the factor to the next; and the most tries.
 FIRST_RATE, RATE_FACTOR, MOST_RATES = 0.03, 3.0, 4
 # One try's share of the run's steps, the fewest and the most, and the samples that it is scored on.
-RATE_LENGTH, RATE_STEPS, RATE_SCORED = 0.03, (8, 60), 128
+PROBE_LENGTH, PROBE_STEPS, PROBE_SCORED = 0.03, (8, 60), 96
+MOST_HALVINGS = 4
 
 Train = Callable[[TrainConfig, Samples], tuple[nn.Module, Sequence[Epoch]]]
 """Trains a copy of the model, and gives it with its history."""
@@ -56,29 +60,56 @@ class Trials:
         means = {"+".join(n) or "none": float(s.mean()) for n, s in zip(among, found, strict=True)}
         self.record["trials"] = {"chosen": chosen, "n": len(held_out), "scores": means}
 
-    def rate(self, data: Samples, settings: TrainConfig, model: nn.Module) -> None:
-        """Goes up or down from the first rate for as long as the held-out loss falls."""
-        rest, held_out = split(data, min(0.2, RATE_SCORED / len(data)), self.seed)
-        some = sample_across_classes(held_out or rest, RATE_SCORED, self.seed)
+    def probe(self, data: Samples, settings: TrainConfig, model: nn.Module, defends: bool) -> None:
+        """Finds the learning rate and, if the budget seems too large to learn, one that isn't."""
+        rest, held_out = split(data, min(0.2, PROBE_SCORED / len(data)), self.seed)
+        some = sample_across_classes(held_out or rest, PROBE_SCORED, self.seed)
         batch, size = self.place(some.batch(torch.arange(len(some)))), settings.batch_size
         whole = settings.epochs * len(data) / size
-        count = size * round(min(max(RATE_LENGTH * whole, RATE_STEPS[0]), RATE_STEPS[1]))
+        count = size * round(min(max(PROBE_LENGTH * whole, PROBE_STEPS[0]), PROBE_STEPS[1]))
         train = sample_across_classes(rest, count, self.seed)
-        minutes = settings.minutes and settings.minutes * RATE_LENGTH
+        minutes = settings.minutes and settings.minutes * PROBE_LENGTH / 2
         short = replace(settings, epochs=math.ceil(count / len(train)), minutes=minutes)
         short = replace(short, eps_warmup=0.0, eps_hold=0.0, head_first=0.0, average=0.0)
-        found, rate = dict[float, float](), _rounded(FIRST_RATE * _typical_weight(model, settings))
-        self.progress.start("Probing the learning rate", MOST_RATES)
+        self.progress.start("Probing the learning rate", None)
+        first = FIRST_RATE * _typical_weight(model, settings)
+        trained, found = self._rate(first, short, train, batch)
+        self.record["probe"] = found
+        self.progress.say(f"A probe chose the learning rate {found['lr']:g}.")
+        if defends and self.threat.level:
+            found |= self._budget(model, trained, replace(short, lr=found["lr"]), train, batch)
+
+    def _rate(
+        self, first: float, short: TrainConfig, train: Samples, batch: Batch
+    ) -> tuple[nn.Module, Epoch]:
+        """Goes up or down from the first rate for as long as the held-out loss falls."""
+        found, rate = dict[float, float](), _rounded(first)
         while rate not in found and len(found) < MOST_RATES:
             trained = self._trained(replace(short, lr=rate), train)
-            loss = float(losses(trained, batch, self.threat).mean().nan_to_num(1e9, 1e9))
-            found[rate] = on_first(lambda: loss)  # noqa: B023
-            best = min(found, key=found.__getitem__)
-            step = RATE_FACTOR if best == max(found) else 1 / RATE_FACTOR
-            rate = _rounded(best * step) if best in (min(found), max(found)) else best
-            self.progress.advance(1)
-        self.progress.say(f"A probe chose the learning rate {best:g}.")
-        self.record["probe"] = {"lr": best, "losses": sorted(found.items())}
+            loss = losses(trained, batch, self.threat).mean().nan_to_num(1e9, 1e9)
+            found[rate] = on_first(loss.item)
+            if (best := min(found, key=found.__getitem__)) == rate:
+                kept = trained
+            if best in (min(found), max(found)):
+                rate = _rounded(best * (RATE_FACTOR if best == max(found) else 1 / RATE_FACTOR))
+        return kept, {"lr": best, "losses": sorted(found.items())}
+
+    def _budget(
+        self, model: nn.Module, trained: nn.Module, short: TrainConfig, train: Samples, batch: Batch
+    ) -> Epoch:
+        """The budget is halved until a short run learns something. `eps` is then that budget."""
+        before = on_first(lambda: clean_score(model, InMemory(batch), short.batch_size))
+        for share in (0.5**halvings for halvings in range(MOST_HALVINGS + 1)):
+            if not (threat := self.threat.scaled(share)).level:
+                break
+            if share < 1:
+                trained = self._trained(replace(short, eps_scale=share * short.eps_scale), train)
+            check = on_first(partial(validate, trained, [batch], threat, short.batch_size))
+            if os.getenv("V"):
+                print("PROBE", share, before, check)
+            if has_learnt(check, before, train):
+                return {"clean": before, **({"eps": threat.level} if share < 1 else {})}
+        return {"clean": before, "eps": None}
 
     def _trained(self, settings: TrainConfig, data: Samples) -> nn.Module:
         began = time.perf_counter()
