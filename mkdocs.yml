@@ -42,11 +42,12 @@ plugins:
 
 nav:
   - index.md
-  - Tutorials: [tutorials/audit.md, tutorials/harden.md, tutorials/compare.md]
+  - Tutorials: [tutorials/audit.md, tutorials/harden.md, tutorials/train.md, tutorials/compare.md]
   - Guides:
       - threat_models.md
       - report.md
       - audit.md
+      - harden.md
       - norms.md
       - onnx.md
       - black_boxes.md

@@ -73,7 +73,7 @@ def resnet(files: list[Path], out: Path, side: int, epochs: int) -> None:
     classes = sorted({file.parent.name for file in files})
     model = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=len(classes))
     inputs = {"input_size": (3, side, side), "crop_pct": 1.0, "test_input_size": None}
-    model.pretrained_cfg |= inputs | {"test_crop_pct": None, "label_names": classes}
+    model.pretrained_cfg |= inputs | {"test_crop_pct": None}
     prepare = timm.data.create_transform(**timm.data.resolve_data_config(model.pretrained_cfg))
     x = torch.stack([prepare(Image.open(file)) for file in files])
     y = torch.tensor([classes.index(file.parent.name) for file in files])

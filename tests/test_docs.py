@@ -48,7 +48,7 @@ def test_the_readmes_commands_run_in_their_order(toughen, tmp_path, monkeypatch)
     monkeypatch.chdir(tmp_path)
     series = write_ucr(tmp_path / "my" / "series")
     Path("new.csv").write_text(next(series.glob("*TEST*")).read_text().replace("\t", ","))
-    audit, run, prove, evaluate, predict = commands(PAGES[0].read_text("utf-8"))
+    audit, harden, run, prove, evaluate, predict = commands(PAGES[0].read_text("utf-8"))
     assert "Hardening" in toughen(*run, "train.epochs=20", "model.widths=[8]", "eval.eps=[]").stdout
     assert "verified" in toughen(*prove, "train.epochs=2", "eval.limit=4", "eval.eps=[]").stdout
     (folder,) = Path().glob(evaluate[1])
@@ -58,6 +58,7 @@ def test_the_readmes_commands_run_in_their_order(toughen, tmp_path, monkeypatch)
     toughen("export", folder, "--format", "onnx", "--out", "exported")
     Path("exported", audit[1]).rename(audit[1])
     assert "queries" in toughen(*audit, "model.queries=50", "eval.eps=[]").stdout
+    assert "Hardening" in toughen(*harden, "train.epochs=2", "eval.limit=8", "eval.eps=[]").stdout
 
 
 @pytest.mark.parametrize("words", commands(MANUAL), ids=" ".join)
@@ -69,7 +70,7 @@ def test_every_command_has_known_flags_and_keys(words, tmp_path, monkeypatch):
     source, keys = words[1], given.get("overrides") or ()
     if words[0] in ("compare", "predict", "export") or source == "study.yaml":
         return  # They take no keys, and a tutorial's study is run below.
-    if words[0] == "audit":
+    if words[0] in ("audit", "harden"):
         keys = [*keys, f"model={source}"] if source.endswith(".onnx") else keys
         Path("model.onnx").touch()
         documents = [document.overridden(document.read("timeseries/demo"), keys)]
@@ -133,7 +134,7 @@ def test_the_examples_of_evaluation_run(page):
 
 
 @pytest.mark.slow(first=True)
-@pytest.mark.parametrize("name", ["audit", "harden", "compare"])
+@pytest.mark.parametrize("name", ["audit", "harden", "train", "compare"])
 def test_a_tutorial_runs_in_its_order(toughen, tmp_path, monkeypatch, name):
     """Only the amount of training and of attacking is cut."""
     monkeypatch.chdir(tmp_path)
@@ -142,6 +143,8 @@ def test_a_tutorial_runs_in_its_order(toughen, tmp_path, monkeypatch, name):
         "run": [*briefly, "eval.limit=20", "eval.eps=[]"],
         "audit": ["model.queries=1500", "eval.limit=100", "eval.eps=[]"],
     }
+    if name == "harden":
+        further = {"audit": ["eval.eps=[]"], "harden": ["train.epochs=10"]}
     further["study"] = [*briefly, "eval.limit=10", "methods=[standard,pgd-at]", "seeds=[0]"]
     further["study"] += ["--workers", "1"]
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):

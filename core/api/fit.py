@@ -52,7 +52,7 @@ def fit(
     mask: Tensor | None = None,
     axes: str | None = None,
     tokenizer: Any = None,
-    unlabelled: Data | None = None,
+    unlabelled: Data = None,
     teacher: Any = None,
     scheduler: Any = None,
     scheduler_every: Literal["epoch", "step"] | None = None,

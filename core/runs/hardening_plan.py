@@ -17,8 +17,9 @@ from ..methods.base import Design
 from ..models.answers import answers
 from ..models.own_precision import as_it_runs
 from ..progress import Progress
+from ..task import is_classification
 from ..warnings import Caution
-from . import leakage, manifests
+from . import agreement, leakage, manifests
 from .again import CHANGED, Again, blaming_changes
 from .audit import opened_for
 from .audit_plan import first_plan, rematched, stored_with
@@ -128,6 +129,8 @@ def with_training_data(
     if not splits.classes or values["eval"]["classes"] == "none":
         train, validation = _self_labelled(train, original), None
         notes.append("The training samples have no labels, so the model's own answers stand in.")
+    else:
+        _require_agreement(original, train)
     notes.append(f"It learns from {len(train):,} samples, and is tested on {len(plan.test):,}.")
     for note in notes:
         progress.say(note)
@@ -155,6 +158,24 @@ def _has_test_split(plan: Plan, train: Samples) -> bool:
     if plan.manifest and plan.manifest.layout:
         return plan.manifest.rows[0].split not in ("", "train")
     return len(leakage.apart_from(train, plan.test, by_group=False)) > 0
+
+
+def _require_agreement(original: Original, train: Samples) -> None:
+    """Labels that stand for other outputs would teach the model to swap them."""
+    plan, doubts = original.plan, original.audited["doubts"]
+    if doubts:
+        raise ToughenError(f"Training would rewire the model. {' '.join(doubts.values())}")
+    if not is_classification(train.task) or plan.recipe.eval_config.classes is not None:
+        return
+    model, size = as_it_runs(matched(original.model, plan.audited)), plan.recipe.eval_config
+    found = agreement.concordance(model, train, len(plan.classes), size.fixed_batch_size)
+    clear = agreement.clear_matches(found)
+    if sum(own != output and not found[own, own] for own, output in clear.items()) > 1:
+        pairs = listing(f"{plan.classes[own]}: {output}" for own, output in clear.items())
+        raise ToughenError(
+            "The model's answers fit another order of the labels far better, and training would "
+            f"swap its outputs. Say which holds, as in 'eval.classes={{{pairs}}}'."
+        )
 
 
 def _needs_data(original: Original) -> ToughenError:

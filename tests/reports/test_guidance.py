@@ -120,9 +120,9 @@ def test_each_next_step_runs(pumps, toughen, tmp_path, monkeypatch):
         steps = commands_in(folder)
         assert 0 < len(steps) <= 3
         for words in steps[:2]:
-            toughen(*words, "eval.limit=6", *(["train.epochs=1"] if words[0] == "run" else []))
+            toughen(*words, "eval.limit=6", *(["train.epochs=1"] if words[0] != "eval" else []))
     secured = stored(run)["evaluations"][1]["threat"]["eps"]
-    assert secured[1] == 0 < min(secured[::2]) and steps[0][:2] == ["run", "timeseries/folder"]
+    assert secured[1] == 0 < min(secured[::2]) and steps[0][0] == "eval"
 
 
 def test_compare_tests_what_is_alike_and_says_why_not(pumps, toughen, run, tmp_path):
