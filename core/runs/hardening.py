@@ -65,7 +65,7 @@ def harden(
     overwrite: bool = False,
     trackers: Sequence[str] = (),
 ) -> Done:
-    """Evaluate the model, train it, write it, and evaluate that. Or finish doing so."""
+    """Train the model, write it, and evaluate it beside the original. Or finish doing so."""
     pairs = [document.split_override(text) for text in overrides]
     training = [pair for pair in pairs if is_for_training(pair[0])]
     others = [pair for pair in pairs if pair not in training]
@@ -93,12 +93,8 @@ def harden(
         if overwrite:
             on_first(lambda: make_room(folder, plan, identity))
         on_first(lambda: claim(folder, plan, identity))
-        for note in (*form.notes, f"Run folder: {folder.path}", "First, the model as it came."):
+        for note in (*form.notes, f"Run folder: {folder.path}"):
             progress.say(note)
-        on_first(lambda: _take_over(original, folder.twin))
-        assess_original(
-            folder.twin, original.plan, original.model, original.design, progress, trust
-        )
         log = stack.enter_context(tracking.tracked(trackers, folder))
         if on_first(folder.model_file.exists):
             progress.say(REUSING)
@@ -106,7 +102,11 @@ def harden(
             record = train(folder, plan, trainer, log)
             record["harden"] = {"data": _absolute(data), "keys": _typed(overrides)}
             on_first(lambda: _give_back(folder, plan, original, form, network, record, trust))
-        progress.say(f"The hardened model is in {folder.hardened}.")
+        progress.say(f"The hardened model is in {folder.hardened}. Now both models are attacked.")
+        on_first(lambda: _take_over(original, folder.twin))
+        assess_original(
+            folder.twin, original.plan, original.model, original.design, progress, trust
+        )
         written = folder.document() | {"device": plan.recipe.device_name}
         hardened = replace(plan, recipe=Recipe.resolve(written, facts=plan.facts))
         assess_trained(folder, hardened, progress, trust)
@@ -148,7 +148,7 @@ def _with_training_keys(
     admit_teacher(written, admit)
     plan = replace(plan, recipe=Recipe.resolve(written, facts=plan.facts))
     plan = with_unlabelled(plan, progress, trust)
-    suggested = {"train": fine_tuning(plan, written["train"])}
+    suggested = {"train": fine_tuning(plan, original.model, written["train"])}
     recipe = Recipe.resolve(written, facts=plan.facts, suggested=suggested)
     for note in recipe.train_config.ignored(key.removeprefix("train.") for key, _ in pairs):
         progress.say(f"train.{note}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from torch import nn
+from torch import Tensor, nn
 
 from ..config import document
 from ..config.schema import as_json
@@ -35,6 +35,8 @@ from .unlabelled import elsewhere, read_training, require_alike
 # The optimiser's steps that fine-tuning aims at, and the fewest and the most epochs.
 STEPS, EPOCHS = 600, (3, 60)
 FINE_TUNING = {"lr": "auto", "anchor": 0.5, "eps_warmup": 0.1, "minutes": 6.0}
+# With more weights, Muon's step takes a CPU longer than the passes do.
+MOST_FOR_MUON = 2_000_000
 # A check on fewer samples than this can't tell a few points.
 FEW_VALIDATED = 100
 
@@ -130,20 +132,22 @@ def with_training_data(
         train, validation = _self_labelled(train, original), None
         notes.append("The training samples have no labels, so the model's own answers stand in.")
     else:
-        _require_agreement(original, train)
+        plan = _with_order_checked(plan, original.model, train)
     notes.append(f"It learns from {len(train):,} samples, and is tested on {len(plan.test):,}.")
     for note in notes:
         progress.say(note)
     return original, replace(plan, train=train, validation=validation, notes=[*plan.notes, *notes])
 
 
-def fine_tuning(plan: Plan, written: Mapping[str, Any]) -> dict[str, Any]:
+def fine_tuning(plan: Plan, model: nn.Module, written: Mapping[str, Any]) -> dict[str, Any]:
     """The `train` keys that suit a trained model and this much data."""
     splits = Splits(plan.train, None, plan.classes, plan.facts)
     usual = plan.recipe.adapter().suggest(splits).get("train", {})
     size, count = usual.get("batch_size", 64), len(plan.train) + len(plan.more or ())
     epochs = min(max(math.ceil(STEPS * size / count), EPOCHS[0]), EPOCHS[1])
     found = {"batch_size": size, "epochs": epochs, **FINE_TUNING}
+    if sum(map(Tensor.numel, model.parameters())) > MOST_FOR_MUON:
+        found["optimizer"] = "adamw"
     is_steered = written.get("max_clean_drop") is not None
     if len(plan.train) < 10 * FEW_VALIDATED:
         found |= {"validation": 0.2} if is_steered else {"validation": 0, "guard": "always"}
@@ -160,22 +164,29 @@ def _has_test_split(plan: Plan, train: Samples) -> bool:
     return len(leakage.apart_from(train, plan.test, by_group=False)) > 0
 
 
-def _require_agreement(original: Original, train: Samples) -> None:
-    """Labels that stand for other outputs would teach the model to swap them."""
-    plan, doubts = original.plan, original.audited["doubts"]
+def _with_order_checked(plan: Plan, model: nn.Module, train: Samples) -> Plan:
+    """Labels that stand for other outputs would teach the model to swap them.
+
+    The training samples decide that, and so settle a doubt that the test samples have raised.
+    """
+    audited, settings = plan.audited or {}, plan.recipe.eval_config
+    doubts = dict(audited["doubts"])
+    if is_classification(train.task) and settings.classes is None:
+        model = as_it_runs(matched(model, audited))
+        found = agreement.concordance(model, train, len(plan.classes), settings.fixed_batch_size)
+        clear = agreement.clear_matches(found)
+        if sum(label != output and not found[label, label] for label, output in clear.items()) > 1:
+            pairs = listing(f"{plan.classes[label]}: {output}" for label, output in clear.items())
+            doubts["class-order"] = (
+                "Its answers fit another order of the labels far better. Say which holds, as in "
+                f"'eval.classes={{{pairs}}}'."
+            )
+        elif clear and all(label == output for label, output in clear.items()):
+            doubts.pop("class-order", None)
     if doubts:
         raise ToughenError(f"Training would rewire the model. {' '.join(doubts.values())}")
-    if not is_classification(train.task) or plan.recipe.eval_config.classes is not None:
-        return
-    model, size = as_it_runs(matched(original.model, plan.audited)), plan.recipe.eval_config
-    found = agreement.concordance(model, train, len(plan.classes), size.fixed_batch_size)
-    clear = agreement.clear_matches(found)
-    if sum(own != output and not found[own, own] for own, output in clear.items()) > 1:
-        pairs = listing(f"{plan.classes[own]}: {output}" for own, output in clear.items())
-        raise ToughenError(
-            "The model's answers fit another order of the labels far better, and training would "
-            f"swap its outputs. Say which holds, as in 'eval.classes={{{pairs}}}'."
-        )
+    warnings = [warning for warning in plan.warnings if warning.code != "class-order"]
+    return replace(plan, audited=audited | {"doubts": {}}, warnings=warnings)
 
 
 def _needs_data(original: Original) -> ToughenError:

@@ -84,9 +84,13 @@ def has_learnt(check: Epoch, before: float, train: Samples) -> bool:
 
     A budget that is too large leaves either a model that breaks everywhere, or a constant one.
     """
+    is_held = check["robust"] >= LEAST_HELD * check["clean"]
+    return bool(is_held) and is_skilled(check["clean"], before, train)
+
+
+def is_skilled(clean: float, before: float, train: Samples) -> bool:
     chance = 1 / len(train.labels.unique()) if is_classification(train.task) else 0.0
-    is_skilled = check["clean"] - chance >= LEAST_KEPT * (before - chance)
-    return bool(is_skilled and check["robust"] >= LEAST_HELD * check["clean"])
+    return before <= chance or clean - chance >= LEAST_KEPT * (before - chance)
 
 
 def _overlap(train: Samples, threat: Threat) -> str | None:

@@ -172,7 +172,11 @@ class Trainer:
             )
             self.progress.start("Training a teacher", None)
             among = choices(self.settings, self.offered(self._example(train)))
-            settings = replace(self.settings, lr=self.settings.peak, augment=among[0])
+            # It takes as many steps as the model will.
+            epochs = self.settings.epochs * (len(train) + len(more)) // len(train)
+            settings = replace(
+                self.settings, lr=self.settings.peak, augment=among[0], epochs=epochs
+            )
             teacher = self._copy_trained(settings, train, Standard())[0]
         return labelled_by(teacher, more, train, size)
 

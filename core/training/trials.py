@@ -1,7 +1,6 @@
 """Short runs on copies of the model, which choose the augmentations and the learning rate."""
 
 import math
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -17,13 +16,15 @@ from ..progress import Progress
 from ..runtime.distributed import on_first
 from ..threats.base import Threat
 from .augmentation import Names, losses, scores, trial_setup, winner
-from .feasibility import has_learnt
+from .feasibility import has_learnt, is_skilled
 from .passes import WAYS
 from .settings import TrainConfig
 from .validation import Epoch, clean_score, validate
 
 # The first rate to try, as a share of a typical weight; the factor to the next; and the most tries.
-FIRST_RATE, RATE_FACTOR, MOST_RATES = 0.03, 3.0, 4
+FIRST_RATE, RATE_FACTOR, MOST_RATES = 0.03, 3.0, 5
+# A loss counts as the lowest within this share of it. A transformer starts so much lower.
+NEAR, TRANSFORMER = 0.05, 0.1
 # One try's share of the run's steps, the fewest and the most, and the samples that it is scored on.
 PROBE_LENGTH, PROBE_STEPS, PROBE_SCORED = 0.03, (8, 60), 96
 MOST_HALVINGS = 4
@@ -72,44 +73,51 @@ class Trials:
         short = replace(settings, epochs=math.ceil(count / len(train)), minutes=minutes)
         short = replace(short, eps_warmup=0.0, eps_hold=0.0, head_first=0.0, average=0.0)
         self.progress.start("Probing the learning rate", None)
-        first = FIRST_RATE * _typical_weight(model, settings)
-        trained, found = self._rate(first, short, train, batch)
-        self.record["probe"] = found
+        first = _first_rate(model, settings)
+        before = self._clean(model, batch)
+        trained, found = self._rate(first, before, short, train, batch)
+        self.record["probe"] = found = found | {"clean": before}
         self.progress.say(f"A probe chose the learning rate {found['lr']:g}.")
         if defends and self.threat.level:
-            found |= self._budget(model, trained, replace(short, lr=found["lr"]), train, batch)
+            careful = replace(short, lr=min(found["lr"], RATE_FACTOR * first))
+            found |= self._budget(before, trained, careful, train, batch)
 
     def _rate(
-        self, first: float, short: TrainConfig, train: Samples, batch: Batch
+        self, first: float, before: float, short: TrainConfig, train: Samples, batch: Batch
     ) -> tuple[nn.Module, Epoch]:
-        """Goes up or down from the first rate for as long as the held-out loss falls."""
-        found, rate = dict[float, float](), _rounded(first)
+        """The highest rate whose held-out loss is near the lowest. A long run profits from it.
+
+        A constant model has a low loss under a large budget, so a rate that makes one loses.
+        """
+        found, rate, kept = dict[float, float](), _rounded(first), dict[float, nn.Module]()
         while rate not in found and len(found) < MOST_RATES:
-            trained = self._trained(replace(short, lr=rate), train)
-            loss = losses(trained, batch, self.threat).mean().nan_to_num(1e9, 1e9)
-            found[rate] = on_first(loss.item)
-            if (best := min(found, key=found.__getitem__)) == rate:
-                kept = trained
+            kept[rate] = self._trained(replace(short, lr=rate), train)
+            loss = losses(kept[rate], batch, self.threat).mean().nan_to_num(1e9, 1e9)
+            is_sound = is_skilled(self._clean(kept[rate], batch), before, train)
+            found[rate] = on_first(loss.item) if is_sound else 1e9 * (1 + rate / first)
+            least = min(found.values())
+            best = max(tried for tried in found if found[tried] <= least + NEAR * abs(least))
+            kept = {tried: model for tried, model in kept.items() if tried <= best}
             if best in (min(found), max(found)):
                 rate = _rounded(best * (RATE_FACTOR if best == max(found) else 1 / RATE_FACTOR))
-        return kept, {"lr": best, "losses": sorted(found.items())}
+        return kept[best], {"lr": best, "losses": sorted(found.items())}
 
     def _budget(
-        self, model: nn.Module, trained: nn.Module, short: TrainConfig, train: Samples, batch: Batch
+        self, before: float, trained: nn.Module, short: TrainConfig, train: Samples, batch: Batch
     ) -> Epoch:
         """The budget is halved until a short run learns something. `eps` is then that budget."""
-        before = on_first(lambda: clean_score(model, InMemory(batch), short.batch_size))
         for share in (0.5**halvings for halvings in range(MOST_HALVINGS + 1)):
             if not (threat := self.threat.scaled(share)).level:
                 break
             if share < 1:
                 trained = self._trained(replace(short, eps_scale=share * short.eps_scale), train)
             check = on_first(partial(validate, trained, [batch], threat, short.batch_size))
-            if os.getenv("V"):
-                print("PROBE", share, before, check)
             if has_learnt(check, before, train):
-                return {"clean": before, **({"eps": threat.level} if share < 1 else {})}
-        return {"clean": before, "eps": None}
+                return {"eps": threat.level} if share < 1 else {}
+        return {"eps": None}
+
+    def _clean(self, model: nn.Module, batch: Batch) -> float:
+        return on_first(lambda: clean_score(model, InMemory(batch), len(batch)))
 
     def _trained(self, settings: TrainConfig, data: Samples) -> nn.Module:
         began = time.perf_counter()
@@ -120,12 +128,13 @@ class Trials:
         return model
 
 
-def _typical_weight(model: nn.Module, settings: TrainConfig) -> float:
-    """The median root mean square of the weight matrices, to which an adaptive step is relative."""
-    if settings.optimizer == "sgd":
-        return 1.0
+def _first_rate(model: nn.Module, settings: TrainConfig) -> float:
+    """An adaptive step is relative to the median root mean square of the weight matrices."""
     sizes = [w.detach().float().square().mean().sqrt() for w in model.parameters() if w.ndim > 1]
-    return float(torch.stack(sizes).median()) or 0.1 if sizes else 0.1
+    is_relative = sizes and settings.optimizer != "sgd"
+    typical = float(torch.stack(sizes).median()) if is_relative else 0
+    has_attention = any("Attention" in type(module).__name__ for module in model.modules())
+    return FIRST_RATE * (typical or 0.3) * (TRANSFORMER if has_attention else 1)
 
 
 def _rounded(rate: float) -> float:

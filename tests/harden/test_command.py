@@ -31,7 +31,8 @@ def test_with_no_key_but_the_threat_it_probes_and_compares_with_the_original(tou
     assert found["before"]["robust"]["accuracy"] < 0.1 and gain(H) > 0.7
     assert found["before"]["p_values"]["robust"] < 1e-6 and "and the clean one from" in said
     probe = found["training"]["probe"]
-    assert probe["lr"] == min(probe["losses"], key=lambda pair: pair[1])[0]
+    losses = dict(probe["losses"])
+    assert losses[probe["lr"]] <= 1.05 * min(losses.values()) < losses[min(losses)]
     assert len(seen(H)) == 120 and not codes(H) & {"seen-in-training", "budget-too-large"}
     torch.testing.assert_close(load(H / "baseline")(x), model(x))
 
