@@ -24,7 +24,7 @@ def commands(data: Path) -> dict[str, tuple[str, list[Any]]]:
     """By name, a title and the arguments. The `data` keys only say how the model takes its data."""
     forda, lists = data / "ucr/FordA", data / "ucf101/ucfTrainTestlist_subset"
     clips, engines = (
-        [f"data.{key}={json.dumps(value)}" for key, value in keys.items()]
+        [f"data.{key}={value}".replace("'", "") for key, value in keys.items()]
         for keys in (CLIPS | {"lists": str(lists)}, ENGINES)
     )
     weights = {file.stem: f"model.weights={file}" for file in FOLDER.glob("*.[ps][ta]*")}

@@ -212,6 +212,15 @@ class WithoutTargets(Relabelled):
         return WithoutTargets(self.source.subset(rows), self.task)
 
 
+class Unaugmented(Subset):
+    def __init__(self, source: Samples) -> None:
+        super().__init__(source, torch.arange(len(source)))
+        self.labelled = source.labelled
+
+    def training_batch(self, rows: Tensor) -> Batch:
+        return self.batch(rows)
+
+
 class Renumbered(Relabelled):
     """Other samples, in which class k has become class `numbers[k]`."""
 

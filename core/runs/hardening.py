@@ -29,7 +29,13 @@ from .audit import Choose, is_for_training, name_of, recipe_for
 from .audit_plan import built
 from .folder import RunFolder, is_run_of
 from .forms import Form, form_of
-from .hardening_plan import Original, fine_tuning, is_audit, with_training_data
+from .hardening_plan import (
+    Original,
+    fine_tuning,
+    is_audit,
+    with_safe_augmentation,
+    with_training_data,
+)
 from .identity import claim, default_folder, identity_of, make_room
 from .loading import matched
 from .naming import model_digest
@@ -147,7 +153,7 @@ def _with_training_keys(
     Recipe.resolve(written, admit=lambda code: admit(code) if code.role == "method" else None)
     admit_teacher(written, admit)
     plan = replace(plan, recipe=Recipe.resolve(written, facts=plan.facts))
-    plan = with_unlabelled(plan, progress, trust)
+    plan = with_safe_augmentation(with_unlabelled(plan, progress, trust), original.model, progress)
     suggested = {"train": fine_tuning(plan, original.model, written["train"])}
     recipe = Recipe.resolve(written, facts=plan.facts, suggested=suggested)
     for note in recipe.train_config.ignored(key.removeprefix("train.") for key, _ in pairs):

@@ -6,18 +6,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+import torch
 from torch import Tensor, nn
 
 from ..config import document
 from ..config.schema import as_json
 from ..data.manifest import Manifest
-from ..data.samples import Samples, Splits
+from ..data.samples import InMemory, Samples, Splits, Unaugmented, sample_across_classes
 from ..errors import ToughenError, listing
 from ..methods.base import Design
 from ..models.answers import answers
 from ..models.own_precision import as_it_runs
 from ..progress import Progress
+from ..runtime.devices import CPU
+from ..runtime.seeding import seeded
 from ..task import is_classification
+from ..training.feasibility import is_skilled
+from ..training.validation import clean_score
 from ..warnings import Caution
 from . import agreement, leakage, manifests
 from .again import CHANGED, Again, blaming_changes
@@ -37,6 +42,8 @@ STEPS, EPOCHS = 600, (3, 60)
 FINE_TUNING = {"lr": "auto", "anchor": 0.5, "eps_warmup": 0.1, "minutes": 6.0}
 # With more weights, Muon's step takes a CPU longer than the passes do.
 MOST_FOR_MUON = 2_000_000
+# On so many augmented samples, a model must keep this share of its lead over chance.
+AUGMENTED, LEAST_KEPT = 128, 0.7
 # A check on fewer samples than this can't tell a few points.
 FEW_VALIDATED = 100
 
@@ -137,6 +144,26 @@ def with_training_data(
     for note in notes:
         progress.say(note)
     return original, replace(plan, train=train, validation=validation, notes=[*plan.notes, *notes])
+
+
+def with_safe_augmentation(plan: Plan, model: nn.Module, progress: Progress) -> Plan:
+    """Mirrored digits are other digits. The model's own answers tell whether that is the case."""
+    some = sample_across_classes(plan.train, AUGMENTED, plan.recipe.seed)
+    with seeded(CPU, plan.recipe.seed, "augmented"):
+        plain, moved = (read(torch.arange(len(some))) for read in (some.batch, some.training_batch))
+    if plain.x.equal(moved.x):
+        return plan
+    model, size = as_it_runs(matched(model, plan.audited)), plan.recipe.eval_config.fixed_batch_size
+    before, after = (clean_score(model, InMemory(batch), size) for batch in (plain, moved))
+    if is_skilled(after, before, some, LEAST_KEPT):
+        return plan
+    note = (
+        f"The adapter's shifts, crops or mirroring take the model's score from {before:.0%} to "
+        f"{after:.0%}, so it trains without them."
+    )
+    progress.say(note)
+    train, more = Unaugmented(plan.train), plan.more and Unaugmented(plan.more)
+    return replace(plan, train=train, more=more, notes=[*plan.notes, note])
 
 
 def fine_tuning(plan: Plan, model: nn.Module, written: Mapping[str, Any]) -> dict[str, Any]:

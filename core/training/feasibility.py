@@ -88,9 +88,10 @@ def has_learnt(check: Epoch, before: float, train: Samples) -> bool:
     return bool(is_held) and is_skilled(check["clean"], before, train)
 
 
-def is_skilled(clean: float, before: float, train: Samples) -> bool:
+def is_skilled(clean: float, before: float, train: Samples, share: float = LEAST_KEPT) -> bool:
+    """Whether a clean score has this share of the lead over chance that it had before."""
     chance = 1 / len(train.labels.unique()) if is_classification(train.task) else 0.0
-    return before <= chance or clean - chance >= LEAST_KEPT * (before - chance)
+    return before <= chance or clean - chance >= share * (before - chance)
 
 
 def _overlap(train: Samples, threat: Threat) -> str | None:

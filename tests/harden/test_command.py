@@ -93,6 +93,24 @@ def test_data_without_splits_is_divided_by_its_groups_and_stays_so(toughen, tmp_
     assert seen(Path("again")).equal(seen(H))
 
 
+def test_an_audit_of_each_groups_last_window_keeps_those(toughen, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    log = recordings(6).assign(label=lambda table: table.index % 60 / 7)
+    Path("logs").mkdir()
+    log[:240].to_csv("logs/train.csv", index=False)
+    log[240:].to_csv("logs/test.csv", index=False)
+    Path("own.py").write_text(
+        "from torch import nn\nnet = nn.Sequential(nn.Conv1d(2, 1, 8), nn.Flatten())"
+    )
+    keys = "data.window=8", "data.stride=2", "data.group=machine", "data.last=true"
+    toughen("audit", "own.py:net", "logs", *keys, "task=regression", *QUICK[:2], "--out", A)
+    toughen("harden", A, *QUICK[2:], "--out", H)
+    assert [row["last_row"] for row in table((H / "samples.csv").read_text("utf-8"))] == [
+        row["last_row"] for row in table((A / "samples.csv").read_text("utf-8"))
+    ]
+    assert results(H)["clean"]["n"] == 2 < 100 < results(H)["data"]["train"]
+
+
 def test_labels_that_mean_other_outputs_are_asked_about(harden):
     for part, seed in (("train", 0), ("test", 1)):
         write_cues(Path(f"data/{part}.csv"), 60, seed, labels=("1", "0"))

@@ -21,7 +21,7 @@ from torch import nn
 
 import corpora
 import media
-from brittle import NET, QUICK, cues, gain
+from brittle import NET, QUICK, cues, gain, results
 from toughen.core import load
 
 X = cues(16, 5)[0]
@@ -172,6 +172,20 @@ def test_a_timm_folder_keeps_every_output_in_its_order(toughen, tmp_path):
     prepare = timm.data.create_transform(**timm.data.resolve_data_config(back.pretrained_cfg))
     x = torch.stack([prepare(media.Image.open(data / name / "0.png")) for name in names[::2]])
     assert back(x).argmax(1).tolist() == [0, 2]
+
+
+def test_mirroring_is_left_out_where_it_changes_the_class(toughen, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    y = np.arange(40) % 2
+    x = np.random.default_rng(0).integers(0, 50, (40, 8, 8, 3), dtype="u1")
+    x[y == 0, :, :4] += 200
+    x[y == 1, :, 4:] += 200
+    np.savez("sides.npz", x_train=x[:32], y_train=y[:32], x_test=x[32:], y_test=y[32:])
+    network = nn.Sequential(nn.AdaptiveAvgPool2d((1, 2)), nn.Flatten(), nn.Linear(6, 2, bias=False))
+    network[2].weight.data = torch.eye(2).repeat(1, 3)
+    torch.save(network, "m.pt")
+    said = toughen("harden", "m.pt", "sides.npz", "adapter=image", *QUICK, "--out", "h").output
+    assert "so it trains without them" in said and results(Path("h"))["clean"]["accuracy"] == 1
 
 
 def test_what_cannot_come_back_is_refused_before_any_folder_is_made(toughen, harden, model):

@@ -119,7 +119,9 @@ class ManifestAdapter(Keys, Adapter):
             rows = self._listed(reading)
             sides = for_auditing(rows, reading, test_only)
         found = self.survey(sides.train or sides.test, reading)
-        sides = self.usable(sides, found, reading)
+        offered, sides = sides.test, self.usable(sides, found, reading)
+        for row in _others(offered, sides.test):
+            row.split = UNUSED
         classes = [] if sides.test[0].target is None else classes_of(rows, reading)
         test = self._samples(sides.test, classes, found, reading)
         train = test.subset(torch.arange(sum(row.split == "train" for row in sides.test)))
