@@ -86,7 +86,9 @@ def figures(results: dict[str, Any]) -> str:
 def own_model(name: str, title: str, arguments: list[Any], limited: bool) -> None:
     found, seconds = toughen(OUT / name, "harden", *arguments)
     cells = {"Before": figures(found["before"]), "After": figures(found)}
-    cells["Minutes"] = f"{seconds / 60:.1f}"
+    cells["Minutes: training / all"] = (
+        f"{found['cost']['train_seconds'] / 60:.1f} / {seconds / 60:.1f}"
+    )
     if limited:
         keys = "harden", OUT / name / "baseline", "train.max_clean_drop=3"
         cells["With `max_clean_drop=3`"] = figures(toughen(OUT / f"{name}-3", *keys)[0])

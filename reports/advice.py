@@ -125,6 +125,11 @@ class Adviser:
 
     def _harden(self) -> Iterator[NextStep]:
         clean, robust = self.results.clean.accuracy, self.results.robust.accuracy
+        is_hardened = "harden" in (self.results.training or {})
+        if is_hardened and not self._defended:
+            yield NextStep("This method is no defence. Use one.", self._run("method=auto"))
+        if is_hardened:
+            return
         if self._defended and not self.folder.twin.evaluations():
             fact = "There is no baseline, so what the defence gained is unknown."
             yield NextStep(fact, self._run("--baseline", "--out", self.folder.path.as_posix()))

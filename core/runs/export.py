@@ -18,6 +18,7 @@ from ..errors import ToughenError
 from ..models.calling import as_logits, as_outputs, call, left_out, placement, takes
 from ..models.devices import on_device
 from ..models.hooks import Hooks
+from ..models.onnx.runtime import session_of
 from ..models.own_precision import as_it_runs
 from ..runtime.devices import CPU
 from ..runtime.files import FORMAT, read_tensors, write_text
@@ -205,7 +206,7 @@ def _pt2(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> R
 
 def _onnx(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> Reloaded:
     try:
-        import onnxruntime
+        import onnxruntime  # noqa: F401
         import onnxscript  # noqa: F401
         from onnx_ir.passes.common import ClearMetadataAndDocStringPass
     except ModuleNotFoundError as error:
@@ -221,7 +222,7 @@ def _onnx(plain: Plain, example: tuple[Tensor, ...], shapes: Any, out: Path) -> 
     assert program is not None
     ClearMetadataAndDocStringPass()(program.model)  # Each node holds a traceback, with its paths.
     program.save(out / "model.onnx")
-    session = onnxruntime.InferenceSession(out / "model.onnx", providers=["CPUExecutionProvider"])
+    session = session_of(out / "model.onnx")
     return lambda xs: torch.from_numpy(session.run(None, {k: x.numpy() for k, x in xs.items()})[0])
 
 

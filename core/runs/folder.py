@@ -12,7 +12,6 @@ from filelock import FileLock, Timeout
 
 from ..config import document, yaml_text
 from ..errors import ToughenError, listing
-from ..models.files import ModelFile
 from ..runtime.files import FORMAT, check_format, write_text
 from . import migrate
 from .recipe import Recipe
@@ -150,10 +149,7 @@ class RunFolder:
     def model_keys(self) -> dict[str, Any]:
         """The `model` section by which another recipe takes this folder's model."""
         self.require_model()
-        keys = self.document()["model"]
-        if ModelFile.in_recipe(keys["name"]) and "weights" not in keys:
-            return dict(keys)
-        return keys | {"weights": str(self.model_file), "weights_prefix": None}
+        return dict(self.document()["model"], weights=str(self.model_file), weights_prefix=None)
 
     def results(self) -> dict[str, Any] | None:
         if not self.results_file.exists():

@@ -52,10 +52,10 @@ class Form(ABC):
 def form_of(recipe: Recipe, model: nn.Module) -> Form:
     """`model` is as the recipe builds it, before any training."""
     keys = recipe.values["model"]
-    if "weights" in keys:
-        return Checkpoints.of(model, [Path(keys["weights"])])
     if path := recipe.model_file:
         return WholeFile(ModelFile(path))
+    if "weights" in keys:
+        return Checkpoints.of(model, [Path(keys["weights"])])
     if heads.is_published(recipe):
         source = heads.hub_of(recipe).files(keys["name"])
         if source.is_file():
@@ -72,7 +72,7 @@ def form_of(recipe: Recipe, model: nn.Module) -> Form:
     return StateDict()
 
 
-class Place(NamedTuple):
+class Slot(NamedTuple):
     """A stored tensor. `prefix` is what its key has before the part that the model's key shares."""
 
     file: Path
@@ -92,7 +92,7 @@ class Checkpoints(Form):
     """
 
     files: Sequence[Path]
-    places: dict[str, list[Place]]
+    places: dict[str, list[Slot]]
     beside: Sequence[Path] = ()
     prefix: str | None = None
     notes: list[str] = field(default_factory=list)
@@ -168,7 +168,7 @@ class WholeFile(Form):
         for file in (source.with_name(Path(name).name) for name in ("tokenizer.json", *exported)):
             if file.is_file() and not (folder / file.name).exists():
                 shutil.copyfile(file, folder / file.name)
-        return {"name": str(folder / source.name)}
+        return {"name": str(folder / source.name), "weights": None}
 
 
 def _script(source: Path, state: Mapping[str, Tensor], target: Path) -> None:
@@ -219,7 +219,7 @@ def _named_by_code(recipe: Recipe) -> Iterator[Path]:
             yield from filter(Path.is_file, paths)
 
 
-def _places(state: Mapping[str, Tensor], files: Sequence[Path]) -> dict[str, list[Place]]:
+def _places(state: Mapping[str, Tensor], files: Sequence[Path]) -> dict[str, list[Slot]]:
     """Of equal tensors, the one with the most similar key, in the set that has most of them."""
     stored = defaultdict[object, list[tuple[Path, str, Tensor]]](list)
     for file in files:
@@ -253,8 +253,8 @@ def _equal(stored: Tensor, value: Tensor) -> bool:
     return all(theirs.to(ours).equal(ours) for theirs, ours in pairs)
 
 
-def _place(name: str, file: Path, key: str) -> Place:
+def _place(name: str, file: Path, key: str) -> Slot:
     ours, theirs = (WRAPPERS.sub("", text).split(".") for text in (name, key))
     pairs = zip(reversed(ours), reversed(theirs), strict=False)
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
-    return Place(file, key, shared, ".".join(theirs[: len(theirs) - shared]))
+    return Slot(file, key, shared, ".".join(theirs[: len(theirs) - shared]))

@@ -18,6 +18,7 @@ from ..evaluation.probing.squashing import giving_logits
 from ..models.answers import answers
 from ..models.files import ModelFile
 from ..models.onnx.training import learning
+from ..models.opening import copied
 from ..models.own_precision import as_it_runs
 from ..models.widening import widened
 from ..progress import Progress
@@ -78,6 +79,8 @@ def harden(
     original = _original(model, data, others, progress, trust, choose)
     if obstacle := original.audited["obstacle"]:
         raise ToughenError(f"This model can't be hardened, because {obstacle}.")
+    # The user's code may give one and the same module each time.
+    original = replace(original, model=copied(original.model))
     original, plan = with_training_data(original, data, progress)
     plan = _with_training_keys(plan, original, training, progress, trust)
     check_suites(original.plan, matched(original.model, plan.audited))
@@ -86,7 +89,7 @@ def harden(
     name = name_of(plan.recipe.values["model"]["name"] if original.audit else model)
     folder = RunFolder(out or default_folder(name, "harden", plan, identity))
     with ExitStack() as stack:
-        network = built(plan.recipe, plan.facts, original.design, trust)[0]
+        network = copied(built(plan.recipe, plan.facts, original.design, trust)[0])
         form = form_of(plan.recipe, network)
         learner = _learner(network, form, plan, stack)
         trainer = checked_trainer(plan, progress, trust, learner, original.design)
@@ -216,9 +219,8 @@ def _reloaded(plan: Plan, keys: dict[str, Any], original: Original, trust: bool)
     """As the files' own library loads them."""
     written, facts = plan.recipe.values | {"model": plan.recipe.values["model"] | keys}, plan.facts
     if "name" in keys and heads.is_published(plan.recipe):
-        facts = facts | {
-            "network": heads.hub_of(plan.recipe).as_published(keys["name"])[1]["network"]
-        }
+        published = heads.hub_of(plan.recipe).as_published(keys["name"])[1]
+        facts = facts | {"network": published["network"]}
     return built(Recipe.resolve(written, facts=facts), facts, original.design, trust)[0]
 
 
@@ -239,11 +241,8 @@ def _require_same_answers(
 
 
 def _absolute(data: str | None) -> str | None:
-    return (
-        str(Path(data).expanduser().resolve())
-        if data and Path(data).expanduser().exists()
-        else data
-    )
+    path = Path(data or "").expanduser()
+    return str(path.resolve()) if data and path.exists() else data
 
 
 def _typed(overrides: Sequence[str]) -> list[str]:

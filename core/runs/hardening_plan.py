@@ -16,6 +16,7 @@ from ..data.samples import InMemory, Samples, Splits, Unaugmented, sample_across
 from ..errors import ToughenError, listing
 from ..methods.base import Design
 from ..models.answers import answers
+from ..models.devices import move
 from ..models.own_precision import as_it_runs
 from ..progress import Progress
 from ..runtime.devices import CPU
@@ -258,6 +259,6 @@ def _holding_out(
 
 def _self_labelled(samples: Samples, original: Original) -> Samples:
     plan, task = original.plan, samples.task
-    model = as_it_runs(matched(original.model, plan.audited))
+    model = as_it_runs(matched(move(original.model, plan.recipe.device), plan.audited))
     outputs = answers(model, samples, plan.recipe.eval_config.fixed_batch_size)
     return samples.with_targets(task.targets(task.predict(outputs)), task)

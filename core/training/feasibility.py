@@ -17,7 +17,8 @@ from .validation import Epoch
 # The most samples whose distances are compared, and the most differences that this may take.
 MOST_COMPARED, MOST_WORK = 512, 5e8
 # The share of its lead over chance that a model must keep, and of its clean score under attack.
-LEAST_KEPT, LEAST_HELD = 0.2, 0.1
+# A budget is recommended only if the model holds far more.
+LEAST_KEPT, LEAST_HELD, SURELY_HELD = 0.2, 0.1, 0.5
 CODE = "budget-too-large"
 
 
@@ -79,12 +80,12 @@ class BudgetMonitor:
         )
 
 
-def has_learnt(check: Epoch, before: float, train: Samples) -> bool:
+def has_learnt(check: Epoch, before: float, train: Samples, surely: bool = False) -> bool:
     """Whether a model that had this clean score holds some answers under attack, and isn't trivial.
 
     A budget that is too large leaves either a model that breaks everywhere, or a constant one.
     """
-    is_held = check["robust"] >= LEAST_HELD * check["clean"]
+    is_held = check["robust"] >= (SURELY_HELD if surely else LEAST_HELD) * check["clean"]
     return bool(is_held) and is_skilled(check["clean"], before, train)
 
 

@@ -93,8 +93,8 @@ class Trials:
         while rate not in found and len(found) < MOST_RATES:
             kept[rate] = self._trained(replace(short, lr=rate), train)
             loss = losses(kept[rate], batch, self.threat).mean().nan_to_num(1e9, 1e9)
-            is_sound = is_skilled(self._clean(kept[rate], batch), before, train)
-            found[rate] = on_first(loss.item) if is_sound else 1e9 * (1 + rate / first)
+            is_alive = is_skilled(self._clean(kept[rate], batch), before, train)
+            found[rate] = on_first(loss.item) if is_alive else 1e9 * (1 + rate / first)
             least = min(found.values())
             best = max(tried for tried in found if found[tried] <= least + NEAR * abs(least))
             kept = {tried: model for tried, model in kept.items() if tried <= best}
@@ -112,7 +112,7 @@ class Trials:
             if share < 1:
                 trained = self._trained(replace(short, eps_scale=share * short.eps_scale), train)
             check = on_first(partial(validate, trained, [batch], threat, short.batch_size))
-            if has_learnt(check, before, train):
+            if has_learnt(check, before, train, surely=share < 1):
                 return {"eps": threat.level} if share < 1 else {}
         return {"eps": None}
 

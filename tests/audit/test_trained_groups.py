@@ -40,6 +40,6 @@ def test_samples_of_training_patients_are_a_doubt(
     write_json(
         folder.identity_file, identity | {"parts": {"test_sha256": plan.data["test_sha256"]}}
     )
-    leakage.store(folder, plan.recipe, plan.train)
+    leakage.store(folder, plan.recipe, [plan.train])
     later = planned(net, write_series(tmp_path / "b.csv", new, 1), *keys)[0]
     assert [warning.doubt for warning in leakage.shared_groups(folder, later)] == doubts

@@ -93,6 +93,8 @@ def commands(typed, plain):
     yield from ([name, typed] for name in ("run", "eval", "check", "study"))
     yield ["study", "study.yaml"]
     yield ["audit", typed, data]
+    yield ["harden", typed, data]
+    yield ["harden", run, data, f"data.unlabelled={data}", f"data.teacher={typed}"]
     yield ["predict", typed, data / "Waves_TEST.tsv"]
     yield ["export", typed, "--format", "pt2"]
     yield ["compare", run, typed]

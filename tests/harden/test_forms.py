@@ -76,6 +76,12 @@ def test_code_that_loads_its_own_weights_gets_that_file_back(toughen, model, pat
     assert_answers_as_the_run(model(X))
 
 
+def test_a_loader_that_keeps_its_module_leaves_the_baseline_as_it_was(toughen, model):
+    Path("own.py").write_text(f"{NET}\nkept = Net()\ndef net():\n    return kept")
+    toughen("harden", "own.py:net", "data", "model.weights=w.pt", *QUICK, "--out", "h")
+    assert gain(Path("h")) > 0.4
+
+
 def layers(model):
     return nn.Sequential(model.body, model.head).eval()
 
@@ -133,6 +139,8 @@ def test_an_onnx_file_keeps_its_graph_and_its_constants(toughen, model, external
     shutil.copytree("h/hardened", ".", dirs_exist_ok=True)
     assert_answers_as_the_run(torch.from_numpy(outputs))
     toughen("eval", "h", "eval.suite=pgd", "--require", "robust=0.5")
+    toughen("harden", "h", "data", *QUICK, "--out", "twice")
+    assert results(Path("twice"))["before"]["robust"] == results(Path("h"))["robust"]
 
 
 @pytest.mark.slow
