@@ -84,7 +84,8 @@ def agreement(paths: list[Path]) -> None:
 def verdicts(data: Path) -> None:
     for name in ("wong-kolter", "mnist-cnn-a", "cifar-cnn-a", "mnist-trades"):
         model, test, threat = member(name, data)
-        samples = test.x[:200], test.y[:200]
+        count = 100 if name == "mnist-trades" else 200
+        samples = test.x[:count], test.y[:count]
         with tempfile.TemporaryDirectory() as folder:
             file = Path(folder, "model.onnx")
             torch.onnx.export(model, (samples[0][:1],), file, verbose=False)

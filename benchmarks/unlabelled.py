@@ -2,7 +2,7 @@
 
     python benchmarks/unlabelled.py DATA [images] [series]
 
-Every student takes about the same number of steps. Files and runs are kept in runs/hardening.
+Files and runs are kept in runs/hardening.
 """
 
 import shutil
@@ -62,7 +62,7 @@ def images(data: Path) -> None:
         fitted_teacher(sorted(few.glob("train/*/*.png")), teacher)
     small = ["image/cifar10-small", f"data.path={few}"]
     ways = {
-        "1,000 true": [*small, "train.epochs=150"],
+        "1,000 true": small,
         "And 4,000 by a pretrained teacher": [
             *small,
             f"data.unlabelled={more}",

@@ -91,10 +91,8 @@ class Adviser:
 
     @property
     def _learnable(self) -> list[float] | None:
-        """The budget that a probe could learn, if training went on to fail at the whole one."""
-        level = (self.results.training or {}).get("probe", {}).get("eps")
-        codes = {*self._codes, *(warning.code for warning in self.results.training_warnings)}
-        if not level or codes.isdisjoint(("budget-too-large", "no-gain", *TRIVIAL)):
+        """A budget that can be learnt, if this one couldn't."""
+        if not (level := (self.results.training or {}).get("probe", {}).get("eps")):
             return None
         first = self.results.first
         return [eps * level / first.level for eps in _listed(first.threat["eps"])]

@@ -27,6 +27,7 @@ from ..models.access import Access, access_of
 from ..models.calling import logits
 from ..models.devices import move
 from ..models.hooks import Hooks
+from ..models.modes import evaluating
 from ..models.own_precision import as_it_runs
 from ..progress import Progress
 from ..runtime.distributed import is_first, on_first
@@ -131,17 +132,21 @@ def _with_own_scratch(job: EvalJob, suite: Suite, *settings: Any) -> EvalJob:
     return replace(job, scratch=job.scratch and job.scratch / digest[:16])
 
 
+def cpu_cost(model: nn.Module, plan: Plan) -> int:
+    """The operations of one sample's forward pass in torch, if a CPU has to do them."""
+    if plan.recipe.device.type != "cpu" or Access.GRADIENTS not in access_of(model):
+        return 0
+    with torch.no_grad(), evaluating(model), FlopCounterMode(display=False) as counter:
+        logits(as_it_runs(model), plan.test.batch(torch.arange(1)))
+    return int(counter.get_total_flops())
+
+
 def _explain(folder: RunFolder, plan: Plan, job: EvalJob) -> None:
     """The figures take some 2,000 passes, which on a CPU would outlast a large network's audit."""
-    cost = 0
     if job.lexicon is not None and Hooks.of(job.model).embed is None:
         write_tensors(folder.explanations_file, {}, {})
         return
-    on_cpu = plan.recipe.device.type == "cpu"
-    if plan.audited and on_cpu and Access.GRADIENTS in access_of(job.model):
-        with torch.no_grad(), FlopCounterMode(display=False) as counter:
-            logits(as_it_runs(job.model), plan.test.batch(torch.arange(1)))
-        cost = counter.get_total_flops()
+    cost = cpu_cost(job.model, plan) if plan.audited else 0
     if cost > MOST_FLOPS:
         job.progress.say("The report's explaining figures are left out, being too slow on a CPU.")
         write_tensors(folder.explanations_file, {}, {})

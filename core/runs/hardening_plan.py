@@ -27,6 +27,7 @@ from ..training.validation import clean_score
 from ..warnings import Caution
 from . import agreement, leakage, manifests
 from .again import CHANGED, Again, blaming_changes
+from .assessment import cpu_cost
 from .audit import opened_for
 from .audit_plan import first_plan, rematched, stored_with
 from .fingerprint import changed_source
@@ -45,6 +46,8 @@ FINE_TUNING = {"lr": "auto", "anchor": 0.5, "eps_warmup": 0.1, "minutes": 6.0}
 MOST_FOR_MUON = 2_000_000
 # On so many augmented samples, a model must keep this share of its lead over chance.
 AUGMENTED, LEAST_KEPT = 128, 0.7
+# From so many operations in a forward pass, only so many test samples are attacked.
+COSTLY, FEW_ATTACKED = 5e7, 200
 # A check on fewer samples than this can't tell a few points.
 FEW_VALIDATED = 100
 
@@ -127,7 +130,8 @@ def with_training_data(
     notes, manifest = list[str](), manifests.manifest_of(replace(splits, test=None))
     if is_own and not original.audit and not _has_test_split(plan, train):
         original, train = _holding_out(original, train, manifest, progress)
-        plan = original.plan
+    original = _with_affordable_test(original, progress)
+    plan = original.plan
     by_group = not (is_own or values["data"].get("same_groups") or "horizon" in plan.facts)
     count, train = len(train), leakage.apart_from(train, plan.test, by_group)
     if len(train) < 2:
@@ -141,10 +145,28 @@ def with_training_data(
         notes.append("The training samples have no labels, so the model's own answers stand in.")
     else:
         plan = _with_order_checked(plan, original.model, train)
-    notes.append(f"It learns from {len(train):,} samples, and is tested on {len(plan.test):,}.")
+    notes.append(
+        f"It learns from {len(train):,} samples, and is tested on {len(plan.attacked()):,}."
+    )
     for note in notes:
         progress.say(note)
     return original, replace(plan, train=train, validation=validation, notes=[*plan.notes, *notes])
+
+
+def _with_affordable_test(original: Original, progress: Progress) -> Original:
+    """On a CPU, attacking two large networks on every sample takes far longer than training."""
+    plan, recipe = original.plan, original.plan.recipe
+    if original.audit or recipe.eval_config.limit or len(plan.test) <= FEW_ATTACKED:
+        return original
+    if cpu_cost(matched(original.model, plan.audited), plan) < COSTLY:
+        return original
+    note = (
+        f"On a CPU, {FEW_ATTACKED} of the test samples are attacked; eval.limit sets that number."
+    )
+    progress.say(note)
+    keys = [("eval.limit", FEW_ATTACKED), ("device", recipe.device_name)]
+    recipe = Recipe.resolve(document.with_values(recipe.values, keys), facts=plan.facts)
+    return replace(original, plan=replace(plan, recipe=recipe, notes=[*plan.notes, note]))
 
 
 def with_safe_augmentation(plan: Plan, model: nn.Module, progress: Progress) -> Plan:

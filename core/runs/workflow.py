@@ -330,7 +330,7 @@ def train(folder: RunFolder, plan: Plan, trainer: Trainer, log: tracking.Log) ->
         chosen = trainer.settings.augment[trials["chosen"]]
         training["trials"] = trials | {"chosen": list(chosen)}
     if probe := outcome.history[0].get("probe"):
-        training["probe"] = probe
+        training["probe"] = probe | {"eps": outcome.learnable}
     on_first(lambda: folder.write_history(outcome.history))
     return training
 

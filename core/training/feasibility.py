@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -10,7 +11,6 @@ from ..progress import Progress
 from ..task import is_classification
 from ..threats.base import Threat
 from ..threats.conversions import nearest_rivals
-from ..warnings import Caution
 from .settings import TrainConfig
 from .validation import Epoch
 
@@ -20,6 +20,13 @@ MOST_COMPARED, MOST_WORK = 512, 5e8
 # A budget is recommended only if the model holds far more.
 LEAST_KEPT, LEAST_HELD, SURELY_HELD = 0.2, 0.1, 0.5
 CODE = "budget-too-large"
+
+
+class TooLarge(NamedTuple):
+    """Why the budget can't be learnt, and the level of one that can, if one is known."""
+
+    message: str
+    level: float | None
 
 
 class BudgetMonitor:
@@ -34,33 +41,35 @@ class BudgetMonitor:
         self.overlap = _overlap(train, threat) if self.on else None
         self.said, self.train, self.probe = bool(self.overlap), train, Epoch()
         if self.overlap:
-            progress.say(self.overlap)
+            progress.say(self.overlap.message)
 
     def after_probe(self, probe: Epoch) -> None:
         self.probe = probe
         if "eps" in probe and not self.said:
-            self.progress.say(self._probed())
+            self.progress.say(self._probed().message)
             self.said = True
 
     def after_epoch(self, history: Sequence[Epoch]) -> None:
-        if not self.said and (message := self._stopped_learning(history)):
-            self.progress.say(message)
+        if not self.said and (found := self._stopped_learning(history)):
+            self.progress.say(found.message)
             self.said = True
 
-    def warnings(self, history: Sequence[Epoch]) -> list[Caution]:
-        message = self._stopped_learning(history) or self.overlap
-        if not message and "eps" in self.probe and (last := history[-1].get("validation")):
-            is_learnt = has_learnt(last, self.probe["clean"], self.train)
-            message = None if is_learnt else self._probed()
-        return [Caution(CODE, message)] if message else []
+    def finding(self, history: Sequence[Epoch]) -> TooLarge | None:
+        """After training. The probe's verdict stands only if training has failed too."""
+        found = self._stopped_learning(history) or self.overlap
+        if not found and "eps" in self.probe and (last := history[-1].get("validation")):
+            return None if has_learnt(last, self.probe["clean"], self.train) else self._probed()
+        return found
 
-    def _probed(self) -> str:
+    def _probed(self) -> TooLarge:
         finding = "This budget seems too large to learn from this much data: a short trial failed."
-        if self.probe["eps"] is None:
-            return f"{finding} So did trials at far smaller ones; check the threat's units."
-        return f"{finding} One at {as_key(self.threat, self.probe['eps'])} succeeded; try that."
+        if (level := self.probe["eps"]) is None:
+            return TooLarge(f"{finding} So did far smaller ones; check the threat's units.", None)
+        return TooLarge(
+            f"{finding} One at {_as_key(self.threat, level)} succeeded; try that.", level
+        )
 
-    def _stopped_learning(self, history: Sequence[Epoch]) -> str | None:
+    def _stopped_learning(self, history: Sequence[Epoch]) -> TooLarge | None:
         """The model did learn under a smaller budget, and under the whole one no longer does."""
         full = self.threat.level * self.config.eps_scale * (1 - 1e-9)
         scored = [epoch for epoch in history if "accuracy" in epoch and self.on]
@@ -73,10 +82,11 @@ class BudgetMonitor:
             return None
         if max(learnt) >= full:
             return None
-        return (
+        return TooLarge(
             f"Under the whole budget the model fits {latest[-1]:.0%} of its attacked training "
             f"samples, and a constant answer {self.chance:.0%}. It still learnt at "
-            f"{as_key(self.threat, max(learnt))}; try that."
+            f"{_as_key(self.threat, max(learnt))}; try that.",
+            max(learnt),
         )
 
 
@@ -95,7 +105,7 @@ def is_skilled(clean: float, before: float, train: Samples, share: float = LEAST
     return before <= chance or clean - chance >= share * (before - chance)
 
 
-def _overlap(train: Samples, threat: Threat) -> str | None:
+def _overlap(train: Samples, threat: Threat) -> TooLarge | None:
     """Two samples of different classes within two budgets of each other can't both be robust."""
     first = train.batch(torch.arange(1)).x
     count = min(MOST_COMPARED, math.isqrt(int(MOST_WORK / first.numel())))
@@ -109,14 +119,15 @@ def _overlap(train: Samples, threat: Threat) -> str | None:
     if (share := float((nearest < 1).float().mean())) <= 0.5:
         return None
     level = threat.level * float(nearest.quantile(0.1, interpolation="lower")) / 2
-    return (
+    return TooLarge(
         f"At this budget, {share:.0%} of the training samples can be moved onto the same point as "
         "one of another class, and no model is robust on both. The classes stay well apart at "
-        f"{as_key(threat, level)}."
+        f"{_as_key(threat, level)}.",
+        level,
     )
 
 
-def as_key(threat: Threat, level: float) -> str:
+def _as_key(threat: Threat, level: float) -> str:
     eps = threat.at(level).eps
     spelt = ",".join(f"{e:.2g}" for e in eps) if isinstance(eps, tuple) else f"{eps:.2g}"
     return f"threat.eps=[{spelt}]" if isinstance(eps, tuple) else f"threat.eps={spelt}"

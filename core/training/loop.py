@@ -304,7 +304,7 @@ class Trainer:
                 if on_epoch is not None:
                     on_epoch(state.history)
                 self.progress.epoch(epoch)
-        state.warnings = monitor.warnings(state.history)
+        state.too_large = monitor.finding(state.history)
         return state
 
     def _trials(self, data: Samples, known: Augmentations) -> Epoch:

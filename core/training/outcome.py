@@ -8,16 +8,20 @@ from ..errors import ToughenError
 from ..warnings import Caution
 from .anchor import CleanLimit
 from .ema import snapshot
+from .feasibility import CODE
 from .state import TrainState
 from .validation import Epoch, best, choose
 
 
 @dataclass(frozen=True)
 class TrainResult:
+    """`learnable` is the level of a smaller budget, if this one was too large."""
+
     history: list[Epoch]
     kept_epoch: int
     warnings: list[Caution]
     precision: str
+    learnable: float | None = None
 
 
 def conclude(
@@ -33,7 +37,8 @@ def conclude(
     if not any("loss" in epoch for epoch in history):
         raise diverged("at every step")
     kept, cautions = choose(history, defends, keep)
-    cautions += state.warnings
+    if too_large := state.too_large:
+        cautions.append(Caution(CODE, too_large.message))
     if limit and history[-1]["validation"]["over_limit"]:
         kept, caution = _within(limit, state, defends)
         cautions.append(caution)
@@ -51,7 +56,8 @@ def conclude(
         )
         cautions.append(Caution("batches-split", message))
     model.eval()
-    return TrainResult(history, kept, cautions, "bf16" if bf16 else "float32")
+    learnable = too_large.level if too_large else None
+    return TrainResult(history, kept, cautions, "bf16" if bf16 else "float32", learnable)
 
 
 def _within(limit: CleanLimit, state: TrainState, defends: bool) -> tuple[int, Caution]:

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from ..runtime.files import read_tensors, write_tensors
-from ..warnings import Caution
 from .ema import EMA
+from .feasibility import TooLarge
 from .validation import Epoch
 
 
@@ -20,7 +20,7 @@ class TrainState:
         learner: The model and the method together.
         best: The weights of the best epoch so far.
         history: The metrics of each finished epoch.
-        warnings: They follow from the data and the history, and so aren't stored.
+        too_large: It follows from the data and the history, and so isn't stored.
     """
 
     learner: nn.Module
@@ -28,7 +28,7 @@ class TrainState:
     average: EMA | None
     best: dict[str, Tensor] = field(default_factory=dict)
     history: list[Epoch] = field(default_factory=list)
-    warnings: list[Caution] = field(default_factory=list)
+    too_large: TooLarge | None = None
 
     def roll_back(self, model: nn.Module) -> None:
         """Go on from the best weights, without the momentum that led away from them."""

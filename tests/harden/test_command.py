@@ -10,7 +10,7 @@ from brittle import QUICK, codes, cues, gain, results, write_cues
 from browser import commands_in
 from helpers import recordings, table
 from toughen.core import GateFailure, load, require
-from toughen.core.runs import hardening
+from toughen.core.runs import hardening, hardening_plan
 from toughen.core.runtime.files import read_tensors
 
 H, A = Path("h"), Path("a")
@@ -67,6 +67,15 @@ def test_an_audit_of_all_the_data_asks_for_more_and_never_trains_on_its_own(toug
     said = toughen("harden", A, "more.csv", *QUICK[2:], "--out", H).output
     assert "5 training samples repeat a test sample" in said
     assert len(seen(H)) == 120 and gain(H) > 0.4 and "seen-in-training" not in codes(H)
+
+
+def test_a_costly_model_is_attacked_on_fewer_samples_unless_told(harden, monkeypatch):
+    monkeypatch.setattr(hardening_plan, "COSTLY", 100)
+    monkeypatch.setattr(hardening_plan, "FEW_ATTACKED", 10)
+    assert "10 of the test samples are attacked" in harden().output
+    assert results(H)["before"]["clean"]["n"] == results(H)["clean"]["n"] == 10
+    harden("eval.limit=40", "--overwrite")
+    assert results(H)["before"]["clean"]["n"] == results(H)["clean"]["n"] == 40
 
 
 def test_without_labels_its_own_answers_stand_in(toughen, model):

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 # At an effort of 1: the passes for each sample, and the least gain that earns another round.
 PASSES, TOLERANCE = 600, 0.003
 # A curve may take so many times what the threat's own budget took, and so many passes for each
-# survivor. Any may take passes of so many elements in all.
+# survivor, but no more than the suite would. Any may take passes of so many elements in all.
 CURVE_SHARE, CURVE_PASSES, CURVE_ELEMENTS = 2, 400, 2**22
 # A perturbation ends so near the boundary that the recheck may need it a little longer.
 STRETCHES = (1.0, 1.002, 1.02, 1.2)
@@ -106,6 +106,7 @@ class DistanceSearch(GradientSearch):
             further = CURVE_SHARE * spent + CURVE_PASSES * effort * int(
                 (~self.recheck.broken).sum()
             )
+            further = min(further, PASSES * effort * samples)
             allowed = max(further, cheap / self.region.x[0].numel())
             self._measure(allowed, TOLERANCE / effort)
 
