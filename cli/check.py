@@ -11,10 +11,12 @@ from rich.table import Table
 from toughen.core.config import yaml_text
 from toughen.core.data.samples import Samples
 from toughen.core.evaluation.display import wording
+from toughen.core.progress import Progress
 from toughen.core.runs.data_stats import ChannelStatistics, duplicates_in, scale_of
 from toughen.core.runs.dry_run import estimate_cost
 from toughen.core.runs.manifests import write_csv
 from toughen.core.runs.plan import Plan
+from toughen.core.runs.unlabelled import with_unlabelled
 from toughen.core.runs.workflow import checked_trainer, read_recipe
 from toughen.core.task import is_classification
 
@@ -28,6 +30,7 @@ PASSES = (10, 100)
 def show_plan(recipe: str, overrides: Sequence[str], trust: bool, manifest: Path | None) -> None:
     with Display() as display:
         plan = Plan.of(read_recipe(recipe, overrides, trust), display, quiet=True)
+        plan = with_unlabelled(plan, Progress(), trust, label=False)
     out = console()
     for line in _reading(plan):
         out.print(printable(line), soft_wrap=True)

@@ -159,7 +159,10 @@ class Adviser:
         if "harden" not in (self.results.training or {}) or not (gain := gain_of(self.folder)):
             return
         drop, is_free = -100 * gain[1]["clean"].size, self.recipe["train"]["max_clean_drop"] is None
-        if {"no-gain", "unclear-gain"} & set(self._codes):
+        codes = {*self._codes, *(warning.code for warning in self.results.training_warnings)}
+        if codes & {"zero-budget", "budget-too-large"}:
+            return  # The warning says what to do about ε.
+        if codes & {"no-gain", "unclear-gain"}:
             keys = f"train.epochs={3 * self.recipe['train']['epochs']}", "train.minutes=null"
             yield NextStep("Hardening gained nothing clear. Train for longer.", self._run(*keys))
         elif is_free and not self.results.first.task and drop > CLEAN_DROP:

@@ -9,8 +9,8 @@ from .calling import first_pass, placement
 from .modes import evaluating
 
 
-def answers(model: nn.Module, samples: Samples, batch_size: int) -> Tensor:
-    """The model's outputs under the samples' task, shaped (N, outputs), on the CPU."""
+def answers(model: nn.Module, samples: Samples, batch_size: int, flat: bool = True) -> Tensor:
+    """The model's outputs under the samples' task, on the CPU. If `flat`, as (N, outputs)."""
     # Class numbers stand for missing targets, so that the outputs needn't have their shape.
     blank = WithoutTargets(samples, samples.task)
     device, dtype = placement(model)
@@ -20,5 +20,6 @@ def answers(model: nn.Module, samples: Samples, batch_size: int) -> Tensor:
             batch = batch.to(device or batch.x.device)
             if dtype and batch.x.is_floating_point():
                 batch = batch.with_inputs(batch.x.to(dtype))
-            found.append(first_pass(model, batch).flatten(1).cpu())
-    return torch.cat(found)[length_order(blank).argsort()]
+            found.append(first_pass(model, batch).cpu())
+    outputs = torch.cat(found)[length_order(blank).argsort()]
+    return outputs.flatten(1) if flat else outputs

@@ -312,6 +312,7 @@ class Assessment:
     ) -> None:
         result.warnings.extend([*leakage.overlap(self.folder, samples), *self.plan.warnings])
         result.warnings.extend(leakage.shared_groups(self.folder, self.plan))
+        result.warnings.extend(leakage.held_out_late(self.trained.audited, self.plan))
         origin: Keys = {"keys": keys, "attacker": attacker}
         origin |= {"code": self._code(threat), "request": self.request}
         results_file.add(self.folder, self.trained, self.plan, samples, result, origin)

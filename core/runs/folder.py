@@ -83,7 +83,8 @@ class RunFolder:
             if changes:
                 raise ToughenError(
                     f"{self.path} holds a run of another recipe: {listing(changes, 5)}. Choose "
-                    "another --out, or use `toughen eval` to evaluate that run again."
+                    "another --out, or use `toughen eval` to evaluate that run again. `audit` and "
+                    "`harden` also take --overwrite."
                 )
             if changed := [key for key, now in identity.items() if stored.get(key, now) != now]:
                 raise ToughenError(

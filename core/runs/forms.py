@@ -36,8 +36,9 @@ STALE = (
 
 
 class Form(ABC):
-    """`notes` say what the user should know about its files."""
+    """`files` hold its weights, and `notes` say what the user should know about them."""
 
+    files: Sequence[Path] = ()
     notes: Sequence[str] = ()
 
     def unplaced(self, model: nn.Module) -> list[nn.Parameter]:
@@ -91,8 +92,8 @@ class Checkpoints(Form):
         prefix: The `model.weights_prefix` of a file that the model's code had loaded itself.
     """
 
-    files: Sequence[Path]
-    places: dict[str, list[Slot]]
+    files: Sequence[Path] = ()
+    places: dict[str, list[Slot]] = field(default_factory=dict)
     beside: Sequence[Path] = ()
     prefix: str | None = None
     notes: list[str] = field(default_factory=list)

@@ -100,7 +100,7 @@ def harden(
             )
         stack.enter_context(held(folder))
         if overwrite:
-            on_first(lambda: make_room(folder, plan, identity))
+            on_first(lambda: make_room(folder, plan, identity, needed=form.files))
         on_first(lambda: claim(folder, plan, identity))
         for note in (*form.notes, f"Run folder: {folder.path}"):
             progress.say(note)

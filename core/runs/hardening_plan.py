@@ -24,7 +24,6 @@ from ..runtime.seeding import seeded
 from ..task import is_classification
 from ..training.feasibility import is_skilled
 from ..training.validation import clean_score
-from ..warnings import Caution
 from . import agreement, leakage, manifests
 from .again import CHANGED, Again, blaming_changes
 from .assessment import cpu_cost
@@ -86,11 +85,15 @@ class Original:
                 "out, or give the model in place of the audit's folder."
             )
         (manifest, digest), stored = again.stored(), stored_with(trained.recipe)
+        audited = trained.audited or {}
         with blaming_changes():
-            reading = AuditData.of(written, trained.facts, True, progress, manifest)
+            test_only = audited.get("test_only", True)
+            reading = AuditData.of(written, trained.facts, test_only, progress, manifest)
         plan, model = first_plan(reading, stored, progress, trust)
         if digest not in (None, plan.data["test_sha256"]):
             raise ToughenError(CHANGED)
+        late = {key: audited[key] for key in {leakage.HELD_OUT} & audited.keys()}
+        plan = replace(plan, audited=(plan.audited or {}) | late)
         return cls(plan, model, stored.get("design"), audit, manifest)
 
     @property
@@ -133,12 +136,14 @@ def with_training_data(
     original = _with_affordable_test(original, progress)
     plan = original.plan
     by_group = not (is_own or values["data"].get("same_groups") or "horizon" in plan.facts)
-    count, train = len(train), leakage.apart_from(train, plan.test, by_group)
+    count, train = len(train), leakage.apart_from(train, plan.test, by_group, not is_own)
+    validation = validation and leakage.apart_from(validation, plan.test, by_group, not is_own)
     if len(train) < 2:
         raise _needs_data(original)
     if lost := count - len(train):
         notes.append(
-            f"{lost:,} training samples repeat a test sample or its group, and aren't used."
+            f"{lost:,} training samples repeat a test sample, overlap one or share its group, and "
+            "aren't used."
         )
     if not splits.classes or values["eval"]["classes"] == "none":
         train, validation = _self_labelled(train, original), None
@@ -150,7 +155,9 @@ def with_training_data(
     )
     for note in notes:
         progress.say(note)
-    return original, replace(plan, train=train, validation=validation, notes=[*plan.notes, *notes])
+    return original, replace(
+        plan, train=train, validation=validation or None, notes=[*plan.notes, *notes]
+    )
 
 
 def _with_affordable_test(original: Original, progress: Progress) -> Original:
@@ -270,17 +277,15 @@ def _holding_out(
     found = reading.plan(
         numbers, plan.classes, [*audited["notes"], note], audited, audited["doubts"]
     )
-    caution = Caution(
-        "held-out-late",
-        "The test samples were held out of the data that was given. If the original model had "
-        "learnt from them, every figure is too high; give data with a test split.",
-    )
-    found = replace(found, warnings=[*found.warnings, caution])
+    weights = Path(plan.recipe.values["model"].get("weights", ""))
+    if not (weights.name and RunFolder(weights.parent).seen_file.exists()):  # A run knows.
+        late = {leakage.HELD_OUT: found.data["test_sha256"]}
+        found = replace(found, audited=(found.audited or {}) | late)
     return replace(original, plan=found, stored=manifest), sides[0]
 
 
 def _self_labelled(samples: Samples, original: Original) -> Samples:
     plan, task = original.plan, samples.task
     model = as_it_runs(matched(move(original.model, plan.recipe.device), plan.audited))
-    outputs = answers(model, samples, plan.recipe.eval_config.fixed_batch_size)
+    outputs = answers(model, samples, plan.recipe.eval_config.fixed_batch_size, flat=False)
     return samples.with_targets(task.targets(task.predict(outputs)), task)

@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from ..errors import ToughenError
 from ..models.black_box import box_in
 from ..models.digest import digest, weights_digest
+from ..models.files import EXPORT
 from ..runtime.distributed import on_first
 from ..task import is_classification
 from . import migrate
@@ -18,7 +20,7 @@ from .fingerprint import Candidate
 from .folder import TRAINING, RunFolder, is_run_of
 from .plan import Plan, new_model
 from .recipe import Recipe
-from .trust import remember
+from .trust import remember, strings_in
 
 EVALUATE_A_COPY = "Restore what changed, or give `toughen eval` a new --out, to start afresh there."
 AUDIT_AGAIN = "Audit the model as it is now, with a new --out or with --overwrite."
@@ -73,9 +75,17 @@ def claim(folder: RunFolder, plan: Plan, identity: dict[str, Any]) -> None:
 
 
 def make_room(
-    folder: RunFolder, plan: Plan, identity: dict[str, Any], candidate: Candidate | None = None
+    folder: RunFolder,
+    plan: Plan,
+    identity: dict[str, Any],
+    candidate: Candidate | None = None,
+    needed: Iterable[Path] = (),
 ) -> None:
-    """For --overwrite: clear a folder that holds this command's results on anything else."""
+    """For --overwrite: clear a folder that holds this command's results on anything else.
+
+    Args:
+        needed: The files that the command reads, besides those that its recipe names.
+    """
     if not folder.identity_file.exists():
         return
     stored = folder.identity()
@@ -86,10 +96,13 @@ def make_room(
             f"{folder.path} was made by `toughen {stored['command']}`, and --overwrite replaces "
             "only the results of the same command; choose another --out."
         )
-    model = plan.recipe.values["model"]
-    for source in (Path(model.get(key) or "/") for key in ("name", "weights")):
-        if source.is_absolute() and source.resolve().is_relative_to(folder.path.resolve()):
-            raise ToughenError(f"The model lies in {folder.path}; choose another --out.")
+    values = plan.recipe.values
+    named = strings_in([values["data"], values["model"], values["method"], values["eval"]])
+    for source in (*needed, *(Path(name).expanduser() for name in named)):
+        if source.exists() and source.resolve().is_relative_to(folder.path.resolve()):
+            raise ToughenError(f"This command needs {source}, so choose another --out.")
+    if exports := {file.parent for file in folder.path.glob(f"*/{EXPORT}")} - {folder.hardened}:
+        raise ToughenError(f"{min(exports)} is an export of the old model; remove it first.")
     folder.clear()
 
 

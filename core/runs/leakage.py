@@ -1,8 +1,10 @@
 """Which samples a run's model has learnt from, so that they can't flatter it unnoticed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +16,10 @@ from ..warnings import Caution
 from .folder import TRAINING, RunFolder
 from .plan import Plan
 from .recipe import Recipe
+
+# Where an audited model's facts hold the hash of test samples that it may have learnt from.
+HELD_OUT = "held_out_late"
+LONGEST_RUN = 16
 
 
 def store(folder: RunFolder, recipe: Recipe, learnt: Sequence[Samples]) -> None:
@@ -41,14 +47,51 @@ def count_seen(folder: RunFolder, samples: Samples) -> int:
     return int(_among(samples, read_tensors(folder.seen_file)[0]["fingerprints"]).sum())
 
 
-def apart_from(samples: Samples, others: Samples, by_group: bool) -> Samples:
-    """Without the copies of any of the others and, if asked, without their patients or the like."""
+def apart_from(
+    samples: Samples, others: Samples, by_group: bool, by_steps: bool = False
+) -> Samples:
+    """Without the copies of any of the others.
+
+    Args:
+        by_group: Also without the samples of their patients or the like.
+        by_steps: Also without series that overlap one of them, as windows of one recording do.
+    """
     kept = ~_among(samples, _hashes_of(others)["fingerprints"])
     theirs = _groups(others)
     if by_group and theirs and not Manifest.counts_rows(theirs):
         taken, own = set(theirs), samples.places().get("group")
         kept &= torch.tensor([str(group) not in taken for group in own]) if own else True
+    if by_steps and (first := others.batch(torch.arange(1))).axes == "CT":
+        length = min(LONGEST_RUN, max(3, first.x.shape[2] // 2))
+        runs = torch.cat([_runs(batch.x, length).unique() for batch in others.batches(256)])
+        runs = runs[runs != 0].unique()
+        shared = (torch.isin(_runs(b.x, length), runs).any(1) for b in samples.batches(4096))
+        kept &= ~torch.cat(list(shared))
     return samples if kept.all() else samples.subset(kept.nonzero()[:, 0])
+
+
+def _runs(x: Tensor, length: int) -> Tensor:
+    """A hash of each run of steps; or 0 where it is so uniform that it could recur by chance."""
+    if x.shape[2] < length:
+        return torch.zeros(len(x), 1, dtype=torch.long)
+    generator = torch.Generator().manual_seed(0)
+    by_channel, by_step = (
+        torch.randint(2**62, (n,), generator=generator) for n in (x.shape[1], length)
+    )
+    steps = (x.float().contiguous().view(torch.int32) * by_channel[:, None]).sum(1)
+    runs = steps.unfold(1, length, 1).unbind(2)
+    changes = sum((a != b).byte() for a, b in pairwise(runs))
+    return sum(map(torch.mul, runs, by_step)) * (4 * changes >= 3 * (length - 1))  # type: ignore[return-value]
+
+
+def held_out_late(audited: Mapping[str, Any] | None, plan: Plan) -> list[Caution]:
+    if (audited or {}).get(HELD_OUT) != plan.data["test_sha256"]:
+        return []
+    message = (
+        "The test samples were held out of the data that was given. If the original model had "
+        "learnt from them, every figure is too high; give data with a test split."
+    )
+    return [Caution("held-out-late", message)]
 
 
 def _among(samples: Samples, hashes: Tensor) -> Tensor:

@@ -40,7 +40,7 @@ class Code:
 
     def files(self) -> list[Path]:
         """The user's source files behind it."""
-        return source_files(self.name, list(_strings(self.arguments)))
+        return source_files(self.name, list(strings_in(self.arguments)))
 
     def hashes(self) -> dict[str, str]:
         """By what it covers, a hash of the code, of each module it imports and of each string."""
@@ -52,7 +52,7 @@ class Code:
             *map(_hash_of, files[:1]),
         ]
         found = {str(file): _hash_of(file) for file in files}
-        found |= {text: _hash(*entry, text) for text in _strings(self.arguments)}
+        found |= {text: _hash(*entry, text) for text in strings_in(self.arguments)}
         return found | {self.name: _hash(*entry)}
 
 
@@ -80,7 +80,7 @@ class Consent:
         """`pairs` are the keys and values that were typed."""
         models = [value for key, value in pairs if key in ("model", "model.name")]
         names = [model.get("name") if isinstance(model, dict) else model for model in models]
-        named = frozenset(_strings([value for _, value in pairs]))
+        named = frozenset(strings_in([value for _, value in pairs]))
         return cls(trust, named, next(filter(None, reversed(names)), None))
 
     def with_files(self, files: Iterable[str]) -> Self:
@@ -89,7 +89,7 @@ class Consent:
         for path in map(catalogue.locate, files):
             values = yaml_text.parse(catalogue.read(path), str(path))
             if "format" not in values and not _is_stored(path):
-                written.update(_strings(values, keys=True))
+                written.update(strings_in(values, keys=True))
         return replace(self, named=frozenset(written))
 
     def admit(self, code: Code) -> None:
@@ -108,7 +108,7 @@ class Consent:
         if code.pickle is not None:
             typed = code.name == self.model and not Path(code.name).expanduser().is_dir()
             return typed and not _is_stored(code.pickle)
-        return {code.name, *_strings(code.arguments)} <= self.named
+        return {code.name, *strings_in(code.arguments)} <= self.named
 
 
 def remember(code: Code) -> None:
@@ -143,13 +143,13 @@ def _is_stored(file: Path) -> bool:
     return False
 
 
-def _strings(value: Any, keys: bool = False) -> Iterator[str]:
+def strings_in(value: Any, keys: bool = False) -> Iterator[str]:
     """With `keys`, those of mappings too, since a study's labels may be its methods' names."""
     if isinstance(value, Mapping):
-        yield from _strings([*value.values(), *(value if keys else ())], keys)
+        yield from strings_in([*value.values(), *(value if keys else ())], keys)
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from _strings(item, keys)
+            yield from strings_in(item, keys)
     elif isinstance(inferred(value), str):
         yield str(value)
 

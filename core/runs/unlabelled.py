@@ -55,8 +55,12 @@ def read_training(
     return adapter.read_training(recipe.values["model"]["name"], facts, whole)
 
 
-def with_unlabelled(plan: Plan, progress: Progress, trust: bool) -> Plan:
-    """The plan with the samples of `data.unlabelled`, less any that it trains or tests on."""
+def with_unlabelled(plan: Plan, progress: Progress, trust: bool, label: bool = True) -> Plan:
+    """The plan with the samples of `data.unlabelled`, less any that it trains or tests on.
+
+    Args:
+        label: Whether to ask the teacher, which a mere check needn't.
+    """
     data = plan.recipe.values["data"]
     if not (path := data.get("unlabelled")):
         if "teacher" in data:
@@ -69,20 +73,20 @@ def with_unlabelled(plan: Plan, progress: Progress, trust: bool) -> Plan:
     more = read_training(recipe, plan.facts, progress, whole=True).train
     require_alike(more, plan.test, "data.unlabelled")
     count, task = len(more), plan.test.task
-    if "teacher" in data:
+    if is_taught := label and "teacher" in data:
         more = more.with_targets(_taught(plan, written, count, progress, trust), task)
     else:
         more = WithoutTargets(more, task)
     by_group = not data.get("same_groups") and "horizon" not in plan.facts
     for others in filter(None, (plan.test, plan.validation)):
-        more = leakage.apart_from(more, others, by_group)
+        more = leakage.apart_from(more, others, by_group, by_steps=True)
     if not len(more := leakage.apart_from(more, plan.train, by_group=False)):
         raise ToughenError(f"Every sample of {path} is in the labelled data; give other inputs.")
-    more.labelled = "teacher" in data
-    by = "data.teacher" if more.labelled else "the model itself"
+    more.labelled = is_taught
+    by = "data.teacher" if "teacher" in data else "the model itself"
     note = f"{len(more):,} further samples are labelled by {by}."
     if lost := count - len(more):
-        note += f" {lost:,} that repeat the labelled data or share a test group were left out."
+        note += f" {lost:,} that repeat the labelled data or overlap the test's were left out."
     progress.say(note)
     return replace(plan, more=more, notes=[*plan.notes, note])
 

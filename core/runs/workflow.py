@@ -152,7 +152,7 @@ def assess_original(
         on_first(lambda: claim(twin, plan, identity_of(plan, "audit" if plan.audited else "eval")))
         require_same(twin, candidate, "Choose another --out.")
         if not on_first(twin.explanations_file.exists):  # It is the last to be written.
-            keys = [("eval.eps", []), ("device", plan.recipe.device_name)]
+            keys: document.Pairs = [("eval.eps", []), ("device", plan.recipe.device_name)]
             recipe = Recipe.resolve(
                 document.with_values(plan.recipe.values, keys), facts=plan.facts
             )

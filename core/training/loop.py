@@ -47,7 +47,7 @@ from .ema import EMA, snapshot
 from .epochs import Epochs, read_ahead
 from .feasibility import BudgetMonitor
 from .freezing import body_of
-from .lora import low_rank
+from .lora import low_rank, require_adaptable
 from .outcome import TrainResult, conclude
 from .own import OwnSetup
 from .replay import Replayer
@@ -64,6 +64,10 @@ from .validation import Epoch, best, clean_score, is_due, overfits_catastrophica
 MOST_VALIDATED, MOST_WATCHED = 512, 48
 # The weight of the anchor that `max_clean_drop` starts from, if none is set.
 STEERED_ANCHOR = 0.5
+NO_VALIDATION = (
+    "max_clean_drop is measured on a validation split, and there is none. Set "
+    "train.validation=0.1, or give more samples of each class."
+)
 
 OnEpoch = Callable[[Sequence[Epoch]], None]
 
@@ -184,10 +188,7 @@ class Trainer:
         if (points := self.settings.max_clean_drop) is None:
             return None
         if not validation or self.watches_training:
-            raise ToughenError(
-                "max_clean_drop is measured on a validation split, and there is none. Set "
-                "train.validation=0.1, or give more samples of each class."
-            )
+            raise ToughenError(NO_VALIDATION)
         size = self.settings.batch_size
         return CleanLimit(
             self.model, points, lambda: on_first(lambda: clean_score(self.model, validation, size))
@@ -213,6 +214,10 @@ class Trainer:
                     check_targets(self.model, validation, self._example(validation))
             choices(self.settings, self.offered(example))
             self._remodel(example)
+            require_adaptable(self.model, self.settings.lora)
+            is_validated = self.settings.validation or self.own.validation
+            if self.settings.max_clean_drop is not None and not is_validated:
+                raise ToughenError(NO_VALIDATION)
             with torch.no_grad(), evaluating(self.model):
                 self.method.check(self.model, example)
             if soft is not None:

@@ -11,6 +11,8 @@ from torch.nn.utils import parametrize
 from ..errors import ToughenError
 from ..runtime.patching import changed
 
+Weight = tuple[nn.Module, str, nn.Parameter]
+
 
 class LowRank(nn.Module):
     """W + B·A, with B at zero. A's columns have unit length, so a step moves W as usual."""
@@ -35,19 +37,7 @@ def low_rank(model: nn.Module, rank: int | None) -> Iterator[None]:
     if rank is None:
         yield
         return
-    uses = Counter(weight for _, weight in model.named_parameters(remove_duplicate=False))
-    wide = [
-        (module, name, weight)
-        for module in model.modules()
-        for name, weight in module.named_parameters(recurse=False)
-        if weight.requires_grad and weight.ndim > 1 and min(len(weight), weight[0].numel()) > rank
-    ]
-    adapted = [(m, name, w) for m, name, w in wide if uses[w] == 1 and _is_adaptable(m)]
-    if not adapted:
-        raise ToughenError(
-            f"The model has no weight matrix wider than {rank} that LoRA can adapt. Lower "
-            "train.lora, or leave it out."
-        )
+    wide, adapted = _matrices(model, rank)
     with ExitStack() as stack:
         stack.enter_context(changed([(weight, "requires_grad", False) for *_, weight in wide]))
         for module in dict.fromkeys(module for module, *_ in adapted):
@@ -56,6 +46,26 @@ def low_rank(model: nn.Module, rank: int | None) -> Iterator[None]:
             parametrize.register_parametrization(module, name, LowRank(weight, rank))
             stack.callback(parametrize.remove_parametrizations, module, name)
         yield
+
+
+def require_adaptable(model: nn.Module, rank: int | None) -> None:
+    if rank is not None and not _matrices(model, rank)[1]:
+        raise ToughenError(
+            f"The model has no weight matrix wider than {rank} that LoRA can adapt. Lower "
+            "train.lora, or leave it out."
+        )
+
+
+def _matrices(model: nn.Module, rank: int) -> tuple[list[Weight], list[Weight]]:
+    """Those that are wider than the rank, and those among them that can be adapted."""
+    uses = Counter(weight for _, weight in model.named_parameters(remove_duplicate=False))
+    wide = [
+        (module, name, weight)
+        for module in model.modules()
+        for name, weight in module.named_parameters(recurse=False)
+        if weight.requires_grad and weight.ndim > 1 and min(len(weight), weight[0].numel()) > rank
+    ]
+    return wide, [(m, name, w) for m, name, w in wide if uses[w] == 1 and _is_adaptable(m)]
 
 
 def _is_adaptable(module: nn.Module) -> bool:

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pandas
 import pytest
 import torch
 
@@ -99,7 +100,8 @@ def test_data_without_splits_is_divided_by_its_groups_and_stays_so(toughen, tmp_
     toughen("eval", H, "eval.suite=pgd")
     assert len({entry["test_sha256"] for entry in results(H)["evaluations"]}) == 1
     toughen("harden", H / "baseline", *QUICK[2:], "--out", "again")
-    assert seen(Path("again")).equal(seen(H))
+    assert seen(Path("again")).equal(seen(H)) and "held-out-late" in codes(Path("again"))
+    assert "held-out-late" in str(results(H)["evaluations"][-1]["warnings"])
 
 
 def test_an_audit_of_each_groups_last_window_keeps_those(toughen, tmp_path, monkeypatch):
@@ -118,6 +120,39 @@ def test_an_audit_of_each_groups_last_window_keeps_those(toughen, tmp_path, monk
         row["last_row"] for row in table((A / "samples.csv").read_text("utf-8"))
     ]
     assert results(H)["clean"]["n"] == 2 < 100 < results(H)["data"]["train"]
+
+
+@pytest.mark.parametrize("labels", [[], ["eval.classes=none"]])
+def test_a_forecast_never_trains_on_the_tested_period(toughen, tmp_path, monkeypatch, labels):
+    monkeypatch.chdir(tmp_path)
+    log = pandas.DataFrame({"load": torch.randn(200).cumsum(0), "heat": torch.randn(200)})
+    log.to_csv("all.csv", index=False)
+    log[150:].to_csv("recent.csv", index=False)
+    Path("own.py").write_text("from torch import nn\nnet = nn.Linear(8, 2)")
+    keys = "data.window=8", "data.horizon=2", "task.tolerance=1", *labels
+    toughen("audit", "own.py:net", "recent.csv", *keys, *QUICK[:2], "eval.limit=4", "--out", A)
+    toughen("harden", A, "all.csv", "train.epochs=1", "train.lr=0.01", "--out", H)
+    assert 140 <= results(H)["data"]["train"] <= 146
+
+
+def test_the_audits_samples_are_no_validation_split(toughen, model):
+    write_cues(Path("data/val.csv"), 30, 2)
+    toughen("audit", "net.py:Net", "data/val.csv", "model.weights=w.pt", *QUICK[:2], "--out", A)
+    toughen("harden", A, "data", *QUICK[2:], "--out", H)
+    assert len(seen(H)) == 120 and "seen-in-training" not in codes(H)
+
+
+def test_overwriting_spares_what_the_command_needs_and_any_export(toughen, harden):
+    harden()
+    write_cues(Path("more.npy"), 30, 3, labels=None)
+    lines = "net = Net()\nnet.load_state_dict(torch.load('h/hardened/w.pt'))"
+    Path("own.py").write_text(f"import torch\n{Path('net.py').read_text()}\n{lines}")
+    again = toughen("harden", "own.py:net", "data", *QUICK, "--out", H, "--overwrite", code=2)
+    taught = harden("data.unlabelled=more.npy", "data.teacher=h", "--overwrite", code=2)
+    assert "This command needs" in again.stderr and "This command needs" in taught.stderr
+    toughen("export", H, "--format", "pt2")
+    assert "export of the old model" in harden("seed=1", "--overwrite", code=2).stderr
+    assert (H / "hardened/w.pt").exists()
 
 
 def test_labels_that_mean_other_outputs_are_asked_about(harden):

@@ -200,4 +200,6 @@ def test_what_cannot_come_back_is_refused_before_any_folder_is_made(toughen, har
     Path("box.py").write_text("def answer(x):\n    return x[:, 0, :2]")
     assert "gives no gradients" in toughen("harden", "box.py:answer", "data", code=2).stderr
     assert "adds layers" in harden("method=oudefend", "method.layers=[body.2]", code=2).stderr
+    assert "no weight matrix" in harden("train.lora=64", code=2).stderr
+    assert "there is none" in harden("train.max_clean_drop=3", "train.validation=0", code=2).stderr
     assert not Path("h").exists() and not Path("runs").exists()

@@ -82,6 +82,7 @@ def test_test_samples_among_them_are_left_out(toughen, harden):
     write_cues(Path("pool/test.csv"), 40, 1)
     assert "40 that repeat the labelled data" in harden("data.unlabelled=pool").output
     assert len(read_tensors(Path("h/seen.safetensors"))[0]["fingerprints"]) == 150
+    assert "30 further samples" in toughen("check", *RUN[1:], "data.unlabelled=pool").stdout
     assert "Every sample" in toughen(*RUN, "data.unlabelled=data", code=2).stderr
     assert "give those too" in toughen(*RUN, "data.teacher=h", code=2).stderr
 
