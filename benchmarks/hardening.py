@@ -103,6 +103,12 @@ def forda(data: Path) -> None:
     quick = "threat.eps=0.1", "eval.eps=[]"
     ways = {
         "`harden`, the module": ("forda", "harden", *module),
+        "`harden`, with `train.epochs=5`": (
+            "forda-short",
+            "harden",
+            OUT / "forda/baseline",
+            "train.epochs=5",
+        ),
         "`harden`, its ONNX export": ("forda-onnx", "harden", FOLDER / "forda.onnx", files, *quick),
         "`run`, from the start": (
             "forda-run",
@@ -115,12 +121,9 @@ def forda(data: Path) -> None:
     }
     for title, (name, *arguments) in ways.items():
         found = toughen(OUT / name, *arguments)[0]
-        seconds = f"{found['cost']['train_seconds']:.0f}"
-        record(
-            "hardening-forda",
-            {"Way": title},
-            {"Clean / robust": figures(found), "Seconds of training": seconds},
-        )
+        cells = {"Clean / robust": figures(found)}
+        cells["Passes, thousands"] = f"{sum(found['training']['passes'].values()) / 1000:.0f}"
+        record("hardening-forda", {"Way": title}, cells)
 
 
 if __name__ == "__main__":

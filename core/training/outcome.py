@@ -70,7 +70,8 @@ def _within(limit: CleanLimit, state: TrainState, defends: bool) -> tuple[int, C
     message = (
         f"The last weights had lost {100 * last['validation']['clean_drop']:.1f} points on the "
         f"validation split, over train.max_clean_drop, and were moved {1 - share:.0%} of the way "
-        f"back to {goal}."
+        f"back to {goal}. If the original had learnt those samples by heart, that loss is "
+        "overstated; give the data a validation split that it never saw."
     )
     return last["epoch"] if share else start, Caution("clean-limit", message)
 
