@@ -50,7 +50,6 @@ class ResNet(_Network):
     """
 
     _preactivation = False
-    _later_keys = ("stride", "activation")
 
     def __init__(
         self,
