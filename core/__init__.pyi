@@ -16,6 +16,7 @@ from .attacks.pgd import PGD as PGD
 from .attacks.problem import Problem as Problem
 from .attacks.rays import RayS as RayS
 from .attacks.roa import ROA as ROA
+from .attacks.row_search import RowSearch as RowSearch
 from .attacks.sparse_search import SparseSearch as SparseSearch
 from .attacks.square import Square as Square
 from .batch import Batch as Batch
@@ -27,6 +28,7 @@ from .data.adapter import Adapter as Adapter
 from .data.adapter import Corruption as Corruption
 from .data.adapter import Unlabelled as Unlabelled
 from .data.classes import ClassNames as ClassNames
+from .data.columns import TableSchema as TableSchema
 from .data.manifest import Manifest as Manifest
 from .data.manifest import Row as Row
 from .data.samples import InMemory as InMemory
@@ -91,6 +93,8 @@ from .tasks.regression import Regression as Regression
 from .tasks.scaled import Scaled as Scaled
 from .threats.bands import Band as Band
 from .threats.base import Threat as Threat
+from .threats.constrained import Constrained as Constrained
+from .threats.constrained import on_rows as on_rows
 from .threats.discrete import Candidates as Candidates
 from .threats.norms import L1 as L1
 from .threats.norms import L2 as L2

@@ -23,6 +23,7 @@ from ..evaluation.suites.composite import CompositeSuite, parts_of, weakest
 from ..models.adoption import adopted
 from ..models.box_setup import as_model
 from ..models.devices import device_of, on_device
+from ..models.frames import tabled
 from ..models.hooks import class_names
 from ..models.modes import exclusive
 from ..progress import Progress, as_progress
@@ -63,7 +64,8 @@ def evaluate(
 
     Args:
         model: A module, or anything else that `open_model` takes. So are `transfer` and `attacker`.
-        data: (x, y), a Dataset or a DataLoader. Labels are class numbers from 0.
+        data: (x, y), a Dataset or a DataLoader. Labels are class numbers from 0. x may be a
+            data frame.
         suite: "fast", "autoattack", "pgd" (PGD-20), an attack or an `AttackSuite`, or a list of
             those, of which each sample's worst case counts. A mapping such as {"name": "pgd",
             "steps": 50} sets a suite's keys. "distance" gives each sample's smallest breaking
@@ -96,7 +98,8 @@ def evaluate(
     _require_use(suites, keep_adversarial, target, (transfer, attacker) != (None, None), eps)
     place = None if device is None else choose_device(device)
     transfer, attacker = (None if m is None else open_model(m) for m in (transfer, attacker))
-    model, data, tokenizer, task = as_model(opened_if_named(model), data, tokenizer, task, threat)
+    model, data, threat = tabled(opened_if_named(model), data, threat)
+    model, data, tokenizer, task = as_model(model, data, tokenizer, task, threat)
     require_classes(task, target)
     names = class_names(model)
     with exclusive(model), as_progress(progress) as shown, ExitStack() as stack:

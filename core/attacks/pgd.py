@@ -5,7 +5,18 @@ from torch import Tensor
 
 from .base import PRUNE_EVERY, Attack, require_positive
 from .objectives import Objective, cross_entropy, log_odds, margin, named, short_name
-from .problem import Problem
+from .problem import Problem, repeated
+
+JUMP_EVERY = 4
+
+
+def jumped(problem: Problem, delta: Tensor, objective: Objective) -> Tensor:
+    """The best of δ and of those members near it that no gradient leads to, if there are any."""
+    if not (others := problem.region.jumps(delta, problem.noise)):
+        return delta
+    tried, copies = torch.stack([delta, *others]), repeated(problem, 1 + len(others))[0]
+    values = objective(copies.logits(tried.flatten(0, 1)), copies.goal).view(len(tried), -1)
+    return tried[values.argmax(0), torch.arange(len(delta), device=delta.device)]
 
 
 class PGD(Attack):
@@ -63,6 +74,8 @@ class PGD(Attack):
                 problem, (delta,) = problem.prune(delta)
                 if not len(problem):
                     break
+            if step % JUMP_EVERY == 0:
+                delta = jumped(problem.fork(step), delta, self.objective)
             gradient = problem.probe(delta, self.objective).gradient
             delta = problem.region.step(delta, gradient, self.step_size)
         return problem, delta

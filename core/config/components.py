@@ -78,6 +78,7 @@ SUITES: Registry = {
     "fab": "toughen.core:FAB",
     "square": "toughen.core:Square",
     "sparse-rs": "toughen.core:SparseSearch",
+    "row-search": "toughen.core:RowSearch",
     "rays": "toughen.core:RayS",
     "cgba": "toughen.core:CGBA",
     "beam": "toughen.core:BeamSearch",

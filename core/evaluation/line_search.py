@@ -27,14 +27,14 @@ def shrink(recheck: Recheck, rows: Tensor) -> tuple[Tensor, Tensor]:
         crossing = (below / (below - above)).nan_to_num(0.5).clamp(0, 1).to(safe.dtype)
         # Aim a little past the crossing, so that an exact guess lands on the wrong side.
         scale = torch.minimum(safe.lerp(enough, crossing) * 1.01, enough)
-        shorter = shortened(region, per_sample(scale, delta) * delta, recheck.half)
+        shorter = shortened(region, region.part(delta, per_sample(scale, delta)), recheck.half)
         logits = recheck.oracle.logits(batch.with_inputs(region.apply(shorter)))
         answer, value = predictions(logits), margin(logits, batch.y)
         fooled = answer != batch.y
         enough, above = torch.where(fooled, scale, enough), torch.where(fooled, value, above)
         safe, below = torch.where(fooled, safe, scale), torch.where(fooled, below, value)
         wrong = torch.where(fooled, answer, wrong)
-    return shortened(region, per_sample(enough, delta) * delta, recheck.half), wrong
+    return shortened(region, region.part(delta, per_sample(enough, delta)), recheck.half), wrong
 
 
 def _fewest_edits(recheck: Recheck, rows: Tensor) -> tuple[Tensor, Tensor]:

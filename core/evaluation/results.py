@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 from torch import Tensor
 
 from ..attacks.problem import Convergence
+from ..data.columns import TableSchema
 from ..verification.cascade import StageRecord
 from ..warnings import Caution
 from .examples import Example
@@ -118,6 +119,7 @@ class Evaluation(Summary):
         distance: Under `distance`, its median over the samples that are right when clean.
         adversarial: Each sample's worst input within the budget, if they were asked for. For
             tokens that is their embeddings or, where words are edited, the new tokens.
+        rows: For a table, those as a data frame in its own columns.
         sentences: Where words are edited, the wording of each sample's worst input.
         editable: There, whether each sample has any word that the threat may change.
         distortion: The mean size of an element's change, over the samples that an attack broke.
@@ -134,7 +136,8 @@ class Evaluation(Summary):
             stability, and no accuracy.
         queries: For a black box, the queries that were made and the accuracy against them.
         class_names: The name of each class number, if the model has any.
-        verified: Under `verify`, the samples that are proved: no input within the threat fails.
+        verified: Under `verify` or for trees, the samples that are proved: no input within the
+            threat fails.
         proved: Whether each sample is. One that has `survived` without a proof is open.
         proved_eps: The largest budget of the curve at which each is proved; -1 where there is none.
         verified_curve: Verified accuracy at each budget of the curve.
@@ -149,6 +152,7 @@ class Evaluation(Summary):
 
     _outcomes: Outcomes
     _examples: list[Example] = field(default_factory=list)
+    _schema: TableSchema | None = None
     parts: dict[str, "Evaluation"] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
     class_names: list[str] | None = None
@@ -180,6 +184,12 @@ class Evaluation(Summary):
     @property
     def sentences(self) -> list[str] | None:
         return ["".join(word for word, _ in words) for words in self._outcomes.pieces] or None
+
+    @property
+    def rows(self) -> "DataFrame | None":
+        if self._schema is None or self.adversarial is None:
+            return None
+        return self._schema.decode(self.adversarial.numpy())
 
     @property
     def transitions(self) -> list[tuple[int, int, int]]:

@@ -1,6 +1,6 @@
 """The evaluation of a suite of attacks under one threat."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -10,9 +10,12 @@ from .driver import Schedule, drive
 from .job import EvalJob
 from .results import Evaluation
 from .stages.base import EvalContext, EvalStage
-from .stages.worst_inputs import Distortion, EditedSentences
+from .stages.worst_inputs import Distortion, EditedSentences, TableRows
 from .suites.base import AttackSuite
 from .unions import worst_of
+
+# By the family of the threat, the stage that describes the worst inputs.
+DESCRIBING: Mapping[str, type[EvalStage]] = {"discrete": EditedSentences, "rows": TableRows}
 
 
 def attack(
@@ -41,7 +44,7 @@ def attack_schedule(
     *_, widest = map(threat.at, levels)  # Each refuses a budget that makes no sense.
 
     def stages(context: EvalContext) -> list[EvalStage]:
-        return [*suite.stages(context), (EditedSentences if edits else Distortion)(context)]
+        return [*suite.stages(context), DESCRIBING.get(threat.attack_family, Distortion)(context)]
 
     label = f"Attacking ({title or (threat.describe()['name'] if edits else suite.name)})"
     return Schedule(

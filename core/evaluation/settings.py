@@ -74,4 +74,7 @@ class EvalConfig:
             return tuple(range(1, int(threat.level)))
         if self.eps is not None:
             return tuple(self.eps)
-        return tuple(round(share * threat.level, 12) for share in suite.curve)
+        budgets = (round(share * threat.level, 12) for share in suite.curve)
+        return tuple(
+            {int(eps) for eps in budgets} - {0} if threat.eps_unit == "positions" else budgets
+        )

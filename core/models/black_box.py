@@ -20,11 +20,12 @@ from ..task import Task
 from ..tasks.regression import Regression
 from .calling import unwrapped
 from .endpoints import Endpoint, Reply
-from .estimators import SCORERS, Estimator, Pipeline, task_of
+from .estimators import SCORERS, BareBooster, Estimator, Pipeline, task_of
 from .files import ModelFile
 from .hooks import class_names as names_of
 from .onnx.session import Onnx
 from .throttle import Throttle
+from .trees.boosters import booster_of
 
 Gives = Literal["scores", "labels"]
 
@@ -56,6 +57,8 @@ class BlackBox(Checked, nn.Module):
     """
 
     labels_are_names = True
+    # Whether its trees may be read, since the user didn't ask for a black box.
+    _shows_trees = False
 
     def __init__(
         self,
@@ -321,6 +324,8 @@ def endpoint_of(given: Any) -> Endpoint:
         return given
     if hasattr(given, "get_inputs") and hasattr(given, "run"):
         return Onnx(given)
+    if not hasattr(given, "get_params") and (booster := booster_of(given)):
+        return BareBooster(booster)
     if hasattr(given, "task") and hasattr(given, "model"):
         return Pipeline(given)
     if inspect.isclass(given) or not (callable(given) or hasattr(given, "predict")):

@@ -23,9 +23,8 @@ from ..task import Task, is_classification
 from ..threats.base import Threat
 from .adoption import task_for
 from .black_box import OTHER, BlackBox, box_in, label_name
-from .endpoints import Endpoint
+from .frames import arranged, endpoint_in
 from .hooks import Hooks
-from .onnx.model import onnx_in
 from .onnx.session import Onnx
 from .opening import OpenedModel, opened
 
@@ -48,7 +47,7 @@ def as_model(
     edits = threat is not None and threat.attack_family == "discrete"
     if tokenizer is None and not isinstance(data, Samples) and (edits or _needs_words(model, data)):
         tokenizer, reads = language().tokenizer_of(model), "strings"
-    if (endpoint := _endpoint_in(model)) and endpoint.columns is not None:
+    if (endpoint := endpoint_in(model)) and endpoint.columns is not None:
         data = _arranged(data, list(endpoint.columns))
     if not isinstance(model, BlackBox):
         if isinstance(model, OpenedModel):
@@ -99,7 +98,7 @@ def _for_sentences(box: BlackBox, data: Any, tokenizer: Any) -> BlackBox:
 
 def answering(model: Model, task: Task, reads: str | None = None) -> Model:
     """The model, with any black box in it set to answer for this task, and to read sentences so."""
-    if (endpoint := _endpoint_in(model)) is None:
+    if (endpoint := endpoint_in(model)) is None:
         return model
     if (own := endpoint.task) is not None and own.target_kind != task.target_kind:
         raise ToughenError(
@@ -113,21 +112,15 @@ def answering(model: Model, task: Task, reads: str | None = None) -> Model:
     return model
 
 
-def _endpoint_in(model: nn.Module) -> Endpoint | None:
-    """What answers for the model, if that is a black box or an ONNX file."""
-    box = box_in(model)
-    return box._source if box else next((found.judge for found in onnx_in(model)), None)
-
-
 def _arranged(data: Any, columns: list[Any]) -> Any:
     """A data frame's columns as the estimator had them."""
     if isinstance(data, tuple | list) and data and is_frame(data[0]):
-        return (_arranged(data[0], columns)[columns], *data[1:])
+        return (arranged(data[0], columns), *data[1:])
     if not is_frame(data):
         return data
-    if missing := [column for column in columns if column not in data.columns]:
-        raise ToughenError(f"The estimator was fitted to {listing(missing)}, which the data lacks.")
-    return data[columns + [key for key in LABELS[:2] if key in data.columns and key not in columns]]
+    return arranged(
+        data, columns + [k for k in LABELS[:2] if k in data.columns and k not in columns]
+    )
 
 
 @dataclass

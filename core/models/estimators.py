@@ -1,7 +1,9 @@
 """Fitted estimators of scikit-learn and sktime, and pipelines of transformers, as black boxes."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,12 +12,17 @@ from torch import Tensor
 
 from ..config.components import TOKENS, adapter_for
 from ..data.adapter import Adapter
+from ..data.columns import with_gaps
 from ..errors import ToughenError
 from ..task import Task
 from ..tasks.multilabel import MultiLabel
 from ..tasks.regression import Regression
 from .endpoints import Endpoint, Given, Inputs, Reply, as_array
 from .hooks import own_task
+from .trees.boosters import Booster
+from .trees.ensemble import Ensemble, NotTrees
+from .trees.model import TreeModel, categories_of, ensemble_of, transformed
+from .trees.pipelines import Tracer, steps_of
 
 SCORERS = ("decision_function", "predict_proba")
 CLASSIFYING = re.compile(r"(?!token)\w+-classification|sentiment-analysis")
@@ -24,7 +31,7 @@ CLASSIFYING = re.compile(r"(?!token)\w+-classification|sentiment-analysis")
 class Estimator(Endpoint):
     """Of scikit-learn or sktime. `predict` has the last word, since it may apply a threshold."""
 
-    is_local = True
+    is_local = takes_gaps = True
 
     def __init__(self, inner: Any, method: str | None = None) -> None:
         """`method` is the one to ask, if the user chose it."""
@@ -36,7 +43,7 @@ class Estimator(Endpoint):
                 f"The {type(inner).__name__} has no classes_, so it isn't a fitted classifier, nor "
                 "is it a regressor. Fit it, or pass a function such as its predict."
             )
-        last = _last_step(inner)
+        last = steps_of(inner)[1]
         in_pairs = getattr(last, "decision_function_shape", None) == "ovo"
         # Probabilities round to 0 and 1 where a decision function still varies.
         ways = [method] if method else ["predict_proba"] if in_pairs else SCORERS
@@ -44,16 +51,53 @@ class Estimator(Endpoint):
         self.margins = self.scorer == "decision_function"
         self.scorer = "predict" if isinstance(self.task, Regression) else self.scorer
         self.gives = "scores" if self.scorer else "labels"
-        self.columns = getattr(inner, "feature_names_in_", None)
+        self.columns = feature_names(inner)
         # sktime's estimators take panels, and know their tags.
         self.panel = hasattr(inner, "get_class_tag") or hasattr(last, "get_class_tag")
 
+    @cached_property
+    def categories(self) -> Mapping[int, Sequence[Any]]:
+        tracer, sources = self._traced
+        with suppress(NotTrees):
+            if (ensemble := self._ensemble) and not tracer.obstacle:
+                return categories_of(ensemble, sources) | tracer.categories
+        return tracer.categories
+
+    @property
+    def has_trees(self) -> bool:
+        try:
+            return not self.panel and self._ensemble is not None
+        except NotTrees:
+            return True
+
+    def trees(self) -> TreeModel:
+        (tracer, sources), steps = self._traced, steps_of(self.inner)[0]
+        if tracer.obstacle or self._ensemble is None:
+            raise tracer.obstacle or NotTrees("it isn't made of trees")
+        return TreeModel(self._ensemble, lambda rows: transformed(steps, self.table(rows)), sources)
+
+    @cached_property
+    def _ensemble(self) -> Ensemble | None:
+        return ensemble_of(steps_of(self.inner)[1])
+
+    @cached_property
+    def _traced(self) -> tuple[Tracer, list[int] | None]:
+        """What its steps do to the columns, and the source of each feature that they give."""
+        tracer, steps = Tracer(), steps_of(self.inner)[0]
+        if not steps or self.panel:
+            return tracer, None
+        if not (width := getattr(steps[0], "n_features_in_", None)):
+            return Tracer(obstacle=NotTrees("its first step doesn't take a table")), None
+        return tracer, tracer.along(steps, list(range(width)))
+
     def takes(self, name: str) -> bool:
-        return self.panel and name == "mask"
+        return name == "mask" and (self.panel or self.schema is not None)
 
     def ask(self, x: Given, others: Inputs, scores: bool, labels: bool) -> Reply:
         panel = self.panel and isinstance(x, Tensor)
-        table = self._panel(torch.as_tensor(x), others.get("mask")) if panel else self._table(x)
+        table = (
+            self._panel(torch.as_tensor(x), others.get("mask")) if panel else self._table(x, others)
+        )
         if not scores or self.scorer is None:
             return Reply(self.inner.predict(table))
         values = getattr(self.inner, self.scorer)(table)
@@ -62,11 +106,22 @@ class Estimator(Endpoint):
             values = np.stack([chances @ (known == 1) for chances, known in pairs], 1)
         return Reply(values, self.inner.predict(table) if labels else None)
 
-    def _table(self, x: Given) -> Any:
+    def table(self, rows: np.ndarray) -> Any:
+        """Rows with NaN in their gaps, in the form that it was fitted to."""
         import pandas
 
-        rows = x if isinstance(x, list) else as_array(x.flatten(1).double())
-        return rows if self.columns is None else pandas.DataFrame(rows, columns=self.columns)
+        if self.schema is None:
+            return rows if self.columns is None else pandas.DataFrame(rows, columns=self.columns)
+        if self.columns is None:
+            return self.schema.array(rows)
+        return self.schema.decode(rows).set_axis(self.columns, axis=1)
+
+    def _table(self, x: Given, others: Inputs) -> Any:
+        import pandas
+
+        if isinstance(x, list):
+            return x if self.columns is None else pandas.DataFrame(x, columns=self.columns)
+        return self.table(with_gaps(x, others.get("mask")))
 
     def _panel(self, x: Tensor, mask: Tensor | None) -> Any:
         import pandas
@@ -78,6 +133,28 @@ class Estimator(Endpoint):
         return [pandas.DataFrame(row[:, kept].T) for row, kept in zip(values, valid, strict=True)]
 
 
+class BareBooster(Estimator):
+    """A booster of XGBoost or LightGBM that no estimator holds."""
+
+    panel = False
+
+    def __init__(self, booster: Booster) -> None:
+        Endpoint.__init__(self, booster)
+        self.task = None if booster.classes else Regression()
+        self.names, self.columns = list(range(booster.classes)) or None, booster.names
+        self.gives, self.margins = "scores", True
+
+    def ask(self, x: Given, others: Inputs, scores: bool, labels: bool) -> Reply:
+        return Reply(self.inner.predict(self._table(x, others), raw=self.task is None))
+
+
+def feature_names(estimator: Any) -> Sequence[Any] | None:
+    """Those of the data frame that it was fitted to, unless its library made them up."""
+    names = getattr(estimator, "feature_names_in_", None)
+    is_made_up = names is None or all(re.fullmatch(r"Column_\d+", str(name)) for name in names)
+    return None if is_made_up else names
+
+
 def task_of(estimator: Any) -> Task | None:
     from sklearn.base import is_regressor
 
@@ -85,19 +162,11 @@ def task_of(estimator: Any) -> Task | None:
         return Regression() if estimator.get_class_tag("object_type") == "regressor" else None
     if hasattr(estimator, "__sklearn_tags__") and is_regressor(estimator):
         return Regression()
-    last = _last_step(estimator)
+    last = steps_of(estimator)[1]
     kind = getattr(getattr(last, "_label_binarizer", None), "y_type_", "")
     classes: Any = getattr(last, "classes_", ())
     several = len(classes) and (np.ndim(classes[0]) or getattr(last, "multilabel_", False))
     return MultiLabel() if several or kind.startswith("multilabel") else None
-
-
-def _last_step(estimator: Any) -> Any:
-    """The estimator that answers, inside any pipelines and searches."""
-    if hasattr(estimator, "named_steps"):
-        return _last_step(estimator[-1])
-    best = getattr(estimator, "best_estimator_", None)
-    return estimator if best is None else _last_step(best)
 
 
 class Pipeline(Endpoint):

@@ -16,6 +16,7 @@ from .layouts import Shape, sizes_of
 from .onnx.ports import Ports
 from .onnx.runtime import session_of
 from .portable import portable_program, portable_script
+from .trees import boosters
 
 PICKLES = (".pkl", ".pickle", ".joblib", ".sav")
 SUFFIXES = (".onnx", ".pt2", ".pt", ".pth", ".jit", ".torchscript", ".zip", *PICKLES)
@@ -43,7 +44,7 @@ class Loaded:
 
 @dataclass(frozen=True)
 class ModelFile:
-    """An ONNX, pt2 or TorchScript file, a pickled module, or a saved estimator."""
+    """An ONNX, pt2 or TorchScript file, a pickled module, or a saved estimator or booster."""
 
     path: Path
 
@@ -85,6 +86,8 @@ class ModelFile:
         if suffix != ".safetensors" and zipfile.is_zipfile(file):
             with zipfile.ZipFile(file) as archive:
                 members = {Path(name).name for name in archive.namelist()}
+        if kind := boosters.kind_of(file):
+            return kind
         if kind := next((kind for mark, kind in MARKS.items() if mark in members), None):
             return kind
         if suffix in WEIGHTS:
@@ -95,11 +98,17 @@ class ModelFile:
             return "pickle"
         raise ToughenError(
             f"{file} is no kind of model that toughen knows. Give an ONNX, pt2 or TorchScript "
-            "file, a saved estimator, a folder from save_pretrained, or file.py:name."
+            "file, a saved estimator or booster, a folder from save_pretrained, or file.py:name."
         )
 
+    @property
+    def runs_code(self) -> bool:
+        """Whether loading it can, as any kind but ONNX and a booster's own file does."""
+        is_inert = self.path.is_file() and boosters.kind_of(self.path)
+        return self.path.suffix.lower() != ".onnx" and not is_inert
+
     def load(self) -> Loaded:
-        """Any kind but ONNX can run code, so the caller must have the user's trust."""
+        """If it `runs_code`, the caller must have the user's trust."""
         if not self.path.is_file():
             raise ToughenError(f"There is no file {self.path}; fix the model's path.")
         stat = self.path.stat()
@@ -111,7 +120,10 @@ class ModelFile:
         model, facts = loaded.model, dict(export.get("facts", {}))
         if (features := getattr(model, "feature_names_in_", None)) is not None:
             facts["features"] = list(map(str, features))
-        if hasattr(model, "__sklearn_tags__") and hasattr(model, "predict"):
+        if isinstance(model, boosters.Booster):
+            facts |= {"features": list(model.names)} if model.names else {}
+            facts |= {} if model.classes else {"target_kind": "numbers"}
+        elif hasattr(model, "__sklearn_tags__") and hasattr(model, "predict"):
             from sklearn.base import is_regressor
 
             facts |= {"target_kind": "numbers"} if is_regressor(model) else {}
@@ -146,6 +158,9 @@ def _loaded(file: ModelFile, version: object) -> Loaded:
 def _read(file: Path, kind: str) -> Loaded:
     if kind == "ONNX":
         return _session(file)
+    if kind in boosters.MARKS:
+        booster = boosters.load(file, kind)
+        return Loaded(booster, (None, booster.width) if booster.width else None)
     if kind == "pt2":
         return _program(file)
     if kind == "TorchScript":
@@ -158,7 +173,11 @@ def _read(file: Path, kind: str) -> Loaded:
         return Loaded(load(file))
     import joblib
 
-    features = getattr(model := joblib.load(file), "n_features_in_", None)
+    model = joblib.load(file)
+    model = model if hasattr(model, "get_params") else boosters.booster_of(model) or model
+    features = getattr(
+        model, "width" if isinstance(model, boosters.Booster) else "n_features_in_", None
+    )
     return Loaded(model, features and (None, int(features)))
 
 

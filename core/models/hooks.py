@@ -7,6 +7,7 @@ from typing import Self
 
 from torch import Tensor, nn
 
+from ..data.columns import TableSchema
 from ..task import Task
 from ..tasks.multilabel import MultiLabel
 from ..tasks.regression import Regression
@@ -26,6 +27,7 @@ class Hooks:
         class_names: The name of each output.
         trained_task: What it was trained for, unless that is classification.
         labels_are_names: Whether labels such as −1 and 1 are matched to those names too.
+        schema: The columns of the table whose rows it takes, with the numbers of their categories.
     """
 
     embed: Callable[[Tensor], Tensor] | None = None
@@ -37,11 +39,13 @@ class Hooks:
     class_names: Sequence[str] | None = None
     labels_are_names: bool | None = None
     trained_task: Task | None = None
+    schema: TableSchema | None = None
 
     @classmethod
     def of(cls, model: nn.Module) -> Self:
         found = {field.name: getattr(model, field.name, None) for field in fields(cls)}
-        values = ("untrained", "class_names", "labels_are_names", "trained_task")
+        values = ("untrained", "class_names", "labels_are_names", "trained_task", "schema")
+        found["schema"] = found["schema"] if isinstance(found["schema"], TableSchema) else None
         return cls(**{name: v for name, v in found.items() if callable(v) or name in values})  # type: ignore[arg-type]
 
 

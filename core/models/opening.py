@@ -25,7 +25,10 @@ class OpenedModel(nn.Module):
 
     Attributes:
         export: What `toughen export` wrote beside its file, if that made it.
+        keeps_gaps: Whether the mask marks a table's gaps, which the network is given as NaN.
     """
+
+    keeps_gaps = False
 
     def __init__(self, network: nn.Module, loaded: Loaded, export: Mapping[str, Any]) -> None:
         super().__init__()
@@ -52,6 +55,8 @@ class OpenedModel(nn.Module):
         return not (is_program or self.scaling or self.channels_last)
 
     def forward(self, x: Tensor, mask: Tensor | None = None, **extras: Tensor) -> Tensor:
+        if self.keeps_gaps and mask is not None:
+            x, mask = x.masked_fill(~mask, torch.nan), None
         steps, x = x.shape[-1], self.scaling(x)
         x = x.movedim(1, -1) if self.channels_last else x
         if not isinstance(self.network, torch.fx.GraphModule) or self.shape is None:
@@ -96,6 +101,8 @@ def opened(
         limit: dict[str, Any] = {} if queries is None else {"queries": queries}
         limit["queries_per_second"] = queries_per_second
         network = BlackBox(network, gives=gives, class_names=names, **limit)
+    if isinstance(network, BlackBox) and network is not loaded.model:
+        network._shows_trees = not is_queried
     found = OpenedModel(network, loaded, export)
     if class_names and not isinstance(network, BlackBox):
         vars(found)["class_names"] = list(class_names)

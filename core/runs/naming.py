@@ -53,7 +53,7 @@ def component(
     if section != "model":
         return imported(section, name, registry, keys, admit), components.located(name)
     if file := ModelFile.named(name):
-        if file.path.suffix.lower() != ".onnx":
+        if file.runs_code:
             admit(Code(section, name, {}, pickle=file.path))
         return partial(opened, file.path), str(file.path)
     published = getattr(adapter, "published", None)

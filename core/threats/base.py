@@ -27,7 +27,7 @@ class Threat(Checked, ABC):
             a "count" of words, or a multiple of the "budgets" of other threats.
         is_norm: Whether it gives a `NormRegion`, in which each sample's distance can be sought.
         attack_family: Which attacks the built-in suites run: "ball", "sparse", "rectangle",
-            "unbounded" or "discrete". Those for a ball need only the methods of a `Region`.
+            "unbounded", "rows" or "discrete". Those for a ball need only the methods of a `Region`.
     """
 
     eps: float | tuple[float, ...]
@@ -63,6 +63,12 @@ class Threat(Checked, ABC):
 
     def drawn(self) -> Self:
         """The threat for one step of training, in which a union gives each sample one member."""
+        return self
+
+    def sparing(self, label: int) -> Self:
+        """The threat to train against if the attacker wants this class, and so has no need to
+        change its samples. Only a threat to a table's rows tells them apart.
+        """
         return self
 
     def at(self, level: float) -> Self:

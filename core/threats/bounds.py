@@ -53,6 +53,13 @@ def limits(bounds: Bounds | None, batch: Batch) -> Limits | None:
     return least.clamp(low - slack, low), most.clamp(high, high + slack)
 
 
+def limits_at(found: Limits | None, rows: Tensor) -> Limits | None:
+    """Those of some samples, where each has its own."""
+    if found is None or not isinstance(found[0], Tensor) or len(found[0]) == 1:
+        return found
+    return found[0][rows], found[1][rows]
+
+
 def require_within(bounds: Bounds, batch: Batch) -> None:
     x, found = batch.x, limits(bounds, batch)
     assert found is not None

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ..batch import Batch, per_sample
 from ..runtime.rng import Noise
-from .bounds import Limits
+from .bounds import Limits, limits_at
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +91,22 @@ class Region(ABC):
     def nearby(self) -> "Region":
         """Perturbations that are small enough for a gradient to foretell their effect."""
         return self
+
+    def smooth(self) -> "Region":
+        """The region without any rounding of its own, so that a jump in it is the model's."""
+        return self
+
+    def enclosing(self) -> "Region | None":
+        """What a proof covers in its place. It holds every member, if there is such a region."""
+        return self
+
+    def part(self, delta: Tensor, share: Tensor | float) -> Tensor:
+        """δ at so many times its size."""
+        return share * delta
+
+    def jumps(self, delta: Tensor, noise: Noise) -> list[Tensor]:
+        """Some members that no gradient leads to from `delta`, such as other categories."""
+        return []
 
     def extreme(self, gradient: Tensor) -> Tensor:
         """The member that would be the worst case if the objective were linear."""
@@ -187,6 +203,9 @@ class Ball(NormRegion):
     @property
     def unit(self) -> Tensor:
         return self.eps
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return replace(super().__getitem__(rows), bounds=limits_at(self.bounds, rows))
 
     def resized(self, radius: Tensor) -> Self:
         return replace(self, eps=self.eps * per_sample(radius, self.x))

@@ -3,8 +3,8 @@
 import math
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +14,7 @@ from ..errors import ToughenError
 from ..runtime.devices import widest_float
 from ..runtime.rng import Noise
 from .base import Threat
-from .bounds import Bounds, Limits, span
+from .bounds import Bounds, Limits, limits_at, span
 from .norms import LInf
 from .regions import LInfBall, Region
 
@@ -36,6 +36,9 @@ class SparseRegion(Region):
     @abstractmethod
     def best(self, weights: Tensor) -> Tensor:
         """True on the support that holds the most of `weights`, which are shaped as `x`."""
+
+    def __getitem__(self, rows: Tensor) -> Self:
+        return replace(super().__getitem__(rows), bounds=limits_at(self.bounds, rows))
 
     def somewhere(self, noise: Noise) -> Tensor:
         """True on a random support."""

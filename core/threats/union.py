@@ -67,6 +67,11 @@ class Union(Threat):
         threat._turn = int(torch.randint(len(threat._members), (), device="cpu"))
         return threat
 
+    def sparing(self, label: int) -> Self:
+        threat = copy.copy(self)
+        threat._members = [member.sparing(label) for member in self._members]
+        return threat
+
     def bind(self, batch: Batch) -> "UnionRegion":
         regions = tuple(member.bind(batch) for member in self.members)
         index = (

@@ -24,11 +24,12 @@ def provable(region: Region, batch: Batch, user: str) -> Ball:
             f"{user} has no meaning for them. Attack them, or train with the method auto."
         )
     # The exact types, since a subclass may allow more.
-    if type(region) is LInfBall or type(region) is L2Ball:
-        return region
+    ball = region.enclosing()
+    if type(ball) is LInfBall or type(ball) is L2Ball:
+        return ball
     raise ToughenError(
         f"Bounds hold for a budget in L∞ or L2, so {user} can't take this threat. Use the threat "
-        "linf or l2, or else attacks."
+        "linf or l2, in which no category changes, or else attacks."
     )
 
 

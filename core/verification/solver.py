@@ -27,10 +27,11 @@ def solve(question: dict[str, Any]) -> tuple[bool, np.ndarray | None]:
     rows = [(objective[None], -np.inf, TOLERANCE - constant), *question["constraints"]]
     # A last variable carries the constant, so that the solver's gap is relative to the margin.
     padded = [LinearConstraint(_widened(matrix), low, high) for matrix, low, high in rows]
+    lower, upper = question.get("bounds") or (np.zeros_like(objective), np.ones_like(objective))
     result = milp(
         np.append(objective, constant),
         integrality=np.append(question["integral"], False),
-        bounds=Bounds(np.append(np.zeros_like(objective), 1), 1),
+        bounds=Bounds(np.append(lower, 1), np.append(upper, 1)),
         constraints=padded,
         options={
             "time_limit": question["seconds"],

@@ -26,7 +26,10 @@ def under_test(model: nn.Module, batch: Batch, *arguments: Any, **keys: Any) -> 
 
 
 class BoxUnderTest(ModelUnderTest):
+    """`obstacle` says why its trees can't be searched exactly, if it has any."""
+
     reference: CountedOracle
+    obstacle: str | None = None
 
     def _examine(self, batch: Batch, region: Region | None, precision: Precision) -> None:
         box = box_in(self.model)
@@ -60,6 +63,11 @@ class BoxUnderTest(ModelUnderTest):
             "That misleads the attacks, and each verdict rests on one answer."
         )
         cautions = super().warnings(found)
+        if self.obstacle:
+            reason = (
+                f"The trees were attacked by queries, and not exactly, because {self.obstacle}."
+            )
+            cautions.append(Caution("not-exact", reason))
         return [replace(w, message=message) if w.code in averaged else w for w in cautions]
 
 

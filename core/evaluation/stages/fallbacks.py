@@ -10,6 +10,8 @@ from ...attacks.frames import SparseAdv
 from ...attacks.masked import MaskedAscent, Within
 from ...attacks.objectives import margin
 from ...attacks.roa import ROA, RandomRectangles, TargetedROA
+from ...attacks.row_ascent import RowAscent
+from ...attacks.row_search import RowSearch
 from ...attacks.sparse_search import SparseSearch
 from ...attacks.square import Square
 from ...threats.base import Threat
@@ -31,6 +33,8 @@ def fallbacks(threat: Threat) -> Fallbacks:
         return Fallbacks(TargetedROA(20), ROA(100, restarts=3), ROA(20), RandomRectangles())
     if threat.attack_family == "discrete":
         return Fallbacks(BeamSearch(3, 8), BeamSearch(10, 50), BeamSearch(), BY_SCORES)
+    if threat.attack_family == "rows":
+        return Fallbacks(RowAscent(), RowAscent(100), RowAscent(), RowSearch())
     if threat.attack_family == "unbounded":
         # Any stronger attack would only find another class's input.
         return Fallbacks(*[SparseAdv()] * 4)

@@ -13,6 +13,7 @@ from ...batch import Batch
 from ...models.access import Access
 from ...tasks.views import is_maximised, is_narrowed
 from ...threats.regions import Ball
+from ...threats.rows import RowRegion
 from ...threats.sparse import SparseRegion
 from ..probing.bpda import BPDA
 from ..probing.diagnostics import gradient_faults, still_ascending
@@ -139,9 +140,9 @@ class GradientSearch(Search):
         if counter["lines"] >= 2 * LINES:
             return False
         rows = torch.linspace(0, len(self.batch) - 1, LINES).long().to(self.batch.y.device)
-        lines = Problem.of(tested.raw, self.batch, recheck.region, self.noise)[rows]
+        lines = Problem.of(tested.raw, self.batch, recheck.region.smooth(), self.noise)[rows]
         ends = lines.region.extreme(lines.noise.salted(rows.argsort()).normal(lines.region.x))
-        ends[::2] = recheck.delta[rows[::2]]
+        ends[::2] = lines.region.project(recheck.delta[rows])[::2]
         if tested.opaque:
             # No attack can steer what it can't see, so any jump between two samples counts.
             ends[1::4] = (lines.batch.x.roll(LINES // 2, 0) - lines.batch.x)[1::4]
@@ -176,7 +177,7 @@ class GradientSearch(Search):
                 replace(tested.exact, model=Reversed(tested.exact.model)),
             )
             self._try(self.fallbacks.longer, "EOT", replace(tested.exact, draws=DRAWS))
-        searchable = isinstance(self.recheck.region, Ball | SparseRegion)
+        searchable = isinstance(self.recheck.region, Ball | SparseRegion | RowRegion)
         search = self.fallbacks.gradient_free
         if searchable and not any(attack.name == search.name for attack in self.attacks):
             self._try(search, oracle=tested.reference)

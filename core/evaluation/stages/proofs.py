@@ -55,6 +55,21 @@ NO_FUNCTION = {
 }
 
 
+def with_proofs(result: Evaluation, scoring: Scoring, context: EvalContext) -> Evaluation:
+    """With the samples that are proved, and what each stage did for that."""
+    found, totals = scoring.outcomes, dict[tuple[float, str], StageRecord]()
+    for part in context.tested.log.proofs:
+        totals.setdefault((part.eps, part.name), StageRecord(part.name, part.eps)).add(part)
+    stages = sorted((r for r in totals.values() if r.tried or r.skipped), key=lambda r: r.eps)
+    assert found.proved is not None
+    return replace(
+        result,
+        verified=scoring.share(found.proved, found.proved_measures),
+        verified_curve=scoring.verified_curve(context.levels),
+        stages=stages,
+    )
+
+
 class ProofStage(EvalStage):
     needs = Access.GRAPH
     refusal = (
@@ -148,20 +163,10 @@ class ProofStage(EvalStage):
         return worst_between(own.task, own.y, bounds.nan_to_num(-torch.inf, -torch.inf))
 
     def conclude(self, result: Evaluation, scoring: Scoring) -> Evaluation:
-        found, totals = scoring.outcomes, dict[tuple[float, str], StageRecord]()
-        for part in self.tested.log.proofs:
-            totals.setdefault((part.eps, part.name), StageRecord(part.name, part.eps)).add(part)
-        stages = sorted((r for r in totals.values() if r.tried or r.skipped), key=lambda r: r.eps)
-        assert found.proved is not None
-        verified = scoring.share(found.proved, found.proved_measures)
-        added = cautions(verified, result.robust, stages, self.context.level)
-        return replace(
-            result,
-            verified=verified,
-            verified_curve=scoring.verified_curve(self.context.levels),
-            stages=stages,
-            warnings=result.warnings + added,
-        )
+        result = with_proofs(result, scoring, self.context)
+        assert result.verified is not None
+        added = cautions(result.verified, result.robust, result.stages, self.context.level)
+        return replace(result, warnings=result.warnings + added)
 
     def _graph(self, batch: Batch) -> Graph:
         if (key := signature(batch)) not in self.graphs:
@@ -192,7 +197,8 @@ class ProofStage(EvalStage):
         if not points:
             return Outcomes.empty()
         rows = torch.tensor(list(points), device=claims.batch.x.device)
-        batch, region, level = claims.batch[rows], claims.region[rows], self.job.threat.level
+        batch, level = claims.batch[rows], self.job.threat.level
+        region = self.job.threat.bind(batch)  # The proof's own may be wider.
         recheck = Recheck(self.tested.reference, batch, region)
         recheck.delta = region.project((torch.stack([*points.values()]) - region.x).to(region.x))
         recheck.check(~recheck.broken)

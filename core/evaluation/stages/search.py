@@ -198,7 +198,8 @@ class Search(ABC):
         """Tries the worst perturbations of the next smaller budget, stretched to this one."""
         if stretch and self.recheck.region.continuous and (survivors := self._survivors()):
             with self._recorded("carried-over", len(survivors)):
-                survivors.logits(survivors.region.project(stretch * smaller[survivors.rows]))
+                region = survivors.region
+                survivors.logits(region.project(region.part(smaller[survivors.rows], stretch)))
 
     def _transfer(self) -> None:
         source = self.stage.context.source

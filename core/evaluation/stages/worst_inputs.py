@@ -5,9 +5,11 @@ from dataclasses import replace
 import torch
 
 from ...batch import Batch
+from ...data.columns import with_gaps
 from ...data.inputs import positions
 from ...errors import listing
 from ...models.access import Access
+from ...threats.constrained import constraints_in
 from ...threats.discrete import Choices
 from ...warnings import Caution
 from ..outcomes import Outcomes, Scoring
@@ -34,6 +36,23 @@ class Distortion(EvalStage):
         sizes, broken = scoring.outcomes.distortion, result.correct & ~result.survived
         assert sizes is not None
         return replace(result, distortion=float(sizes[broken].mean()) if broken.any() else None)
+
+
+class TableRows(EvalStage):
+    """Puts the gaps back into the rows, and says which columns couldn't change."""
+
+    needs = Access(0)
+
+    def run(self, chunk: Batch, found: Outcomes) -> Outcomes:
+        assert found.adversarial is not None
+        return replace(
+            found, adversarial=torch.from_numpy(with_gaps(found.adversarial, chunk.valid))
+        )
+
+    def conclude(self, result: Evaluation, scoring: Scoring) -> Evaluation:
+        (threat,) = constraints_in(self.job.threat)
+        warnings = [*result.warnings, *threat.immovable()]
+        return replace(result, warnings=warnings, _schema=threat.schema)
 
 
 class EditedSentences(EvalStage):

@@ -11,6 +11,7 @@ from ...attacks.exhaustive import Exhaustive, OneEdit, RandomEdits
 from ...attacks.masked import Within
 from ...attacks.rays import RayS
 from ...attacks.roa import RandomRectangles
+from ...attacks.row_search import RowSearch
 from ...attacks.sparse_search import SparseSearch
 from ...attacks.square import Square, Squares
 from ...attacks.surrogate import Transfer
@@ -25,13 +26,15 @@ from ..stages.queries import Answers, QueryAttack
 # Makes an attack from the queries that each sample has left.
 Maker = Callable[[int], Attack]
 
-SMALL = 1000
+SMALL, MOST_FOR_ROWS = 1000, 4000
 DECISION_BASED: dict[type, Maker] = {LInfBall: RayS, L2Ball: CGBA}
 
 
 def by_queries(threat: Threat, batch: Batch, answers: Answers, thorough: bool) -> list[QueryAttack]:
     if threat.attack_family == "discrete":
         return _on_edits(answers, thorough)
+    if threat.attack_family == "rows":
+        return [RowSearch if thorough else _given(RowSearch, 1, MOST_FOR_ROWS)]
     region, size = threat.bind(batch[:1]), batch.x[0].numel()
     transfer = _given(partial(Transfer, fallbacks(threat).transfer), 0.1, 400)
     decision, search = DECISION_BASED.get(type(region)), _random_search(threat, region)

@@ -12,6 +12,8 @@ from ...attacks.masked import MaskedAscent, Within
 from ...attacks.objectives import dlr
 from ...attacks.pgd import PGD
 from ...attacks.roa import ROA, RandomRectangles, SiftedROA, TargetedROA
+from ...attacks.row_ascent import RowAscent
+from ...attacks.row_search import RowSearch
 from ...attacks.sparse_search import SparseSearch
 from ...attacks.square import Square
 from ...batch import Batch
@@ -20,6 +22,7 @@ from ..stages.base import EvalContext, EvalStage
 from ..stages.distances import DistanceStage
 from ..stages.fallbacks import BY_SCORES
 from ..stages.queries import Answers, QueryAttack
+from ..stages.trees import tree_stages
 from .base import AttackSuite
 from .by_queries import by_queries
 
@@ -37,7 +40,7 @@ class PGDSuite(AttackSuite):
 
     def attacks(self, threat: Threat, findings: Collection[str]) -> list[Attack]:
         steps, size, restarts = self.steps, self.step_size, self.restarts
-        if threat.attack_family == "ball":
+        if threat.attack_family in ("ball", "rows"):
             return [PGD(steps or 20, size or 0.25, restarts=restarts)]
         if threat.attack_family == "discrete":
             return [BeamSearch(restarts, steps or 20)]
@@ -50,6 +53,9 @@ class _ForEveryThreat(AttackSuite):
     """A suite that has attacks for every threat, on a black box too."""
 
     needs_preflight = False
+
+    def stages(self, context: EvalContext) -> list[EvalStage]:
+        return [*tree_stages(context, self)] or super().stages(context)
 
     def black_box_attacks(
         self, threat: Threat, findings: Collection[str], answers: Answers, batch: Batch
@@ -67,6 +73,8 @@ class Fast(_ForEveryThreat):
         if threat.attack_family == "discrete":
             beams = [BeamSearch(4, 12, gradient=False), BeamSearch(3, 8)]
             return [BeamSearch(1, 3), OneEdit(), *beams, Exhaustive(300)]
+        if threat.attack_family == "rows":
+            return [PGD(10, 0.5, random_start=False), RowAscent(), RowSearch(2000)]
         if threat.attack_family == "ball" or threat.is_norm:
             return [Opening(), CascadeAttack()]
         published = PGDSuite().attacks(threat, findings)
@@ -82,7 +90,9 @@ class Distance(Fast):
     curve, needs_preflight = (), True
 
     def stages(self, context: EvalContext) -> list[EvalStage]:
-        return [DistanceStage(context, self, leads=True)]
+        return [*tree_stages(context, self, distances=True)] or [
+            DistanceStage(context, self, leads=True)
+        ]
 
 
 class AutoAttack(_ForEveryThreat):
@@ -99,6 +109,8 @@ class AutoAttack(_ForEveryThreat):
         fast = Fast().attacks(threat, findings)
         if threat.attack_family == "discrete":
             return [*fast[:-1], OneEdit(20_000), BY_SCORES, BeamSearch(10, 50), Exhaustive(20_000)]
+        if threat.attack_family == "rows":
+            return [*fast[:-1], RowAscent(100, restarts=5), RowSearch(10_000)]
         if threat.attack_family == "rectangle":
             finer = SiftedROA(50, rounds=((2, 64), (8, 12)), grid=25)
             return [*fast, TargetedROA(50, targets=9), finer, RandomRectangles()]

@@ -7,6 +7,7 @@ from ...errors import ToughenError
 from ...threats.base import Threat
 from ..stages.base import EvalContext, EvalStage
 from ..stages.proofs import ProofStage
+from ..stages.trees import tree_stages
 from .base import AttackSuite
 from .standard import Fast
 
@@ -41,4 +42,5 @@ class Verify(AttackSuite):
         return Fast().attacks(threat, findings)
 
     def stages(self, context: EvalContext) -> list[EvalStage]:
-        return [*super().stages(context), ProofStage(context, self)]
+        exact = tree_stages(context, self, seconds=self.seconds)
+        return [*exact] or [*super().stages(context), ProofStage(context, self)]

@@ -79,7 +79,7 @@ def _with_weights(model: Any, folder: Path) -> Any:
 def declared_by(session: Any, output: str | None = None) -> Declared:
     """`output` is the one that the user has chosen. Then no other counts."""
     model = model_of(session, weights=False)
-    graph, ports = _Graph(model), session.get_outputs()
+    graph, ports = GraphIndex(model), session.get_outputs()
     if output is not None:
         require_choice("output", output, *(port.name for port in ports))
     counted = [port for port in ports if output in (None, port.name)]
@@ -94,7 +94,7 @@ def declared_by(session: Any, output: str | None = None) -> Declared:
     return _with_label(scores, label, named, graph)
 
 
-def _with_label(scores: Any, label: Any, named: list[Any] | None, graph: "_Graph") -> Declared:
+def _with_label(scores: Any, label: Any, named: list[Any] | None, graph: "GraphIndex") -> Declared:
     (operator, settings), width = graph.last(scores.name), _width(scores)
     if width > 1 and label.shape[1:] == [width] and operator != "TopK":
         return Declared(scores.name, label.name, task=MultiLabel())
@@ -114,7 +114,7 @@ def _width(port: Any) -> int:
     return math.prod(size or 0 for size in sizes) if sizes else 0
 
 
-def _scores_among(ports: Sequence[Any], graph: "_Graph") -> Any:
+def _scores_among(ports: Sequence[Any], graph: "GraphIndex") -> Any:
     """The one output that is a model's answer, beside its features and other by-products."""
     ports = [port for port in ports if not re.search(BY_PRODUCTS, port.name, re.I)] or ports
     ports = [port for port in ports if re.search(SCORES, port.name, re.I)] or ports
@@ -150,7 +150,9 @@ def _listed(written: str) -> list[str]:
     return [name.strip() for name in written.strip().split("\n" if "\n" in written else ",")]
 
 
-class _Graph:
+class GraphIndex:
+    """Finds what makes each value of a graph."""
+
     def __init__(self, model: Any) -> None:
         nodes, tensors = (model.graph.node, model.graph.initializer) if model else ((), ())
         self.producers = {name: node for node in nodes for name in node.output}

@@ -21,6 +21,8 @@ from .session import Onnx
 def open_onnx(judge: Onnx, class_names: Sequence[Any] | None) -> nn.Module:
     declared = judge.declared
     try:
+        if judge.has_trees:
+            raise Unsupported("it has trees")
         if declared.scores is None:
             raise Unsupported("it gives labels and no scores")
         if judge.ports.types[judge.ports.first] == "string":
@@ -62,4 +64,5 @@ def box_if_needed(model: nn.Module, batch: Batch) -> bool:
 def why_queried(model: nn.Module) -> str | None:
     """Why the model's ONNX file is a black box, unless the user asked for one."""
     box = box_in(model)
-    return box._source.obstacle if box and isinstance(box._source, Onnx) else None
+    is_graph = box is not None and isinstance(box._source, Onnx) and not box._source.has_trees
+    return box._source.obstacle if is_graph else None  # type: ignore[union-attr]

@@ -69,11 +69,24 @@ class Ports:
         """The feed in the declared types. A value that the file doesn't declare stays as it is."""
         return {name: _typed(as_array(value), self.types.get(name)) for name, value in feed.items()}
 
+    def by_name(self, frame: Any) -> dict[str, np.ndarray]:
+        """Each column of a data frame as the input in its place. A gap among words is empty."""
+        found = {}
+        for at, (name, kind) in enumerate(self.types.items()):
+            cells = frame.iloc[:, at].astype(object)
+            is_words = kind == "string"
+            values = (
+                cells.fillna("").map(str).to_numpy(object) if is_words else cells.to_numpy(float)
+            )
+            values = values if is_words else _typed(values, kind)
+            found[name] = values.reshape(-1, *self.shapes[name][1:])  # type: ignore[arg-type]
+        return found
+
     def _by_column(self, table: Tensor, columns: Sequence[str]) -> Feed:
         if words := [name for name in columns if self.types[name] == "string"]:
             raise ToughenError(
-                f"The ONNX model takes strings in {listing(words)}, which can't be perturbed by "
-                "small amounts. Pass a function that takes the numeric columns, and adds those."
+                f"The ONNX model takes strings in {listing(words)}, but these samples are numbers. "
+                "Give it a data frame with those columns."
             )
         if table.shape[1] != len(columns):
             raise ToughenError(

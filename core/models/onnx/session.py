@@ -1,14 +1,20 @@
 """A session of onnxruntime, which decides every verdict on an ONNX file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import torch
 
+from ...data.columns import with_gaps
 from ...errors import ToughenError
 from ..endpoints import Endpoint, Given, Inputs, Reply
 from ..hooks import task_named
+from ..trees.ensemble import NotTrees
+from ..trees.graphs import GraphTrees, read_graph
+from ..trees.model import TreeModel, categories_of
 from .declared import declared_by
 from .meaning import onnx_meaning
 from .ports import Ports
@@ -23,7 +29,7 @@ class Onnx(Endpoint):
         obstacle: Why it is a black box, if the user didn't ask for one.
     """
 
-    is_local = True
+    is_local = takes_gaps = True
 
     def __init__(self, inner: Any, output: str | None = None) -> None:
         super().__init__(inner)
@@ -41,15 +47,40 @@ class Onnx(Endpoint):
         """A session can't be copied, and needn't be."""
         return self
 
+    @property
+    def categories(self) -> Mapping[int, Sequence[Any]]:
+        if not isinstance(graph := self._trees, GraphTrees):
+            return {}
+        return categories_of(graph.ensemble, graph.sources) | {**graph.categories}
+
+    @property
+    def has_trees(self) -> bool:
+        return self._trees is not None
+
+    def trees(self) -> TreeModel:
+        if not isinstance(graph := self._trees, GraphTrees):
+            raise graph or NotTrees("it isn't made of trees")
+        return TreeModel(
+            graph.ensemble, lambda rows: graph.features(self._feed(rows)), graph.sources
+        )
+
+    @cached_property
+    def _trees(self) -> GraphTrees | NotTrees | None:
+        try:
+            return read_graph(self.inner, self.ports, self.declared)
+        except NotTrees as reason:
+            return reason
+
     def takes(self, name: str) -> bool:
-        return self.whole or name in self.ports.others
+        return self.whole or name in self.ports.others or (name == "mask" and bool(self.schema))
 
     def ask(self, x: Given, others: Inputs, scores: bool, labels: bool) -> Reply:
-        feed = (
-            self._strings(x)
-            if isinstance(x, list)
-            else self.ports.arrays(self.ports.feed(x, others))
-        )
+        if isinstance(x, list):
+            feed = self._strings(x)
+        elif self.schema:
+            feed = self._feed(with_gaps(x, others.get("mask")))
+        else:
+            feed = self.ports.arrays(self.ports.feed(x, others))
         values, decided = self.run(feed)
         decided = decided if decided is not None and decided.size == len(x) else None
         if decided is not None and (values is None or not scores):
@@ -76,6 +107,15 @@ class Onnx(Endpoint):
             found, self.size = in_batches(session, names, feed, 1), 1
             return found
         return in_batches(session, names, feed, self.size or 1)
+
+    def _feed(self, rows: np.ndarray) -> Arrays:
+        """From a table's rows, with NaN in their gaps."""
+        if self.schema and self.columns:
+            return self.ports.by_name(self.schema.decode(rows))
+        values = self.schema.array(rows) if self.schema else rows
+        if values.dtype == object:
+            raise ToughenError("The ONNX model takes numbers, but the table has a column of words.")
+        return self.ports.arrays(self.ports.feed(torch.from_numpy(values), {}))
 
     def require_strings(self) -> None:
         if (kind := self.ports.types[self.ports.first]) != "string":

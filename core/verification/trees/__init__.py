@@ -1,0 +1,1 @@
+"""The exact search in a tree ensemble."""
