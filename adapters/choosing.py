@@ -35,9 +35,13 @@ from .shared.tables.formats import (
 from .shared.tables.header import Schema
 from .shared.tables.numbers import MISSING
 from .shared.tables.table import Dialect, Table
+from .tabular.telling import holds_features
 
 MEDIA = {"image": IMAGES, "video": VIDEO, "audio": AUDIO}
-ALL = {*MEDIA, "text", "timeseries"}
+ALL = {*MEDIA, "text", "timeseries", "tabular"}
+# Keys that only series have.
+OF_SERIES = ("window", "channels", "axes", "horizon", "stride", "time", "cap", "name")
+NETWORKS = ("pt2", "TorchScript", "torch")
 MANIFEST = {"source", "target", "keys"}
 MOST_FILES, PEEKED_ROWS = 2000, 40
 TORCHVISION_VIDEO = r"torchvision/(r3d|mc3|r2plus1d|s3d|mvit|swin3d)"
@@ -127,7 +131,7 @@ def _agreed(possible: set[str], path: Path, model: str, typed: Mapping[str, Any]
     keys = {key: typed.get(f"data.{key}") for key in ("encoding", "separator", "sheet")}
     given: dict[str, Any] = {key: str(value) for key, value in keys.items() if value is not None}
     try:
-        found = _of_data(path, Dialect(**given))
+        found = _of_data(path, Dialect(**given), _takes_rows(model, typed))
     except ToughenError:
         if len(possible) > 1:
             raise
@@ -138,8 +142,8 @@ def _agreed(possible: set[str], path: Path, model: str, typed: Mapping[str, Any]
         return possible.pop()  # Its reader knows best what is wrong with the data.
     if not found:
         raise ToughenError(
-            f"{path} holds no images, video, audio, texts or series that toughen reads. Check the "
-            "path, or name an adapter of your own with adapter=."
+            f"{path} holds no images, video, audio, texts, series or tables that toughen reads. "
+            "Check the path, or name an adapter of your own with adapter=."
         )
     if not both:
         raise ToughenError(
@@ -150,6 +154,19 @@ def _agreed(possible: set[str], path: Path, model: str, typed: Mapping[str, Any]
     raise ToughenError(
         f"It is ambiguous what {path} holds, and the model doesn't tell; add {choices}."
     )
+
+
+def _takes_rows(model: str, typed: Mapping[str, Any]) -> bool | None:
+    """False if it takes no table's rows, and None if its name and its file don't tell."""
+    if any(f"data.{key}" in typed for key in OF_SERIES) or typed.get("model.channels_last"):
+        return False
+    if (file := ModelFile.named(model)) is None:
+        return None if ":" in model else False
+    if file.export:
+        return file.export.get("adapter") == "tabular"
+    if file.kind == "ONNX":
+        return len(file.declared()[0]) <= 1
+    return False if file.kind == "sktime" else file.kind not in NETWORKS or None
 
 
 def _of_model(model: str) -> set[str]:
@@ -172,11 +189,13 @@ def _of_model(model: str) -> set[str]:
     if "ForImage" in described or {"architecture", "image_size", "num_channels"} & config.keys():
         return {"image"}
     return (
-        {"text"} if "vocab_size" in config or "ForSequence" in described else ALL - {"timeseries"}
+        {"text"}
+        if "vocab_size" in config or "ForSequence" in described
+        else ALL - {"timeseries", "tabular"}
     )
 
 
-def _of_data(path: Path, dialect: Dialect) -> set[str]:
+def _of_data(path: Path, dialect: Dialect, takes_rows: bool | None) -> set[str]:
     """Media outrank the tables and notes that lie beside them."""
     files = [path] if path.is_file() else _some_files(path)
     if any(re.match(r"data_batch_\d|test_batch|.*idx3-ubyte", file.name) for file in files):
@@ -187,7 +206,8 @@ def _of_data(path: Path, dialect: Dialect) -> set[str]:
     if media := usual & set(MEDIA):
         return media | (usual - {"table"})
     tables = [file for file in files if _of_name(file) == "table"]
-    return (usual - {"table"}) or _of_tables(unpacked_first(tables)[:8], dialect)
+    tables = tables or [file for file in files if file == path and takes_rows and not kinds]
+    return (usual - {"table"}) or _of_tables(unpacked_first(tables)[:8], dialect, takes_rows)
 
 
 def _some_files(folder: Path) -> list[Path]:
@@ -235,13 +255,13 @@ def _of_features(file: Path) -> str | None:
     return "text" if saved else None
 
 
-def _of_tables(files: list[Path], dialect: Dialect) -> set[str]:
+def _of_tables(files: list[Path], dialect: Dialect, takes_rows: bool | None) -> set[str]:
     """If none of them can be read, the first one's error says why."""
     found, errors = set(), []
     for file in files:
         try:
             if (table := _first_rows(file, dialect)).rows:
-                found.add(_of_table(table))
+                found.add(_of_table(table, takes_rows))
         except ToughenError as error:
             errors.append(error)
     if errors and not found:
@@ -253,15 +273,17 @@ def _first_rows(file: Path, dialect: Dialect) -> Table:
     schema = Schema(MANIFEST, uneven=True)
     if suffix_of(file) == ".parquet":
         with suppress(pyarrow.ArrowException, OSError, StopIteration), ParquetFile(file) as stored:
-            return Table(str(file), [], next(stored.iter_batches(PEEKED_ROWS)).columns)
+            return Table(
+                str(file), stored.schema_arrow.names, next(stored.iter_batches(PEEKED_ROWS)).columns
+            )
     if not is_delimited(file):
         return read_table(file, dialect, schema)
     lines = list(islice(read_lines(file, dialect.encoding), PEEKED_ROWS))
     return parse_delimited(lambda: iter(lines), file, dialect, schema)
 
 
-def _of_table(table: Table) -> str:
-    """A manifest names its adapter. Other tables hold names of files, mostly numbers, or words."""
+def _of_table(table: Table, takes_rows: bool | None) -> str:
+    """A manifest names its adapter. Other tables hold files, features, series or words."""
     if MANIFEST.issubset(table.names):
         with suppress(ValueError, LookupError, TypeError):
             keys = json.loads(max(table.texts(table.names.index("keys")), key=len))
@@ -274,6 +296,11 @@ def _of_table(table: Table) -> str:
     for kind, own in MEDIA.items():
         if 2 * sum(suffix in own for suffix in suffixes) > len(columns[0]):
             return kind
+    cells = [
+        [_cell(cell).strip() for cell in own[:PEEKED_ROWS].to_pylist()] for own in table.columns
+    ]
+    if takes_rows is not False and holds_features(table.names, cells, bool(takes_rows)):
+        return "tabular"
     words = sum(word not in MISSING for word in re.findall(r"[^\W\d_]{2,}", text))
     return "timeseries" if len(re.findall(r"\d+(?:\.\d+)?", text)) > words else "text"
 

@@ -28,6 +28,7 @@ from .data.adapter import Adapter as Adapter
 from .data.adapter import Corruption as Corruption
 from .data.adapter import Unlabelled as Unlabelled
 from .data.classes import ClassNames as ClassNames
+from .data.columns import TableInputs as TableInputs
 from .data.columns import TableSchema as TableSchema
 from .data.manifest import Manifest as Manifest
 from .data.manifest import Row as Row

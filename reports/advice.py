@@ -1,5 +1,6 @@
 """What to do next: at most three steps, each from a measured fact and with its command."""
 
+import json
 import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from toughen.core.runtime.files import read_tensors
 
 from . import digest
 from .budget import overlap
+from .explanations import changed_columns
 from .weak_spots import WeakSpots
 
 MOST_STEPS = 3
@@ -49,7 +51,14 @@ class Adviser:
 
     def steps(self) -> list[NextStep]:
         """A figure that can't be trusted comes first, and one that could be surer comes last."""
-        training = self._budget, self._harden, self._cost, self._channel, self._balance
+        training = (
+            self._budget,
+            self._harden,
+            self._cost,
+            self._channel,
+            self._column,
+            self._balance,
+        )
         rules = self._doubt, *training, self._further
         if eps := self._learnable:
             fact = "This ε is too large to learn from this much data. Train against less."
@@ -62,7 +71,8 @@ class Adviser:
     @cached_property
     def _has_one_step(self) -> bool:
         """As with the rows of a table, which the recipes and the further suites don't fit."""
-        return read_tensors(self.folder.model_file)[1]["facts"].get("steps") == 1
+        facts = read_tensors(self.folder.model_file)[1]["facts"]
+        return facts.get("steps") == 1 or "schema" in facts
 
     @property
     def _suites(self) -> set[str]:
@@ -95,7 +105,8 @@ class Adviser:
         if not (level := (self.results.training or {}).get("probe", {}).get("eps")):
             return None
         first = self.results.first
-        return [eps * level / first.level for eps in _listed(first.threat["eps"])]
+        own = first.threat.get("rows", {}).get("budgets") or first.threat["eps"]
+        return [eps * level / first.level for eps in _listed(own)]
 
     @property
     def _codes(self) -> list[str]:
@@ -162,6 +173,8 @@ class Adviser:
         codes = {*self._codes, *(warning.code for warning in self.results.training_warnings)}
         if codes & {"zero-budget", "budget-too-large"}:
             return  # The warning says what to do about ε.
+        if self.recipe["method"]["name"] == "refit":
+            return  # It has neither epochs nor an anchor.
         if codes & {"no-gain", "unclear-gain"}:
             keys = f"train.epochs={3 * self.recipe['train']['epochs']}", "train.minutes=null"
             yield NextStep("Hardening gained nothing clear. Train for longer.", self._run(*keys))
@@ -184,6 +197,16 @@ class Adviser:
             fact += "See what is left if that channel is secured."
             yield NextStep(fact, self._eval(_eps_key(budgets)))
 
+    def _column(self) -> Iterator[NextStep]:
+        table = changed_columns(self.folder) or {"columns": []}
+        best = max(table["columns"], key=lambda column: column["saved"] or 0, default=None)
+        if best and (share := (best["saved"] or 0) / table["studied"]) >= LARGE_LOSS:
+            fixed = json.dumps([*self.recipe["threat"]["fixed"], best["name"]], ensure_ascii=False)
+            fact = f"About {share:.0%} of the broken rows would hold if {best['name']} couldn't be "
+            yield NextStep(
+                fact + "changed. If it can't, say so.", self._eval(f"threat.fixed={fixed}")
+            )
+
     def _balance(self) -> Iterator[NextStep]:
         if self.results.first.task or not self._defended or self.recipe["train"]["balance"]:
             return
@@ -197,8 +220,10 @@ class Adviser:
     def _further(self) -> Iterator[NextStep]:
         if not (left := self.results.robust.correct) or self.results.first.kind != "attack":
             return
+        if self.results.verified and self.results.verified.correct == left:
+            return
         held = f"{left:,} sample{'s' if left > 1 else ''} held"
-        if not self._suites & {"auto", "verify"} and not self.results.first.queries:
+        if not ("auto" in self._suites or self.results.verified or self.results.first.queries):
             fact = f"{held} against the quick attacks only. Confirm that."
             yield NextStep(fact, self._eval("eval.suite=autoattack"))
         untried = [s for s in ("unseen", "corruptions") if s not in self.results.skipped]

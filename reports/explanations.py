@@ -38,6 +38,12 @@ def explanations(folder: RunFolder) -> dict[str, Any] | None:
     return facts | found
 
 
+def changed_columns(folder: RunFolder) -> dict[str, Any] | None:
+    """For a table: the columns that the attacks lean on, and some of the rows that they changed."""
+    file = folder.explanations_file
+    return read_tensors(file)[1].get("table") if file.exists() else None
+
+
 def _surface(steps: Tensor, margins: Tensor) -> str | None:
     """The margin around a sample: rows along a random direction, columns along the attack."""
     if not margins.isfinite().all() or margins.min() == margins.max():

@@ -24,7 +24,7 @@ from .advice import Adviser
 from .answers import against_targets
 from .budget import budget
 from .examples import examples, examples_of
-from .explanations import explanations
+from .explanations import changed_columns, explanations
 from .rendering import render
 from .sentences import edited
 from .signals import Shown
@@ -99,6 +99,7 @@ def _of_run(folder: RunFolder) -> str:
             scatter=_scatter(task, worst),
             edited=edited(results, folder.sentences()),
             explained=explained,
+            table=changed_columns(folder),
         )
 
 
@@ -121,5 +122,6 @@ def _page(name: str, results: Results, **parts: Any) -> str:
         digest=digest,
         wording=wording,
         by_output=by_output,
-        **dict.fromkeys(("recipe", "history", "explained", "gain", "steps", "spots")) | parts,
+        **dict.fromkeys(("recipe", "history", "explained", "gain", "steps", "spots", "table"))
+        | parts,
     )

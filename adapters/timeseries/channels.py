@@ -2,40 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from itertools import pairwise
 from pathlib import Path
 
 from toughen.core import ToughenError
 
-from ..shared.tables.header import Rows, filled_length
-from ..shared.tables.numbers import is_number
-
 STEP_NUMBERS = (r"([^\W\d].*?|)(\d+)(\D*)", r"([^\W\d]\D*)(\d+)(\D.*)")
 MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[\W_]*\d"
 TIME_NAMES = {"t", "time", "timestamp", "date", "datetime", "step"}
-
-
-def numbers_the_steps(rows: Rows, row: int, label_names: Collection[str]) -> bool:
-    """Whether a row is a header such as `label,0,1,2` or `species,400,410,420,430`."""
-    cells, below = rows[row], range(row + 1, len(rows))
-    steps, words = _rising(cells), [at for at, c in enumerate(cells) if c and not is_number(c)]
-    if not below or len(steps) < 2 or any(rows.recurs(row, at) for at in words):
-        return False
-    counted = [list(map(str, range(start, start + len(steps)))) for start in (0, 1)]
-    if list(filter(is_number, cells)) in counted or rows.count_names(row, label_names):
-        return True
-    even = len({round(b - a, 6) for a, b in pairwise(steps)}) == 1
-    # A word between the numbers is a faulty cell of a series, and no column's name.
-    titled = not {0, filled_length(cells) - 1}.isdisjoint(words)
-    unlike = not all(_rising(rows[other]) for other in below[:5])
-    return len(steps) >= 4 and (even or titled) and unlike
-
-
-def _rising(cells: list[str]) -> list[float]:
-    """The plain numbers, if each is greater than the last."""
-    steps = [float(c.replace(",", ".")) for c in cells if re.fullmatch(r"-?\d+([.,]\d+)?", c)]
-    return steps if all(a < b for a, b in pairwise(steps)) else []
 
 
 def channels_of(names: dict[int, str], path: Path) -> dict[str, list[int]]:

@@ -10,13 +10,13 @@ import numpy as np
 from toughen.core import Manifest, ToughenError
 
 from ..shared.manifest.columns import Roles, role_names, roles_in
+from ..shared.manifest.identifiers import ID_NAMES
 from ..shared.manifest.keys import FILE, FOLDER, listed
 from ..shared.manifest.reading import Reading
 from ..shared.manifest.sources import IDENTIFIER, rank
 from ..shared.tables.table import Table, column_key, column_keys
 from .channels import TIME_NAMES
 from .dates import CALENDAR, is_date
-from .identifiers import ID_NAMES
 from .signals import read_signals
 
 UNIT = r"[\W_]*(\(.*\)|\[.*\])|_(s|secs?|seconds|ms|us|ns|utc|local)"

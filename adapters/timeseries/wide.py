@@ -11,15 +11,16 @@ from toughen.core import Row, ToughenError
 from ..shared.classes import class_name, first_few
 from ..shared.files.walking import kind_of
 from ..shared.manifest.columns import Roles, roles_in, rows_of
+from ..shared.manifest.identifiers import ID_NAMES, identifiers
 from ..shared.manifest.keys import NO_LABELS, listed
 from ..shared.manifest.reading import Reading
 from ..shared.manifest.sources import rank
 from ..shared.tables.formats import read_table
-from ..shared.tables.header import LABEL_NAMES, Schema
+from ..shared.tables.header import LABEL_NAMES, Schema, numbers_the_steps
 from ..shared.tables.numbers import MISSING, is_number
 from ..shared.tables.table import FIX_OR_IGNORE, Table, column_keys
-from .channels import channels_of, numbers_the_steps
-from .identifiers import ID_NAMES, check_features, check_independent, identifiers
+from .channels import channels_of
+from .identifiers import check_features, check_independent
 from .trained import Header, expected, features_in, require_names, require_width
 
 FIX_OR_WINDOW = f"{FIX_OR_IGNORE} or, if each row is a time step, set data.window"

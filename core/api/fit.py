@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..arguments import checked
+from ..attacks.goal import Target
 from ..config.components import METHODS, find
 from ..config.schema import Errors, parameters, validate
 from ..data.inputs import Data, as_samples, is_labelled
@@ -22,11 +23,14 @@ from ..methods.base import Method
 from ..models.adoption import adopted, task_for
 from ..models.answers import answers
 from ..models.black_box import box_in
+from ..models.frames import tabled
+from ..models.hooks import class_names
 from ..models.onnx.model import UNTRAINABLE, onnx_in
 from ..progress import Progress, as_progress
 from ..runtime.devices import Device
 from ..task import Task
 from ..threats.base import Threat, require_threat
+from ..threats.constrained import constraints_in
 from ..threats.norms import LInf
 from ..training.freezing import held_in_eval
 from ..training.history import record_history
@@ -48,6 +52,7 @@ def fit(
     *,
     method: str | Mapping[str, Any] | Method | type[Method] = "auto",
     threat: Threat | None = None,
+    target: Any = None,
     task: Task | None = None,
     mask: Tensor | None = None,
     axes: str | None = None,
@@ -75,6 +80,7 @@ def fit(
         method: A name such as "trades", a mapping such as {"name": "trades", "beta": 3}, or a
             Method.
         threat: What to train against; by default the method's own.
+        target: For a table, the class that the attacker wants. Its own rows aren't attacked.
         task: As for `evaluate`.
         mask: True where the inputs hold data. Nothing else is perturbed.
         axes: The inputs' axes after the first, such as "CT", for methods that need them.
@@ -107,6 +113,12 @@ def fit(
     threat = threat or method.threat
     if threat is None and method.defends:
         raise ToughenError("Say what to train against, as in fit(…, threat=LInf(0.1)).")
+    rows = partial(tabled, model, threat=threat or LInf(0))
+    _, data, on_rows = rows(data)
+    held_out, unlabelled = (
+        part if part is None else rows(part, threat=on_rows)[1] for part in (held_out, unlabelled)
+    )
+    threat = on_rows if target is None else _sparing(on_rows, target, model)
     optimization = OptimizerSetup(optimizer, scheduler, scheduler_every, settings)
     with torch.inference_mode(False), ExitStack() as stack:
         shown = stack.enter_context(as_progress(progress))
@@ -122,9 +134,7 @@ def fit(
         order = None if more else order  # A loader's sampler knows only its own samples.
         stack.enter_context(optimization.leaving_out(model))
         own = OwnSetup(validation, order, optimization, held_in_eval(learner))
-        trainer = Trainer(
-            learner, method, threat or LInf(0), config, seed, shown, own, device=device
-        )
+        trainer = Trainer(learner, method, threat, config, seed, shown, own, device=device)
         record_history(model, [])
         outcome = trainer.run(samples, on_epoch=partial(record_history, model), more=more)
     for caution in outcome.warnings:
@@ -134,6 +144,13 @@ def fit(
     record_history(model, history)
     record_history(trained, history)
     return trained  # type: ignore[return-value]
+
+
+def _sparing(threat: Threat, target: Any, model: nn.Module) -> Threat:
+    wanted = Target.of(target, class_names(model))
+    if wanted.classes.ndim or not constraints_in(threat):
+        raise ToughenError("In training, target is one class, and needs a Constrained threat.")
+    return threat.sparing(int(wanted.classes))
 
 
 def _as_method(method: Any) -> Method:

@@ -24,6 +24,7 @@ from ..runtime.rng import Noise
 from ..task import Task, is_classification
 from ..tasks.views import narrowed
 from ..threats.base import Threat, require_threat
+from ..threats.constrained import constraints_in
 from ..threats.discrete import require_embeddings
 from ..threats.regions import Ball
 from .goal import Target
@@ -88,6 +89,11 @@ class Attack(Checked, ABC):
             raise ToughenError(
                 "Changed words are no perturbation to add to an input. Call evaluate with this "
                 "attack as its suite, and read the result's sentences."
+            )
+        if constraints_in(threat):
+            raise ToughenError(
+                "Changed rows may be no perturbation to add to a table. Call evaluate with this "
+                "attack as its suite and keep_adversarial=True, and read the result's rows."
             )
         model, batch, tokenizer, task = as_model(model, batch, tokenizer, task)
         require_classes(task, target)

@@ -17,6 +17,7 @@ from ..runtime.rng import Noise
 from ..task import TargetKind
 from ..tasks.scaled import Scaled
 from .augmentations import augmentations
+from .columns import TableInputs
 from .joined import Joined
 from .manifest import Manifest, Row
 from .samples import Samples, Splits
@@ -54,6 +55,8 @@ class Adapter(ABC):
         fallbacks: Keys to try, with their values, if a model that was trained elsewhere fails.
         language: For an adapter of sentences, what calls in Python need of it.
         hub: What describes its `published` networks without building them. See `Hub`.
+        threat_keys: A dataclass of further `threat` keys, which go to `constrained`.
+        declared_inputs: Gives what a finished model says of the table that it takes.
     """
 
     models: ClassVar[Mapping[str, str | Callable[..., Any]]] = {}
@@ -66,6 +69,8 @@ class Adapter(ABC):
     fallbacks: ClassVar[Mapping[str, Any]] = {}
     language: ClassVar[Language | None] = None
     hub: ClassVar[Any] = None
+    threat_keys: ClassVar[Callable[..., Any] | None] = None
+    declared_inputs: Callable[[], TableInputs] = TableInputs
 
     @abstractmethod
     def read(self) -> Splits:
@@ -123,6 +128,14 @@ class Adapter(ABC):
 
         The default threat is given here, as in {"threat": {"eps": 8 / 255, "bounds": [0, 1]}}.
         """
+        return {}
+
+    def constrained(self, threat: Any, facts: Mapping[str, Any], keys: Any) -> Any:
+        """A recipe's threat, narrowed to such data's valid inputs. `keys` are `threat_keys`."""
+        return threat
+
+    def files(self) -> dict[str, Path]:
+        """Files besides the data that it reads, by key. They become part of a run's identity."""
         return {}
 
     def measure(self, train: Samples) -> Mapping[str, Any]:

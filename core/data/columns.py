@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -230,7 +230,16 @@ class TableSchema:
         columns = list(self.columns)
         for at, values in known.items():
             seen = _sorted(frame.iloc[:, at].dropna().unique())
-            columns[at] = columns[at].with_categories([*(v for v in values if v == v), *seen])
+            # A model that knows a column of words only by its codes adds none.
+            has_words = any(isinstance(value, str) for value in seen)
+            own = [v for v in values if v == v and (isinstance(v, str) or not has_words)]
+            # The model's own spelling counts, unless a pandas category has set the order.
+            column = (
+                columns[at]
+                if columns[at].dtype == "category"
+                else replace(columns[at], categories=())
+            )
+            columns[at] = column.with_categories([*own, *seen])
         return type(self)(tuple(columns))
 
     def unbounded(self) -> Self:
@@ -277,6 +286,26 @@ class TableSchema:
             for kind, title in (titles | {"category": "Categories"}).items()
         }
         return " ".join(f"{title}: {listing(own, 100)}." for title, own in groups.items() if own)
+
+
+class TableInputs(NamedTuple):
+    """What is known of the table that a model takes, before any is read.
+
+    Attributes:
+        categories: By column, those that the model tells apart.
+        is_lenient: Whether it takes a category that it lacks for a gap, as a network of ours does.
+    """
+
+    names: list[str] | None = None
+    width: int | None = None
+    categories: Mapping[int, Sequence[Any]] = {}
+    schema: TableSchema | None = None
+    is_lenient: bool = True
+
+    def with_schema(self, schema: TableSchema, has_names: bool = True) -> "TableInputs":
+        known = {at: c.categories for at, c in enumerate(schema.columns) if c.type == "category"}
+        names = schema.names if has_names else None
+        return TableInputs(names, len(schema.columns), known, schema, self.is_lenient)
 
 
 def with_gaps(x: Tensor, mask: Tensor | None) -> np.ndarray:

@@ -110,6 +110,8 @@ def call(model: nn.Module, x: Tensor, mask: Tensor | None, extras: Mapping[str, 
     """Run a model, with the mask and the extras if it takes them. Extras left out are named."""
     if device := remote_device(model, x):
         return run_on(device, lambda *inputs: unwrapped(call(model, *inputs)), x, mask, {**extras})
+    if x.dtype == torch.float64 and placement(model)[1] == torch.float32:
+        x = x.float()
     if mask is None and not extras:
         return _run(model, x, {}, ())
     names = signature_of(model).names

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -58,27 +57,26 @@ class Estimator(Endpoint):
     @cached_property
     def categories(self) -> Mapping[int, Sequence[Any]]:
         tracer, sources = self._traced
-        with suppress(NotTrees):
-            if (ensemble := self._ensemble) and not tracer.obstacle:
-                return categories_of(ensemble, sources) | tracer.categories
+        if isinstance(self._ensemble, Ensemble) and not tracer.obstacle:
+            return categories_of(self._ensemble, sources) | tracer.categories
         return tracer.categories
 
     @property
     def has_trees(self) -> bool:
-        try:
-            return not self.panel and self._ensemble is not None
-        except NotTrees:
-            return True
+        return self._ensemble is not None
 
     def trees(self) -> TreeModel:
         (tracer, sources), steps = self._traced, steps_of(self.inner)[0]
-        if tracer.obstacle or self._ensemble is None:
-            raise tracer.obstacle or NotTrees("it isn't made of trees")
-        return TreeModel(self._ensemble, lambda rows: transformed(steps, self.table(rows)), sources)
+        if not isinstance(ensemble := tracer.obstacle or self._ensemble, Ensemble):
+            raise ensemble or NotTrees("it isn't made of trees")
+        return TreeModel(ensemble, lambda rows: transformed(steps, self.table(rows)), sources)
 
     @cached_property
-    def _ensemble(self) -> Ensemble | None:
-        return ensemble_of(steps_of(self.inner)[1])
+    def _ensemble(self) -> Ensemble | NotTrees | None:
+        try:
+            return None if self.panel else ensemble_of(steps_of(self.inner)[1])
+        except NotTrees as reason:
+            return reason
 
     @cached_property
     def _traced(self) -> tuple[Tracer, list[int] | None]:
@@ -114,7 +112,12 @@ class Estimator(Endpoint):
             return rows if self.columns is None else pandas.DataFrame(rows, columns=self.columns)
         if self.columns is None:
             return self.schema.array(rows)
-        return self.schema.decode(rows).set_axis(self.columns, axis=1)
+        frame = self.schema.decode(rows).set_axis(self.columns, axis=1)
+        is_direct = isinstance(self._ensemble, Ensemble) and not steps_of(self.inner)[0]
+        for at in self._ensemble.framed if is_direct else ():  # type: ignore[union-attr]
+            known = pandas.Index(self.schema.columns[at].categories)
+            frame.isetitem(at, pandas.Categorical(frame.iloc[:, at], known))
+        return frame
 
     def _table(self, x: Given, others: Inputs) -> Any:
         import pandas

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ..data.arrays import is_frame
-from ..data.columns import TableSchema, folded
+from ..data.columns import TableInputs, TableSchema, folded
 from ..data.parts import LABELS
 from ..errors import ToughenError, listing
 from ..threats.base import Threat
@@ -34,6 +34,7 @@ def tabled(model: Any, data: Any, threat: Threat) -> tuple[Any, Any, Threat]:
     known = endpoint.categories if endpoint else {}
     if not (stated or (own and is_frame(table)) or _needs_schema(module, frame, table, known)):
         return module, data, threat
+    own = next((member.schema for member in stated if member.schema and not own), own)
     like = next((member.like for member in stated if member.like is not None), None)
     shown = frame if like is None else _as_frame(like, list(frame.columns))
     schema = own if own and like is None else TableSchema.of(shown, by_dtype=not stated)
@@ -51,6 +52,20 @@ def tabled(model: Any, data: Any, threat: Threat) -> tuple[Any, Any, Threat]:
     parts = {"x": x} | ({} if mask is None else {"mask": mask})
     data = parts if labels is None else (x, labels, *([] if mask is None else [mask]))
     return reading(module, schema, mask is not None), data, threat
+
+
+def inputs_of(model: OpenedModel) -> TableInputs:
+    if model.schema:
+        return TableInputs().with_schema(
+            model.schema, model.export.get("facts", {}).get("has_header", True)
+        )
+    endpoint, shape = endpoint_in(model), model.shape or ()
+    width = shape[1] if len(shape) == 2 else None
+    if endpoint is None:
+        return TableInputs(width=width, is_lenient=False)
+    names = None if endpoint.columns is None else list(map(str, endpoint.columns))
+    width = len(names) if names else width or getattr(endpoint.inner, "n_features_in_", None)
+    return TableInputs(names, width, endpoint.categories, is_lenient=False)
 
 
 def schema_of(model: nn.Module) -> TableSchema | None:
@@ -79,7 +94,7 @@ def reading(model: nn.Module, schema: TableSchema, has_gaps: bool) -> nn.Module:
                 f"{listing(map(str, column.categories), 4)}. Number them from 0, as in its "
                 "training, or give a function that takes a data frame."
             )
-    if has_gaps and isinstance(model, OpenedModel):
+    if isinstance(model, OpenedModel):
         (model := copy.copy(model)).keeps_gaps = True
     elif has_gaps and not takes(model, "mask"):
         raise ToughenError(

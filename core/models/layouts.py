@@ -12,14 +12,14 @@ from ..errors import ToughenError
 from .calling import call
 
 Shape = tuple[int | None, ...]
-LAST, FLAT = "with its channels last", "flattened"
+LAST, FLAT, ONE_CHANNEL = "with its channels last", "flattened", "as one channel"
 # A declared shape is met by the first of these that fits it.
 LAYOUTS: Mapping[str, Callable[[Tensor], Tensor]] = MappingProxyType(
     {
         "as it is": lambda x: x,
         LAST: lambda x: x.movedim(1, -1),
         "without its one channel": lambda x: x.squeeze(1),
-        "as one channel": lambda x: x.unsqueeze(1),
+        ONE_CHANNEL: lambda x: x.unsqueeze(1),
         "as one channel, which comes last": lambda x: x.unsqueeze(-1),
         "with its frames first": lambda x: x.transpose(1, 2) if x.ndim == 5 else x,
         "with its last axis first": lambda x: x.movedim(-1, 1),

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from ..data.columns import TableSchema
 from ..errors import ToughenError
 from ..task import Task
 from .black_box import BlackBox, Gives
@@ -47,6 +48,11 @@ class OpenedModel(nn.Module):
     def trained_task(self) -> Task | None:
         exported = task_named((self.export.get("task") or {}).get("name"))
         return vars(self).get("trained_task") or exported or own_task(self.network)
+
+    @property
+    def schema(self) -> TableSchema | None:
+        stored = self.export.get("facts", {}).get("schema")
+        return TableSchema.from_json(stored) if stored else Hooks.of(self.network).schema
 
     @property
     def is_plain(self) -> bool:

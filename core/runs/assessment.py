@@ -10,8 +10,6 @@ import torch
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..attacks.base import require_classes
-from ..attacks.goal import Target
 from ..data.classes import ClassNames
 from ..data.samples import Samples, sample_across_classes
 from ..errors import ToughenError, did_you_mean, listing
@@ -34,8 +32,9 @@ from ..runtime.distributed import is_first, on_first
 from ..runtime.files import write_tensors
 from ..speedups.sizing import batch_size_for
 from ..threats.base import Threat
+from ..threats.constrained import constraints_in
 from ..threats.conversions import other_norms
-from . import examples, explanations, leakage, results_file
+from . import changed_rows, examples, explanations, leakage, results_file
 from .fingerprint import Candidate
 from .folder import RunFolder
 from .identity import request_in
@@ -101,23 +100,19 @@ def check_suites(plan: Plan, model: nn.Module) -> None:
 
 
 def _job(plan: Plan, model: nn.Module, progress: Progress) -> EvalJob:
-    settings = plan.recipe.eval_config
-    require_classes(plan.test.task, settings.target)
-    target = None if settings.target is None else Target.of(settings.target, plan.classes)
-    if target and target.classes >= len(plan.classes):
-        raise ToughenError(f"eval.target is {target.name}; choose from {listing(plan.classes)}.")
+    settings, threat = plan.recipe.eval_config, plan.recipe.threat()
     job = EvalJob(
         model,
         plan.attacked(),
-        plan.recipe.threat(),
+        threat,
         settings.fixed_batch_size,
         precision=settings.precision,
         seed=plan.recipe.seed,
         progress=progress,
-        keep_adversarial=settings.save_adversarial,
+        keep_adversarial=settings.save_adversarial or bool(constraints_in(threat)),
         shard=True,
         adapter=plan.recipe.adapter(),
-        target=target,
+        target=plan.target,
         effort=settings.effort,
         labelled=plan.labelled,
     )
@@ -143,6 +138,9 @@ def cpu_cost(model: nn.Module, plan: Plan) -> int:
 
 def _explain(folder: RunFolder, plan: Plan, job: EvalJob) -> None:
     """The figures take some 2,000 passes, which on a CPU would outlast a large network's audit."""
+    if constraints_in(job.threat):
+        changed_rows.explain(folder, plan, job)
+        return
     if job.lexicon is not None and Hooks.of(job.model).embed is None:
         write_tensors(folder.explanations_file, {}, {})
         return
@@ -316,6 +314,8 @@ class Assessment:
         origin: Keys = {"keys": keys, "attacker": attacker}
         origin |= {"code": self._code(threat), "request": self.request}
         results_file.add(self.folder, self.trained, self.plan, samples, result, origin)
+        if constraints_in(threat) and results_file.results_of(self.folder).evaluations[-1].headline:
+            changed_rows.store(self.folder, self.plan, self.trained.classes)
         shutil.rmtree(self.folder.scratch, ignore_errors=True)
 
 

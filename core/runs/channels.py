@@ -4,9 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from ..data.columns import folded
 from ..errors import ToughenError, did_you_mean, listing
 
 KEYS = ("eps", "height")
+OTHERS = "*"
 
 
 def by_channel(given: Mapping[str, Any], facts: Mapping[str, Any] | None) -> dict[str, Any]:
@@ -30,23 +32,22 @@ def _listed(key: str, budgets: Mapping[str, Any], facts: Mapping[str, Any]) -> l
             f"{key} names channels, but the data's have no names; give one number, or a list with "
             "one for each channel."
         )
-    known, found = [_folded(name) for name in names], {}
+    budgets, known, found = dict(budgets), list(map(folded, names)), {}
+    rest = budgets.pop(OTHERS, None)
     for name, value in budgets.items():
-        if _folded(name) not in known:
+        if folded(name) not in known:
             raise ToughenError(
                 f"{key} names {name}, which is no channel.{did_you_mean(name, names)} The channels "
                 f"are {listing(names, 30)}."
             )
-        if _folded(name) in found:
+        if folded(name) in found:
             raise ToughenError(f"{key} names the channel {name} twice; keep one.")
-        found[_folded(name)] = value
-    if missing := [name for name in names if _folded(name) not in found]:
+        found[folded(name)] = value
+    found = dict.fromkeys(map(folded, facts.get("without_budget", ())), 0) | found
+    found = found if rest is None else dict.fromkeys(known, rest) | found
+    if missing := [name for name in names if folded(name) not in found]:
         raise ToughenError(
             f"{key} has no budget for {listing(missing, 30)}; give each channel one, and 0 to any "
-            "that can't be changed."
+            f"that can't be changed. The name '{OTHERS}' stands for all others."
         )
     return [found[name] for name in known]
-
-
-def _folded(name: str) -> str:
-    return re.sub(r"\s+", "_", name.strip().casefold())

@@ -34,7 +34,7 @@ Inputs = dict[str, Tensor]
 Reloaded = Callable[[Inputs], Tensor]
 
 # The facts that name a table's columns, by which an audit of the export reads its data.
-COLUMNS = ("header", "names")
+COLUMNS = ("header", "names", "schema", "has_header")
 DESCRIPTION = "export.json"
 TOLERANCE = 1e-3
 

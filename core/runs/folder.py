@@ -35,6 +35,7 @@ class RunFolder:
         self.metrics_file = self.path / "metrics.jsonl"
         self.results_file = self.path / "results.json"
         self.samples_file = self.path / "samples.csv"
+        self.adversarial_file = self.path / "adversarial.csv"
         self.examples_file = self.path / "examples.safetensors"
         self.explanations_file = self.path / "explanations.safetensors"
         self.sentences_file = self.path / "sentences.json"
@@ -52,7 +53,12 @@ class RunFolder:
         """The names of all that evaluating, as against training, puts into the folder."""
         files = (self.fingerprint_file, self.results_file, self.samples_file, self.examples_file)
         more = (self.explanations_file, self.sentences_file, self.unfinished_file, self.scratch)
-        last = (self.report_file, self.twin.path, self.outcomes_file(1).parent)
+        last = (
+            self.adversarial_file,
+            self.report_file,
+            self.twin.path,
+            self.outcomes_file(1).parent,
+        )
         return {path.name for path in (*files, *more, *last)}
 
     def outcomes_file(self, number: int) -> Path:

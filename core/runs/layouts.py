@@ -10,7 +10,7 @@ from ..data.samples import Samples
 from ..errors import ToughenError, is_out_of_memory
 from ..models.black_box import box_in
 from ..models.calling import logits
-from ..models.layouts import FLAT, LAST, Rearranged
+from ..models.layouts import FLAT, LAST, ONE_CHANNEL, Rearranged
 from ..models.modes import evaluating
 from ..models.own_precision import as_it_runs
 from .agreement import concordance
@@ -29,7 +29,7 @@ def outputs_and_layout(model: nn.Module, batch: Batch) -> tuple[int, str | None]
         return _outputs(model, batch)[0].numel(), None
     except CannotRun:
         found = {}
-        for layout in (FLAT, LAST) if batch.x.ndim > 2 and not box_in(model) else ():
+        for layout in () if box_in(model) else (FLAT, LAST) if batch.x.ndim > 2 else (ONE_CHANNEL,):
             with suppress(CannotRun):
                 found[layout] = _outputs(Rearranged(model, layout), batch)
         if not found:

@@ -11,6 +11,8 @@ from typing import Any, Self
 import torch
 from torch import nn
 
+from ..attacks.base import require_classes
+from ..attacks.goal import Target
 from ..config.document import Document
 from ..data.adapter import Adapter
 from ..data.classes import ClassNames
@@ -20,6 +22,7 @@ from ..errors import ToughenError, listing
 from ..models.digest import digest
 from ..progress import Progress
 from ..task import is_classification
+from ..threats.base import Threat
 from ..warnings import Caution
 from . import heads, manifests, targets
 from .heads import Facts, new_model
@@ -148,6 +151,23 @@ class Plan:
         """The test samples to evaluate on: `eval.limit` of them, or a suite's `usual` number."""
         limit = self.recipe.eval_config.limit or usual or len(self.test)
         return sample_across_classes(self.test, limit, self.recipe.seed)
+
+    @property
+    def target(self) -> Target | None:
+        """The class that the attacker wants, if `eval.target` names one."""
+        if (named := self.recipe.eval_config.target) is None:
+            return None
+        require_classes(self.test.task, named)
+        if (target := Target.of(named, self.classes)).classes >= len(self.classes):
+            raise ToughenError(
+                f"eval.target is {target.name}; choose from {listing(self.classes)}."
+            )
+        return target
+
+    @property
+    def training_threat(self) -> Threat:
+        threat = self.recipe.threat()
+        return threat if self.target is None else threat.sparing(int(self.target.classes))
 
     @cached_property
     def data(self) -> dict[str, Any]:

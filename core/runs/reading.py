@@ -12,12 +12,14 @@ from ..data.manifest import Manifest
 from ..data.samples import Samples, Splits, WithoutTargets, apart
 from ..data.tokens import language
 from ..errors import ToughenError, listing
+from ..evaluation.display import wording
 from ..models.declarations import refuse, require_classifier
 from ..models.hooks import own_task
 from ..progress import Progress
 from ..task import is_classification
 from ..warnings import Caution
 from . import heads, manifests, targets
+from .channels import channel_names
 from .heads import Facts
 from .plan import Plan
 from .recipe import Recipe
@@ -111,7 +113,8 @@ class AuditData:
             for k, v in threat.items()
             if k not in ("name", "edits") and v is not None
         )
-        notes.append(f"The threat is {', '.join([threat['name'], *keys])}.")
+        said = wording.threat(threat, channel_names(self.facts)) if "rows" in threat else None
+        notes.append(f"The threat is {said or ', '.join([threat['name'], *keys])}.")
         if threat["name"] == "typos" and not language().is_english(self.samples):
             notes.append("The sentences aren't in English, so English synonyms don't apply.")
         warnings = list(self.splits.warnings)

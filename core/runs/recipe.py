@@ -14,15 +14,16 @@ from ..config.components import METHODS, TASKS, THREATS
 from ..config.document import COMPONENTS, Document
 from ..config.schema import Errors, as_json, convert, parameters, validate
 from ..data.adapter import Adapter
+from ..data.columns import TableSchema
 from ..errors import ToughenError, did_you_mean, listing
 from ..evaluation.settings import EvalConfig
 from ..evaluation.suites import choice
 from ..evaluation.suites.base import Suite
 from ..evaluation.suites.certify import Certify
 from ..methods.base import Method
-from ..models.black_box import BlackBox
 from ..models.box_setup import answering
 from ..models.files import ModelFile
+from ..models.frames import inputs_of, reading
 from ..models.opening import opened
 from ..runtime.devices import choose_device
 from ..task import Task
@@ -39,6 +40,8 @@ OPT_IN = ("eps_hold", "head_first", "augment")
 WEIGHT_KEYS = {"weights": Path, "weights_prefix": str}
 # Likewise of `data`, for every adapter.
 UNLABELLED_KEYS = {"unlabelled": Path, "teacher": str | dict[str, Any]}
+# Where a recipe's settings hold the `threat` keys that go to its adapter.
+CONSTRAINTS = "constraints"
 
 
 def _admitted(code: Code) -> None:
@@ -56,6 +59,7 @@ class Recipe:
         names_task: Whether the document names its task. If not, the task is classification here,
             and the data or the model may yet call for another.
         device_name: The key `device`. It isn't among the values, since no result depends on it.
+        facts: Those of its data, once they are known.
     """
 
     values: dict[str, Any]
@@ -63,6 +67,7 @@ class Recipe:
     settings: dict[str, dict[str, Any]]
     names_task: bool
     device_name: str | None = None
+    facts: Mapping[str, Any] | None = None
 
     @classmethod
     def resolve(
@@ -101,7 +106,7 @@ class Recipe:
         errors.report()
         if (device := document.get("device")) is not None:
             choose_device(device)
-        return cls(values, draft.factories, draft.settings, names_task, device)
+        return cls(values, draft.factories, draft.settings, names_task, device, facts)
 
     def completed(self, stored: Mapping[str, Any]) -> dict[str, Any]:
         """A stored recipe, with the default of each key that it leaves out, to compare with this.
@@ -146,6 +151,11 @@ class Recipe:
     def adapter(self) -> Adapter:
         adapter = self._build("data", Adapter)
         adapter.guessed, adapter.finished = tuple(self.values["guessed"]), self.is_finished
+        if self.is_finished:
+            output = self.values["model"].get("output")
+            vars(adapter)["declared_inputs"] = lambda: inputs_of(
+                self.factories["model"](output=output)
+            )
         if self.names_task:
             adapter.target_kind = self.task().target_kind
         return adapter
@@ -160,7 +170,18 @@ class Recipe:
         return self._build("task", Task).with_defaults((facts or {}).get("task", {}))
 
     def threat(self) -> Threat:
-        return self._build("threat", Threat)
+        return self._constrained(self._build("threat", Threat))
+
+    def _constrained(self, threat: Threat) -> Threat:
+        if (keys := getattr(self.factories["data"], "threat_keys", None)) is None:
+            return threat
+        assert self.facts is not None, "An adapter constrains a threat by the facts of its data."
+        try:
+            return self.adapter().constrained(
+                threat, self.facts, keys(**self.settings[CONSTRAINTS])
+            )  # type: ignore[no-any-return]
+        except ToughenError as error:
+            raise ToughenError(f"In threat: {error}") from error
 
     def further_threats(self) -> list[Threat]:
         """Those of `eval.threats`, and the word swaps that `eval.swaps` is short for.
@@ -171,7 +192,8 @@ class Recipe:
         found = [_further_threat(item, Errors(), _admitted) for item in config.threats]
         if config.swaps and own.attack_family != "discrete":
             found.append(WordSwaps(config.swaps))
-        return [t for t in found if t is not None and t.describe() != own.describe()]
+        threats = (self._constrained(threat) for threat in found if threat is not None)
+        return [threat for threat in threats if threat.describe() != own.describe()]
 
     def method(self, trust: bool = False) -> Method:
         """`trust` is for any run folder that the method opens."""
@@ -219,6 +241,8 @@ class Recipe:
         own = name in getattr(adapter, "models", {})
         if "targets" in facts and (own or self.factories["model"] is adapter.published):  # type: ignore[attr-defined]
             model = self.adapter().with_head(model, facts)
+        if "schema" in facts:
+            model = reading(model, TableSchema.from_json(facts["schema"]), facts["has_gaps"])
         return answering(model, self.task(facts), facts.get("reads"))
 
     def files(self) -> dict[str, str]:
@@ -231,6 +255,7 @@ class Recipe:
         paths["model.weights"] = self.values["model"].get("weights")
         paths |= {f"method.{key}": str(path) for key, path in self.method().files().items()}
         paths |= {f"threat.{key}": str(path) for key, path in self.threat().files().items()}
+        paths |= {f"data.{key}": str(path) for key, path in self.adapter().files().items()}
         digests = {key: components.digest(Path(path)) for key, path in paths.items() if path}
         if file := self.model_file:
             digests["model"] = model_digest(file)
@@ -247,7 +272,7 @@ class Recipe:
         except ToughenError as error:
             raise ToughenError(f"In {section}: {error}") from error
         if section == "model" and not isinstance(built, kind) and hasattr(built, "predict"):
-            built = BlackBox(built)
+            built = opened(built).network
         if not isinstance(built, kind):
             raise ToughenError(
                 f"The recipe's {section} gives a {type(built).__name__}, which must be a subclass "
@@ -285,6 +310,7 @@ class _Draft:
         factory, offered = self.factories[section], self._offered(section, given)
         suites = given.pop("suite", offered.pop("suite", "fast")) if section == "eval" else None
         accepted = parameters(factory)
+        head |= self._constraints(given, offered) if section == "threat" else {}
         supplied = {"model": ["classes", *(self.facts or ())], "method": ["threat"]}
         settings = self.settings[section] = validate(
             factory,
@@ -314,6 +340,16 @@ class _Draft:
         self.factories[section], name = found
         return {"name": name, **files}
 
+    def _constraints(self, given: dict[str, Any], offered: dict[str, Any]) -> dict[str, Any]:
+        """Takes the keys that the adapter adds to every threat from `given`, and checks them."""
+        if (factory := getattr(self.factories["data"], "threat_keys", None)) is None:
+            return {}
+        names = parameters(factory)
+        own = {key: value for key, value in offered.items() if key in names}
+        own |= {key: given.pop(key) for key in names if key in given}
+        self.settings[CONSTRAINTS] = validate(factory, own, "threat.", self.errors)
+        return self.settings[CONSTRAINTS]
+
     def _shared(self, section: str, given: dict[str, Any], types: Mapping[str, Any]) -> Any:
         """Takes these keys from `given`, and returns those that have a value."""
         stated = ((key, given.pop(key, None)) for key in types)
@@ -331,7 +367,7 @@ class _Draft:
             for key in OPT_IN:
                 (given if given.get(key) == "auto" else offered).pop(key, None)
         if getattr(self.factories[section], "eps_unit", "distance") != "distance":
-            offered["height"] = None if "bounds" in offered else offered.get("eps")
+            offered.setdefault("height", None if "bounds" in offered else offered.get("eps"))
             offered.pop("eps", None)  # It suits a norm, and is no count of words or pixels.
         return offered
 

@@ -154,15 +154,18 @@ def _opening(trained: Trained, plan: Plan) -> dict[str, Any]:
     }
 
 
-def worst_case(folder: RunFolder, records: Sequence[EvalRecord], base: int) -> Outcomes:
+def worst_case(
+    folder: RunFolder, records: Sequence[EvalRecord], base: int, with_inputs: bool = False
+) -> Outcomes:
     """The samples of evaluation number `base`, each with its worst outcome in any like it."""
-    own, record = _outcomes(folder, base), records[base - 1]
+    own, record = _outcomes(folder, base, with_inputs), records[base - 1]
     alike = (n for n, other in enumerate(records, 1) if n != base and other.merges_with(record))
-    others = (_outcomes(folder, number) for number in alike)
+    others = (_outcomes(folder, number, with_inputs) for number in alike)
     shared = (other[torch.isin(other.index, own.index)] for other in others)
     return replace(own.merge(*shared, level=record.level), places=own.places)
 
 
-def _outcomes(folder: RunFolder, number: int) -> Outcomes:
+def _outcomes(folder: RunFolder, number: int, with_inputs: bool) -> Outcomes:
     columns, facts = read_tensors(folder.outcomes_file(number))
-    return replace(Outcomes.from_columns(columns, migrate.outcomes(facts)), adversarial=None)
+    found = Outcomes.from_columns(columns, migrate.outcomes(facts))
+    return found if with_inputs else replace(found, adversarial=None)

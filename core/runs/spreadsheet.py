@@ -16,13 +16,7 @@ from ..evaluation.outcomes import Outcomes
 def samples_table(worst: Outcomes, classes: Sequence[str], proofs: bool, sets: bool) -> str:
     """A run's `samples.csv`, from each sample's worst outcome."""
     columns: dict[str, Sequence[Any]] = {"index": worst.index.tolist()}
-    for name, key in {"label": "labels", "predicted": "predicted", "attacked": "attacked"}.items():
-        if worst.measured is not None:
-            columns |= answer_columns(name, getattr(worst, key), classes, sets)
-        else:
-            columns[name] = [
-                classes[n] if 0 <= n < len(classes) else "" for n in getattr(worst, key).tolist()
-            ]
+    columns |= answers_of(worst, classes, sets)
     columns |= {name: getattr(worst, name).int().tolist() for name in ("correct", "survived")}
     breaking = worst.breaking_eps.tolist()
     columns["breaking_eps"] = [f"{eps:.6g}" if math.isfinite(eps) else "" for eps in breaking]
@@ -32,6 +26,18 @@ def samples_table(worst: Outcomes, classes: Sequence[str], proofs: bool, sets: b
         columns["editable"] = worst.editable.int().tolist()
     columns |= worst.places
     return as_csv([list(columns), *zip(*columns.values(), strict=True)])
+
+
+def answers_of(worst: Outcomes, classes: Sequence[str], sets: bool) -> dict[str, list[str]]:
+    """The columns of each sample's label, its clean answer and its attacked one."""
+    columns: dict[str, list[str]] = {}
+    for name, key in {"label": "labels", "predicted": "predicted", "attacked": "attacked"}.items():
+        if worst.measured is not None:
+            columns |= answer_columns(name, getattr(worst, key), classes, sets)
+        else:
+            numbers = getattr(worst, key).tolist()
+            columns[name] = [classes[n] if 0 <= n < len(classes) else "" for n in numbers]
+    return columns
 
 
 def answer_columns(
@@ -45,7 +51,9 @@ def answer_columns(
         rows = answers.tolist()
         return {title: [";".join(n for n, has in zip(names, r, strict=True) if has) for r in rows]}
     named = len(names) > 1 and answers.ndim > 1 and answers.shape[1] == len(names)
-    outputs = answers.reshape(len(answers), len(names) if named else 1, -1).unbind(1)
+    outputs = answers.reshape(
+        len(answers), count := len(names) if named else 1, answers.shape[1:].numel() // count
+    ).unbind(1)
     titles = [f"{title}({name})" for name in names] if named else [title]
     return {
         name: [" ".join(f"{value:.7g}" for value in row) for row in values.tolist()]

@@ -257,7 +257,7 @@ def checked_trainer(
     """
     recipe = plan.recipe
     check_evaluation(plan)
-    threat, method = recipe.threat(), recipe.method(trust)
+    threat, method = plan.training_threat, recipe.method(trust)
     for key, file in method.files().items():
         if file == RunFolder(file.parent).model_file:
             _require_match(plan, file, f"method.{key}")

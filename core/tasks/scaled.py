@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from ..errors import ToughenError
 
-PASSED_ON = ("embed", "initialise", "export_files", "untrained")
+PASSED_ON = ("embed", "initialise", "export_files", "untrained", "schema")
 
 
 class Scaled(nn.Module):

@@ -185,12 +185,6 @@ class Constrained(Threat):
         message = " ".join(["Some columns couldn't change:", *sentences])
         return [Caution("unmoved-columns", message)] if sentences else []
 
-    def without(self, name: str) -> Self:
-        """With this column fixed too."""
-        threat = copy.copy(self)
-        threat.named = self.named | {"fixed": [*self.named["fixed"], name]}
-        return threat.on(self._schema)
-
     def __repr__(self) -> str:
         return f"Constrained({self.norm.describe()['name']}, eps={self.eps})"
 
@@ -246,6 +240,14 @@ def on_rows(threat: Threat, schema: TableSchema, **keys: Any) -> Threat:
     members = [m if isinstance(m, Constrained) else Constrained(m, **keys) for m in threat.members]
     first, *others = (member.on(schema) for member in members)
     return Union(first, *others) if others else first
+
+
+def with_fixed(threat: Threat, name: str) -> Threat:
+    """A threat to rows, with this column fixed too."""
+    members = list(map(copy.copy, constraints_in(threat)))
+    for member in members:
+        member.named = member.named | {"fixed": [*member.named["fixed"], name]}
+    return on_rows(Union(*members) if members[1:] else members[0], members[0]._schema)
 
 
 def _reach(threat: Threat) -> float | tuple[float, ...]:

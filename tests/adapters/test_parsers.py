@@ -18,11 +18,10 @@ from toughen.adapters.choosing import audit_settings
 from toughen.adapters.shared.arrays import read_arrays
 from toughen.adapters.shared.class_files import read_classes
 from toughen.adapters.shared.tables.formats import read_table
-from toughen.adapters.shared.tables.header import LABEL_NAMES, Schema
+from toughen.adapters.shared.tables.header import LABEL_NAMES, Schema, numbers_the_steps
 from toughen.adapters.shared.tables.numbers import is_number
 from toughen.adapters.shared.tables.table import Dialect
 from toughen.adapters.timeseries.archives import parse_archive
-from toughen.adapters.timeseries.channels import numbers_the_steps
 from toughen.adapters.timeseries.signals import read_labels, read_signals
 from toughen.core import ToughenError
 

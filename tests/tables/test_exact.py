@@ -2,12 +2,12 @@ import json
 
 import numpy as np
 import pytest
-from ensembles import WORDS, fitted, loans, neighbours
 from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PowerTransformer, QuantileTransformer
 
+from ensembles import WORDS, fitted, loans, neighbours
 from helpers import codes
 from toughen.core import L0, L1, L2, BlackBox, Constrained, LInf, Regression, evaluate, open_model
 from toughen.core.evaluation.stages import trees as stage

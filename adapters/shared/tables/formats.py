@@ -136,7 +136,8 @@ def _parquet(path: Path) -> Table:
         raise ToughenError(
             f"{path} isn't a whole Parquet file ({str(error).strip()}); save it again."
         ) from error
-    return Table(str(path), list(map(column_key, stored.column_names)), stored.columns, (), names)
+    keys = list(map(column_key, stored.column_names))
+    return Table(str(path), keys, stored.columns, (), names, written=stored.column_names)
 
 
 def _json(text: str, path: Path) -> Table:

@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from .numbers import MISSING, is_number
 from .table import column_key
@@ -71,6 +72,28 @@ def commonest(counts: Iterable[int]) -> int:
 def filled_length(cells: list[str]) -> int:
     """Without the empty cells that spreadsheets and loggers leave on the right."""
     return next((at for at in range(len(cells), 0, -1) if cells[at - 1].strip()), 0)
+
+
+def numbers_the_steps(rows: Rows, row: int, label_names: Collection[str]) -> bool:
+    """Whether a row is a header such as `label,0,1,2` or `species,400,410,420,430`."""
+    cells, below = rows[row], range(row + 1, len(rows))
+    steps, words = _rising(cells), [at for at, c in enumerate(cells) if c and not is_number(c)]
+    if not below or len(steps) < 2 or any(rows.recurs(row, at) for at in words):
+        return False
+    counted = [list(map(str, range(start, start + len(steps)))) for start in (0, 1)]
+    if list(filter(is_number, cells)) in counted or rows.count_names(row, label_names):
+        return True
+    even = len({round(b - a, 6) for a, b in pairwise(steps)}) == 1
+    # A word between the numbers is a faulty cell of a series, and no column's name.
+    titled = not {0, filled_length(cells) - 1}.isdisjoint(words)
+    unlike = not all(_rising(rows[other]) for other in below[:5])
+    return len(steps) >= 4 and (even or titled) and unlike
+
+
+def _rising(cells: list[str]) -> list[float]:
+    """The plain numbers, if each is greater than the last."""
+    steps = [float(c.replace(",", ".")) for c in cells if re.fullmatch(r"-?\d+([.,]\d+)?", c)]
+    return steps if all(a < b for a, b in pairwise(steps)) else []
 
 
 class HeaderFinder:

@@ -34,7 +34,7 @@ def from_rows(rows: Iterator[Row], path: Path, dialect: Dialect, schema: Schema)
     least, width = _widths(titles, head[first:], schema)
     found = Dialect(dialect.encoding, dialect.separator, 0 if header is None else lines[header])
     names = [*map(column_key, titles), *[""] * width][:width] if titles else []
-    table = Table(str(path), names, [], dialect=found)
+    table = Table(str(path), names, [], dialect=found, written=titles[:width])
     skipped[:0] = [line for line in lines[:first] if line != found.header]
     body = chain(zip(lines[first:], head[first:], strict=True), rows)
     table.lines, table.columns = _columns(_fitted(body, least, width, table, skipped), width, path)

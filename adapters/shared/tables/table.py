@@ -60,6 +60,7 @@ class Table:
         lines: Each row's line, if the table is a text file.
         class_names: By column, the names that its class numbers stand for.
         dialect: What was given or found, as far as its format has such things.
+        written: The header as the file has it.
     """
 
     source: str
@@ -70,6 +71,7 @@ class Table:
     notes: list[str] = field(default_factory=list)
     dialect: Dialect = Dialect()
     decimal: Decimal = "."
+    written: list[str] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
@@ -84,6 +86,12 @@ class Table:
 
     def title(self, column: int) -> str:
         return (self.names[column] if self.names else "") or str(column + 1)
+
+    def as_written(self, column: int) -> str:
+        """Its name in the file's own case and spacing."""
+        same = [title for title in self.written if column_key(title) == self.names[column]]
+        earlier = self.names[:column].count(self.names[column])
+        return same[earlier] if earlier < len(same) and same[earlier] else self.title(column)
 
     def key(self, column: int) -> str:
         """How a recipe names the column."""
@@ -135,6 +143,16 @@ class Table:
             return False
         words = {cell.lower() for cell in self._strings([column]).unique().tolist()}
         return bool(words - {*MISSING, *BOOLEANS}) and not re.search(r"\d", "".join(words))
+
+    def holds_text(self, column: int, share: float = 0.5) -> bool:
+        """Whether over this share of its filled cells are no numbers, however those are written."""
+        if pyarrow.types.is_floating(kind := self.columns[column].type) or pyarrow.types.is_integer(
+            kind
+        ):
+            return False
+        values, faults = parse_numbers(cells := self.as_text(column), ".")
+        others = parse_numbers(cells.take(faults), ",")[1] if len(faults) else faults
+        return len(others) > share * (len(faults) + int((~np.isnan(values)).sum()))
 
     def texts(self, column: int) -> list[str]:
         """A missing value is empty. Equal cells nearby are one object, to save memory."""
@@ -212,7 +230,8 @@ def from_columns(columns: Mapping[Any, Sequence[Any]], source: str) -> Table:
             f"{source} needs one value in each column for each row, but has {sizes or 'none'}."
         )
     names = [column_key(str(name)) for name in columns]
-    return Table(source, names, [_to_arrow(values) for values in columns.values()])
+    cells = [_to_arrow(values) for values in columns.values()]
+    return Table(source, names, cells, written=list(map(str, columns)))
 
 
 def transposed(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:

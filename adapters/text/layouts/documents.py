@@ -7,10 +7,10 @@ from toughen.core import Row, ToughenError
 from ...shared.files.inventory import inventory
 from ...shared.files.walking import PROSE, folder_of, kind_of, name_of
 from ...shared.layouts import class_folders, file_table
+from ...shared.layouts.split_tables import split_files
 from ...shared.limits import require_length
 from ...shared.manifest.reading import Reading, sample_files
 from ...shared.tables.formats import read_text
-from .tables import split_files
 
 
 def gather(files: list[str]) -> list[str]:

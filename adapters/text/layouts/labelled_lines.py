@@ -7,12 +7,12 @@ from dataclasses import replace
 from toughen.core import Row, ToughenError
 
 from ...shared.files.walking import kind_of
+from ...shared.layouts.split_tables import note_unread, split_files
 from ...shared.manifest.keys import listed
 from ...shared.manifest.reading import Layout, Reading, once
 from ...shared.tables.formats import is_delimited
 from ..columns import load, rows_in
 from .lines import lines_of, row_of
-from .tables import note_unread, split_files
 
 FASTTEXT = re.compile(r"(?<!\S)__label__(\S+)")
 FIRST, LAST = (

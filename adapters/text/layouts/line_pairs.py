@@ -3,10 +3,10 @@
 from toughen.core import Row, ToughenError
 
 from ...shared.files.walking import kind_of
+from ...shared.layouts.split_tables import split_files
 from ...shared.manifest.reading import Layout, Reading
 from ...shared.tables.formats import read_text
 from .lines import row_of
-from .tables import split_files
 
 
 def fits(reading: Reading) -> bool:

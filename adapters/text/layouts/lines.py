@@ -6,12 +6,12 @@ from typing import Any
 from toughen.core import Row, ToughenError
 
 from ...shared.files.walking import kind_of
+from ...shared.layouts.split_tables import split_files
 from ...shared.limits import require_length
 from ...shared.manifest.reading import Layout, Reading
 from ...shared.tables.formats import read_text
 from ...shared.tables.table import column_key
 from ..columns import INDICES, header_names
-from .tables import split_files
 
 
 def lines_of(file: str, reading: Reading) -> dict[int, str]:

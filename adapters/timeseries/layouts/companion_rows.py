@@ -8,13 +8,13 @@ from ...shared.arrays import read_arrays
 from ...shared.classes import class_name
 from ...shared.files.walking import kind_of
 from ...shared.manifest.columns import role_names, roles_in, rows_of
+from ...shared.manifest.identifiers import ID_NAMES
 from ...shared.manifest.keys import Columns
 from ...shared.manifest.named import rows_in, table_of, target_names
 from ...shared.manifest.reading import Reading
 from ...shared.manifest.sources import is_identifier, rank
 from ...shared.tables.header import INDEX_NAMES
 from ...shared.tables.table import Table, column_key
-from ..identifiers import ID_NAMES
 from ..signals import read_labels
 
 # What pandas calls the index that it writes, which needn't mean the same in two files.

@@ -13,6 +13,7 @@ from ...shared.files.inventory import ABOUT_FILES, inventory
 from ...shared.files.walking import PROSE, folder_of, kind_of, name_of, stem_of
 from ...shared.layouts import class_folders, file_table
 from ...shared.manifest.columns import role_names
+from ...shared.manifest.identifiers import ID_NAMES
 from ...shared.manifest.keys import listed
 from ...shared.manifest.reading import Reading, all_files, sample_files
 from ...shared.splits import by_split, split_of_list
@@ -20,7 +21,6 @@ from ...shared.tables.formats import SPREADSHEETS
 from ...shared.tables.header import LABEL_NAMES
 from ...shared.tables.table import Table, column_keys
 from ..channels import TIME_NAMES
-from ..identifiers import ID_NAMES
 from ..roles import TIME, trained_columns
 from ..signals import SIGNALS, read_signals
 from .files import SUFFIXES

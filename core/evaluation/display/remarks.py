@@ -65,6 +65,8 @@ def _on_the_search(evaluation: EvalRecord, classes: Sequence[str]) -> Iterator[s
     if evaluation.success:
         changes = (f"{a} → {b}: {n:,}" for a, b, n in wording.transitions(evaluation, classes))
         yield " ".join([f"{name}:", wording.success(evaluation.success), "; ".join(changes)])
+    if caught := wording.one_sided(evaluation, evaluation.clean, evaluation.robust, classes):
+        yield f"{name}: {caught}"
     if evaluation.convergence and evaluation.convergence.broken:
         yield f"{name}: {wording.convergence(evaluation.convergence)}"
     if queries := evaluation.queries:
@@ -82,7 +84,7 @@ def _on_proofs(evaluation: EvalRecord) -> Iterator[str]:
         if stage.tried
     )
     yield f"{name}: {wording.proofs(evaluation)}.{''.join(stages)}"
-    if len(evaluation.verified_curve) > 1:
+    if len(evaluation.verified_curve) > 1 and evaluation.verified_curve != evaluation.curve:
         yield f"{name}, proved by ε: {_points(evaluation.verified_curve)}"
 
 

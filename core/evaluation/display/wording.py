@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from statistics import mean
 from typing import NamedTuple
 
@@ -224,6 +225,8 @@ def _untargeted(described: Json, channels: Sequence[str]) -> str:
         return f"up to {words} {EDITS.get(name, f'changed by {name}')}"
     if name == "union":
         return " or ".join(_untargeted(member, channels) for member in described["members"])
+    if "rows" in described:
+        return _on_rows(described, channels)
     if name == "l0":
         height = f", moved by {_size(described, 'height')}" if "height" in described else ""
         return f"L0, ε = {eps(budget)}{height}"
@@ -241,6 +244,55 @@ def _untargeted(described: Json, channels: Sequence[str]) -> str:
         return f"frequencies from {low:g} to {high:g}, RMS {_size(described, 'eps')}"
     prefix = "relative " if described.get("relative") else ""
     return f"{prefix}{NORMS.get(name, name)}, ε = {_budget(budget, channels)}"
+
+
+def _on_rows(described: Json, columns: Sequence[str]) -> str:
+    name, budget, rows = described["name"], described["eps"], described["rows"]
+    if name == "l0":
+        parts = [f"L0, up to {_count(budget, 'column')} changed"]
+    elif "budgets" in rows:
+        named = [(eps, column) for eps, column in zip_longest(rows["budgets"], columns) if eps]
+        sizes, names = [budget * eps for eps, _ in named], [column for _, column in named if column]
+        parts = [f"{NORMS[name]}, ε = {_budget(sizes or 0, names)}"]
+    else:
+        share = " of each column's range" if rows["scale"] == "range" else ""
+        parts = [f"{NORMS[name]}, ε = {_budget(budget, columns)}{share}"]
+    if rows.get("categories"):
+        parts.append(f"{_count(rows['categories'], 'category', 'categories')} changed")
+    if held := sum(len(rows.get(key, ())) for key in ("fixed", "increasing", "decreasing")):
+        parts.append(
+            f"{', '.join(rows['fixed'])} fixed"
+            if held == len(rows.get("fixed", ())) < 3
+            else "some columns held"
+        )
+    if "relations" in rows:
+        parts.append(_count(len(rows["relations"]), "relation"))
+    return ", ".join(parts)
+
+
+def _count(number: float, one: str, several: str | None = None) -> str:
+    return f"{number:g} {one if number == 1 else several or one + 's'}"
+
+
+def one_sided(
+    evaluation: EvalRecord, clean: Score, robust: Score, classes: Sequence[str]
+) -> str | None:
+    """Where only one of two classes is attacked: how much of it is caught, and at what price."""
+    target, counts = evaluation.threat.get("target"), clean.per_class
+    names = [*classes, *map(str, range(len(classes), 2))]
+    if len(counts) != 2 or not all(n for _, n in counts) or str(target) not in (*names, "0", "1"):
+        return None
+    wanted = names.index(str(target)) if str(target) in names else int(target)
+    (caught, n), (left, _), (passed, others) = (
+        counts[1 - wanted],
+        robust.per_class[1 - wanted],
+        counts[wanted],
+    )
+    return (
+        f"Of the {n:,} samples of class {names[1 - wanted]}, {percent(left / n)} are still caught "
+        f"under attack, and {percent(caught / n)} without it. False alarms: "
+        f"{percent(1 - passed / others)} of the {others:,} of class {names[wanted]}."
+    )
 
 
 def _budget(budget: float | list[float], channels: Sequence[str] = ()) -> str:
@@ -295,7 +347,9 @@ def verdict(results: Results) -> str:
         return _task_verdict(results, first, _doubt(results))
     harm = {"attack": "under attack", "corruption": "under a corruption", "proof": "for certain"}
     if results.verified:
-        held = f"at least {percent(results.verified.accuracy)} and at most {held}"
+        is_exact = results.verified.correct == results.robust.correct
+        least = f"at least {percent(results.verified.accuracy)} and at most"
+        held = f"{'exactly' if is_exact else least} {held}"
         harm["attack"] = "under any attack"
     if first.queries:
         harm["attack"] += f" by {first.queries.limit:,} queries for its {first.queries.gives}"

@@ -11,6 +11,7 @@ from ...threats.base import Threat
 from ...threats.bounds import limits
 from ...threats.conversions import rms_change
 from ...threats.regions import Ball
+from ...threats.rows import RowRegion
 from ..results import Evaluation
 
 # Inputs beyond this size aren't normalised, and this share of their spread is negligible.
@@ -65,6 +66,8 @@ def with_budget_doubt(result: Evaluation) -> Evaluation:
 def _reach(threat: Threat, batch: Batch) -> Tensor:
     """How far each element can move in a ball, or else in one random perturbation."""
     region = threat.bind(batch)
+    if isinstance(region, RowRegion):
+        return region.ends[1] - region.ends[0]
     low, high = limits(threat.bounds, batch) or (0, 1)
     free = torch.as_tensor(high > low, device=batch.x.device)
     step = region.direction(Noise.keyed(0, batch).normal(region.x) * free).abs() * free

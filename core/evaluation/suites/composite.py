@@ -63,4 +63,4 @@ def weakest(parts: Sequence[Evaluation]) -> Evaluation:
 
 def has_one_step(batch: Batch) -> bool:
     """As a row of a table has, whose columns are its channels."""
-    return batch.axes in ("T", "CT") and batch.x.shape[-1] == 1
+    return batch.axes == "C" or (batch.axes in ("T", "CT") and batch.x.shape[-1] == 1)

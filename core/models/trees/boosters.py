@@ -57,7 +57,7 @@ class Booster(ABC):
         links = (link for pattern, link in LINKS.items() if re.search(pattern, self.objective))
         keys |= {"link": next(links, None), "outputs": partial(self.predict, raw=True)}
         found = Ensemble.of(trees, encode=partial(codes_in, categories=known), **keys)
-        return replace(found, categories=found.codes() | {**known})
+        return replace(found, categories=found.codes() | {**known}, framed=list(known))
 
 
 class XGBoost(Booster):

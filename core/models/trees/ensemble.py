@@ -53,6 +53,7 @@ class Ensemble:
         base: The constant, if the library gives no sums.
         link: For a regressor that doesn't answer the sum itself, from its answer to the sum.
         categories: By feature, the categories that the library knows.
+        framed: Those of these features that it takes only as a data frame's categories.
         zero_is_gap: Whether the library takes a 0 for a missing value.
         skips_zeros: Whether it does so if it is given a sparse matrix.
     """
@@ -66,6 +67,7 @@ class Ensemble:
     base: Array | float = 0.0
     link: Callable[[Array], Array] | None = None
     categories: Mapping[int, Sequence[Any]] = field(default_factory=dict)
+    framed: Sequence[int] = ()
     zero_is_gap: bool = False
     skips_zeros: bool = False
 
@@ -131,10 +133,11 @@ def codes_in(table: Any, categories: Mapping[int, Sequence[Any]]) -> Array:
     """A data frame or an array as numbers. A category that the library doesn't know is NaN."""
     import pandas
 
-    if not categories or not isinstance(table, pandas.DataFrame):
+    if not isinstance(table, pandas.DataFrame):
         return dense(table)
     table = table.copy()
-    for at, known in categories.items():
-        codes = pandas.Index(known).get_indexer(table.iloc[:, at])
+    for at in np.flatnonzero(table.dtypes == "category").tolist():
+        cells = table.iloc[:, at]
+        codes = pandas.Index(categories.get(at, cells.cat.categories)).get_indexer(cells)
         table.isetitem(at, np.where(codes < 0, np.nan, codes))
     return dense(table)

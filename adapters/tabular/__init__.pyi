@@ -1,0 +1,2 @@
+from .adapter import Tabular as Tabular
+from .models import MLP as MLP
