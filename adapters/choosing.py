@@ -266,7 +266,8 @@ def _of_tables(files: list[Path], dialect: Dialect, takes_rows: bool | None) -> 
             errors.append(error)
     if errors and not found:
         raise errors[0]
-    return found
+    # Beside a table of features, any list of numbers would pass for series.
+    return found - {"timeseries"} if "tabular" in found else found
 
 
 def _first_rows(file: Path, dialect: Dialect) -> Table:

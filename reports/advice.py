@@ -115,6 +115,10 @@ class Adviser:
     def _learn(self, finding: str) -> NextStep:
         keys = [f"train.epochs={3 * self.recipe['train']['epochs']}"]
         keys += ["train.minutes=null"] if self.recipe["train"]["minutes"] else []
+        if self.recipe["method"]["name"] == "refit":
+            return NextStep(
+                f"{finding} Limit its cost.", self._run(f"train.max_clean_drop={CLEAN_DROP}")
+            )
         fact = f"{finding} Train for longer"
         if not self._defended:
             return NextStep(f"{fact}.", self._run(*keys))
@@ -163,8 +167,8 @@ class Adviser:
     @property
     def _is_hardenable(self) -> bool:
         audited = read_tensors(self.folder.model_file)[1].get("outside") or {}
-        has_gradients = not (audited.get("obstacle") or self.results.first.queries)
-        return has_gradients and is_audit(self.folder) and self.folder.manifest_file.exists()
+        is_open = not (audited.get("obstacle") or self.results.first.queries)
+        return is_open and is_audit(self.folder) and self.folder.manifest_file.exists()
 
     def _cost(self) -> Iterator[NextStep]:
         if "harden" not in (self.results.training or {}) or not (gain := gain_of(self.folder)):
@@ -173,10 +177,10 @@ class Adviser:
         codes = {*self._codes, *(warning.code for warning in self.results.training_warnings)}
         if codes & {"zero-budget", "budget-too-large"}:
             return  # The warning says what to do about ε.
-        if self.recipe["method"]["name"] == "refit":
-            return  # It has neither epochs nor an anchor.
         if codes & {"no-gain", "unclear-gain"}:
             keys = f"train.epochs={3 * self.recipe['train']['epochs']}", "train.minutes=null"
+            if rounds := self.recipe["method"].get("rounds"):
+                keys = (f"method.rounds={3 * rounds}",)  # type: ignore[assignment]
             yield NextStep("Hardening gained nothing clear. Train for longer.", self._run(*keys))
         elif is_free and not self.results.first.task and drop > CLEAN_DROP:
             fact = f"Hardening cost {drop:.1f} points when clean. See what {CLEAN_DROP} would buy."

@@ -8,9 +8,11 @@ from typing import Any
 HARDENING = {"head_first": 0.05, "eps_hold": 0.1}
 
 
-def suggested_training(samples: int, steps: int, most_epochs: int) -> dict[str, Any]:
+def suggested_training(
+    samples: int, steps: int, most_epochs: int, largest_batch: int = 64
+) -> dict[str, Any]:
     """A small set needs as many optimiser `steps` as a large one, and so more epochs."""
-    batch_size = min(64, max(16, 2 ** round(math.log2(samples / 16))))
+    batch_size = min(largest_batch, max(16, 2 ** round(math.log2(samples / 16))))
     epochs = min(most_epochs, max(10, steps * batch_size // samples))
     return {"batch_size": batch_size, "epochs": epochs}
 

@@ -24,7 +24,7 @@ from .overrides import overrides_of
 # As a share of each column's range.
 USUAL_EPS = 0.05
 # Rows are small, and an estimator's time goes into each call.
-ROWS_A_PASS = 4096
+ROWS_A_PASS, STEPS = 4096, 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +91,7 @@ class Tabular(ManifestAdapter):
         marked = overrides_of(self.columns, self.dialect).fixed
         known = set(map(column_key, splits.facts["names"]))
         fixed = [name for name in marked if column_key(name) in known]
-        training = suggested_training(len(splits.train), steps=2000, most_epochs=100)
+        training = suggested_training(len(splits.train), STEPS, most_epochs=100, largest_batch=128)
         return {
             "threat": {"eps": USUAL_EPS, "height": 1.0, "fixed": fixed},
             "train": training | {"precision": "float32"},

@@ -1,5 +1,6 @@
 """The default network for tables."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Self
@@ -38,7 +39,10 @@ class MLP(nn.Module):
         sizes = torch.tensor(
             [max(1, len(columns[at].categories)) for at in self.coded], dtype=torch.long
         )
-        gain = torch.tensor([1 / spread if spread else 0.0 for spread in std])
+        # Divided by its deviation alone, a rare count would move by dozens within the budget.
+        spans = [0 if math.isinf(span := c.ends[1] - c.ends[0]) else span for c in columns]
+        scales = [max(spread, span / 4) for spread, span in zip(std, spans, strict=True)]
+        gain = torch.tensor([1 / scale if scale else 0.0 for scale in scales])
         gain[self.coded] = 0
         self.register_buffer("centre", torch.tensor(mean))
         self.register_buffer("gain", gain)

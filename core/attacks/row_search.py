@@ -13,7 +13,10 @@ from .problem import Problem, repeated
 # Each round tries so many rows for a sample. A run ends after so many rounds without a gain.
 WIDTH, PATIENCE = 32, 6
 STEP_SIZES = (0.1, 0.25, 0.5, 1.0, 2.0)
-MOST_ELEMENTS = 2**21
+HOPE = 0.5
+# A small region gets so many queries for each of its rows.
+TRIES_A_ROW = 20
+MOST_ELEMENTS = 2**19
 
 
 class RowSearch(Attack):
@@ -24,13 +27,15 @@ class RowSearch(Attack):
 
     Args:
         queries: For each sample.
+        after_ascent: Whether it follows a gradient attack. It then spends most of the queries on
+            the samples which that has brought near to the boundary, and fewer on a curve.
     """
 
     name, decision_based = "row-search", True
 
-    def __init__(self, queries: int = 3000) -> None:
+    def __init__(self, queries: int = 3000, *, after_ascent: bool = False) -> None:
         require_positive(queries=queries)
-        self.queries = queries
+        self.queries, self.after_ascent = queries, after_ascent
 
     def search(self, problem: Problem) -> None:
         columns = _region(problem).x.shape[1]
@@ -40,13 +45,17 @@ class RowSearch(Attack):
 
     def _search(self, problem: Problem) -> None:
         assert problem.best is not None
-        delta, spent = problem.best.delta[problem.rows], 0
-        if 4 * int(_region(problem).movable_columns.any(0).sum()) < self.queries:
+        queries, spent = self.queries // (4 if self.after_ascent and not problem.thorough else 1), 0
+        queries = int(min(queries, TRIES_A_ROW * _valid_rows(_region(problem))))
+        if 4 * int(_region(problem).movable_columns.any(0).sum()) < queries:
             spent = _by_columns(problem)
         delta = problem.best.delta[problem.rows]
         value = margin(problem.logits(delta), problem.batch.y)
-        stalled, width = torch.zeros_like(problem.rows), min(WIDTH, max(1, self.queries // 16))
-        for turn in range((self.queries - spent - 1) // width):
+        stalled, width = torch.zeros_like(problem.rows), min(WIDTH, max(1, queries // 16))
+        for turn in range(turns := (queries - spent - 1) // width):
+            if self.after_ascent and turn == turns // 5:
+                near = _near(problem)
+                problem, delta, value, stalled = (v[near] for v in (problem, delta, value, stalled))
             problem, (delta, value, stalled) = problem.prune(delta, value, stalled)
             if not len(problem):
                 return
@@ -65,6 +74,24 @@ def _region(problem: Problem) -> RowRegion:
     if not isinstance(problem.region, RowRegion):
         raise ToughenError("The row search needs the rows of a table; use Square on a ball.")
     return problem.region
+
+
+def _valid_rows(region: RowRegion) -> float:
+    """At most how many there are for any sample."""
+    rules, spans = region.rules, (region.ends[1] - region.ends[0]).double()
+    choices = (
+        (1 + spans).where(rules.whole | (spans == 0), torch.inf).masked_fill(rules.category, 1)
+    )
+    swaps = (1 + (spans * rules.category).sum(1)) ** region.swaps
+    return float((choices.prod(1) * swaps).max())
+
+
+def _near(problem: Problem) -> Tensor:
+    """The rows that would break if they gained `HOPE` more of what they have, or gained nothing."""
+    assert problem.best is not None
+    best = problem.best.score[problem.rows]
+    gain = best - margin(problem.clean_logits(), problem.batch.y)
+    return ((best + HOPE * gain >= 0) | (gain <= 0)).nonzero()[:, 0]
 
 
 def _by_columns(problem: Problem) -> int:

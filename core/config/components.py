@@ -36,6 +36,7 @@ METHODS: Registry = {
     "vfat-ws": "toughen.core:VFATWS",
     "fdcr": "toughen.core:FDCR",
     "abnn": "toughen.core:ABNN",
+    "refit": "toughen.core.methods.refit:Refit",
     "smoothing": "toughen.core:Smoothing",
     "ibp": "toughen.core:IBP",
     "mtl-ibp": "toughen.core:MTLIBP",

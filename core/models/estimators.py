@@ -1,7 +1,9 @@
 """Fitted estimators of scikit-learn and sktime, and pipelines of transformers, as black boxes."""
 
+import copy
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -18,7 +20,7 @@ from ..tasks.multilabel import MultiLabel
 from ..tasks.regression import Regression
 from .endpoints import Endpoint, Given, Inputs, Reply, as_array
 from .hooks import own_task
-from .trees.boosters import Booster
+from .trees.boosters import Booster, booster_of
 from .trees.ensemble import Ensemble, NotTrees
 from .trees.model import TreeModel, categories_of, ensemble_of, transformed
 from .trees.pipelines import Tracer, steps_of
@@ -70,6 +72,26 @@ class Estimator(Endpoint):
         if not isinstance(ensemble := tracer.obstacle or self._ensemble, Ensemble):
             raise ensemble or NotTrees("it isn't made of trees")
         return TreeModel(ensemble, lambda rows: transformed(steps, self.table(rows)), sources)
+
+    def refitted(
+        self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, params: Mapping[str, Any]
+    ) -> "Estimator":
+        """With its last step fitted anew to these rows and class numbers, and all else as it is."""
+        steps, last = steps_of(inner := copy.deepcopy(self.inner))
+        own = {"warm_start": False, "early_stopping_rounds": None, "early_stopping_round": None}
+        own = {key: value for key, value in own.items() if last.get_params().get(key)}
+        if booster := own and booster_of(last):  # It keeps the size at which it had stopped.
+            own["n_estimators"] = booster.rounds
+        labels = y if self.task else np.asarray(last.classes_)[y]
+        with explaining_refit():
+            last.set_params(**own | dict(params)).fit(
+                transformed(steps, self.table(rows)), labels, sample_weight=weights
+            )
+        return self._in_place_of(Estimator(inner))
+
+    def _in_place_of(self, other: "Estimator") -> "Estimator":
+        other.schema = self.schema
+        return other
 
     @cached_property
     def _ensemble(self) -> Ensemble | NotTrees | None:
@@ -149,6 +171,23 @@ class BareBooster(Estimator):
 
     def ask(self, x: Given, others: Inputs, scores: bool, labels: bool) -> Reply:
         return Reply(self.inner.predict(self._table(x, others), raw=self.task is None))
+
+    def refitted(
+        self, rows: np.ndarray, y: np.ndarray, weights: np.ndarray, params: Mapping[str, Any]
+    ) -> Estimator:
+        with explaining_refit():
+            return self._in_place_of(
+                BareBooster(self.inner.refitted(self.table(rows), y, weights, params))
+            )
+
+
+@contextmanager
+def explaining_refit() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Each library has its own kinds.
+        cause = str(error).strip().splitlines()[0].rstrip(".")
+        raise ToughenError(f"The model's library can't fit it again: {cause}.") from error
 
 
 def feature_names(estimator: Any) -> Sequence[Any] | None:

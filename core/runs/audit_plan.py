@@ -20,12 +20,15 @@ from ..models.access import Access, access_of
 from ..models.answers import answers
 from ..models.black_box import DEFAULT_QUERIES
 from ..models.declarations import require_classifier
+from ..models.files import ModelFile
+from ..models.frames import endpoint_in
 from ..models.hooks import Hooks, class_names, own_task
 from ..models.layouts import rearranged
 from ..models.onnx.opening import box_if_needed, why_queried
 from ..models.onnx.training import why_untrainable
 from ..models.own_precision import saved_halves
 from ..models.purpose import gives_one_number
+from ..models.trees.ensemble import NotTrees
 from ..progress import Progress
 from ..runtime.files import read_tensors
 from ..task import is_classification
@@ -98,7 +101,11 @@ def first_plan(
     doubts = {code: why for code, why in (("class-order", found.doubt), ("layout", misfit)) if why}
     notes += [*found.notes, *doubts.values()]
     kept: Facts = {"names": found.names, "groups": found.groups, "layout": layout, "notes": notes}
-    kept |= {"doubts": doubts, "halves": saved_halves(model), "obstacle": why_unhardenable(model)}
+    kept |= {
+        "doubts": doubts,
+        "halves": saved_halves(model),
+        "obstacle": why_unhardenable(model, recipe),
+    }
     facts = facts | {key: reading.facts[key] for key in {"task"} & reading.facts.keys()}
     plan = replace(reading, facts=facts).plan(found.numbers, found.classes, notes, kept, doubts)
     for note in plan.notes[len(reading.splits.notes) :]:
@@ -106,12 +113,26 @@ def first_plan(
     return plan, model
 
 
-def why_unhardenable(model: nn.Module) -> str | None:
+def why_unhardenable(model: nn.Module, recipe: Recipe) -> str | None:
+    if Access.TREES in access_of(model):
+        return _why_unrefittable(model, recipe.model_file)
     if Access.GRADIENTS not in access_of(model):
         return "it gives no gradients. Harden the network behind it, or leave out model.queries"
     if next(model.parameters(), None) is None:
         return "it has no weights to train, as with a frozen graph. Give it as it was before that"
     return why_untrainable(model)
+
+
+def _why_unrefittable(model: nn.Module, file: Path | None) -> str | None:
+    if file is None:
+        return "its trees come from code, and have no file to go back into. Save them to one"
+    if (kind := ModelFile(file).kind) in ("ONNX", "XGBoost dump"):
+        return f"no library fits trees from an {kind} file. Give the model that it was made from"
+    try:
+        endpoint_in(model).trees()  # type: ignore[union-attr]
+    except NotTrees as reason:
+        return str(reason)
+    return None
 
 
 def _by_queries(

@@ -18,9 +18,11 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import ToughenError, listing
+from ..models.black_box import box_in
 from ..models.files import EXPORT, ModelFile
 from ..models.onnx.model import onnx_in
 from ..models.onnx.training import layer_weights, write_weights
+from ..models.trees.boosters import Booster
 from . import heads
 from .checkpoints import read_checkpoint, rewrite_checkpoint
 from .recipe import Recipe, components_in
@@ -54,7 +56,7 @@ def form_of(recipe: Recipe, model: nn.Module) -> Form:
     """`model` is as the recipe builds it, before any training."""
     keys = recipe.values["model"]
     if path := recipe.model_file:
-        return WholeFile(ModelFile(path))
+        return (TreesFile if box_in(model) else WholeFile)(ModelFile(path))
     if "weights" in keys:
         return Checkpoints.of(model, [Path(keys["weights"])])
     if heads.is_published(recipe):
@@ -170,6 +172,23 @@ class WholeFile(Form):
             if file.is_file() and not (folder / file.name).exists():
                 shutil.copyfile(file, folder / file.name)
         return {"name": str(folder / source.name), "weights": None}
+
+
+@dataclass
+class TreesFile(Form):
+    """A booster's own file, or a pickled estimator or booster."""
+
+    file: ModelFile
+
+    def write(self, model: nn.Module, folder: Path) -> Keys:
+        box, target = box_in(model), folder / self.file.path.name
+        assert box is not None
+        if self.file.kind != "pickle":
+            target.write_bytes(box._source.inner.as_file(self.file.path))
+        else:
+            inner = box._source.inner
+            target.write_bytes(pickle.dumps(inner.inner if isinstance(inner, Booster) else inner))
+        return {"name": str(target), "weights": None}
 
 
 def _script(source: Path, state: Mapping[str, Tensor], target: Path) -> None:

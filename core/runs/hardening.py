@@ -2,7 +2,7 @@
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -13,8 +13,10 @@ from torch import nn
 
 from ..config import document
 from ..data.samples import sample_across_classes
-from ..errors import ToughenError
+from ..errors import ToughenError, listing
 from ..evaluation.probing.squashing import giving_logits
+from ..methods.refit import Refit
+from ..models.access import Access, access_of
 from ..models.answers import answers
 from ..models.files import ModelFile
 from ..models.onnx.training import learning
@@ -24,6 +26,7 @@ from ..models.widening import widened
 from ..progress import Progress
 from ..runtime.distributed import on_first
 from ..runtime.patching import changed
+from ..training.refitting import refit
 from . import heads, tracking
 from .assessment import check_suites
 from .audit import Choose, is_for_training, name_of, recipe_for
@@ -91,13 +94,7 @@ def harden(
     with ExitStack() as stack:
         network = copied(built(plan.recipe, plan.facts, original.design, trust)[0])
         form = form_of(plan.recipe, network)
-        learner = _learner(network, form, plan, stack)
-        trainer = checked_trainer(plan, progress, trust, learner, original.design)
-        if trainer.design != original.design:
-            raise ToughenError(
-                f"{plan.recipe.values['method']['name']} adds layers, so the model couldn't come "
-                "back as it came. Choose another method, or use `toughen run`."
-            )
+        learn = _learning(network, form, plan, original, stack, progress, trust)
         stack.enter_context(held(folder))
         if overwrite:
             on_first(lambda: make_room(folder, plan, identity, needed=form.files))
@@ -108,7 +105,7 @@ def harden(
         if on_first(folder.model_file.exists):
             progress.say(REUSING)
         else:
-            record = train(folder, plan, trainer, log)
+            record = learn(folder, log)
             record["harden"] = {"data": _absolute(data), "keys": _typed(overrides)}
             on_first(lambda: _give_back(folder, plan, original, form, network, record, trust))
         progress.say(f"The hardened model is in {folder.hardened}. Now both models are attacked.")
@@ -151,7 +148,7 @@ def _with_training_keys(
     """A run's own method and schedule were for training from the start, and aren't taken over."""
     values, device = plan.recipe.values, {"device": plan.recipe.device_name}
     fresh = {"method": values["method"] if original.design else {}, "train": {}}
-    written = document.with_values(values | fresh | device, pairs)
+    written = _for_trees(document.with_values(values | fresh | device, pairs), pairs, original)
     admit = Consent.of(trust, pairs).admit
     Recipe.resolve(written, admit=lambda code: admit(code) if code.role == "method" else None)
     admit_teacher(written, admit)
@@ -162,6 +159,51 @@ def _with_training_keys(
     for note in recipe.train_config.ignored(key.removeprefix("train.") for key, _ in pairs):
         progress.say(f"train.{note}")
     return replace(plan, recipe=recipe)
+
+
+def _learning(
+    network: nn.Module,
+    form: Form,
+    plan: Plan,
+    original: Original,
+    stack: ExitStack,
+    progress: Progress,
+    trust: bool,
+) -> Callable[[RunFolder, tracking.Log], dict[str, Any]]:
+    """What trains the network in place and gives its record, once all has been checked."""
+    if isinstance(method := plan.recipe.method(trust), Refit):
+        limit, seed = plan.recipe.train_config.max_clean_drop, plan.recipe.seed
+        threat = plan.training_threat
+        return lambda *_: refit(network, plan.train, threat, method, limit, seed, progress)
+    learner = _learner(network, form, plan, stack)
+    trainer = checked_trainer(plan, progress, trust, learner, original.design)
+    if trainer.design != original.design:
+        raise ToughenError(
+            f"{plan.recipe.values['method']['name']} adds layers, so the model couldn't come "
+            "back as it came. Choose another method, or use `toughen run`."
+        )
+    return lambda folder, log: train(folder, plan, trainer, log)
+
+
+def _for_trees(
+    written: document.Document, pairs: document.Pairs, original: Original
+) -> document.Document:
+    """Trees are refitted, and take none of the keys of a network's training."""
+    is_refit = written["method"].get("name") == "refit"
+    if Access.TREES not in access_of(original.model):
+        if is_refit:
+            raise ToughenError("refit is for tree ensembles; choose another method, such as auto.")
+        return written
+    unused = [key for key, _ in pairs if not key.startswith(("method", "train.max_clean_drop"))]
+    if unused or not (is_refit or not written["method"].get("name")):
+        raise ToughenError(
+            f"Trees are hardened by the method refit, so leave out {listing(unused) or 'method'}. "
+            "It takes train.max_clean_drop, method.rounds, and the library's own settings as "
+            "method.params."
+        )
+    if original.audited["groups"]:
+        raise ToughenError("Trees can't be refitted to labels that stand for several classes.")
+    return written | {"method": written["method"] | {"name": "refit"}}
 
 
 def _learner(network: nn.Module, form: Form, plan: Plan, stack: ExitStack) -> nn.Module:

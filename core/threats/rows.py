@@ -17,7 +17,11 @@ from .scattered import Scattered
 BALLS = {math.inf: LInfBall, 2: L2Ball, 1: L1Ball}
 # A budget reaches a whole number that it misses by this share of itself, as 0.29 × 100 misses 29.
 ROUNDING = 1e-6
-PUSHES, REPAIRS, MOST_JUMPS = 2, 4, 16
+PUSHES, REPAIRS = 2, 4
+# The most other categories, and the most coarse columns, that one round of jumps tries.
+MOST_SWAPS, LEAPING = 16, 4
+# A column of whole numbers is coarse if its whole budget makes fewer steps.
+COARSE = 16
 
 
 class RowRules(NamedTuple):
@@ -124,11 +128,24 @@ class RowRegion(Region):
         return delta.where(self.rules.category, share * delta)
 
     def jumps(self, delta: Tensor, noise: Noise) -> list[Tensor]:
-        if not self._has_categories:
-            return []
         low, high = self.ends
-        count = min(MOST_JUMPS, int(((high - low) * self.rules.category).sum(1).max()) * 2)
-        return [self.swapped(delta, noise.fork(number)) for number in range(count)]
+        others = (
+            int(((high - low) * self.rules.category).sum(1).max()) if self._has_categories else 0
+        )
+        swaps = [self.swapped(delta, noise.fork(n)) for n in range(min(MOST_SWAPS, 2 * others))]
+        return [*swaps, *self._leaps(delta)]
+
+    def _leaps(self, delta: Tensor) -> list[Tensor]:
+        """A coarse column that δ leans toward goes on to its next whole number, or to its end."""
+        if self.rules.order not in (1, 2) or not (count := int(self._coarse.sum(1).max())):
+            return []
+        leaning = self._costs(delta) * self._coarse
+        ends = self._moves[0].where(delta < 0, self._moves[1])
+        nexts, found = (delta.trunc() + delta.sign()).clamp(*self._moves), []
+        for column in leaning.topk(min(count, LEAPING)).indices.T:
+            chosen = torch.zeros_like(self._coarse).scatter(1, column[:, None], True) & self._coarse
+            found += [self._around(goal.where(chosen, delta), chosen) for goal in (nexts, ends)]
+        return found
 
     def swapped(self, delta: Tensor, noise: Noise) -> Tensor:
         """δ with a random category in a random column, if need be in place of an earlier one."""
@@ -232,22 +249,50 @@ class RowRegion(Region):
         return delta
 
     def _truncated(self, delta: Tensor) -> Tensor:
-        return (delta + 1e-4 * delta.sign()).trunc().where(self.rules.whole, delta)
+        return (
+            (delta + (ROUNDING * delta).clamp(-0.01, 0.01)).trunc().where(self.rules.whole, delta)
+        )
 
     def _rounded(self, delta: Tensor) -> Tensor:
-        """Under L1 and L2, whole numbers are rounded outward while the budget lasts."""
-        order, whole = self.rules.order, self.rules.whole
-        if order not in (1, 2):
-            return delta.round().where(whole | self.rules.category, delta)
+        """Under L1 and L2, coarse columns are rounded first, and the others get what is left."""
+        rules, coarse = self.rules, self._coarse
+        if rules.order not in (1, 2):
+            return delta.round().where(rules.whole | rules.category, delta)
         inner = self._truncated(delta)
-        outer, fraction = inner + delta.sign(), (delta - inner).abs()
-        scale = self._numbers.unit.masked_fill(self._numbers.unit == 0, torch.inf)
-        spent = (inner / scale).abs() ** order
-        extra, left = (outer / scale).abs() ** order - spent, 1 - spent.sum(1, True)
-        wanted = whole & (fraction > 0.25) & (extra <= left)
-        ranked = (fraction * wanted).argsort(dim=1, descending=True, stable=True)
+        outer, fraction = inner + delta.sign(), (delta - inner).abs() * coarse
+        spent = self._costs(inner) * coarse
+        extra, left = self._costs(outer) - spent, 1 - spent.sum(1, True)
+        wanted = (fraction > 0.5) & (extra <= left)
+        ranked = fraction.argsort(dim=1, descending=True, stable=True)
         fits = (extra * wanted).gather(1, ranked).cumsum(1) <= left
-        return outer.where(wanted & fits.scatter(1, ranked, fits), inner)
+        rounded = outer.where(wanted & fits.scatter(1, ranked, fits), inner)
+        total = self._costs(delta).sum(1, True).clamp_max(1)
+        return self._truncated(self._around(rounded.where(coarse, delta), coarse, total))
+
+    def _around(self, delta: Tensor, kept: Tensor, least: Tensor | float = 0) -> Tensor:
+        """δ, with the columns that aren't `kept` scaled so that all cost from `least` to 1."""
+        costs = self._costs(delta)
+        held, needed = (costs * kept).sum(1, True), (costs * ~kept).sum(1, True)
+        given = needed.clamp(least - held, 1 - held).relu()
+        share = (given / needed).where((given - needed).abs() > 2 * ROUNDING, 1).nan_to_num(1, 1)
+        scaled = (share ** (1 / self.rules.order) * delta).clamp(*self._moves)
+        return delta.where(kept | self.rules.category, scaled)
+
+    @cached_property
+    def _moves(self) -> tuple[Tensor, Tensor]:
+        return self.ends[0] - self.x, self.ends[1] - self.x
+
+    def _costs(self, delta: Tensor) -> Tensor:
+        return (delta * self._per_unit).abs() ** self.rules.order
+
+    @cached_property
+    def _per_unit(self) -> Tensor:
+        return (1 / self._numbers.unit).nan_to_num(0, 0, 0)
+
+    @cached_property
+    def _coarse(self) -> Tensor:
+        """The columns of whole numbers in which one step takes much of the budget."""
+        return self.rules.whole & self.movable_columns & (self.unit < COARSE)
 
 
 def _first(among: Tensor, ranks: Tensor, count: Tensor) -> Tensor:

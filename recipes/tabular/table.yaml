@@ -5,11 +5,10 @@ data:
 model:
   name: mlp
 method:
-  name: pgd-at
+  name: auto
   presets:
-    # Whole numbers make the loss jump, and a model soon learns to mislead a short attack.
+    # A model soon learns to mislead a short attack on whole numbers.
     pgd-at: {steps: 20}
-    fdcr: {weight: auto}
 threat:
   # One eps is a share of each column's range, by default 0.05. A mapping such as
   # {amount: 100, "*": 0} gives each column a budget in its own units.

@@ -74,7 +74,7 @@ class Fast(_ForEveryThreat):
             beams = [BeamSearch(4, 12, gradient=False), BeamSearch(3, 8)]
             return [BeamSearch(1, 3), OneEdit(), *beams, Exhaustive(300)]
         if threat.attack_family == "rows":
-            return [PGD(10, 0.5, random_start=False), RowAscent(), RowSearch(2000)]
+            return [PGD(10, 0.5, random_start=False), RowAscent(), RowSearch(after_ascent=True)]
         if threat.attack_family == "ball" or threat.is_norm:
             return [Opening(), CascadeAttack()]
         published = PGDSuite().attacks(threat, findings)

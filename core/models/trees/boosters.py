@@ -21,6 +21,11 @@ LINKS = {
 }
 # LightGBM takes a value up to this size for 0.
 LIGHTGBM_ZERO = float(np.float32(1e-35))
+# Its stored settings that are about the machine, the files or the early stopping of its training.
+NOT_REUSED = (
+    *("num_iterations", "early_stopping_round", "categorical_feature", "num_threads", "data"),
+    *("valid", "device_type", "tree_learner", "num_machines", "forcedsplits_filename"),
+)
 # How each kind of file begins. XGBoost's is JSON, or its binary form UBJSON.
 MARKS = {
     "XGBoost": rb"\{[\s\S]{0,20}(learner|Config)",
@@ -36,6 +41,7 @@ class Booster(ABC):
         names: Those of its features, if it was fitted to a data frame.
         width: How many features it takes, if it says.
         classes: How many it has. A regressor has none.
+        rounds: How many rounds of boosting it answers with.
     """
 
     inner: Any
@@ -43,6 +49,7 @@ class Booster(ABC):
     width: int | None
     objective: str
     classes: int
+    rounds: int
 
     @abstractmethod
     def predict(self, table: Any, raw: bool = False) -> Array:
@@ -51,6 +58,16 @@ class Booster(ABC):
     @abstractmethod
     def read(self) -> Ensemble:
         """Its trees, or `NotTrees`."""
+
+    def refitted(
+        self, table: Any, y: Array, weights: Array, params: Mapping[str, Any]
+    ) -> "Booster":
+        """One of the same size and settings, fitted to these rows."""
+        raise NotImplementedError
+
+    def as_file(self, like: Path) -> bytes:
+        """In the format of that file."""
+        raise NotImplementedError
 
     def _ensemble(self, trees: Sequence[Tree], known: Mapping[int, Any], **keys: Any) -> Ensemble:
         """`known` has the values behind the codes of a data frame's categories."""
@@ -85,6 +102,32 @@ class XGBoost(Booster):
         if not hasattr(table, "columns"):
             keys |= {"feature_names": self.names, "feature_types": self.inner.feature_types}
         return xgboost.DMatrix(table, enable_categorical=True, **keys)
+
+    def refitted(self, table: Any, y: Array, weights: Array, params: Mapping[str, Any]) -> Booster:
+        """Its file keeps no settings of training, so its trees give the depth and the rate."""
+        import xgboost
+
+        learner = json.loads(self.inner.save_config())["learner"]
+        own = {
+            k: v
+            for keys in learner["objective"].values()
+            if isinstance(keys, dict)
+            for k, v in keys.items()
+        }
+        trees = self.inner.get_dump()
+        depth = max(len(tabs) for tree in trees for tabs in re.findall(r"(?m)^\t*", tree))
+        own |= {"objective": self.objective, "max_depth": max(1, depth)}
+        own["eta"] = float(np.clip(30 / self.rounds, 0.02, 0.3))
+        fitted = xgboost.train(
+            own | dict(params), self.matrix(table, label=y, weight=weights), self.rounds
+        )
+        fitted.set_attr(**{k: v for k, v in self.inner.attributes().items() if "best_" not in k})
+        return XGBoost(fitted)
+
+    def as_file(self, like: Path) -> bytes:
+        with like.open("rb") as stream:
+            is_json = re.match(rb'\{\s*"', stream.read(100))
+        return bytes(self.inner.save_raw("json" if is_json else "ubj"))
 
     def read(self) -> Ensemble:
         learner = json.loads(self.inner.save_raw("json"))["learner"]
@@ -123,11 +166,25 @@ class LightGBM(Booster):
         self.inner, self.width, names = inner, inner.num_feature(), inner.feature_name()
         self.names = None if all(re.fullmatch(r"Column_\d+", name) for name in names) else names
         self.objective = str(inner.dump_model(num_iteration=1).get("objective", ""))
-        outputs = inner.num_model_per_iteration()
+        outputs, self.rounds = inner.num_model_per_iteration(), inner.best_iteration
+        self.rounds = self.rounds if self.rounds > 0 else inner.current_iteration()
         self.classes = outputs if outputs > 1 else 2 * self.objective.startswith("binary")
 
     def predict(self, table: Any, raw: bool = False) -> Array:
         return np.asarray(self.inner.predict(table, raw_score=raw))
+
+    def refitted(self, table: Any, y: Array, weights: Array, params: Mapping[str, Any]) -> Booster:
+        import lightgbm
+
+        stored = lightgbm.Booster(model_str=self.inner.model_to_string(1)).params
+        own = {k: v for k, v in stored.items() if k not in NOT_REUSED} | {"verbosity": -1}
+        data = lightgbm.Dataset(
+            table, y, weight=weights, categorical_feature=stored.get("categorical_feature", "auto")
+        )
+        return LightGBM(lightgbm.train(own | dict(params), data, self.rounds))
+
+    def as_file(self, like: Path) -> bytes:
+        return str(self.inner.model_to_string()).encode()
 
     def read(self) -> Ensemble:
         header, *blocks = self.inner.model_to_string().split("end of trees")[0].split("\nTree=")

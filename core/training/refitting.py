@@ -1,0 +1,113 @@
+"""Hardens a tree ensemble by fitting it again, round after round, with its counterexamples."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from ..batch import Batch
+from ..data.columns import with_gaps
+from ..data.samples import InMemory, Samples, split
+from ..evaluation.job import EvalJob
+from ..evaluation.robust_accuracy import attack
+from ..evaluation.suites.verify import Verify
+from ..methods.refit import Refit
+from ..models.black_box import box_in
+from ..models.estimators import Estimator
+from ..progress import Progress
+from ..runtime.rng import Noise
+from ..task import is_classification
+from ..threats.base import Threat
+from ..threats.rows import RowRegion
+from .passes import WAYS
+from .validation import clean_score
+
+ROWS_A_PASS = 4096
+# A round attacks at most so many of the training rows.
+MOST_ATTACKED = 20_000
+# Under `max_clean_drop`: the share of the rows that it is measured on, and the least weight tried.
+HELD_OUT, LEAST_WEIGHT = 0.15, 0.01
+
+
+def refit(
+    model: nn.Module,
+    samples: Samples,
+    threat: Threat,
+    method: Refit,
+    max_clean_drop: float | None,
+    seed: int,
+    progress: Progress,
+) -> dict[str, Any]:
+    """Puts the new trees in the place of the model's own. Returns the record of its training."""
+    began, generator = time.perf_counter(), torch.Generator().manual_seed(seed)
+    train, validation = (
+        (samples, None) if max_clean_drop is None else split(samples, HELD_OUT, seed)
+    )
+    clean = replace(train.batch(rows := torch.arange(len(train))), index=rows)
+    fitting, found = _Fitting(model, clean, method.params), list[Batch]()
+    if validation and max_clean_drop is not None:
+        # The original may know the validation rows by heart, so a plain refit sets the limit.
+        fitting.fit([])
+        least = clean_score(model, validation, ROWS_A_PASS) - max_clean_drop / 100
+        fitting.is_allowed = lambda: clean_score(model, validation, ROWS_A_PASS) >= least
+    progress.start("Refitting", method.rounds)
+    for number in range(1, method.rounds + 1):
+        some = clean[torch.randperm(len(clean), generator=generator)[:MOST_ATTACKED]]
+        new = [_counterexamples(model, some, member, seed + number) for member in threat.members]
+        count = sum(map(len, new))
+        progress.say(f"round {number}: {count:,} counterexamples on {len(some):,} training rows")
+        if not count or not fitting.fit(found := found + new):
+            break
+        progress.advance(1)
+    seconds, passes = time.perf_counter() - began, dict.fromkeys(WAYS, 0)
+    record = {"kept_epoch": 0, "precision": "float32", "seconds": seconds, "passes": passes}
+    return record | {"processes": 1, "warnings": []}
+
+
+@dataclass
+class _Fitting:
+    """All counterexamples of one row together have at most `weight`, where the row itself has 1."""
+
+    model: nn.Module
+    clean: Batch
+    params: Mapping[str, Any]
+    weight: float = 1.0
+    is_allowed: Callable[[], bool] = lambda: True
+
+    def fit(self, found: list[Batch]) -> bool:
+        """Lowers the weight until the model is allowed. Returns False if the last one has to stay."""
+        box, rows = box_in(self.model), Batch.join([self.clean, *found])
+        assert box is not None and isinstance(before := box._source, Estimator)
+        assert rows.index is not None
+        origins = rows.index[len(self.clean) :].numpy()
+        shares = 1 / np.bincount(origins)[origins]
+        table = with_gaps(rows.x, rows.valid if before.takes("mask") else None)
+        while self.weight >= LEAST_WEIGHT:
+            weights = np.append(np.ones(len(self.clean)), self.weight * shares)
+            box._source = before.refitted(table, rows.y.numpy(), weights, self.params)
+            if self.is_allowed():
+                return True
+            self.weight /= 2
+        box._source = before
+        return False
+
+
+def _counterexamples(model: nn.Module, clean: Batch, threat: Threat, seed: int) -> Batch:
+    """For each row that bounds and local search break, one at the far side of its region."""
+    job = EvalJob(model, InMemory(clean), threat, ROWS_A_PASS, keep_adversarial=True)
+    result, region = attack(job, Verify(seconds=0)), threat.bind(clean)
+    rows = RowRegion.of(region)
+    assert result.adversarial is not None and rows is not None
+    delta = result.adversarial.nan_to_num(0).to(clean.x) - clean.x
+    # A row just past a threshold would move that threshold only a little. So each change goes on
+    # as far as the budget allows, and the other columns get what is left, at random.
+    shares = delta.sign() + 1e-3 * Noise.keyed(seed, clean).normal(delta)
+    far = region.extreme((shares / rows.unit.view_as(delta)).nan_to_num(0, 0, 0))
+    # What no scaling changes, as another category, stays as the attack chose it.
+    inputs = region.apply(region.project(far + region.part(delta, 0)))
+    broken = (result.correct & ~result.survived) | (not is_classification(clean.task))
+    return clean.with_inputs(inputs)[broken & (delta != 0).flatten(1).any(1)]
