@@ -98,7 +98,7 @@ class Tabular(ManifestAdapter):
             "eval": {"batch_size": ROWS_A_PASS},
         }
 
-    def constrained(self, threat: Threat, facts: Facts, keys: RowKeys) -> Threat:  # type: ignore[override]
+    def constrained(self, threat: Threat, facts: Facts, keys: RowKeys) -> Threat:
         schema = TableSchema.from_json(facts["schema"])
         given = overrides_of(self.columns, self.dialect).for_schema(schema)
         return on_rows(threat, schema.overruled(given), **asdict(keys))

@@ -148,7 +148,7 @@ def _cells(
         if words[at]:
             # What a model was fitted to as a category stays one, though it looks like a gap.
             gaps = MISSING - {str(value).strip().lower() for value in known.get(at, ())}
-            cells = table.mapped(column, lambda c, gaps=gaps: None if c.lower() in gaps else c)  # type: ignore[misc, arg-type, return-value]
+            cells = table.mapped(column, lambda c, gaps=gaps: None if c.lower() in gaps else c)  # type: ignore[misc, arg-type]
             found[at] = pandas.Series(cells, dtype=object)
             continue
         values = numbers[column]

@@ -73,7 +73,7 @@ class MLP(nn.Module):
             hidden = hidden + (
                 vectors if mask is None else vectors * mask[:, self.coded, None]
             ).sum(1)
-        return self.rest(hidden)  # type: ignore[no-any-return]
+        return self.rest(hidden)
 
 
 def statistics_of(x: Tensor, mask: Tensor | None) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from .objectives import margin
 from .problem import Problem, repeated
 
 # Each round tries so many rows for a sample. A run ends after so many rounds without a gain.
-WIDTH, PATIENCE = 32, 6
+WIDTH, PATIENCE = 32, 12
 STEP_SIZES = (0.1, 0.25, 0.5, 1.0, 2.0)
 HOPE = 0.5
 # A small region gets so many queries for each of its rows.
@@ -55,7 +55,12 @@ class RowSearch(Attack):
         for turn in range(turns := (queries - spent - 1) // width):
             if self.after_ascent and turn == turns // 5:
                 near = _near(problem)
-                problem, delta, value, stalled = (v[near] for v in (problem, delta, value, stalled))
+                problem, delta, value, stalled = (
+                    problem[near],
+                    delta[near],
+                    value[near],
+                    stalled[near],
+                )
             problem, (delta, value, stalled) = problem.prune(delta, value, stalled)
             if not len(problem):
                 return

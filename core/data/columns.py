@@ -92,7 +92,7 @@ class ColumnSpec:
         return replace(self, type="category", min=None, max=None, categories=tuple(known.values()))
 
     def overruled(self, given: str | Mapping[str, Any], cells: "Series | None") -> Self:
-        keys = {"type": given} if isinstance(given, str) else dict(given)
+        keys: dict[str, Any] = {"type": given} if isinstance(given, str) else dict(given)
         kind = keys.get("type", "category" if "categories" in keys else self.type)
         if keys.keys() - set(OVERRULED) or kind not in TYPES:
             raise ToughenError(
@@ -107,7 +107,7 @@ class ColumnSpec:
         usual = (0, 1) if TYPES[kind] == "flag" else (self.min, self.max)
         low, high = keys.get("min", usual[0]), keys.get("max", usual[1])
         if not all(isinstance(end, int | float | None) for end in (low, high)) or (
-            None not in (low, high) and not low <= high
+            low is not None and high is not None and not low <= high
         ):
             raise ToughenError(f"The column {self.name} can't range from {low} to {high}.")
         dtype = "float64" if TYPES[kind] == "number" and "float" not in self.dtype else self.dtype
@@ -179,8 +179,8 @@ class TableSchema:
 
     @classmethod
     def from_json(cls, stored: Sequence[Mapping[str, Any]]) -> Self:
-        listed = (dict(keys, categories=tuple(keys["categories"])) for keys in stored)
-        return cls(tuple(ColumnSpec(**keys) for keys in listed))
+        listed = (ColumnSpec(**keys) for keys in stored)
+        return cls(tuple(replace(c, categories=tuple(c.categories)) for c in listed))
 
     def as_json(self) -> list[dict[str, Any]]:
         return [asdict(c) | {"categories": list(c.categories)} for c in self.columns]

@@ -78,7 +78,11 @@ class Estimator(Endpoint):
     ) -> "Estimator":
         """With its last step fitted anew to these rows and class numbers, and all else as it is."""
         steps, last = steps_of(inner := copy.deepcopy(self.inner))
-        own = {"warm_start": False, "early_stopping_rounds": None, "early_stopping_round": None}
+        own: dict[str, Any] = {
+            "warm_start": False,
+            "early_stopping_rounds": None,
+            "early_stopping_round": None,
+        }
         own = {key: value for key, value in own.items() if last.get_params().get(key)}
         if booster := own and booster_of(last):  # It keeps the size at which it had stopped.
             own["n_estimators"] = booster.rounds

@@ -30,7 +30,7 @@ def tabled(model: Any, data: Any, threat: Threat) -> tuple[Any, Any, Threat]:
         return model, data, _known(threat) if stated else threat
     module = model if isinstance(model, nn.Module) else opened(model)
     endpoint, own = endpoint_in(module), schema_of(module)
-    frame = _as_frame(table, own.names if own else endpoint and endpoint.columns)
+    frame = _as_frame(table, own.names if own else endpoint.columns if endpoint else None)
     known = endpoint.categories if endpoint else {}
     if not (stated or (own and is_frame(table)) or _needs_schema(module, frame, table, known)):
         return module, data, threat

@@ -101,7 +101,7 @@ def _rows(worst: Outcomes, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _differ(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    return (before != after) & ~np.isnan(before)  # type: ignore[no-any-return]
+    return (before != after) & ~np.isnan(before)
 
 
 def _cells(schema: TableSchema, rows: np.ndarray) -> list[list[str]]:

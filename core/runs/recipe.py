@@ -179,7 +179,7 @@ class Recipe:
         try:
             return self.adapter().constrained(
                 threat, self.facts, keys(**self.settings[CONSTRAINTS])
-            )  # type: ignore[no-any-return]
+            )
         except ToughenError as error:
             raise ToughenError(f"In threat: {error}") from error
 

@@ -51,6 +51,11 @@ class Constrained(Threat):
     schema: TableSchema | None = None
     # The class whose rows are left alone.
     _spared: int | None = None
+    # By column: whether it may fall and rise, and its lowest value, its highest and its reach.
+    _ways: np.ndarray
+    _limits: np.ndarray
+    _inequalities: np.ndarray
+    _places: dict[object, tuple[Tensor, Tensor, Tensor, RowRules]]
 
     def __init__(
         self,
@@ -197,7 +202,7 @@ class Constrained(Threat):
             )
         return self.schema
 
-    def _spans(self, schema: TableSchema, spans: np.ndarray, free: np.ndarray) -> Any:
+    def _spans(self, schema: TableSchema, spans: np.ndarray, free: Any) -> Any:
         """What each column's budget is a share of."""
         if self.scale == "units" or isinstance(self.reach, tuple):
             return 1.0
@@ -221,7 +226,7 @@ class Constrained(Threat):
                 limits, linear = (x.new_tensor(part) for part in (self._limits, self._inequalities))
             rules = RowRules(self.order, flags[2], flags[3], linear[:, :-1])
             self._places[key] = limits, flags[:2], linear[:, -1], rules
-        return self._places[key]  # type: ignore[no-any-return]
+        return self._places[key]
 
 
 def is_constrainable(threat: Threat) -> bool:

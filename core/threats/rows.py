@@ -1,6 +1,7 @@
 """The valid rows near a table's clean ones."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -14,7 +15,7 @@ from .l1 import L1Ball
 from .regions import Ball, L2Ball, LInfBall, NormRegion, Region
 from .scattered import Scattered
 
-BALLS = {math.inf: LInfBall, 2: L2Ball, 1: L1Ball}
+BALLS: Mapping[float, Callable[..., Ball]] = {math.inf: LInfBall, 2: L2Ball, 1: L1Ball}
 # A budget reaches a whole number that it misses by this share of itself, as 0.29 × 100 misses 29.
 ROUNDING = 1e-6
 PUSHES, REPAIRS = 2, 4

@@ -79,10 +79,10 @@ class _Fitting:
     is_allowed: Callable[[], bool] = lambda: True
 
     def fit(self, found: list[Batch]) -> bool:
-        """Lowers the weight until the model is allowed. Returns False if the last one has to stay."""
+        """Lowers the weight until the model is allowed. False if the last one has to stay."""
         box, rows = box_in(self.model), Batch.join([self.clean, *found])
-        assert box is not None and isinstance(before := box._source, Estimator)
-        assert rows.index is not None
+        assert box is not None and isinstance(box._source, Estimator) and rows.index is not None
+        before = box._source
         origins = rows.index[len(self.clean) :].numpy()
         shares = 1 / np.bincount(origins)[origins]
         table = with_gaps(rows.x, rows.valid if before.takes("mask") else None)

@@ -282,7 +282,7 @@ def one_sided(
     names = [*classes, *map(str, range(len(classes), 2))]
     if len(counts) != 2 or not all(n for _, n in counts) or str(target) not in (*names, "0", "1"):
         return None
-    wanted = names.index(str(target)) if str(target) in names else int(target)
+    wanted = names.index(str(target)) if str(target) in names else int(str(target))
     (caught, n), (left, _), (passed, others) = (
         counts[1 - wanted],
         robust.per_class[1 - wanted],

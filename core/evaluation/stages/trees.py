@@ -306,8 +306,10 @@ class ExactSearch(Search):
 
     def _log(self, verdicts: Verdicts, seconds: float, solver_seconds: float) -> None:
         found, closed, solved = verdicts[1:]
-        counts = [int(each.sum()) for each in (solved, solved & closed, solved & found)]
-        exact = StageRecord("exact", self.level, *counts, solver_seconds)  # type: ignore[arg-type]
+        tried, held, broken = (
+            int(each.sum()) for each in (solved, solved & closed, solved & found)
+        )
+        exact = StageRecord("exact", self.level, tried, held, broken, solver_seconds)
         proved = int(closed.sum()) - exact.proved
         bounds = StageRecord("bounds", self.level, len(found), proved, 0, seconds - solver_seconds)
         self.log.proofs += [bounds, exact]

@@ -26,7 +26,7 @@ from ..stages.queries import Answers, QueryAttack
 # Makes an attack from the queries that each sample has left.
 Maker = Callable[[int], Attack]
 
-SMALL, MOST_FOR_ROWS = 1000, 4000
+SMALL = 1000
 DECISION_BASED: dict[type, Maker] = {LInfBall: RayS, L2Ball: CGBA}
 
 
@@ -34,7 +34,7 @@ def by_queries(threat: Threat, batch: Batch, answers: Answers, thorough: bool) -
     if threat.attack_family == "discrete":
         return _on_edits(answers, thorough)
     if threat.attack_family == "rows":
-        return [RowSearch if thorough else _given(RowSearch, 1, MOST_FOR_ROWS)]
+        return [RowSearch]
     region, size = threat.bind(batch[:1]), batch.x[0].numel()
     transfer = _given(partial(Transfer, fallbacks(threat).transfer), 0.1, 400)
     decision, search = DECISION_BASED.get(type(region)), _random_search(threat, region)

@@ -79,7 +79,7 @@ class Ports:
                 cells.fillna("").map(str).to_numpy(object) if is_words else cells.to_numpy(float)
             )
             values = values if is_words else _typed(values, kind)
-            found[name] = values.reshape(-1, *self.shapes[name][1:])  # type: ignore[arg-type]
+            found[name] = values.reshape(-1, *self.shapes[name][1:])
         return found
 
     def _by_column(self, table: Tensor, columns: Sequence[str]) -> Feed:

@@ -59,16 +59,6 @@ class Booster(ABC):
     def read(self) -> Ensemble:
         """Its trees, or `NotTrees`."""
 
-    def refitted(
-        self, table: Any, y: Array, weights: Array, params: Mapping[str, Any]
-    ) -> "Booster":
-        """One of the same size and settings, fitted to these rows."""
-        raise NotImplementedError
-
-    def as_file(self, like: Path) -> bytes:
-        """In the format of that file."""
-        raise NotImplementedError
-
     def _ensemble(self, trees: Sequence[Tree], known: Mapping[int, Any], **keys: Any) -> Ensemble:
         """`known` has the values behind the codes of a data frame's categories."""
         links = (link for pattern, link in LINKS.items() if re.search(pattern, self.objective))
@@ -271,7 +261,10 @@ class Dump(Booster):
         return Ensemble.of([self._tree(nodes) for nodes in self._trees])
 
     def _tree(self, nodes: Sequence[Mapping[str, Any]]) -> Tree:
-        places, rows = {_number(node): at for at, node in enumerate(nodes)}, []
+        places, rows = (
+            {_number(node): at for at, node in enumerate(nodes)},
+            list[tuple[float, ...]](),
+        )
         for node in nodes:
             if "leaf" in node:
                 rows.append((-1, 0, 0, 0, 0, node["leaf"]))
@@ -281,7 +274,7 @@ class Dump(Booster):
             gap_left = node["missing"] == node["yes"]
             rows.append((feature, float(below(node["split_condition"])), *sides, gap_left, 0))
         *columns, value = np.array(rows, float).T
-        return Tree(*columns, value[:, None])  # type: ignore[call-arg, arg-type]
+        return Tree(*columns, value[:, None])  # type: ignore[call-arg]
 
 
 def _nodes(node: Mapping[str, Any]) -> list[Mapping[str, Any]]:

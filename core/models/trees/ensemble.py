@@ -80,11 +80,10 @@ class Ensemble:
         feature, threshold, left, right, gap_left, value = map(np.concatenate, columns[:-1])
         pairs = zip(roots.tolist(), columns[-1], strict=False)
         sets = {root + node: codes for root, own in pairs for node, codes in own.items()}
-        links = (side.astype(int) + offsets for side in (left, right))
-        numbers = feature.astype(int), threshold.astype(float), *links
-        return cls(
-            Tree(*numbers, gap_left.astype(bool), value.astype(float), sets), roots[:-1], **keys
-        )
+        left, right = (side.astype(int) + offsets for side in (left, right))
+        numbers = feature.astype(int), threshold.astype(float), left, right
+        nodes = Tree(*numbers, gap_left.astype(bool), value.astype(float), sets)
+        return cls(nodes, roots[:-1], **keys)
 
     def codes(self) -> dict[int, list[int]]:
         """By feature, the categories that any split names."""

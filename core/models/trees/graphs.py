@@ -119,7 +119,7 @@ class _ColumnFlow:
         is_simple = len(parts) == 1 and self._constant(node.input[0]) is None
         if not (fills_gaps or (is_simple and operator in (*PLAIN, *MONOTONE))):
             self.irregular.update(columns.ravel().tolist())
-        known = next((settings[key] for key in KEYS if settings.get(key)), [])
+        known: list[Any] = next((settings[key] for key in KEYS if settings.get(key)), [])
         for column in columns.ravel().tolist() if operator in ENCODERS else ():
             is_own = node.input[0] not in self.changed and columns.size == 1
             self.categories.setdefault(column, [key for key in known if is_own and key != ""])
@@ -166,7 +166,7 @@ def _ensemble(settings: Mapping[str, Any]) -> Ensemble:
     ranks = keys.argsort()
 
     def places(tree: Array, node: Array) -> Array:
-        return ranks[np.searchsorted(keys[ranks], tree * width + node).clip(max=len(keys) - 1)]  # type: ignore[no-any-return]
+        return ranks[np.searchsorted(keys[ranks], tree * width + node).clip(max=len(keys) - 1)]
 
     yes, no = (places(trees[order], child[order]) for child in children)
     if np.bincount(np.append(yes[modes != "LEAF"], no[modes != "LEAF"]), minlength=1).max() > 1:

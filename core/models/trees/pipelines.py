@@ -52,9 +52,9 @@ class Tracer:
         if not columns or name in SCALERS:
             return columns
         if hasattr(step, "get_support") and len(kept := step.get_support()) == len(columns):
-            return np.array(columns)[kept].tolist()  # type: ignore[no-any-return]
+            return np.array(columns)[kept].tolist()
         if follow and type(step).__module__.startswith("sklearn.") and -1 not in columns:
-            return follow(step, columns)  # type: ignore[no-any-return]
+            return follow(step, columns)
         return self._unknown(step)
 
     def along(self, steps: Sequence[Any], columns: list[int]) -> list[int]:
@@ -122,4 +122,4 @@ class Tracer:
         for column, known in zip(columns, step.categories_, strict=True):
             real = [value for value in known if not pandas.isna(value)]
             self.categories.setdefault(column, [v for v in real if v not in self._fillers])
-        return np.repeat(columns, widths).tolist()  # type: ignore[no-any-return]
+        return np.repeat(columns, widths).tolist()

@@ -43,8 +43,8 @@ def branch_and_bound(root: Relaxation, referee: Referee, deadline: float) -> Bra
         if width not in copies:
             copies[width] = Relaxation.of(reach.repeated(width))
         multipliers, prices, live = zip(*(pending.pop() for _ in range(width)), strict=True)
-        start = {"multipliers": np.concatenate(multipliers), "prices": np.stack(prices, 1)}
-        found = replace(copies[width], **start, steps=AGE)
+        found = replace(copies[width], multipliers=np.concatenate(multipliers), steps=AGE)
+        found = replace(found, prices=np.stack(prices, 1))
         found = found.within(np.concatenate(live)).descended(STEPS)
         if (found.bound < referee.bar).all():
             continue
@@ -96,4 +96,4 @@ def _affordable(reach: Reach, live: Array) -> Array:
 def _from_here(reach: Reach, values: Array) -> Array:
     """For each state, the sum over it and the later states of its variable."""
     sums = values.cumsum()
-    return sums[~reach.is_state][reach.variable] - sums + values  # type: ignore[no-any-return]
+    return sums[~reach.is_state][reach.variable] - sums + values

@@ -128,7 +128,7 @@ def _thresholds(probe: _Probe, features: Array, limits: Array) -> tuple[Array, A
     firsts = [np.array([-np.inf])] * len(extent.low)
     for at, own in _by_column(columns):
         firsts[at] = np.unique(np.append(flips[own][np.isfinite(flips[own])], -np.inf))
-    for at in np.flatnonzero(extent.category):
+    for at in np.flatnonzero(extent.category).tolist():
         firsts[at] = np.append(-np.inf, np.arange(extent.low[at] + 1, extent.high[at] + 1))
     return flips[inverse[:count]], rises[inverse[:count]], firsts
 

@@ -31,7 +31,7 @@ class Goals(NamedTuple):
         return [part[rows, goal] for part in self]
 
     def values(self, sums: Array) -> Array:
-        return np.einsum("ngk,nk->ng", self.weights, sums) + self.constant  # type: ignore[no-any-return]
+        return np.einsum("ngk,nk->ng", self.weights, sums) + self.constant
 
 
 def goals_of(ensemble: Ensemble, batch: Batch, target: Target | None) -> Goals:
@@ -61,7 +61,7 @@ def _of_classes(batch: Batch, width: int, target: Target | None) -> Array:
         raise NotTrees("a target among more than two classes has to beat all the others at once")
     y = (batch.y if target is None else 1 - target.at(batch).clamp_max(1)).cpu().numpy()
     others = np.arange(len(scores) - 1)
-    return scores[others + (others >= y[:, None])] - scores[y][:, None]  # type: ignore[no-any-return]
+    return scores[others + (others >= y[:, None])] - scores[y][:, None]
 
 
 def _of_margins(batch: Batch, width: int) -> tuple[Array, Array]:

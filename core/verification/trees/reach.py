@@ -232,17 +232,8 @@ def reach_of(grid: Grid, questions: Questions, rules: Rules) -> Reach:
     )
     tree = renumbered(varied)[tree[kept]]
     ids, owners = np.flatnonzero(is_open), asked[starts_of(tree)]
-    found = Reach(
-        questions,
-        rules,
-        ids,
-        offset[is_open],
-        value[kept],
-        tree,
-        owners,
-        *parts,
-        len(leaves) // 2 + len(parts[0]),
-    )
+    choices = offset[is_open], value[kept], tree, owners
+    found = Reach(questions, rules, ids, *choices, *parts, work=len(leaves) // 2 + len(parts[0]))  # type: ignore[misc, arg-type]
     return found.with_leaves(_affordable(found))
 
 

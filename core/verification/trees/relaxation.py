@@ -146,9 +146,9 @@ class Relaxation:
         spent = [
             totals(reach.state_owner, states * own, len(reach)) for own in (reach.cost, reach.swap)
         ]
-        return np.clip([spent[0] - FULL, spent[1] - reach.questions.swaps], -1, 2)  # type: ignore[no-any-return]
+        return np.clip([spent[0] - FULL, spent[1] - reach.questions.swaps], -1, 2)
 
 
 def _softmax(below_best: Array, temperatures: Array, starts: Array, segment: Array) -> Array:
     weights = np.exp((below_best / temperatures[segment]).clip(-40))
-    return weights / np.add.reduceat(weights, starts)[segment]  # type: ignore[no-any-return]
+    return weights / np.add.reduceat(weights, starts)[segment]
