@@ -36,6 +36,15 @@ def loans(n=160, seed=0, classes=2, gaps=True):
     return x, np.digitize(score, cuts) if classes else score
 
 
+def brittle_rows(n, seed):
+    """`hint` tells the class, but by less than the budget. `count` is noisy, and out of reach."""
+    rng, y = np.random.default_rng(seed), np.arange(n) % 2
+    hint = 0.04 * y + rng.normal(0, 0.003, n)
+    hint[:2] = -0.5, 0.5  # These give it its range.
+    count = np.round(10 * y + rng.normal(10, 3, n)).clip(0, 30).astype(int)
+    return pandas.DataFrame({"hint": hint, "count": count}), y
+
+
 def encoded(last, sparse=False, ordinal=False, scaled=True):
     encoder = OrdinalEncoder(encoded_missing_value=-1) if ordinal else OneHotEncoder()
     numbers = make_pipeline(SimpleImputer(add_indicator=True), StandardScaler())
