@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from enum import IntEnum
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -48,6 +49,12 @@ TORCHVISION_VIDEO = r"torchvision/(r3d|mc3|r2plus1d|s3d|mvit|swin3d)"
 AUDIO_TYPES = r"wav2vec2|hubert|wavlm|whisper|unispeech|sew|data2vec-audio|audio-spectrogram"
 # A network of the hub is large, and a pass keeps the activations of a whole batch.
 BATCH_SIZES = {"image": 16, "audio": 4, "video": 2, "text": 32}
+
+
+class Rows(IntEnum):
+    """Whether a model takes a table's rows, as far as its name and its file tell."""
+
+    NEVER, PERHAPS, FLAT, ONLY = range(4)
 
 
 def audit_settings(model: str, data: str, typed: Mapping[str, Any]) -> dict[str, Any]:
@@ -156,17 +163,18 @@ def _agreed(possible: set[str], path: Path, model: str, typed: Mapping[str, Any]
     )
 
 
-def _takes_rows(model: str, typed: Mapping[str, Any]) -> bool | None:
-    """False if it takes no table's rows, and None if its name and its file don't tell."""
+def _takes_rows(model: str, typed: Mapping[str, Any]) -> Rows:
     if any(f"data.{key}" in typed for key in OF_SERIES) or typed.get("model.channels_last"):
-        return False
+        return Rows.NEVER
     if (file := ModelFile.named(model)) is None:
-        return None if ":" in model else False
+        return Rows.PERHAPS if ":" in model else Rows.NEVER
     if file.export:
-        return file.export.get("adapter") == "tabular"
-    if file.kind == "ONNX":
-        return len(file.declared()[0]) <= 1
-    return False if file.kind == "sktime" else file.kind not in NETWORKS or None
+        return Rows.ONLY if file.export.get("adapter") == "tabular" else Rows.NEVER
+    if (kind := file.kind) == "ONNX":
+        return Rows.FLAT if len(file.declared()[0]) <= 1 else Rows.NEVER
+    if kind in NETWORKS:
+        return Rows.PERHAPS
+    return {"sktime": Rows.NEVER, "pickle": Rows.FLAT}.get(kind, Rows.ONLY)
 
 
 def _of_model(model: str) -> set[str]:
@@ -195,7 +203,7 @@ def _of_model(model: str) -> set[str]:
     )
 
 
-def _of_data(path: Path, dialect: Dialect, takes_rows: bool | None) -> set[str]:
+def _of_data(path: Path, dialect: Dialect, takes_rows: Rows) -> set[str]:
     """Media outrank the tables and notes that lie beside them."""
     files = [path] if path.is_file() else _some_files(path)
     if any(re.match(r"data_batch_\d|test_batch|.*idx3-ubyte", file.name) for file in files):
@@ -206,7 +214,9 @@ def _of_data(path: Path, dialect: Dialect, takes_rows: bool | None) -> set[str]:
     if media := usual & set(MEDIA):
         return media | (usual - {"table"})
     tables = [file for file in files if _of_name(file) == "table"]
-    tables = tables or [file for file in files if file == path and takes_rows and not kinds]
+    tables = tables or [
+        file for file in files if file == path and takes_rows >= Rows.FLAT and not kinds
+    ]
     return (usual - {"table"}) or _of_tables(unpacked_first(tables)[:8], dialect, takes_rows)
 
 
@@ -255,7 +265,7 @@ def _of_features(file: Path) -> str | None:
     return "text" if saved else None
 
 
-def _of_tables(files: list[Path], dialect: Dialect, takes_rows: bool | None) -> set[str]:
+def _of_tables(files: list[Path], dialect: Dialect, takes_rows: Rows) -> set[str]:
     """If none of them can be read, the first one's error says why."""
     found, errors = set(), []
     for file in files:
@@ -283,7 +293,7 @@ def _first_rows(file: Path, dialect: Dialect) -> Table:
     return parse_delimited(lambda: iter(lines), file, dialect, schema)
 
 
-def _of_table(table: Table, takes_rows: bool | None) -> str:
+def _of_table(table: Table, takes_rows: Rows) -> str:
     """A manifest names its adapter. Other tables hold files, features, series or words."""
     if MANIFEST.issubset(table.names):
         with suppress(ValueError, LookupError, TypeError):
@@ -300,7 +310,8 @@ def _of_table(table: Table, takes_rows: bool | None) -> str:
     cells = [
         [_cell(cell).strip() for cell in own[:PEEKED_ROWS].to_pylist()] for own in table.columns
     ]
-    if takes_rows is not False and holds_features(table.names, cells, bool(takes_rows)):
+    is_flat = takes_rows == Rows.FLAT
+    if takes_rows == Rows.ONLY or (takes_rows and holds_features(table.names, cells, is_flat)):
         return "tabular"
     words = sum(word not in MISSING for word in re.findall(r"[^\W\d_]{2,}", text))
     return "timeseries" if len(re.findall(r"\d+(?:\.\d+)?", text)) > words else "text"

@@ -1,5 +1,6 @@
 """One table, or one for each split, with a sample in each row."""
 
+import re
 from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -18,8 +19,9 @@ from ..shared.tables.header import Schema, numbers_the_steps
 from ..shared.tables.numbers import BOOLEANS, MISSING, is_number
 from ..shared.tables.table import Table, column_key, column_keys
 from .overrides import overrides_of
-from .roles import columns_in
+from .roles import columns_in, is_worded
 
+LIBSVM = re.compile(r"[-+\d.]+( +\d+:[-+\d.e]+){2,}( +(None|))*")
 FIX_THE_CELL = "Fix the cell, or make its column a category in data.columns"
 
 
@@ -65,7 +67,7 @@ def rows(reading: Reading) -> list[Row]:
 
 def _expected(reading: Reading) -> TableInputs:
     """What a run has stored with its model, or else what the model itself declares."""
-    taken: TableInputs = reading.keys.declared_inputs()
+    taken = reading.declared()
     if not (reading.trained and "schema" in reading.trained):
         return taken
     schema = TableSchema.from_json(reading.trained["schema"])
@@ -76,6 +78,13 @@ def _load(file: str, reading: Reading, names: list[str] | None) -> Table:
     marks = role_names(reading) | column_keys(*(names or ()))
     schema = Schema(marks, is_number, is_header=partial(numbers_the_steps, label_names=marks))
     table = read_table(reading.root / file, reading.keys.dialect, schema)
+    if table.rows and LIBSVM.fullmatch(
+        " ".join(str(column[0]) for column in table.columns).strip()
+    ):
+        raise ToughenError(
+            f"{table.source} is in the LIBSVM format, which doesn't say whether a value that it "
+            "leaves out is 0 or a gap. Save the rows as CSV, with gaps as empty cells."
+        )
     while len(table.columns) > 1 and _is_blank(table):
         table.columns, table.names = table.columns[:-1], table.names[:-1]
     return table
@@ -125,7 +134,10 @@ def _holds_words(
 ) -> bool:
     if known and any(isinstance(value, str) for value in known):
         return True
-    found = any(table.holds_text(features[at], 0 if stated else 0.5) for table, features in parts)
+    found = any(
+        table.holds_text(features[at], 0) if stated else is_worded(table, features[at])
+        for table, features in parts
+    )
     if found and known:
         raise ToughenError(
             f"The column {name} holds words, but the model knows only the codes "

@@ -35,6 +35,11 @@ class Overruling(NamedTuple):
 def overrides_of(given: dict[str, Any] | Path | None, dialect: Dialect) -> Overruling:
     """A file has a row for each column: its name, and some of type, min, max and mutable."""
     if given is None or isinstance(given, dict):
+        for name in (k for k, keys in (given or {}).items() if not isinstance(keys, str | dict)):
+            raise ToughenError(
+                f"data.columns gives no type for {name}. Write it as in {{age: integer}}, with a "
+                "space after the colon."
+            )
         return Overruling(given or {}, [])
     if not (path := Path(expanduser(given))).is_file():
         raise ToughenError(f"There is no file {path}; fix data.columns.")

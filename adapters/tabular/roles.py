@@ -18,7 +18,7 @@ OUTCOME = re.compile(
     r"(is_?)?(status|outcome|result|fraud(ulent)?|spam|phishing|default(ed)?|churn(ed)?|approved"
     r"|survived|diagnosis|malicious|attrition|exited|species|response)|.*_(label|class|target|status)"
 )
-MOST_GUESSED_CLASSES = 20
+MOST_GUESSED_CLASSES, MOST_SLIPS = 20, 10
 # A column of words is no category if it has more, and most rows have their own.
 MOST_PLAIN_CATEGORIES = 50
 
@@ -136,8 +136,16 @@ def _features(
     return sorted(fitting)
 
 
+def is_worded(table: Table, column: int) -> bool:
+    """Whether most cells are words, or too many different ones to be slips, as among tickets."""
+    if not table.holds_text(column, 0.1):
+        return False
+    worded = (cell for cell in set(table.texts(column)) if re.search(r"[^\W\deE]", cell))
+    return table.holds_text(column) or sum(1 for _ in worded) > MOST_SLIPS
+
+
 def _names_each_row(table: Table, column: int) -> bool:
     """As names, addresses and timestamps do."""
-    if not table.is_plain(column) or not table.holds_text(column):
+    if not table.is_plain(column) or not is_worded(table, column):
         return not table.is_plain(column)
     return len(set(table.texts(column))) > max(MOST_PLAIN_CATEGORIES, table.rows / 2)

@@ -90,8 +90,9 @@ class Target:
 
 
 def _number(value: Any, names: Sequence[str] | None) -> int:
-    if isinstance(value, str) and value in (names or ()):
-        return list(names or ()).index(value)
+    for spelt in (list(names or ()), [name.strip() for name in names or ()]):
+        if isinstance(value, str) and value in spelt:
+            return spelt.index(value)
     if isinstance(value, str) and not value.isdecimal():
         hint = f"{did_you_mean(value, names)} Choose from {listing(names)}." if names else ""
         hint = hint or " The model doesn't name its classes; give a number, or set its class_names."

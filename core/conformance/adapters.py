@@ -59,7 +59,11 @@ def _check_model(
     if "eps" not in threat:
         checks.add(["`suggest` gives no threat, so no recipe has a default budget"])
     kind = find(threat.pop("name", "linf"), THREATS, "threat")
-    examine_threat(checks, kind(**{"eps": 0.1} | threat), batch)
+    offered = {key: value for key, value in threat.items() if key in parameters(kind)}
+    built = kind(**{"eps": 0.1} | offered)
+    if adapter.threat_keys is not None:
+        built = adapter.constrained(built, splits.facts, adapter.threat_keys())
+    examine_threat(checks, built, batch)
 
 
 def _split_problems(splits: Splits, again: Splits) -> Problems:

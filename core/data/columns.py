@@ -158,9 +158,8 @@ class ColumnSpec:
     def __str__(self) -> str:
         if self.type == "category":
             return f"{self.name} ({listing(map(spelling, self.categories), 4)})"
-        return (
-            self.name if self.type == "flag" else "{} ({:g} to {:g})".format(self.name, *self.ends)
-        )
+        low, high = (f"{end:.{6 if self.type == 'number' else 15}g}" for end in self.ends)
+        return self.name if self.type == "flag" else f"{self.name} ({low} to {high})"
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,8 @@ class ModelFile:
             return "pickle"
         raise ToughenError(
             f"{file} is no kind of model that toughen knows. Give an ONNX, pt2 or TorchScript "
-            "file, a saved estimator or booster, a folder from save_pretrained, or file.py:name."
+            "file, a saved estimator, a folder from save_pretrained, or file.py:name. A booster's "
+            "save_model gives what is read of it: XGBoost's JSON or UBJSON, or LightGBM's text."
         )
 
     @property

@@ -65,7 +65,8 @@ def inputs_of(model: OpenedModel) -> TableInputs:
         return TableInputs(width=width, is_lenient=False)
     names = None if endpoint.columns is None else list(map(str, endpoint.columns))
     width = len(names) if names else width or getattr(endpoint.inner, "n_features_in_", None)
-    return TableInputs(names, width, endpoint.categories, is_lenient=False)
+    known = {at: list(values) for at, values in endpoint.categories.items()}
+    return TableInputs(names, width, known, is_lenient=False)
 
 
 def schema_of(model: nn.Module) -> TableSchema | None:

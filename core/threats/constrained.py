@@ -179,7 +179,7 @@ class Constrained(Threat):
         short = (reach > 0) & (reach * (1 + ROUNDING) < 1) & schema.of_type("integer", "flag")
         kept = np.array(schema.of_type("category")) & (self.categories == 0)
         reasons = {
-            "hold whole numbers, and their budget is under 1": free & short,
+            "hold whole numbers or flags, and their budget is under 1": free & short,
             "hold categories, of which none may change": free & kept,
         }
         sentences = [

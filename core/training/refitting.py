@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..batch import Batch
+from ..attacks.oracle import Oracle
+from ..batch import Batch, per_sample
 from ..data.columns import with_gaps
 from ..data.samples import InMemory, Samples, split
 from ..evaluation.job import EvalJob
@@ -18,6 +19,7 @@ from ..evaluation.suites.verify import Verify
 from ..methods.refit import Refit
 from ..models.black_box import box_in
 from ..models.estimators import Estimator
+from ..models.modes import evaluating
 from ..progress import Progress
 from ..runtime.rng import Noise
 from ..task import is_classification
@@ -27,6 +29,7 @@ from .passes import WAYS
 from .validation import clean_score
 
 ROWS_A_PASS = 4096
+BETWEEN = 4
 # A round attacks at most so many of the training rows.
 MOST_ATTACKED = 20_000
 # Under `max_clean_drop`: the share of the rows that it is measured on, and the least weight tried.
@@ -97,17 +100,25 @@ class _Fitting:
 
 
 def _counterexamples(model: nn.Module, clean: Batch, threat: Threat, seed: int) -> Batch:
-    """For each row that bounds and local search break, one at the far side of its region."""
+    """For each row that bounds and local search break, one deep in its region that fools too."""
     job = EvalJob(model, InMemory(clean), threat, ROWS_A_PASS, keep_adversarial=True)
     result, region = attack(job, Verify(seconds=0)), threat.bind(clean)
     rows = RowRegion.of(region)
     assert result.adversarial is not None and rows is not None
     delta = result.adversarial.nan_to_num(0).to(clean.x) - clean.x
+    broken = (result.correct & ~result.survived) | (not is_classification(clean.task))
+    noise, inputs = Noise.keyed(seed, clean), result.adversarial.nan_to_num(0).to(clean.x)
     # A row just past a threshold would move that threshold only a little. So each change goes on
     # as far as the budget allows, and the other columns get what is left, at random.
-    shares = delta.sign() + 1e-3 * Noise.keyed(seed, clean).normal(delta)
+    shares = delta.sign() + 1e-3 * noise.normal(delta)
     far = region.extreme((shares / rows.unit.view_as(delta)).nan_to_num(0, 0, 0))
-    # What no scaling changes, as another category, stays as the attack chose it.
-    inputs = region.apply(region.project(far + region.part(delta, 0)))
-    broken = (result.correct & ~result.survived) | (not is_classification(clean.task))
+    # Once the model holds there, it is wrong somewhere between.
+    tries = [far * (2 * noise.fork(turn).uniform(delta) - 1) for turn in range(BETWEEN)]
+    with evaluating(model), torch.no_grad():
+        for moves in (*tries, far):
+            # What no scaling changes, as another category, stays as the attack chose it.
+            own = region.apply(region.project(moves + region.part(delta, 0)))
+            answers = Oracle(model, ROWS_A_PASS).logits(clean.with_inputs(own))
+            fools = (answers.argmax(1) != clean.y) if is_classification(clean.task) else broken
+            inputs = own.where(per_sample(fools, own), inputs)
     return clean.with_inputs(inputs)[broken & (delta != 0).flatten(1).any(1)]

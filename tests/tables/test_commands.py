@@ -177,4 +177,4 @@ def test_a_network_is_trained_on_a_table_and_predicts_by_the_columns_names(tough
         for file in (tmp_path / "new.csv", tmp_path / "reversed.csv")
     )
     assert first == second and len(first) == len(x) + 1
-    assert load(tmp_path / "run").classes == ["fraud", "honest"]
+    assert load(tmp_path / "run").class_names == ["fraud", "honest"]

@@ -192,9 +192,8 @@ class ManifestAdapter(Keys, Adapter):
         hints = {key: listed(getattr(self, key)) for key in {"label", "group"} & {*self.guessed}}
         keys = self.without({"label", "group", "split"} & {*self.guessed})
         kind, path = self.target_kind, self.located()
-        return Reading(
-            keys, path, purpose, model, facts, self.gather, self.suffixes, kind, known=hints
-        )
+        reading = Reading(keys, path, purpose, model, facts, self.gather, self.suffixes, kind)
+        return replace(reading, known=hints, declared=self.declared_inputs)
 
     def _listed(self, reading: Reading) -> list[Row]:
         if self.manifest is not None:

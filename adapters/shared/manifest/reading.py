@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
-from toughen.core import Row, ToughenError
+from toughen.core import Row, TableInputs, ToughenError
 
 from ..files.walking import files_under
 from ..tables.table import FIX_OR_IGNORE, Table
@@ -38,6 +38,7 @@ class Reading(Generic[K]):
         facts: What the model is told about the data, and later files are matched by.
         adopted: The keys that came with a manifest.
         stored: Whether the rows are those of a manifest, and weren't found anew.
+        declared: Gives what a finished model says of the table that it takes.
     """
 
     keys: K
@@ -57,6 +58,7 @@ class Reading(Generic[K]):
     guesses: dict[str, list[Any]] = field(default_factory=dict)
     adopted: dict[str, Any] = field(default_factory=dict)
     stored: bool = False
+    declared: Callable[[], TableInputs] = TableInputs
     memo: dict[object, Any] = field(default_factory=dict)
 
     @property
