@@ -12,6 +12,8 @@ from .problem import Problem, repeated
 
 # Each round tries so many rows for a sample. A run ends after so many rounds without a gain.
 WIDTH, PATIENCE = 32, 12
+# A sample is done once so many further runs have ended at its best, within this share of the gain.
+REPEATS, SAME = 3, 0.01
 STEP_SIZES = (0.1, 0.25, 0.5, 1.0, 2.0)
 HOPE = 0.5
 # A small region gets so many queries for each of its rows.
@@ -23,7 +25,7 @@ class RowSearch(Attack):
     """Measures what each column gains alone, combines the best, and then changes a few at random.
 
     A change that loses nothing is kept, so the search crosses flat scores, and works on labels.
-    A run that stalls starts again from a random corner.
+    A run that stalls starts again from a random corner, until several have found the same top.
 
     Args:
         queries: For each sample.
@@ -51,21 +53,31 @@ class RowSearch(Attack):
             spent = _by_columns(problem)
         delta = problem.best.delta[problem.rows]
         value = margin(problem.logits(delta), problem.batch.y)
-        stalled, width = torch.zeros_like(problem.rows), min(WIDTH, max(1, queries // 16))
+        width = min(WIDTH, max(1, queries // 16))
+        # The rounds without a gain, the best end of a run, and how many runs have ended there.
+        stalled, top, repeats = (torch.zeros_like(value) + start for start in (0, -torch.inf, 0))
+        state = [
+            delta,
+            value,
+            margin(problem.clean_logits(), problem.batch.y),
+            stalled,
+            top,
+            repeats,
+        ]
         for turn in range(turns := (queries - spent - 1) // width):
+            going = state[-1] < REPEATS
             if self.after_ascent and turn == turns // 5:
-                near = _near(problem)
-                problem, delta, value, stalled = (
-                    problem[near],
-                    delta[near],
-                    value[near],
-                    stalled[near],
-                )
-            problem, (delta, value, stalled) = problem.prune(delta, value, stalled)
+                going &= _is_near(problem)
+            problem, state = problem[rows := going.nonzero()[:, 0]], [own[rows] for own in state]
+            problem, (delta, value, clean, stalled, top, repeats) = problem.prune(*state)
             if not len(problem):
                 return
+            fresh, close = stalled >= PATIENCE, SAME * (value - clean)
+            repeats = (repeats + (fresh & ((value - top).abs() < close))) * ~(
+                fresh & (value > top + close)
+            )
+            top = top.maximum(value).where(fresh, top)
             copies, _ = repeated(problem.fork(turn), width)
-            fresh = stalled >= PATIENCE
             tried = _changed(copies, delta.repeat(width, 1), fresh.repeat(width))
             scores = margin(copies.logits(tried), copies.batch.y).view(width, -1)
             best, which = scores.nan_to_num(torch.inf).max(0)
@@ -73,6 +85,7 @@ class RowSearch(Attack):
             kept = fresh | (best >= value)
             stalled = (stalled + 1) * ~(fresh | (best > value + 1e-3 * value.abs()))
             delta, value = chosen.where(kept[:, None], delta), best.where(kept, value)
+            state = [delta, value, clean, stalled, top, repeats]
 
 
 def _region(problem: Problem) -> RowRegion:
@@ -91,12 +104,12 @@ def _valid_rows(region: RowRegion) -> float:
     return float((choices.prod(1) * swaps).max())
 
 
-def _near(problem: Problem) -> Tensor:
+def _is_near(problem: Problem) -> Tensor:
     """The rows that would break if they gained `HOPE` more of what they have, or gained nothing."""
     assert problem.best is not None
     best = problem.best.score[problem.rows]
     gain = best - margin(problem.clean_logits(), problem.batch.y)
-    return ((best + HOPE * gain >= 0) | (gain <= 0)).nonzero()[:, 0]
+    return (best + HOPE * gain >= 0) | (gain <= 0)
 
 
 def _by_columns(problem: Problem) -> int:

@@ -14,7 +14,8 @@ from .base import Method
 class Refit(Method):
     """Fits the trees anew in their own library, on the training rows and their counterexamples.
 
-    Each round adds those of the last round's model (after Kantchelian et al., 2016).
+    Each round adds a copy of every row, moved against the last round's model (after Kantchelian
+    et al., 2016). The first also adds two random copies.
 
     Args:
         rounds: How often the model is attacked and fitted.

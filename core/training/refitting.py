@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from ..attacks.objectives import margin
 from ..attacks.oracle import Oracle
-from ..batch import Batch, per_sample
+from ..batch import Batch
 from ..data.columns import with_gaps
 from ..data.samples import InMemory, Samples, split
 from ..evaluation.job import EvalJob
@@ -29,9 +30,8 @@ from .passes import WAYS
 from .validation import clean_score
 
 ROWS_A_PASS = 4096
-BETWEEN = 4
-# A round attacks at most so many of the training rows.
-MOST_ATTACKED = 20_000
+# A round attacks at most so many of the training rows, and tries so many random places for each.
+MOST_ATTACKED, BETWEEN = 20_000, 6
 # Under `max_clean_drop`: the share of the rows that it is measured on, and the least weight tried.
 HELD_OUT, LEAST_WEIGHT = 0.15, 0.01
 
@@ -60,10 +60,12 @@ def refit(
     progress.start("Refitting", method.rounds)
     for number in range(1, method.rounds + 1):
         some = clean[torch.randperm(len(clean), generator=generator)[:MOST_ATTACKED]]
-        new = [_counterexamples(model, some, member, seed + number) for member in threat.members]
-        count = sum(map(len, new))
+        attacked = [_attacked(model, some, member, seed + number) for member in threat.members]
+        count = sum(broken for _, broken in attacked)
         progress.say(f"round {number}: {count:,} counterexamples on {len(some):,} training rows")
-        if not count or not fitting.fit(found := found + new):
+        if number == 1:
+            found += [copy for own in threat.members for copy in _scattered(some, own, seed)]
+        if not count or not fitting.fit(found := found + [copies for copies, _ in attacked]):
             break
         progress.advance(1)
     seconds, passes = time.perf_counter() - began, dict.fromkeys(WAYS, 0)
@@ -73,7 +75,7 @@ def refit(
 
 @dataclass
 class _Fitting:
-    """All counterexamples of one row together have at most `weight`, where the row itself has 1."""
+    """Each moved copy of a row has `weight`, where the row itself has 1."""
 
     model: nn.Module
     clean: Batch
@@ -84,13 +86,11 @@ class _Fitting:
     def fit(self, found: list[Batch]) -> bool:
         """Lowers the weight until the model is allowed. False if the last one has to stay."""
         box, rows = box_in(self.model), Batch.join([self.clean, *found])
-        assert box is not None and isinstance(box._source, Estimator) and rows.index is not None
+        assert box is not None and isinstance(box._source, Estimator)
         before = box._source
-        origins = rows.index[len(self.clean) :].numpy()
-        shares = 1 / np.bincount(origins)[origins]
         table = with_gaps(rows.x, rows.valid if before.takes("mask") else None)
         while self.weight >= LEAST_WEIGHT:
-            weights = np.append(np.ones(len(self.clean)), self.weight * shares)
+            weights = np.where(np.arange(len(rows)) < len(self.clean), 1, self.weight)
             box._source = before.refitted(table, rows.y.numpy(), weights, self.params)
             if self.is_allowed():
                 return True
@@ -99,26 +99,42 @@ class _Fitting:
         return False
 
 
-def _counterexamples(model: nn.Module, clean: Batch, threat: Threat, seed: int) -> Batch:
-    """For each row that bounds and local search break, one deep in its region that fools too."""
+def _scattered(clean: Batch, threat: Threat, seed: int) -> list[Batch]:
+    """A copy of each row at a corner of its region, and one inside."""
+    region, noise = threat.bind(clean), Noise.keyed(seed, clean)
+    corner = region.extreme(noise.normal(clean.x))
+    inside = region.project(corner * (2 * noise.fork("inside").uniform(corner) - 1))
+    return [clean.with_inputs(region.apply(moves)) for moves in (corner, inside)]
+
+
+def _attacked(model: nn.Module, clean: Batch, threat: Threat, seed: int) -> tuple[Batch, int]:
+    """A copy of each row, deep in its region, and how many of the rows a short search broke.
+
+    Rows that hold are moved too. Otherwise a move would tell the class, and the trees would learn
+    to look for small ones.
+    """
     job = EvalJob(model, InMemory(clean), threat, ROWS_A_PASS, keep_adversarial=True)
     result, region = attack(job, Verify(seconds=0)), threat.bind(clean)
-    rows = RowRegion.of(region)
+    rows, noise = RowRegion.of(region), Noise.keyed(seed, clean)
     assert result.adversarial is not None and rows is not None
     delta = result.adversarial.nan_to_num(0).to(clean.x) - clean.x
-    broken = (result.correct & ~result.survived) | (not is_classification(clean.task))
-    noise, inputs = Noise.keyed(seed, clean), result.adversarial.nan_to_num(0).to(clean.x)
+    broken = result.correct & ~result.survived
+
+    def placed(moves: Tensor) -> Tensor:
+        """What no scaling changes, as another category, stays as the attack chose it."""
+        return region.apply(region.project(moves + region.part(delta, 0)))
+
     # A row just past a threshold would move that threshold only a little. So each change goes on
     # as far as the budget allows, and the other columns get what is left, at random.
     shares = delta.sign() + 1e-3 * noise.normal(delta)
     far = region.extreme((shares / rows.unit.view_as(delta)).nan_to_num(0, 0, 0))
-    # Once the model holds there, it is wrong somewhere between.
-    tries = [far * (2 * noise.fork(turn).uniform(delta) - 1) for turn in range(BETWEEN)]
+    if not is_classification(clean.task):
+        return clean.with_inputs(placed(far)), int((delta != 0).flatten(1).any(1).sum())
+    # The model may be surer of a wrong answer somewhere between.
+    between = (far * (2 * noise.fork(turn).uniform(delta) - 1) for turn in range(BETWEEN))
+    tried = torch.stack([placed(far), *map(placed, between), clean.x + delta])
     with evaluating(model), torch.no_grad():
-        for moves in (*tries, far):
-            # What no scaling changes, as another category, stays as the attack chose it.
-            own = region.apply(region.project(moves + region.part(delta, 0)))
-            answers = Oracle(model, ROWS_A_PASS).logits(clean.with_inputs(own))
-            fools = (answers.argmax(1) != clean.y) if is_classification(clean.task) else broken
-            inputs = own.where(per_sample(fools, own), inputs)
-    return clean.with_inputs(inputs)[broken & (delta != 0).flatten(1).any(1)]
+        oracle = Oracle(model, ROWS_A_PASS)
+        margins = torch.stack([margin(oracle.logits(clean.with_inputs(x)), clean.y) for x in tried])
+    chosen = margins.argmax(0) * broken
+    return clean.with_inputs(tried[chosen, torch.arange(len(clean))]), int(broken.sum())

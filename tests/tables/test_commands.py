@@ -9,7 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from ensembles import brittle_rows, encoded, loans
+from ensembles import brittle_rows, encoded, fitted, loans
+from toughen.adapters.choosing import audit_settings
 from toughen.adapters.tabular import Tabular
 from toughen.adapters.tabular.telling import holds_features
 from toughen.core import ToughenError, check_adapter, load
@@ -87,6 +88,33 @@ def test_each_column_has_a_budget_of_its_own(toughen, tmp_path, fitted_on):
     assert results(tmp_path / "run")["robust"]["accuracy"] == 1
 
 
+@pytest.mark.parametrize("name", ["forest", "histogram", "lightgbm", "xgboost"])
+def test_an_audit_gives_a_model_its_own_columns_and_its_own_spelling(toughen, tmp_path, name):
+    x, y = loans(gaps=False)
+    if name == "forest":  # As pandas reads a file that has a space after each comma.
+        x["job"] = " " + x.job.replace("cook", "?")
+    model, x = fitted(name, x, y)
+    rows = x.assign(note=np.arange(len(x)) % 7, label=y)
+    rows[rows.columns[::-1]].to_csv(tmp_path / "rows.csv", index=False)
+    file, keys = saved(model, tmp_path / "model.pkl"), [ONLY_EPS, "--out", tmp_path / "run"]
+    toughen("audit", file, tmp_path / "rows.csv", *keys)
+    assert results(tmp_path / "run")["clean"]["correct"] == (model.predict(x) == y).sum()
+
+
+def test_a_boosters_file_takes_a_table_though_its_columns_look_like_steps(tmp_path):
+    import xgboost
+
+    x, y = np.random.default_rng(0).normal(size=(30, 20)), np.arange(30) % 2
+    np.savetxt(tmp_path / "rows.tsv", np.c_[y, x], "%g", "\t")
+    model = xgboost.XGBClassifier(n_estimators=2).fit(x, y)
+    model.save_model(tmp_path / "model.json")
+    chosen = [
+        audit_settings(str(file), str(tmp_path / "rows.tsv"), {})["adapter"]
+        for file in (tmp_path / "model.json", saved(model, tmp_path / "model.pkl"))
+    ]
+    assert chosen == ["tabular", "timeseries"]
+
+
 def columns_of(text):
     names, *rows = (line.split(",") for line in text.split())
     return names, [list(column) for column in zip(*rows, strict=True)]
@@ -115,6 +143,18 @@ def test_the_adapter_conforms(bank):
     assert list(schema_of(bank[0] / "loans.csv", ignore=["*o*"])) == ["debt", "rate"]
 
 
+def test_tickets_that_are_mostly_numbers_name_the_rows(tmp_path):
+    tickets = [f"PC {at}" if at % 4 == 0 else 1000 + 7 * at % 80 for at in range(80)]
+    rows = pandas.DataFrame({"fare": np.arange(80) / 3, "ticket": tickets, "label": [0, 1] * 40})
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    assert list(schema_of(tmp_path / "rows.csv")) == ["fare"]
+
+
+def test_a_missing_space_after_a_colon_is_named(bank):
+    with pytest.raises(ToughenError, match="space after the colon"):
+        schema_of(bank[0] / "loans.csv", columns={"debt:number": None})
+
+
 def test_a_mapping_or_a_file_overrules_the_types(bank, tmp_path):
     (file := tmp_path / "columns.csv").write_text("name,type,min,max\ndebt,real,0,50\nincome,cat,,")
     mapping = {"debt": {"type": "number", "max": 50}, "income": "category"}
@@ -131,6 +171,7 @@ def test_a_mapping_or_a_file_overrules_the_types(bank, tmp_path):
         ("a,a,label 1,2,x 3,4,y 5,6,x 7,8,y", "two columns named a"),
         ("a,b,c 1.5,2.5,3.5 3.5,4.5,1.5 5.5,6.5,0.5", "data.label"),
         ("a,b,label 1,inf,x 3,4,y 5,6,x 7,8,y", "inf"),
+        ("1\t0:5.8\t3:0.2 0\t0:4.1\t2:7", "LIBSVM"),
     ],
 )
 def test_a_faulty_table_is_named(tmp_path, text, message):
@@ -148,7 +189,10 @@ def test_hardening_gives_trees_back_in_their_own_form(toughen, tmp_path, name):
     (x, y), (new, labels), file = brittle_rows(300, 0), brittle_rows(100, 1), tmp_path / name
     data, back = write_splits(tmp_path / "data", (x, y), (new, labels)), tmp_path / "run/hardened"
     if name == "forest.pkl":
-        saved(RandomForestClassifier(10, random_state=0).fit(x, y), file)
+        saved(
+            RandomForestClassifier(10, max_depth=3, max_features=None, random_state=0).fit(x, y),
+            file,
+        )
     elif name == "xgboost.json":
         xgboost.XGBClassifier(n_estimators=10, max_depth=3).fit(x, y).save_model(file)
     else:
