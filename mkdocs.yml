@@ -42,7 +42,7 @@ plugins:
 
 nav:
   - index.md
-  - Tutorials: [tutorials/audit.md, tutorials/harden.md, tutorials/train.md, tutorials/compare.md]
+  - Tutorials: [tutorials/audit.md, tutorials/harden.md, tutorials/tables.md, tutorials/train.md, tutorials/compare.md]
   - Guides:
       - threat_models.md
       - report.md
@@ -50,6 +50,7 @@ nav:
       - harden.md
       - norms.md
       - onnx.md
+      - trees.md
       - black_boxes.md
       - training.md
       - proofs.md
@@ -57,7 +58,7 @@ nav:
       - tasks.md
       - studies.md
       - migrating.md
-  - Data: [files.md, datasets.md, timeseries.md, image.md, audio.md, video.md, text.md]
+  - Data: [files.md, datasets.md, tabular.md, timeseries.md, image.md, audio.md, video.md, text.md]
   - Reference:
       - recipes.md
       - methods.md

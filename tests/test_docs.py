@@ -124,6 +124,7 @@ def test_the_examples_of_text_run(tmp_path):
                 "words",
                 "migrating",
                 "norms",
+                "tabular",
             )
         ),
     ],
@@ -134,7 +135,7 @@ def test_the_examples_of_evaluation_run(page):
 
 
 @pytest.mark.slow(first=True)
-@pytest.mark.parametrize("name", ["audit", "harden", "train", "compare"])
+@pytest.mark.parametrize("name", ["audit", "harden", "tables", "train", "compare"])
 def test_a_tutorial_runs_in_its_order(toughen, tmp_path, monkeypatch, name):
     """Only the amount of training and of attacking is cut."""
     monkeypatch.chdir(tmp_path)
@@ -145,6 +146,8 @@ def test_a_tutorial_runs_in_its_order(toughen, tmp_path, monkeypatch, name):
     }
     if name == "harden":
         further = {"audit": ["eval.eps=[]"], "harden": ["train.epochs=10"]}
+    if name == "tables":
+        further = {"audit": ["eval.eps=[]"], "harden": ["method.rounds=2"]}
     further["study"] = [*briefly, "eval.limit=10", "methods=[standard,pgd-at]", "seeds=[0]"]
     further["study"] += ["--workers", "1"]
     for language, code in re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL):

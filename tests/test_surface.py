@@ -26,7 +26,7 @@ from toughen.core.training.settings import TrainConfig
 
 ROOT = Path(__file__).parents[1]
 FILE = ROOT / "tests" / "fixtures" / "surface.json"
-ADAPTERS = ("timeseries", "video", "text", "image", "audio")
+ADAPTERS = ("timeseries", "video", "text", "image", "audio", "tabular")
 PACKAGES = ("core", "reports", "cli", "adapters", *(f"adapters.{name}" for name in ADAPTERS))
 # Users are handed these and never make one, so their constructors aren't promised.
 RECEIVED = ("Evaluation", "Score", "Caution", "Problem", "Noise", "Manifest", "Reading")
