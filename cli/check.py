@@ -12,6 +12,7 @@ from toughen.core.config import yaml_text
 from toughen.core.data.samples import Samples
 from toughen.core.evaluation.display import wording
 from toughen.core.progress import Progress
+from toughen.core.runs.channels import channel_names
 from toughen.core.runs.data_stats import ChannelStatistics, duplicates_in, scale_of
 from toughen.core.runs.dry_run import estimate_cost
 from toughen.core.runs.manifests import write_csv
@@ -50,7 +51,7 @@ def show_plan(recipe: str, overrides: Sequence[str], trust: bool, manifest: Path
         f"Each sample: {_shape(plan.train)}",
         f"Duplicates: {'; '.join(duplicates) or 'none'}",
         f"Data hash: {plan.data['sha256'][:16]}",
-        f"Threat: {wording.threat(trainer.threat.describe())}",
+        f"Threat: {wording.threat(trainer.threat.describe(), channel_names(plan.facts))}",
         *(_warnings(train, test) if train and test else ()),
         f"Model: {sum(weight.numel() for weight in trainer.model.parameters()):,} parameters",
     ]
