@@ -51,7 +51,7 @@ AUDIO_TYPES = r"wav2vec2|hubert|wavlm|whisper|unispeech|sew|data2vec-audio|audio
 BATCH_SIZES = {"image": 16, "audio": 4, "video": 2, "text": 32}
 
 
-class Rows(IntEnum):
+class TakesRows(IntEnum):
     """Whether a model takes a table's rows, as far as its name and its file tell."""
 
     NEVER, PERHAPS, FLAT, ONLY = range(4)
@@ -163,18 +163,18 @@ def _agreed(possible: set[str], path: Path, model: str, typed: Mapping[str, Any]
     )
 
 
-def _takes_rows(model: str, typed: Mapping[str, Any]) -> Rows:
+def _takes_rows(model: str, typed: Mapping[str, Any]) -> TakesRows:
     if any(f"data.{key}" in typed for key in OF_SERIES) or typed.get("model.channels_last"):
-        return Rows.NEVER
+        return TakesRows.NEVER
     if (file := ModelFile.named(model)) is None:
-        return Rows.PERHAPS if ":" in model else Rows.NEVER
+        return TakesRows.PERHAPS if ":" in model else TakesRows.NEVER
     if file.export:
-        return Rows.ONLY if file.export.get("adapter") == "tabular" else Rows.NEVER
+        return TakesRows.ONLY if file.export.get("adapter") == "tabular" else TakesRows.NEVER
     if (kind := file.kind) == "ONNX":
-        return Rows.FLAT if len(file.declared()[0]) <= 1 else Rows.NEVER
+        return TakesRows.FLAT if len(file.declared()[0]) <= 1 else TakesRows.NEVER
     if kind in NETWORKS:
-        return Rows.PERHAPS
-    return {"sktime": Rows.NEVER, "pickle": Rows.FLAT}.get(kind, Rows.ONLY)
+        return TakesRows.PERHAPS
+    return {"sktime": TakesRows.NEVER, "pickle": TakesRows.FLAT}.get(kind, TakesRows.ONLY)
 
 
 def _of_model(model: str) -> set[str]:
@@ -203,7 +203,7 @@ def _of_model(model: str) -> set[str]:
     )
 
 
-def _of_data(path: Path, dialect: Dialect, takes_rows: Rows) -> set[str]:
+def _of_data(path: Path, dialect: Dialect, takes_rows: TakesRows) -> set[str]:
     """Media outrank the tables and notes that lie beside them."""
     files = [path] if path.is_file() else _some_files(path)
     if any(re.match(r"data_batch_\d|test_batch|.*idx3-ubyte", file.name) for file in files):
@@ -215,7 +215,7 @@ def _of_data(path: Path, dialect: Dialect, takes_rows: Rows) -> set[str]:
         return media | (usual - {"table"})
     tables = [file for file in files if _of_name(file) == "table"]
     tables = tables or [
-        file for file in files if file == path and takes_rows >= Rows.FLAT and not kinds
+        file for file in files if file == path and takes_rows >= TakesRows.FLAT and not kinds
     ]
     return (usual - {"table"}) or _of_tables(unpacked_first(tables)[:8], dialect, takes_rows)
 
@@ -265,7 +265,7 @@ def _of_features(file: Path) -> str | None:
     return "text" if saved else None
 
 
-def _of_tables(files: list[Path], dialect: Dialect, takes_rows: Rows) -> set[str]:
+def _of_tables(files: list[Path], dialect: Dialect, takes_rows: TakesRows) -> set[str]:
     """If none of them can be read, the first one's error says why."""
     found, errors = set(), []
     for file in files:
@@ -293,7 +293,7 @@ def _first_rows(file: Path, dialect: Dialect) -> Table:
     return parse_delimited(lambda: iter(lines), file, dialect, schema)
 
 
-def _of_table(table: Table, takes_rows: Rows) -> str:
+def _of_table(table: Table, takes_rows: TakesRows) -> str:
     """A manifest names its adapter. Other tables hold files, features, series or words."""
     if MANIFEST.issubset(table.names):
         with suppress(ValueError, LookupError, TypeError):
@@ -310,8 +310,8 @@ def _of_table(table: Table, takes_rows: Rows) -> str:
     cells = [
         [_cell(cell).strip() for cell in own[:PEEKED_ROWS].to_pylist()] for own in table.columns
     ]
-    is_flat = takes_rows == Rows.FLAT
-    if takes_rows == Rows.ONLY or (takes_rows and holds_features(table.names, cells, is_flat)):
+    is_flat = takes_rows == TakesRows.FLAT
+    if takes_rows == TakesRows.ONLY or (takes_rows and holds_features(table.names, cells, is_flat)):
         return "tabular"
     words = sum(word not in MISSING for word in re.findall(r"[^\W\d_]{2,}", text))
     return "timeseries" if len(re.findall(r"\d+(?:\.\d+)?", text)) > words else "text"

@@ -11,8 +11,12 @@ import torch
 from torch import nn
 
 from toughen.core import L2, LInf
+from toughen.core.config import components
 
 NORMS = [LInf, L2]
+
+# Those that train a network.
+METHODS = {name: method for name, method in components.METHODS.items() if name != "refit"}
 
 
 class Linear(nn.Module):

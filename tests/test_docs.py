@@ -261,7 +261,7 @@ def test_the_reference_lists_every_public_name(package):
 
 def test_the_reference_lists_every_command_component_and_key():
     facts = {"classes", "channels", "steps", "mean", "std", "side", "vocabulary", "threat"}
-    facts |= {"horizon", "task"}
+    facts |= {"horizon", "task", "schema"}
     missing = []
     for entry, keys in surface().items():
         if entry.startswith("toughen "):

@@ -7,9 +7,9 @@ import pytest
 import targets
 import torch
 
+from helpers import METHODS
 from modalities import SETTINGS, command
 from toughen.core import Progress, ToughenError, check_adapter, check_method
-from toughen.core.config.components import METHODS
 from toughen.core.runs.workflow import checked_trainer, read_plan
 
 pytestmark = pytest.mark.slow

@@ -6,6 +6,7 @@ the mask leaves out, so that no threat changes it.
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
@@ -40,7 +41,7 @@ def folded(name: object) -> str:
 
 def spelling(value: Any) -> str:
     """A category as a table's cell writes it, so that 3, 3.0 and "3" are one."""
-    return re.sub(r"^(-?\d+)\.0*$", r"\1", str(value).strip())
+    return re.sub(r"^(-?\d+)\.0*$", r"\1", unicodedata.normalize("NFC", str(value).strip()))
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class ModelFile:
         raise ToughenError(
             f"{file} is no kind of model that toughen knows. Give an ONNX, pt2 or TorchScript "
             "file, a saved estimator, a folder from save_pretrained, or file.py:name. A booster's "
-            "save_model gives what is read of it: XGBoost's JSON or UBJSON, or LightGBM's text."
+            "save_model gives what is read of it: XGBoost's JSON or UBJSON, or LightGBM's .txt."
         )
 
     @property

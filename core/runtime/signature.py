@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, NamedTuple
 
+import torch
 from torch import nn
 
 # The names under which a model may take the mask, the preferred one first.
@@ -40,9 +41,8 @@ def signature_of(model: Any) -> Signature:
 @cache
 def _signature(function: Callable[..., Any], is_method: bool) -> Signature:
     """A method's first parameter is its receiver, whatever it is called."""
-    schema = getattr(function, "schema", None)  # TorchScript has no Python signature.
-    if schema is not None:
-        arguments = [argument for argument in schema.arguments if argument.name != "self"]
+    if isinstance(function, torch.ScriptMethod | torch.jit.ScriptFunction):  # No Python signature
+        arguments = [argument for argument in function.schema.arguments if argument.name != "self"]
         required = (argument.name for argument in arguments if not argument.has_default_value())
         return Signature(tuple(argument.name for argument in arguments), tuple(required))
     try:

@@ -61,7 +61,7 @@ def test_each_layout_gives_the_samples_that_were_drawn(seed, writer, tmp_path):
 
 def test_every_layout_is_written_with_the_usual_seeds():
     folders = Path(__file__).parents[2].glob("adapters/*/adapter.py")
-    assert {file.parent.name for file in folders} == set(ADAPTERS)
+    assert {file.parent.name for file in folders} == {*ADAPTERS, "tabular"}  # See tests/tables.
     known = {
         (name, layout.name)
         for name, adapter in ADAPTERS.items()

@@ -7,11 +7,9 @@ import numpy as np
 import pandas
 import pytest
 import torch
-from sklearn.compose import make_column_transformer
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 from browser import commands_in
@@ -63,15 +61,6 @@ def test_a_regressor_brings_its_task_to_data_without_targets(planned, table):
     joblib.dump(Ridge().fit(table, table.pay), "m.joblib")
     table.to_csv("t.csv", index=False)
     assert planned("m.joblib", "t.csv")[0].recipe.values["task"]["name"] == "regression"
-
-
-def test_a_column_of_words_is_refused_for_what_it_is(planned, table):
-    table = table.assign(city=[*"ab"] * 10)
-    encoder = make_column_transformer((OneHotEncoder(), ["city"]), remainder="passthrough")
-    joblib.dump(make_pipeline(encoder, Ridge()).fit(table, table.pay), "m.joblib")
-    table.to_csv("t.csv", index=False)
-    with pytest.raises(ToughenError, match="city, which holds words"):
-        planned("m.joblib", "t.csv")
 
 
 def test_sentences_are_no_signal_and_may_come_as_a_frame():

@@ -123,6 +123,11 @@ def test_gradients_break_every_row_that_an_enumeration_does(network, order):
     assert result.clean.correct > 24
 
 
+def test_a_category_is_one_however_its_accents_are_composed():
+    schema = TableSchema.of(pandas.DataFrame({"country": ["Kenya", "Per\u00fa"]}))
+    assert schema.encode(pandas.DataFrame({"country": ["Peru\u0301"]}))[0].item() == 1
+
+
 def test_columns_that_the_budget_cannot_move_are_named():
     model = encoded(LogisticRegression()).fit(X, Y)
     result = evaluate(model, (X[:8], Y[:8]), Constrained(LInf(0.1), X))

@@ -129,7 +129,8 @@ class TreeStage(AttackStage):
         return with_gaps(batch.x, batch.valid if has_gaps else None)
 
     def goals(self, batch: Batch) -> Goals:
-        return goals_of(self.trees.ensemble, batch, self.job.target)
+        target = self.job.target
+        return goals_of(self.trees.ensemble, batch, target.at(batch) if target else None)
 
     def _grid(self, chunk: Batch) -> Grid:
         """For all that any budget of the curve reaches."""

@@ -18,7 +18,7 @@ STEPS, AGE = 16, 60
 ENTRIES, WIDEST = 60_000, 64
 
 
-class Branch(NamedTuple):
+class Subproblem(NamedTuple):
     multipliers: Array
     prices: Array
     live: Array
@@ -35,7 +35,7 @@ def branch_and_bound(root: Relaxation, referee: Referee, deadline: float) -> Bra
     """It gives up at a single cell that no bound closes, as where a relation rules it out."""
     reach, copies = root.reach, dict[int, Relaxation]()
     widest = int(np.clip(ENTRIES // (len(reach.leaf) + 1), 2, WIDEST))
-    pending = [Branch(root.multipliers, root.prices[:, 0], reach.is_state)]
+    pending = [Subproblem(root.multipliers, root.prices[:, 0], reach.is_state)]
     while pending:
         if time.monotonic() > deadline:
             return Branched()
@@ -57,7 +57,7 @@ def branch_and_bound(root: Relaxation, referee: Referee, deadline: float) -> Bra
     return Branched(closed=True)
 
 
-def _children(found: Relaxation, bar: float) -> list[Branch] | None:
+def _children(found: Relaxation, bar: float) -> list[Subproblem] | None:
     """Each parent is cut at the state that the multipliers disagree on most."""
     reach, width = found.reach, len(found.reach)
     _, below_best, bound = found.scores()
@@ -79,7 +79,7 @@ def _children(found: Relaxation, bar: float) -> list[Branch] | None:
         own, later = reach.variable[states] == reach.variable[cut], np.arange(size)[states] >= cut
         start = found.multipliers.reshape(width, -1)[parent], found.prices[:, parent]
         sides = (later, ~later) if ahead[cut] > 0.5 else (~later, later)
-        children += [Branch(*start, live[states] & ~(own & ~side)) for side in sides[::-1]]
+        children += [Subproblem(*start, live[states] & ~(own & ~side)) for side in sides[::-1]]
     return children
 
 

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from ...attacks.goal import Target
 from ...batch import Batch
 from ...models.trees.ensemble import Array, Ensemble, NotTrees
 from ...models.trees.model import rounding_of
@@ -34,7 +34,7 @@ class Goals(NamedTuple):
         return np.einsum("ngk,nk->ng", self.weights, sums) + self.constant
 
 
-def goals_of(ensemble: Ensemble, batch: Batch, target: Target | None) -> Goals:
+def goals_of(ensemble: Ensemble, batch: Batch, target: Tensor | None) -> Goals:
     """The batch is under the view that an attack has."""
     width = ensemble.nodes.value.shape[1]
     if is_classification(batch.task):
@@ -55,11 +55,11 @@ def goals_of(ensemble: Ensemble, batch: Batch, target: Target | None) -> Goals:
     return Goals(weights, constant, np.abs(weights).sum(2) * rounding_of(ensemble, ensemble.base))
 
 
-def _of_classes(batch: Batch, width: int, target: Target | None) -> Array:
+def _of_classes(batch: Batch, width: int, target: Tensor | None) -> Array:
     scores = np.array([[0.0], [1.0]]) if width == 1 else np.eye(width)
     if target is not None and len(scores) > 2:
         raise NotTrees("a target among more than two classes has to beat all the others at once")
-    y = (batch.y if target is None else 1 - target.at(batch).clamp_max(1)).cpu().numpy()
+    y = (batch.y if target is None else 1 - target.clamp_max(1)).cpu().numpy()
     others = np.arange(len(scores) - 1)
     return scores[others + (others >= y[:, None])] - scores[y][:, None]
 

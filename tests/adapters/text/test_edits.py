@@ -27,7 +27,7 @@ from corpora import (
     write_reviews,
     write_wordnet,
 )
-from helpers import same_weights, table
+from helpers import METHODS, same_weights, table
 from toughen.adapters.text import LSTM
 from toughen.adapters.text.encoder import Encoder
 from toughen.core import (
@@ -48,7 +48,6 @@ from toughen.core import (
     fit,
     load,
 )
-from toughen.core.config.components import METHODS
 from toughen.core.data.tokens import counterparts
 from toughen.reports import write_report
 

@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 
 import forking
 from corpora import RobustTrainer, numbered, plain_logits, train_two_ranks, trainer_of, untrained
-from helpers import same_weights
+from helpers import METHODS, same_weights
 from toughen.adapters.text import LSTM
 from toughen.adapters.text.adoption import adopt
 from toughen.core import FDCR, L2, PGDAT, FreeLB, LInf, Standard, ToughenError, evaluate, fit
-from toughen.core.config.components import METHODS, find
+from toughen.core.config.components import find
 from toughen.core.data.tokens import with_steps
 from toughen.core.models.embedding import embedded
 

@@ -20,6 +20,7 @@ FACTS = {
     "rate": 8000,
     "tokenizer": {},
     "network": {},
+    "schema": [{"name": name, "min": 0, "max": 1, "categories": []} for name in "abc"],
 }
 
 

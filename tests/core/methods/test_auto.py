@@ -50,7 +50,7 @@ def test_its_training_keys_are_recorded_and_yield_to_the_recipe_and_the_user():
 
 def test_it_is_the_default_for_ones_own_data():
     own = [name for name in catalogue.shipped() if name.endswith(("/folder", "/table"))]
-    assert [document.read(name)["method"]["name"] for name in own] == ["auto"] * 5
+    assert [document.read(name)["method"]["name"] for name in own] == ["auto"] * 6
 
 
 @pytest.mark.parametrize("wrapped", [False, True])

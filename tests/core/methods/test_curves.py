@@ -11,9 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from helpers import small_cnn, waves
+from helpers import METHODS, small_cnn, waves
 from toughen.core import ABNN, L2, Burst, LInf, Progress, fit
-from toughen.core.config.components import METHODS
 
 FILE = Path(__file__).parents[2] / "fixtures" / "curves.json"
 CASES = {name: {"method": name} for name in METHODS} | {

@@ -7,11 +7,10 @@ import torch
 from torch import nn
 
 from dispatch import Tape, crossings
-from helpers import same_weights, small_cnn, waves
+from helpers import METHODS, same_weights, small_cnn, waves
 from modalities import SETTINGS, command
 from toughen.adapters.shared.files.cache import CachedSamples
 from toughen.core import ABNN, FDCR, L2, Batch, FastAT, FreeLB, LInf, Progress, fit, history_of
-from toughen.core.config.components import METHODS
 from toughen.core.runs.workflow import checked_trainer, read_plan
 from toughen.core.runtime.precision import tf32
 from toughen.core.speedups.bfloat16 import falls_to_float16

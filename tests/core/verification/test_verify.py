@@ -152,7 +152,9 @@ def test_a_stage_that_would_not_fit_in_memory_is_left_out_and_named(monkeypatch)
 def test_a_result_shows_both_bounds_and_the_gate_takes_the_lower():
     data = labelled_by(tiny(1), (3,), 60)
     result = evaluate(tiny(1), data, LInf(0.1), suite=Verify(seconds=0), eps=[0.05])
-    assert f"at least {result.verified.accuracy:.1%} and at most" in str(result)
+    assert f"exactly {result.verified.accuracy:.1%}" in str(result)
+    bounded = evaluate(tiny(1), data, LInf(0.3), suite=Verify(seconds=0))
+    assert f"at least {bounded.verified.accuracy:.1%} and at most" in str(bounded)
     assert result.to_frame()["proved"].sum() == result.verified.correct
     assert "proved: at least" in [line.get_label() for line in result.plot().lines]
     require(result, verified=result.verified.interval[0])
@@ -235,7 +237,7 @@ def test_a_proof_never_lowers_the_headline_and_a_counterexample_does(audit, tmp_
     rows = table((tmp_path / "run/samples.csv").read_text("utf-8"))
     assert [row["proved"] for row in rows] == [row["survived"] for row in rows]
     page = (tmp_path / "run/report.html").read_text("utf-8")
-    assert re.search(r"<h1>.*at least [\d.]+% and at most [\d.]+%", page) and "exact search" in page
+    assert re.search(r"<h1>.*exactly [\d.]+%", page) and "exact search" in page
     assert again("eval.suite=fast", "--require", "verified=0.01")[0]["verified"]["correct"]
 
 
