@@ -14,6 +14,7 @@ from typing import Any
 
 import pyarrow
 from pyarrow.parquet import ParquetFile, read_schema
+from torch import nn
 
 from toughen.core import ModelFile, Synonyms, ToughenError
 
@@ -172,7 +173,7 @@ def _takes_rows(model: str, typed: Mapping[str, Any]) -> TakesRows:
         return TakesRows.ONLY if file.export.get("adapter") == "tabular" else TakesRows.NEVER
     if (kind := file.kind) == "ONNX":
         return TakesRows.FLAT if len(file.declared()[0]) <= 1 else TakesRows.NEVER
-    if kind in NETWORKS:
+    if kind in NETWORKS or (kind == "pickle" and isinstance(file.load().model, nn.Module)):
         return TakesRows.PERHAPS
     return {"sktime": TakesRows.NEVER, "pickle": TakesRows.FLAT}.get(kind, TakesRows.ONLY)
 

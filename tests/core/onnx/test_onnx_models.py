@@ -238,7 +238,10 @@ def test_a_file_that_torch_cannot_follow_is_queried(tmp_path, monkeypatch, nodes
 
 def test_an_audit_stores_no_weights_and_remembers_a_fall_back(tmp_path, toughen, monkeypatch):
     source = "(float[n,4] x) => (float[n,2] y) { z = MatMul(x, w) y = Sinh(z) }"
-    file, keys = saved(tmp_path, source, {"w": W}), [f"threat.eps={EPS}", "eval.eps=[]"]
+    file, keys = (
+        saved(tmp_path, source, {"w": W}),
+        [f"threat.eps={EPS}", "eval.eps=[]", "adapter=timeseries"],
+    )
     toughen("audit", file, table_of(tmp_path), *keys, "--out", tmp_path / "a")
     (found,) = json.loads((tmp_path / "a/results.json").read_text("utf-8"))["evaluations"]
     assert found["robust"]["correct"] == ROBUST.sum()
