@@ -42,7 +42,8 @@ def signature_of(model: Any) -> Signature:
 def _signature(function: Callable[..., Any], is_method: bool) -> Signature:
     """A method's first parameter is its receiver, whatever it is called."""
     if isinstance(function, torch.ScriptMethod | torch.jit.ScriptFunction):  # No Python signature
-        arguments = [argument for argument in function.schema.arguments if argument.name != "self"]
+        schema: Any = function.schema
+        arguments = [argument for argument in schema.arguments if argument.name != "self"]
         required = (argument.name for argument in arguments if not argument.has_default_value())
         return Signature(tuple(argument.name for argument in arguments), tuple(required))
     try:
