@@ -72,7 +72,8 @@ def by_art(model, x, y):
 def timed(search, model, x, y):
     began = time.perf_counter()
     proved, left = search(model, x, y)
-    return f"{proved:,} to {left:,}, {1000 * (time.perf_counter() - began) / len(x):.2g} ms"
+    each = float(f"{1000 * (time.perf_counter() - began) / len(x):.2g}")
+    return f"{proved:,} to {left:,}, {each:g} ms"
 
 
 def main():
