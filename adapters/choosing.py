@@ -14,7 +14,6 @@ from typing import Any
 
 import pyarrow
 from pyarrow.parquet import ParquetFile, read_schema
-from torch import nn
 
 from toughen.core import ModelFile, Synonyms, ToughenError
 
@@ -44,6 +43,7 @@ ALL = {*MEDIA, "text", "timeseries", "tabular"}
 # Keys that only series have.
 OF_SERIES = ("window", "channels", "axes", "horizon", "stride", "time", "cap", "name")
 NETWORKS = ("pt2", "TorchScript", "torch")
+UCR = re.compile(r"_(TRAIN|TEST)\.(tsv|txt)\b")
 MANIFEST = {"source", "target", "keys"}
 MOST_FILES, PEEKED_ROWS = 2000, 40
 TORCHVISION_VIDEO = r"torchvision/(r3d|mc3|r2plus1d|s3d|mvit|swin3d)"
@@ -165,6 +165,7 @@ def _agreed(possible: set[str], path: Path, model: str, typed: Mapping[str, Any]
 
 
 def _takes_rows(model: str, typed: Mapping[str, Any]) -> TakesRows:
+    """Trust isn't decided yet, so only an ONNX file is opened."""
     if any(f"data.{key}" in typed for key in OF_SERIES) or typed.get("model.channels_last"):
         return TakesRows.NEVER
     if (file := ModelFile.named(model)) is None:
@@ -173,7 +174,7 @@ def _takes_rows(model: str, typed: Mapping[str, Any]) -> TakesRows:
         return TakesRows.ONLY if file.export.get("adapter") == "tabular" else TakesRows.NEVER
     if (kind := file.kind) == "ONNX":
         return TakesRows.FLAT if len(file.declared()[0]) <= 1 else TakesRows.NEVER
-    if kind in NETWORKS or (kind == "pickle" and isinstance(file.load().model, nn.Module)):
+    if kind in NETWORKS:
         return TakesRows.PERHAPS
     return {"sktime": TakesRows.NEVER, "pickle": TakesRows.FLAT}.get(kind, TakesRows.ONLY)
 
@@ -311,7 +312,7 @@ def _of_table(table: Table, takes_rows: TakesRows) -> str:
     cells = [
         [_cell(cell).strip() for cell in own[:PEEKED_ROWS].to_pylist()] for own in table.columns
     ]
-    is_flat = takes_rows == TakesRows.FLAT
+    is_flat = takes_rows == TakesRows.FLAT and not UCR.search(table.source)
     if takes_rows == TakesRows.ONLY or (takes_rows and holds_features(table.names, cells, is_flat)):
         return "tabular"
     words = sum(word not in MISSING for word in re.findall(r"[^\W\d_]{2,}", text))

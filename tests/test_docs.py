@@ -73,7 +73,8 @@ def test_every_command_has_known_flags_and_keys(words, tmp_path, monkeypatch):
     if words[0] in ("audit", "harden"):
         keys = [*keys, f"model={source}"] if source.endswith(".onnx") else keys
         Path("model.onnx").touch()
-        documents = [document.overridden(document.read("timeseries/demo"), keys)]
+        recipe = "tabular/table" if source.endswith(".joblib") else "timeseries/demo"
+        documents = [document.overridden(document.read(recipe), ["data.path=data", *keys])]
     elif words[0] == "study":
         documents = StudyGrid.read(source, keys).cells.values()
     else:
