@@ -165,7 +165,7 @@ def _agreed(possible: set[str], path: Path, model: str, typed: Mapping[str, Any]
 
 
 def _takes_rows(model: str, typed: Mapping[str, Any]) -> TakesRows:
-    """Trust isn't decided yet, so only an ONNX file is opened."""
+    """Trust isn't decided yet, so only an ONNX file is loaded."""
     if any(f"data.{key}" in typed for key in OF_SERIES) or typed.get("model.channels_last"):
         return TakesRows.NEVER
     if (file := ModelFile.named(model)) is None:
@@ -174,8 +174,9 @@ def _takes_rows(model: str, typed: Mapping[str, Any]) -> TakesRows:
         return TakesRows.ONLY if file.export.get("adapter") == "tabular" else TakesRows.NEVER
     if (kind := file.kind) == "ONNX":
         return TakesRows.FLAT if len(file.declared()[0]) <= 1 else TakesRows.NEVER
-    if kind in NETWORKS:
-        return TakesRows.PERHAPS
+    with file.path.open("rb") as stream:  # A pickle names torch before its first tensor.
+        if kind in NETWORKS or (kind == "pickle" and b"torch._utils" in stream.read(2**16)):
+            return TakesRows.PERHAPS
     return {"sktime": TakesRows.NEVER, "pickle": TakesRows.FLAT}.get(kind, TakesRows.ONLY)
 
 
