@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from ..attacks.objectives import margin
 from ..attacks.oracle import Oracle
-from ..batch import Batch
+from ..batch import Batch, per_sample
 from ..data.columns import with_gaps
 from ..data.samples import InMemory, Samples, split
 from ..evaluation.job import EvalJob
@@ -24,7 +24,7 @@ from ..models.modes import evaluating
 from ..progress import Progress
 from ..runtime.rng import Noise
 from ..task import is_classification
-from ..threats.base import Threat
+from ..threats.base import Region, Threat
 from ..threats.rows import RowRegion
 from .passes import WAYS
 from .validation import clean_score
@@ -104,7 +104,13 @@ def _scattered(clean: Batch, threat: Threat, seed: int) -> list[Batch]:
     region, noise = threat.bind(clean), Noise.keyed(seed, clean)
     corner = region.extreme(noise.normal(clean.x))
     inside = region.project(corner * (2 * noise.fork("inside").uniform(corner) - 1))
-    return [clean.with_inputs(region.apply(moves)) for moves in (corner, inside)]
+    moved = (_swapped(region, own, noise.fork(at)) for at, own in enumerate((corner, inside)))
+    return [clean.with_inputs(region.apply(moves)) for moves in moved]
+
+
+def _swapped(region: Region, delta: Tensor, noise: Noise) -> Tensor:
+    """With a random category too, if any may change."""
+    return region.swapped(delta, noise) if isinstance(region, RowRegion) else delta
 
 
 def _attacked(model: nn.Module, clean: Batch, threat: Threat, seed: int) -> tuple[Batch, int]:
@@ -118,7 +124,8 @@ def _attacked(model: nn.Module, clean: Batch, threat: Threat, seed: int) -> tupl
     rows, noise = RowRegion.of(region), Noise.keyed(seed, clean)
     assert result.adversarial is not None and rows is not None
     delta = result.adversarial.nan_to_num(0).to(clean.x) - clean.x
-    broken = result.correct & ~result.survived
+    broken, is_moved = result.correct & ~result.survived, (delta != 0).flatten(1).any(1)
+    delta = delta.where(per_sample(is_moved, delta), _swapped(region, delta, noise.fork("swap")))
 
     def placed(moves: Tensor) -> Tensor:
         """What no scaling changes, as another category, stays as the attack chose it."""
@@ -129,7 +136,7 @@ def _attacked(model: nn.Module, clean: Batch, threat: Threat, seed: int) -> tupl
     shares = delta.sign() + 1e-3 * noise.normal(delta)
     far = region.extreme((shares / rows.unit.view_as(delta)).nan_to_num(0, 0, 0))
     if not is_classification(clean.task):
-        return clean.with_inputs(placed(far)), int((delta != 0).flatten(1).any(1).sum())
+        return clean.with_inputs(placed(far)), int(is_moved.sum())
     # The model may be surer of a wrong answer somewhere between.
     between = (far * (2 * noise.fork(turn).uniform(delta) - 1) for turn in range(BETWEEN))
     tried = torch.stack([placed(far), *map(placed, between), clean.x + delta])
