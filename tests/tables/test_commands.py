@@ -209,6 +209,18 @@ def test_hardening_gives_trees_back_in_their_own_form(toughen, tmp_path, name):
     assert (answers == labels).sum() == found["clean"]["correct"]
 
 
+@pytest.mark.parametrize("name", ["histogram", "lightgbm", "xgboost", "forest"])
+def test_trees_are_refitted_with_their_categories(toughen, tmp_path, name):
+    x, y = loans(120)
+    model, x = fitted(name, x, y)
+    data = write_splits(tmp_path / "data", (x[:90], y[:90]), (x[90:], y[90:]))
+    keys = ["method.rounds=1", ONLY_EPS, "--out", tmp_path / "run"]
+    toughen("harden", saved(model, tmp_path / "m.pkl"), data, *keys)
+    back = pickle.loads((tmp_path / "run/hardened/m.pkl").read_bytes())
+    assert (back.predict(x[90:]) == y[90:]).sum() == results(tmp_path / "run")["clean"]["correct"]
+    assert (back.predict_proba(x) != model.predict_proba(x)).any()
+
+
 @pytest.mark.slow
 def test_a_network_is_trained_on_a_table_and_predicts_by_the_columns_names(toughen, bank, tmp_path):
     folder, _, x = bank

@@ -53,7 +53,7 @@ class Ensemble:
         base: The constant, if the library gives no sums.
         link: For a regressor that doesn't answer the sum itself, from its answer to the sum.
         categories: By feature, the categories that the library knows.
-        framed: Those of these features that it takes only as a data frame's categories.
+        framed: Those of these features that it is given as a data frame's categories.
         zero_is_gap: Whether the library takes a 0 for a missing value.
         skips_zeros: Whether it does so if it is given a sparse matrix.
     """

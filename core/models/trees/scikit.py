@@ -84,13 +84,15 @@ def _histogram(model: Any) -> Ensemble:
         return np.asarray(features if places is None else features[:, places.argsort()])
 
     known = model._preprocessor.named_transformers_["encoder"].categories_ if is_coded else ()
+    categories = dict(zip([] if places is None else places.tolist(), known, strict=False))
     return Ensemble.of(
         trees,
         dtype=np.float64,
         encode=encode,
         outputs=_sums_of(model, np.log if (is_log := model.loss in ("poisson", "gamma")) else None),
         link=np.log if is_log else None,
-        categories=dict(zip([] if places is None else places.tolist(), known, strict=False)),
+        categories=categories,
+        framed=list(categories),
     )
 
 
