@@ -236,6 +236,22 @@ def harden(
 
 
 @app.command()
+def verify(
+    network: Annotated[Path, typer.Argument(help="An ONNX file.")],
+    claim: Annotated[Path, typer.Argument(metavar="PROPERTY", help="A VNN-LIB file.")],
+    seconds: Annotated[float, typer.Option(metavar="S", help="The search's time limit.")] = 60.0,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the answer to this file.")
+    ] = None,
+) -> None:
+    """Prove a property of a network: prints unsat, sat with a counterexample, or unknown."""
+    with _explained():
+        from .verify import verify_files
+
+        verify_files(network, claim, seconds, out)
+
+
+@app.command()
 def compare(
     runs: Annotated[list[Path], typer.Argument(help="Run folders, of training or of audits.")],
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="The folder to write.")] = None,

@@ -115,4 +115,7 @@ from .threats.words import Synonyms as Synonyms
 from .threats.words import Typos as Typos
 from .threats.words import WordSwaps as WordSwaps
 from .training.history import history_of as history_of
+from .verification.properties.property import Property as Property
+from .verification.properties.verifying import Verification as Verification
+from .verification.properties.verifying import verify as verify
 from .warnings import Caution as Caution

@@ -41,6 +41,15 @@ def positive(h):
     return h.sigmoid() + 0.5
 
 
+def unrolled(layer, h, gates, states=1):
+    """Two steps in both directions, with two units."""
+    start = torch.zeros(2, len(h), 2)
+    weights = [w(2 * gates, 6), w(2 * gates, 2), w(2 * gates), w(2 * gates).flip(0)]
+    weights += [-weight for weight in weights]
+    settings = (True, 1, 0.0, False, True, True)
+    return layer(h[:, :2], [start + 0.1, start - 0.2] if states > 1 else start, weights, *settings)
+
+
 KEPT = torch.arange(6) % 3 > 0
 STATISTICS = w(4), w(4).abs() + 0.1, w(4).flip(0), w(4)
 # Each takes (N, 4, 6), and keeps the samples along its first axis.
@@ -115,6 +124,38 @@ BLOCKS = [
     lambda h: aten.reflection_pad3d(cube(h), [1] * 6) + aten.replication_pad3d(cube(h), [1] * 6),
     lambda h: F.channel_shuffle(h, 2).tril() - h.triu(),
     lambda h: F.dropout(h.double(), 0.5, False).type_as(h).detach() + h[:, None].squeeze(1) + h[:],
+    *(torch.sin, torch.cos, torch.atan, F.glu),
+    lambda h: (5 * h).sin() + h.tanh().expm1() + h.logsumexp(2, True),
+    lambda h: F.normalize(h + 20 * w(6), dim=2) + h.norm(1, 2, True) + h.norm(torch.inf, 1, True),
+    lambda h: F.rms_norm(h, [6], w(6), 1.0) + h.norm(dim=(1, 2), keepdim=True),
+    lambda h: F.cosine_similarity(h + 20 * w(6), w(6), 2),
+    lambda h: torch.where(h > 0, h, 0.1 * h) + torch.where(h <= 0.2, 2 * h, h.flip(1).tanh()),
+    lambda h: h * (h >= 0.1).float() + F.threshold(h, 0.1, -1) + h.sign() + (h < h.flip(2)) * 2.0,
+    lambda h: h.masked_fill(~(h < 0) & (h < 1) | KEPT, 0.3),
+    lambda h: h * torch.logical_or(torch.logical_not(h > 0), torch.logical_and(h > 1, KEPT)),
+    lambda h: h * torch.bitwise_or(h > 1, torch.bitwise_and(h < 0, h > -1)),
+    lambda h: h.tanh() @ h.mT + torch.baddbmm(w(4), h.tanh(), h.flip(2).mT, alpha=0.5),
+    lambda h: torch.einsum("nik,nkj->nji", h.tanh(), h.mT),
+    lambda h: (
+        h.tanh().masked_fill(~KEPT, -torch.inf).softmax(2) + (h.tanh() - 1e9 * KEPT).softmax(2)
+    ),
+    lambda h: F.scaled_dot_product_attention(h.tanh(), h.flip(1).tanh(), h, is_causal=True),
+    lambda h: F.scaled_dot_product_attention(
+        grid(h).tanh(), *[grid(h)[:, :1] / 4] * 2, enable_gqa=True
+    ),
+    lambda h: F.scaled_dot_product_attention(h.mT.tanh(), w(1, 6, 4), h.mT, KEPT, scale=0.3),
+    lambda h: (
+        unrolled(torch.lstm, h, 4, 2)[0][:, :, :2]
+        + unrolled(torch.gru, h, 3)[1].transpose(0, 1)[:, :1]
+    ),
+    lambda h: unrolled(torch.rnn_tanh, h, 1)[0] + unrolled(torch.rnn_relu, h, 1)[0],
+    lambda h: sum(
+        torch.lstm_cell(h[:, 0], [h[:, 1, :2], h[:, 2, :2]], w(8, 6), w(8, 2), w(8), w(8))
+    ),
+    lambda h: torch.gru_cell(h[:, 0], h[:, 1, :2], w(6, 6), w(6, 2), w(6), w(6).flip(0)),
+    lambda h: sum(
+        f(h[:, 0], h[:, 1], w(6, 6), w(6, 6)) for f in (torch.rnn_tanh_cell, torch.rnn_relu_cell)
+    ),
 ]
 
 

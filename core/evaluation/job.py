@@ -64,6 +64,7 @@ class EvalJob:
         labelled: If false, the model's clean answers take the place of the data's labels.
         whole_curve: Whether to find each sample's distance, even beyond the threat's budget.
         scratch: A folder for unfinished work, from which the same suite resumes on this job.
+        findings: A folder for proofs, on which later evaluations of the same model build.
     """
 
     model: nn.Module
@@ -83,6 +84,7 @@ class EvalJob:
     labelled: bool = True
     whole_curve: bool = False
     scratch: Path | None = None
+    findings: Path | None = None
     transfer: nn.Module | None = None
     attacker: nn.Module | None = None
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from ..attacks.oracle import Passes
 from ..attacks.problem import Convergence
-from ..verification.cascade import StageRecord
+from ..verification.records import StageRecord
 from .results import AttackRecord
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from ..batch import end_to_end
 from ..task import Task
 from ..threats.discrete import Piece
+from ..verification.reasons import reason_of
 from .figures import Measured
 from .scores import Point, Score
 
@@ -26,6 +27,8 @@ class Outcomes:
         target: The class that the attacker wants.
         queries: How many queries to a black box the break took; infinite for a survivor.
         refuted: Whether an attack broke the sample within a budget at which it was proved.
+        open_bound, open_reason: Where the proofs left a sample open: their lowest bound, and the
+            code of the reason.
         threat_radius: The L2 radius that a certificate needs to cover the threat.
         by_severity: Whether the answer is right at each severity of a corruption.
         measures, harm, names, levels: Those of `Measured`, under any task but classification.
@@ -51,6 +54,8 @@ class Outcomes:
     proved: Tensor | None = None
     proved_eps: Tensor | None = None
     refuted: Tensor | None = None
+    open_bound: Tensor | None = None
+    open_reason: Tensor | None = None
     radii: Tensor | None = None
     threat_radius: Tensor | None = None
     by_severity: Tensor | None = None
@@ -113,6 +118,19 @@ class Outcomes:
     def correct(self) -> Tensor:
         return self.predicted == self.labels if self.measures is None else self.breaking_eps > 0
 
+    def open_columns(self) -> dict[str, list[Any]]:
+        """For each sample that is neither proved nor broken, why, and how near its bound came."""
+        if self.proved is None or self.open_reason is None or self.open_bound is None:
+            return {}
+        codes = (self.open_reason * (self.survived & ~self.proved)).tolist()
+        bounds = self.open_bound.tolist()
+        return {
+            "open": list(map(reason_of, codes)),
+            "bound": [
+                b if c and b > -torch.inf else None for b, c in zip(bounds, codes, strict=True)
+            ],
+        }
+
     @property
     def classes(self) -> Tensor:
         """The labels or, under any other task than classification, one class for all."""
@@ -170,6 +188,7 @@ class Outcomes:
             **dict.fromkeys(("attacked", "adversarial", "distortion"), harm),
             **dict.fromkeys(("measures", "harm"), self.harm),
             **dict.fromkeys(("worst_outputs", "output_margins"), self.output_margins),
+            **dict.fromkeys(("open_bound", "open_reason"), self.open_bound),
             **{name: getattr(self, name) for name in ("proved", "proved_eps", "refuted")},
         }
         return {name: rank for name, rank in ranks.items() if rank is not None}

@@ -7,7 +7,7 @@ from types import MappingProxyType
 from typing import Any, Self
 
 from ..attacks.problem import Convergence
-from ..verification.cascade import StageRecord
+from ..verification.records import StageRecord
 from ..warnings import Caution
 from .figures import standing
 from .results import AttackRecord, Evaluation, Queries, Summary

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..attacks.problem import Convergence
 from ..data.columns import TableSchema
-from ..verification.cascade import StageRecord
+from ..verification.records import StageRecord
 from ..warnings import Caution
 from .examples import Example
 from .outcomes import Outcomes

@@ -16,7 +16,15 @@ from .results import Evaluation
 from .stages.views import kind_of_view
 
 UNPROVED: Mapping[str, Any] = dict.fromkeys(
-    ("proved", "proved_eps", "refuted", "proved_outputs", "proved_measures")
+    (
+        "proved",
+        "proved_eps",
+        "refuted",
+        "proved_outputs",
+        "proved_measures",
+        "open_bound",
+        "open_reason",
+    )
 )
 
 

@@ -198,7 +198,9 @@ class Assessment:
         self.folder, self.plan, self.trust = folder, plan, trust
         self.trained, self.request = trained, on_first(lambda: request_in(folder, plan))
         self.job = _job(plan, move(self.trained.model, plan.recipe.device), progress)
-        self.job = replace(self.job, scratch=folder.scratch / self.request)
+        self.job = replace(
+            self.job, scratch=folder.scratch / self.request, findings=folder.outcomes_file(1).parent
+        )
         self.stored = list(map(EvalRecord.from_json, on_first(folder.evaluations)))
         self.reusable = self.stored[unknown:]
         self.done = [e for e in self.stored[max(since, unknown) :] if e.request == self.request]

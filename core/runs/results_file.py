@@ -28,6 +28,7 @@ from .spreadsheet import samples_table
 STORED = (
     *("labels", "predicted", "attacked", "survived", "breaking_eps", "adversarial", "radii"),
     *("proved", "proved_eps", "worst_outputs", "proved_outputs", "editable", "measures", "harm"),
+    *("open_bound", "open_reason"),
 )
 
 

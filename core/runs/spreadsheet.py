@@ -22,6 +22,9 @@ def samples_table(worst: Outcomes, classes: Sequence[str], proofs: bool, sets: b
     columns["breaking_eps"] = [f"{eps:.6g}" if math.isfinite(eps) else "" for eps in breaking]
     if proofs and worst.proved is not None:
         columns["proved"] = worst.proved.int().tolist()
+        if why := worst.open_columns():
+            columns["open"] = [reason or "" for reason in why["open"]]
+            columns["bound"] = ["" if bound is None else f"{bound:.4g}" for bound in why["bound"]]
     if worst.editable is not None:
         columns["editable"] = worst.editable.int().tolist()
     columns |= worst.places

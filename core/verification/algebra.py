@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .functions import NAMED
-from .nodes import Mixing, Node, Reshape, Scale, Variance
+from .functions import NAMED, ROOT, STEP
+from .nodes import Alike, Mixing, Node, Reshape, Scale, Variance
 from .relaxations import Maximum, Product, ReLU, Smooth
 from .rounding import FLOAT32
 
@@ -39,11 +39,89 @@ def subtract(a: Operand, b: Operand) -> Operand:
 
 def multiply(a: Operand, b: Operand) -> Operand:
     if isinstance(a, Node) and isinstance(b, Node):
+        if (gated := _gated(a, b) or _gated(b, a)) is not None:
+            return gated
         return named("square", a) if a is b else Product(paired(a, b))
     a, b = (b, a) if isinstance(b, Node) else (a, b)
     if isinstance(b, int | float) and b == 1:
         return a
     return scaled(a, b) if isinstance(a, Node) else a * b
+
+
+def _gated(flag: Node, x: Node) -> Node | None:
+    """[z > 0]·x, if x and z are multiples of one node plus numbers. That is a ReLU and a step."""
+    inner, (flips, start) = _scaling(flag)
+    if not isinstance(inner, Smooth) or inner.function is not STEP:
+        return None
+    (source, (factor, shift)), (other, (slope, offset)) = _scaling(inner.inputs[0]), _scaling(x)
+    if _unwrapped(x) is source:
+        other, slope, offset = source, 1.0, 0.0
+    if source is not other or not factor:
+        return None
+    if (flips, start) not in ((1, 0), (-1, 1)):
+        return None
+    # Where z ≤ 0, it is −relu(−z).
+    product = scaled(ReLU(scaled(inner.inputs[0], flips)), flips * slope / factor)
+    if jump := offset - slope * shift / factor:
+        product = add(product, scaled(flag, jump))
+    x = _unwrapped(x)
+    return Alike(product, x) if isinstance(x, Scale) and x is not source else product
+
+
+def _scaling(x: Node) -> tuple[Node, tuple[float, float]]:
+    """The node of which x is a number's multiple plus a number, and those two."""
+    x = _unwrapped(x)
+    if type(x) is Scale and all(isinstance(n, int | float) for n in (x.factor, x.shift)):
+        return _unwrapped(x.inputs[0]), (x.factor, x.shift)
+    return x, (1.0, 0.0)
+
+
+def _unwrapped(x: Node) -> Node:
+    return _unwrapped(x.inputs[0]) if isinstance(x, Reshape) and x.shape == x.inputs[0].shape else x
+
+
+def exceeds(a: Operand, b: Operand) -> Node:
+    """1 where a > b, and else 0."""
+    if isinstance(a, Node) == isinstance(b, Node):
+        return Smooth(subtract(a, b), STEP)
+    return Smooth(scaled(a, 1.0, -b) if isinstance(a, Node) else scaled(b, -1.0, a), STEP)
+
+
+def chosen(flag: Node, a: Operand, b: Operand) -> Node:
+    """a where the flag is 1, and b where it is 0."""
+    return add(multiply(flag, a), multiply(negated(flag), b))
+
+
+def negated(flag: Node) -> Node:
+    inner, (factor, shift) = _scaling(flag)
+    return Scale(inner, -factor, 1 - shift)
+
+
+def joined(parts: Sequence[Operand], dim: int) -> Node:
+    """Nodes and tensors, end to end."""
+
+    def concatenated(*values: Tensor) -> Tensor:
+        given = iter(values)
+        return torch.cat([next(given) if isinstance(p, Node) else p for p in parts], dim)
+
+    shape = list(parts[0].shape)
+    shape[dim] = sum(part.shape[dim] for part in parts)
+    return Mixing(concatenated, [part for part in parts if isinstance(part, Node)], shape)
+
+
+def moved(x: Operand, move: Callable[[Tensor], Tensor]) -> Operand:
+    """For a function that picks or rearranges elements, and copies none."""
+    if not isinstance(x, Node):
+        return move(x)
+    return Mixing(move, [x], move(torch.empty(x.shape, device="meta")).shape, one_to_one=True)
+
+
+def norm(x: Node, order: float, dims: Sequence[int]) -> Node:
+    """Of the order 1, 2 or ∞. It keeps its axes."""
+    if order == 2:
+        return Smooth(reduced(torch.sum, named("square", x), dims), ROOT)
+    total = reduced(torch.sum, magnitude(x), dims)
+    return total if order == 1 else Reshape(largest(magnitude(x), dims), total.shape)
 
 
 def divide(a: Operand, b: Operand) -> Operand:
@@ -129,21 +207,6 @@ def standardised(x: Node, dims: Sequence[int], eps: float, cancels: bool = False
     variance = reduced(torch.mean, named("square", deviations), dims)
     variance = Variance(variance, x, dims, cancels)
     return multiply(deviations, named("rsqrt", add(variance, eps)))
-
-
-def odds_against(x: Node, dim: int) -> Node:
-    """Σⱼ exp(xⱼ − xᵢ), which is 1 / softmax(x)ᵢ."""
-    dim %= len(x.shape)
-    before, size, after = x.shape[:dim], x.shape[dim], x.shape[dim + 1 :]
-    others, own = Reshape(x, (*before, 1, size, *after)), Reshape(x, (*before, size, 1, *after))
-    gaps = subtract(others, own)
-
-    def off_diagonal(value: Tensor) -> Tensor:
-        same = torch.eye(size, dtype=torch.bool, device=value.device)
-        return value.where(~same.view(size, size, *[1] * len(after)), 0)
-
-    odds = named("exp", Mixing(off_diagonal, [gaps], gaps.shape))
-    return Reshape(reduced(torch.sum, odds, [dim + 1]), x.shape)
 
 
 def _broadcast(*operands: Operand) -> torch.Size:

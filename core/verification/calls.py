@@ -23,12 +23,14 @@ class Call:
         arguments: All of them, under the names and in the order of the operator's schema.
         shapes: That of each result.
         dtype: The type in which the model holds the first result.
+        zero: A scalar of the type and on the device that constants need.
     """
 
     operator: Any
     arguments: Mapping[str, Any]
     shapes: Sequence[torch.Size]
     dtype: torch.dtype
+    zero: Tensor
 
     def __getitem__(self, name: str) -> Any:
         return self.arguments[name]

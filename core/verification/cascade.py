@@ -1,61 +1,35 @@
-"""Intervals, then linear bounds, then the exact search, each on what the one before left open."""
+"""Intervals, then linear bounds, then branch and bound, each on what the one before left open."""
 
 import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from .claims import Claims, holds
-from .exact import search
+from .branching.lanes import Lanes, started
+from .branching.scheduling import Scheduler
+from .branching.unary import is_unary
+from .claims import Claims
 from .journal import Attempt, Journal
-from .linear import LinearBounds
-from .program import MILP, Unsolvable, binaries
-from .specification import Specification
-from .workers import SolverPool
+from .linear import PIECE, LinearBounds
+from .reasons import Reason
+from .records import StageRecord
 
 # The limits at a `work` of 1. Linear bounds on one sample, in multiply-adds: about three seconds.
 LINEAR_WORK = 3e10
-# A stage of bounds stops after so much work without a proof, and the exact search after so many
-# samples without a verdict.
-FRUITLESS_WORK, FRUITLESS_SEARCHES = 3e10, 6
-MOST_BINARIES = 1000
-# The time limit for as long as no stage has settled any sample.
-TRIAL_SECONDS = 2.0
+# A stage of bounds stops after so much work without a proof.
+FRUITLESS_WORK = 3e10
 # In elements, which keeps each stage under about a gigabyte.
 MOST_HELD, MOST_KEPT = 12 * 10**6, 8 * 10**6
+# Quick linear bounds take up to so many samples side by side, with room for so many rows of each.
+SIDE_BY_SIDE, ROWS = 64, 8
 
-
-@dataclass
-class StageRecord:
-    """What one stage of the proofs did at one budget.
-
-    Attributes:
-        skipped: The samples that it was given but didn't try, by the reason.
-    """
-
-    name: str
-    eps: float
-    tried: int = 0
-    proved: int = 0
-    broken: int = 0
-    seconds: float = 0.0
-    skipped: dict[str, int] = field(default_factory=dict)
-
-    def skip(self, reason: str, samples: int) -> None:
-        if samples:
-            self.skipped[reason] = self.skipped.get(reason, 0) + samples
-
-    def add(self, other: "StageRecord") -> None:
-        for count in ("tried", "proved", "broken", "seconds"):
-            setattr(self, count, getattr(self, count) + getattr(other, count))
-        for reason, samples in other.skipped.items():
-            self.skip(reason, samples)
+# Each of some rows' lowest bound, the work that they took together, and whether that sufficed.
+Bounded = tuple[list[float], float, bool]
 
 
 @dataclass
@@ -82,11 +56,12 @@ class Cascade:
     """Settles claims, chunk after chunk.
 
     Attributes:
-        seconds: The exact search's limit for each sample.
+        seconds: The limit of branch and bound for each sample.
         steps: Those that optimise the slopes.
         work: Scales the limits on each stage's work.
-        context: Tells this model and these settings from others, in the journal.
+        context: Tells this model from others, in the journal.
         advance: Hears of each attempt.
+        deadline: By `time.monotonic`, when all but intervals have to end.
     """
 
     seconds: float
@@ -96,161 +71,213 @@ class Cascade:
     journal: Journal
     context: str
     advance: Callable[[], None]
+    deadline: float = math.inf
     records: dict[tuple[float, str], StageRecord] = field(default_factory=dict)
     patience: dict[tuple[float, str], Patience] = field(
         default_factory=lambda: defaultdict(Patience)
     )
 
+    def __post_init__(self) -> None:
+        self.scheduler = Scheduler(self.seconds, self.work)
+
     @torch.no_grad()
     def run(
-        self, claims: Claims, rows: list[int], level: float, exact: bool
-    ) -> tuple[list[int], dict[int, Tensor]]:
-        """The rows that are proved, and a counterexample for some others.
+        self,
+        claims: Claims,
+        rows: list[int],
+        level: float,
+        breaks: Callable[[int, Tensor], bool] | None = None,
+        until: float = math.inf,
+    ) -> dict[int, Attempt]:
+        """What came of each row.
 
         Args:
             rows: Of the batch, from the most promising down.
+            breaks: Whether an input breaks a sample on the model. Without it there is no branching.
+            until: When branching has to end on this chunk.
         """
-        left = self._intervals(claims, rows, level)
-        attempts = self._linear(claims, left, level)
-        left = [row for row in left if row not in attempts or not attempts[row].proved]
-        found = {}
-        if exact and self.seconds and left:
-            found = dict(self._exact(claims, left, attempts, level))
-        unproved = {row for row in left if row not in found or not found[row].proved}
-        x = claims.region.x[0].double()
-        points = {row: a.counterexample for row, a in found.items() if a.counterexample}
-        proved = [row for row in rows if row not in unproved]
-        return proved, {row: x.new_tensor(point).view_as(x) for row, point in points.items()}
+        attempts = _Attempts(self, claims, level, rows)
+        attempts.by_intervals()
+        attempts.recall(breaks)
+        if claims.typical.memory > MOST_KEPT:
+            self.record("linear", level).skip("memory", len(attempts.left))
+            return attempts.ended("size")
+        with started(self.workers) as lanes:
+            attempts.by_quick_lines(lanes)
+            # Optimised slopes are part of branching, but its products and maxima start looser.
+            is_covered = bool(breaks and self.seconds) and is_unary(claims.typical)
+            attempts.by_optimised_lines([] if is_covered else attempts.left, lanes)
+            if breaks and self.seconds:
+                unbranched = attempts.by_branching(breaks, lanes, min(until, self.deadline))
+                attempts.by_optimised_lines(unbranched if is_covered else [], lanes)
+        return attempts.ended("bounds" if time.monotonic() < self.deadline else "total")
 
     def record(self, name: str, level: float) -> StageRecord:
         return self.records.setdefault((level, name), StageRecord(name, level))
 
-    def _opened(self, name: str, level: float) -> tuple[StageRecord, Patience]:
-        patience = self.patience[level, name]
+
+class _Attempts:
+    """One chunk on its way through the stages, at one budget.
+
+    Attributes:
+        found: The best that is known of each row.
+        spent: The rows on which an earlier command has used the seconds that this one allows.
+    """
+
+    def __init__(self, cascade: Cascade, claims: Claims, level: float, rows: list[int]) -> None:
+        self.cascade, self.claims, self.level = cascade, claims, level
+        self.found = dict.fromkeys(rows, Attempt("intervals"))
+        self.keys, self.spent = dict[int, str](), set[int]()
+
+    @property
+    def left(self) -> list[int]:
+        """The open rows, from the most promising down."""
+        rows = [r for r, a in self.found.items() if not a.proved and a.counterexample is None]
+        return sorted(rows, key=lambda row: -self.found[row].lowest)
+
+    def ended(self, reason: Reason) -> dict[int, Attempt]:
+        for row in self.left:
+            self.found[row] = self.found[row]._replace(reason=self.found[row].reason or reason)
+        return self.found
+
+    def by_intervals(self) -> None:
+        claims, record = self.claims, self.cascade.record("intervals", self.level)
+
+        def bounded(rows: list[int]) -> Bounded:
+            proved = claims.by_intervals(self._tensor(rows)).tolist()
+            work = claims.typical.work(3 * len(rows))
+            return [math.inf if each else -math.inf for each in proved], work, True
+
+        if claims.typical.peak_memory > MOST_HELD:
+            record.skip("memory", len(self.found))
+            return
+        self._in_pieces("intervals", record, bounded, self.left, claims.piece, None)
+
+    def recall(self, breaks: Callable[[int, Tensor], bool] | None) -> None:
+        """Takes over what earlier commands found."""
+        cascade, like = self.cascade, self.claims.region.x[0]
+        for row in self.left if cascade.journal.path else ():
+            self.keys[row] = key = self.claims.key(row, cascade.context)
+            if (earlier := cascade.journal.earlier.get(key)) is None:
+                continue
+            if earlier.counterexample is not None:
+                if not (breaks and breaks(row, like.new_tensor(earlier.counterexample))):
+                    continue
+            elif not earlier.proved:
+                if not (breaks and 0 < cascade.seconds <= earlier.seconds):
+                    continue
+                self.spent.add(row)
+            self.found[row] = earlier
+            self._count(cascade.record(earlier.stage, self.level), earlier)
+
+    def by_quick_lines(self, lanes: Lanes) -> None:
+        claims, record = self.claims, self.cascade.record("linear", self.level)
+
+        def bounded(rows: list[int]) -> Bounded:
+            lowest, work, complete = claims.by_lines(self._tensor(rows), allowed)
+            return lowest.tolist(), len(rows) * max(work, 0 if complete else allowed / 2), complete
+
+        allowed = LINEAR_WORK * self.cascade.work
+        size = max(1, min(SIDE_BY_SIDE, PIECE // (ROWS * claims.typical.memory)))
+        rows = [row for row in self.left if row not in self.spent]
+        self._in_pieces("quick", record, bounded, rows, size, lanes)
+
+    def by_optimised_lines(self, rows: list[int], lanes: Lanes) -> None:
+        cascade, allowed = self.cascade, LINEAR_WORK * self.cascade.work
+
+        def bounded(rows: list[int]) -> Bounded:
+            network, domain, specification = self.claims.sample(rows[0])
+            bounds = LinearBounds(network, domain, allowed)
+            lowest = bounds.optimised(specification, cascade.steps if bounds.complete else 0)
+            work = max(bounds.work, 0 if bounds.complete else allowed / 2)
+            return [float(lowest.min())], work, bounds.complete
+
+        # Its samples are counted already, as the quick bounds tried them or left them out.
+        record, own = cascade.record("linear", self.level), StageRecord("linear", self.level)
+        rows = [row for row in rows if self.found[row].lowest > -math.inf and row not in self.spent]
+        self._in_pieces("optimised", own, bounded, rows, 1, lanes)
+        record.proved, record.seconds = record.proved + own.proved, record.seconds + own.seconds
+
+    def by_branching(
+        self, breaks: Callable[[int, Tensor], bool], lanes: Lanes, until: float
+    ) -> list[int]:
+        """Returns the open rows that it didn't get to, or that were too large for it."""
+        record, unbranched = self.cascade.record("branching", self.level), set[int]()
+        rows = [row for row in self.left if row not in self.spent]
+        outcomes = self.cascade.scheduler.run(rows, self.claims.question, breaks, lanes, until)
+        with _timed(record), closing(outcomes):
+            for row, attempt in outcomes:
+                self._enter(
+                    row, attempt._replace(lowest=max(attempt.lowest, self.found[row].lowest))
+                )
+                if attempt.seconds and attempt.reason != "size":
+                    self._count(record, attempt)
+                else:
+                    record.skip(str(attempt.reason), 1)
+                    unbranched.add(row)
+                self.cascade.advance()
+        return [row for row in self.left if row in unbranched]
+
+    def _in_pieces(
+        self,
+        name: str,
+        record: StageRecord,
+        bounded: Callable[[list[int]], Bounded],
+        rows: list[int],
+        size: int,
+        lanes: Lanes | None,
+    ) -> None:
+        """Bounds the rows until that stops proving any.
+
+        Args:
+            lanes: Without them it runs in this thread, and whatever the deadline.
+        """
+        cascade, patience = self.cascade, self.cascade.patience[self.level, name]
         if patience.successes:  # A new chunk begins with promising samples again.
             patience.fruitless, patience.failures = 0.0, 0
-        return self.record(name, level), patience
+        pieces = [rows[at : at + size] for at in range(0, len(rows), size)]
+        count = lanes.count if lanes else 1
+        with _timed(record):
+            while pieces and not patience.exhausted(FRUITLESS_WORK * cascade.work):
+                if lanes and time.monotonic() >= cascade.deadline:
+                    record.skip("total", sum(map(len, pieces)))
+                    return
+                taken, pieces = pieces[:count], pieces[count:]
+                results = lanes.map(bounded, taken) if lanes else map(bounded, taken)
+                for part, (bounds, work, complete) in zip(taken, results, strict=True):
+                    for row, lowest in zip(part, bounds, strict=True):
+                        if lowest > self.found[row].lowest:
+                            reason = None if lowest > 0 else self.found[row].reason
+                            self._enter(row, Attempt(record.name, lowest, reason=reason))
+                    record.proved += (proved := sum(lowest > 0 for lowest in bounds))
+                    record.skip("work", 0 if complete else len(part) - proved)
+                    patience.spend(work, proved > 0)
+                    record.tried += len(part)
+                cascade.advance()
+        record.skip("fruitless", sum(map(len, pieces)))
 
-    def _intervals(self, claims: Claims, rows: list[int], level: float) -> list[int]:
-        """Returns the rows left open."""
-        (record, patience), network = self._opened("intervals", level), claims.typical
-        if network.peak_memory > MOST_HELD:
-            record.skip("memory", len(rows))
-            return rows
-        proved: list[bool] = []
-        while len(proved) < len(rows) and not patience.exhausted(FRUITLESS_WORK * self.work):
-            began, part = time.perf_counter(), rows[len(proved) :][: claims.piece]
-            found = claims.by_intervals(torch.tensor(part, device=claims.batch.x.device)).tolist()
-            patience.spend(network.work(3 * len(part)), any(found))
-            proved += found
-            record.seconds += time.perf_counter() - began
-            self.advance()
-        record.tried += len(proved)
-        record.proved += sum(proved)
-        record.skip("fruitless", len(rows) - len(proved))
-        return [row for at, row in enumerate(rows) if at >= len(proved) or not proved[at]]
+    def _enter(self, row: int, attempt: Attempt) -> None:
+        self.found[row] = attempt
+        if (
+            row in self.keys
+            and attempt.reason in (None, "time")
+            and (attempt.proved or attempt.seconds)
+        ):
+            self.cascade.journal.add(self.keys[row], attempt)
 
-    def _linear(self, claims: Claims, rows: list[int], level: float) -> dict[int, Attempt]:
-        (record, patience), attempts = self._opened("linear", level), dict[int, Attempt]()
-        if claims.typical.memory > MOST_KEPT:
-            record.skip("memory", len(rows))
-            return attempts
-        for row in rows:
-            if patience.exhausted(FRUITLESS_WORK * self.work):
-                break
-            key = claims.key(row, (self.context, "linear")) if self.journal.path else ""
-            attempts[row] = attempt = self.journal.earlier.get(key) or self._bounds(claims, row)[0]
-            self._enter(key, attempt, record)
-            record.seconds += attempt.seconds
-            patience.spend(attempt.work, attempt.proved)
-        record.skip("fruitless", len(rows) - len(attempts))
-        record.skip("work", sum(not (a.complete or a.proved) for a in attempts.values()))
-        return attempts
-
-    def _bounds(self, claims: Claims, row: int) -> tuple[Attempt, LinearBounds, Specification]:
-        """With the rows of the specification that they leave open, from the lowest up."""
-        began, (network, domain, specification) = time.perf_counter(), claims.sample(row)
-        bounds = LinearBounds(network, domain, LINEAR_WORK * self.work, quick=True)
-        lowest, work = bounds.optimised(specification, 0), 0.0
-        if bounds.complete and not holds(lowest):
-            if bounds.hurried:
-                work, bounds = bounds.work, LinearBounds(network, domain, bounds.allowed)
-            lowest = bounds.optimised(specification, self.steps)
-        finite = all(end.isfinite().all() for box in bounds.boxes.values() for end in box)
-        least = float(lowest.min()) if finite and lowest.isfinite().all() else -math.inf
-        proved, order = finite and bool(holds(lowest)), lowest.argsort()
-        order = order[~holds(lowest[order, None])]
-        work += bounds.work if bounds.complete else max(bounds.work, bounds.allowed / 2)
-        seconds, needed = time.perf_counter() - began, 0 if proved else binaries(bounds)
-        attempt = Attempt(proved, seconds, work, least, needed, bounds.complete)
-        return attempt, bounds, Specification(*(part[order] for part in specification))
-
-    def _exact(
-        self, claims: Claims, rows: list[int], attempts: dict[int, Attempt], level: float
-    ) -> Iterator[tuple[int, Attempt]]:
-        record, patience = self._opened("exact", level)
-        tried = sorted((row for row in rows if row in attempts), key=lambda r: -attempts[r].lowest)
-        queue = [row for row in tried if self._is_searchable(attempts[row])]
-        if queue:  # Then those that the linear stage gave up on may be small enough too.
-            queue += [row for row in rows if row not in attempts]
-        record.skip("size", len(rows) - len(queue))
-        running: dict[Future[Attempt], tuple[int, str]] = {}
-        began = time.perf_counter()
-        with ThreadPoolExecutor(self.workers) as threads, closing(SolverPool()) as workers:
-            while True:
-                patient = not patience.exhausted(FRUITLESS_SEARCHES * self.work)
-                if queue and patient and len(running) < self.workers:
-                    row = queue.pop(0)
-                    key = claims.key(row, (self.context, "exact")) if self.journal.path else ""
-                    if earlier := self.journal.earlier.get(key):
-                        record.seconds += earlier.seconds / self.workers
-                    task = earlier or self._prepared(claims, row, level, workers)
-                    running[threads.submit(_carried_out, task)] = row, key
-                    continue
-                if not running:
-                    break
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    (row, key), attempt = running.pop(future), future.result()
-                    self._enter(key, attempt, record)
-                    record.skip("size", not attempt.complete)
-                    patience.spend(1, attempt.proved or attempt.counterexample is not None)
-                    yield row, attempt
-        record.skip("fruitless", len(queue))
-        record.seconds += time.perf_counter() - began
-
-    def _is_searchable(self, attempt: Attempt) -> bool:
-        small = attempt.binaries <= MOST_BINARIES * self.work
-        return small and attempt.complete and math.isfinite(attempt.lowest)
-
-    def _prepared(
-        self, claims: Claims, row: int, level: float, workers: SolverPool
-    ) -> Attempt | Callable[[], Attempt]:
-        """The search of one sample, for another thread to run, or its outcome if none is needed."""
-        attempt, bounds, specification = self._bounds(claims, row)
-        if attempt.proved or not self._is_searchable(attempt):
-            return attempt._replace(complete=attempt.proved)
-        try:
-            program = MILP(bounds, specification)
-        except Unsolvable:
-            return attempt._replace(complete=False)
-        hopeful = any(p.successes for (at, _), p in self.patience.items() if at == level)
-        limit = self.seconds if hopeful else min(self.seconds, TRIAL_SECONDS * self.work)
-
-        def task() -> Attempt:
-            with workers.borrowed() as solve:
-                began = time.perf_counter()
-                proved, x = search(program, specification, solve, limit)
-            point = None if x is None else x.flatten().tolist()
-            return Attempt(proved, time.perf_counter() - began, counterexample=point)
-
-        return task
-
-    def _enter(self, key: str, attempt: Attempt, record: StageRecord) -> None:
-        self.journal.add(key, attempt)
+    def _count(self, record: StageRecord, attempt: Attempt) -> None:
         record.tried += 1
         record.proved += attempt.proved
-        self.advance()
+        record.broken += attempt.counterexample is not None
+
+    def _tensor(self, rows: list[int]) -> Tensor:
+        return torch.tensor(rows, device=self.claims.batch.x.device)
 
 
-def _carried_out(task: Attempt | Callable[[], Attempt]) -> Attempt:
-    return task() if callable(task) else task
+@contextmanager
+def _timed(record: StageRecord) -> Iterator[None]:
+    began = time.perf_counter()
+    try:
+        yield
+    finally:
+        record.seconds += time.perf_counter() - began

@@ -9,10 +9,12 @@ from torch import Tensor
 
 from ..batch import Batch
 from ..threats.regions import Ball
+from .branching.question import Question
 from .domain import Domain
-from .graph import Graph, others_of
-from .intervals import Intervals, interval_bounds, mapped
+from .graph import Graph, Others, others_of
+from .intervals import interval_bounds, mapped
 from .journal import digest
+from .linear import LinearBounds
 from .network import NodeGraph
 from .nodes import Box
 from .specification import Specification
@@ -38,7 +40,7 @@ class Claims:
     @cached_property
     def typical(self) -> NodeGraph:
         """The first sample's network, which is as large as any other's."""
-        return self._network(0)
+        return self._network(self._others(0))
 
     @property
     def piece(self) -> int:
@@ -49,7 +51,7 @@ class Claims:
 
     def sample(self, row: int) -> tuple[NodeGraph, Domain, Specification]:
         rows = torch.tensor([row], device=self.batch.x.device)
-        network = self._network(row) if others_of(self.batch) else self.typical
+        network = self._network(others) if (others := self._others(row)) else self.typical
         return network, Domain.covering(self.region[rows]).row(0), self.specification(rows).row(0)
 
     def by_intervals(self, rows: Tensor) -> Tensor:
@@ -62,16 +64,28 @@ class Claims:
         specification = self.specification(rows)
         return interval_bounds(self.graph, self.weights, domain, others, specification, True)
 
-    def scores(self, rows: Tensor, x: Tensor) -> tuple[Tensor, Box]:
-        """The graph's at these inputs, and how far rounding may move the model's own."""
+    def by_lines(self, rows: Tensor, allowed: float) -> tuple[Tensor, float, bool]:
+        """Each sample's lowest quick linear bound, the work for each, and whether that sufficed."""
+        made = list[LinearBounds]()
 
-        def scored(x: Tensor, others: dict[str, Tensor]) -> Tensor:
-            network = self.graph.network(self.weights, others, x.dtype)
-            box = Intervals(network, Domain(Box(x, x), ()), rounding=True).output()
-            return torch.stack([network.value(x), *box]).flatten(1)
+        def bounded(domain: Domain, others: Others, claim: Specification) -> Tensor:
+            network = self._network(others) if others else self.typical
+            made.append(bounds := LinearBounds(network, domain, allowed, True, len(rows)))
+            return bounds.least(claim, bounds.planes(claim)).amin()
 
-        found = mapped(scored)(x.double().unsqueeze(1), others_of(self.batch[rows]))
-        return found[:, 0], Box(found[:, 1], found[:, 2])
+        domain, others = Domain.covering(self.region[rows]), others_of(self.batch[rows])
+        lowest = mapped(bounded)(domain, others, self.specification(rows))
+        return lowest, made[0].work, made[0].complete
+
+    def question(self, row: int) -> Question:
+        """Each row of the specification is a clause of its own."""
+        network, (box, ball), specification = self.sample(row)
+        domain = Domain(Box(*(end[None] for end in box)), tuple(part[None] for part in ball))
+        clauses = Specification(*(part[:, None] for part in specification))
+        boxes = torch.zeros_like(specification.offsets, dtype=torch.long)
+        return Question(
+            network, self._network(self._others(row), torch.float32), domain, clauses, boxes
+        )
 
     def key(self, row: int, context: object) -> str:
         """A hash of all that the sample's claim consists of, but for the model's weights."""
@@ -79,9 +93,11 @@ class Claims:
         others = others_of(self.batch[row : row + 1]).values()
         return digest((context, self.graph.fingerprint), [*box, *ball, *specification, *others])
 
-    def _network(self, row: int) -> NodeGraph:
-        others = {name: rows[row] for name, rows in others_of(self.batch).items()}
-        return self.graph.network(self.weights, others, torch.float64)
+    def _others(self, row: int) -> Others:
+        return {name: rows[row] for name, rows in others_of(self.batch).items()}
+
+    def _network(self, others: Others, dtype: torch.dtype = torch.float64) -> NodeGraph:
+        return self.graph.network(self.weights, others, dtype)
 
 
 def holds(lowest: Tensor) -> Tensor:

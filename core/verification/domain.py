@@ -61,7 +61,7 @@ class Domain(NamedTuple):
             rounding = eps * per_sample(shares, x)
         return cls.of(replace(region, x=x, eps=eps * (1 + ALLOWANCE) + rounding))
 
-    def row(self, at: int) -> "Domain":
+    def row(self, at: int | Tensor) -> "Domain":
         return Domain(Box(*(end[at] for end in self.box)), tuple(part[at] for part in self.ball))
 
     def minimum(self, form: Tensor) -> Tensor:
@@ -70,13 +70,19 @@ class Domain(NamedTuple):
         if not self.ball:
             return lowest
         centre, radii = self.ball
-        slopes, at_centre = form * radii, dot(form, centre)
-        ends = [((end - centre) / radii).where(radii > 0, 0) for end in self.box]
-        # For any λ ≥ 0, the least of ⟨slopes, z⟩ + λ(‖z‖² − 1)/2 over the box is a lower bound.
-        multiplier = slopes.detach().square().sum().sqrt()
-        for _ in range(MULTIPLIER_STEPS):
-            z = torch.clamp(-slopes.detach() / multiplier.clamp_min(1e-30), *ends)
-            squares = z.square().sum()
-            lowest = lowest.maximum(at_centre + dot(slopes, z) + multiplier * (squares - 1) / 2)
-            multiplier = multiplier * squares.sqrt()
-        return lowest
+        ends = (((end - centre) / radii).where(radii > 0, 0).flatten() for end in self.box)
+        inside = least_in_ball((form * radii).flatten(), Box(*ends))[0]
+        return lowest.maximum(dot(form, centre) + inside)
+
+
+def least_in_ball(slopes: Tensor, box: Box) -> tuple[Tensor, Tensor]:
+    """Along the first axis, a lower bound of ⟨slopes, z⟩ over the box where ‖z‖ ≤ 1, and its z."""
+    # For any λ ≥ 0, the least of ⟨slopes, z⟩ + λ(‖z‖² − 1)/2 over the box is a lower bound.
+    multiplier = slopes.detach().square().sum(0).sqrt()
+    lowest = (slopes * box.lower).minimum(slopes * box.upper).sum(0)
+    for _ in range(MULTIPLIER_STEPS):
+        z = torch.clamp(-slopes.detach() / multiplier.clamp_min(1e-30), *box)
+        squares = z.square().sum(0)
+        lowest = lowest.maximum((slopes * z).sum(0) + multiplier * (squares - 1) / 2)
+        multiplier = multiplier * squares.sqrt()
+    return lowest, z

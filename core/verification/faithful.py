@@ -1,6 +1,6 @@
 """Whether a model computes what its exported graph does. A proof is only about the graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -15,6 +15,10 @@ from ..models.calling import as_outputs, call
 from ..models.onnx.model import in_torch
 from ..runtime.devices import as_float64
 from .claims import Claims
+from .domain import Domain
+from .graph import Graph, Others, others_of
+from .intervals import Intervals, mapped
+from .nodes import Box
 from .rules import FILLS, MOVES, ONE_TO_ONE, RESHAPES, RULES
 
 # How far, for their size, the graph's outputs may lie from the model's in float32.
@@ -62,9 +66,6 @@ def require_same_scores(model: nn.Module, claims: Claims, rows: Tensor, inputs: 
     """
     graph, (result, seen) = claims.graph, _observed(model, inputs)
     theirs = as_outputs(result, len(rows)).flatten(1).double()
-    ours, box = claims.scores(rows, inputs.x)
-    # Where the graph has no bounds it proves nothing.
-    bounded = (box.lower.isfinite() & box.upper.isfinite()).all(1, keepdim=True)
     if graph.squashing and (scores := seen.scores(len(rows), graph.width)) is not None:
         theirs = as_float64(scores)
     elif graph.squashing:
@@ -72,11 +73,37 @@ def require_same_scores(model: nn.Module, claims: Claims, rows: Tensor, inputs: 
             f"The model can't be bounded, because its exported graph ends in {graph.squashing[-1]}"
             ", which the model itself wasn't seen to run. Have it return logits."
         )
-    theirs = theirs.clamp_min(torch.finfo(torch.float32).min)  # As the graph holds a mask's −∞.
+    require_explained(
+        graph, claims.weights, inputs.x.unsqueeze(1), others_of(claims.batch[rows]), theirs
+    )
+
+
+def require_explained(
+    graph: Graph, weights: Mapping[str, Tensor], x: Tensor, others: Others, theirs: Tensor
+) -> None:
+    """Refuses scores that lie further from the graph's than rounding may move them.
+
+    Args:
+        x: In each row, a batch of one sample.
+    """
+    errors = [0.0]
+
+    def scored(x: Tensor, others: Others) -> Tensor:
+        network = graph.network(weights, others, x.dtype)
+        errors.extend(node.arithmetic.error for node in network.nodes)
+        box = Intervals(network, Domain(Box(x, x), ()), rounding=True).output()
+        return torch.stack([network.value(x), *box]).flatten(1)
+
+    ours, lower, upper = mapped(scored)(x.double(), others).unbind(1)
+    # Where the graph has no bounds it proves nothing.
+    bounded = (lower.isfinite() & upper.isfinite()).all(1, keepdim=True)
+    theirs = theirs.double().clamp_min(
+        torch.finfo(torch.float32).min
+    )  # As the graph holds a mask's −∞.
     gaps = (theirs - ours).abs().where(bounded, 0)
     sizes = theirs.abs().amax(1, keepdim=True).clamp_min(1)
-    inside = ~bounded | ((box.lower <= theirs) & (theirs <= box.upper))
-    tolerance = max(FAITHFUL, ERRORS * max(n.arithmetic.error for n in claims.typical.nodes))
+    inside = ~bounded | ((lower <= theirs) & (theirs <= upper))
+    tolerance = max(FAITHFUL, ERRORS * max(errors))
     if not (inside & ((gaps <= tolerance * sizes) | ~bounded)).all():
         raise ToughenError(
             "The model can't be bounded, because its scores differ from its exported graph's by up "

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 
@@ -29,6 +29,8 @@ class Function:
         corners: Where it has no derivative, and where the derivative is 0.
         pole: Whether it has no value at 0.
         cancels: Whether its float32 error can be large beside its value.
+        period: After which its corners and tangents repeat, if they do.
+        approximated: Whether fused kernels and onnxruntime take a polynomial for it.
     """
 
     value: Map
@@ -36,17 +38,31 @@ class Function:
     corners: Sequence[float] = ()
     pole: bool = False
     cancels: bool = False
+    period: float = 0.0
+    approximated: bool = True
 
     def range(self, box: Box, slope: Tensor | None = None) -> Box:
         """That of f(z) − slope·z over the box. It is NaN where f may have no value."""
+        z = self._critical(box, slope)
+        values = self._defined(self.value(z) if slope is None else self.value(z) - slope * z, box)
+        return Box(values.amin(0), values.amax(0))
+
+    def least(self, a: Tensor, slope: Tensor, box: Box) -> Tensor:
+        """The minimum of a·f(z) − slope·z over the box."""
+        z = self._critical(box, slope / a)
+        return self._defined(a * self.value(z) - slope * z, box).amin(0)
+
+    def _critical(self, box: Box, slope: Tensor | None) -> Tensor:
         points = [torch.full_like(box.lower, corner) for corner in self.corners]
         points += [] if slope is None else self.tangents(slope.detach())
+        if period := self.period:  # Of a point's repeats, the first or the last is the extreme.
+            first = [z + ((box.lower - z) / period).ceil() * period for z in points]
+            points = first + [z + ((box.upper - z) / period).floor() * period for z in points]
         inside = (point.nan_to_num().maximum(box.lower).minimum(box.upper) for point in points)
-        z = torch.stack([*box, *inside])
-        values = self.value(z) if slope is None else self.value(z) - slope * z
-        if self.pole:
-            values = values.where((box.lower > 0) | (box.upper < 0), torch.nan)
-        return Box(values.amin(0), values.amax(0))
+        return torch.stack(torch.broadcast_tensors(*box, *inside))
+
+    def _defined(self, values: Tensor, box: Box) -> Tensor:
+        return values.where((box.lower > 0) | (box.upper < 0), torch.nan) if self.pole else values
 
 
 def _mirrored(z: Tensor) -> list[Tensor]:
@@ -78,7 +94,7 @@ def power(exponent: float) -> Function:
     def tangents(slope: Tensor) -> list[Tensor]:
         return _mirrored((slope / exponent).abs() ** (1 / (exponent - 1))) if exponent != 1 else []
 
-    return Function(lambda z: z**exponent, tangents, [0.0], pole=exponent < 0)
+    return Function(lambda z: z**exponent, tangents, [0.0], pole=exponent < 0, approximated=False)
 
 
 def elu(alpha: float, scale: float, rate: float) -> Function:
@@ -111,6 +127,20 @@ def _mish_backward(form: Tensor, z: Tensor) -> Tensor:
     return form * (gate + z * z.sigmoid() * (1 - gate.square()))
 
 
+def _wave(value: Map, peak: float) -> Function:
+    """cos(z − peak)."""
+
+    def tangents(slope: Tensor) -> list[Tensor]:
+        return [peak - slope.asin(), peak + math.pi + slope.asin()]
+
+    return Function(value, tangents, [peak, peak + math.pi], cancels=True, period=2 * math.pi)
+
+
+# The square root of a sum of squares, which its slack may take just under 0.
+ROOT = replace(power(0.5), value=lambda z: z.clamp_min(0).sqrt())
+# 1 above 0, and else 0. It jumps between its two corners.
+STEP = Function(lambda z: (z > 0).to(z.dtype), lambda _: [], [0.0, 1e-300], approximated=False)
+
 with torch.device("cpu"):
     GELU = {"none": _gelu("none", math.sqrt(2)), "tanh": _gelu("tanh", 1.4185)}
     NAMED = {
@@ -122,6 +152,10 @@ with torch.device("cpu"):
             cancels=True,
         ),
         "exp": Function(torch.exp, lambda s: [s.log()]),
+        "expm1": Function(torch.expm1, lambda s: [s.log()], cancels=True),
+        "sin": _wave(torch.sin, math.pi / 2),
+        "cos": _wave(torch.cos, 0.0),
+        "atan": Function(torch.atan, lambda s: _mirrored((1 / s - 1).sqrt())),
         "log": Function(torch.log, lambda s: [1 / s]),
         "log1p": Function(torch.log1p, lambda s: [1 / s - 1]),
         "log_sigmoid": Function(functional.logsigmoid, lambda s: [-s.logit()], cancels=True),

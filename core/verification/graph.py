@@ -18,6 +18,7 @@ from ..errors import ToughenError, is_out_of_memory
 from ..models.calling import as_outputs, call
 from ..models.devices import device_of
 from ..models.modes import evaluating
+from ..models.onnx.network import Network
 from ..models.own_precision import OwnPrecision
 from ..runtime.precision import ProductErrors, autocast
 from ..task import is_classification
@@ -26,9 +27,23 @@ from .algebra import finite
 from .calls import Call, NoRule, by_name
 from .journal import digest
 from .network import NodeGraph
-from .nodes import Cast, Input, Node
+from .nodes import SERIALS, Cast, Input, Node
 from .rounding import FLOAT32, Arithmetic, as_stored
-from .rules import ARITHMETIC, CLAMPS, CONVOLUTIONS, FILLS, MOVES, ONE_TO_ONE, RESHAPES, RULES
+from .rules import (
+    AND,
+    ARITHMETIC,
+    CLAMPS,
+    COMPARISONS,
+    CONVOLUTIONS,
+    FILLS,
+    FUSED,
+    MOVES,
+    ONE_TO_ONE,
+    OR,
+    RESHAPES,
+    RULES,
+    TAKE_FLAGS,
+)
 
 # A sample's mask and extras, by name.
 Others = dict[str, Tensor]
@@ -62,17 +77,20 @@ def weights_of(model: nn.Module) -> dict[str, Tensor]:
 class Graph:
     """What a model in eval mode computes on one sample, shaped like those of `batch`.
 
-    Its output is the model's scores before a last softmax, or a lone score before its sigmoid.
+    Its output is the model's scores before a last softmax, or a lone score before its sigmoid,
+    unless the graph is to be `whole`.
 
     Attributes:
         squashing: The operators that were left off, from the last back.
         width: The number of scores.
         products: How far the device shortens the operands of float32 products.
+        in_runtime: Whether onnxruntime gives the model's answers.
     """
 
-    def __init__(self, model: nn.Module, batch: Batch) -> None:
+    def __init__(self, model: nn.Module, batch: Batch, whole: bool = False) -> None:
         flags = model.flags if isinstance(model, OwnPrecision) else None
         self.products = flags.errors(batch.x.device) if flags else ProductErrors()
+        self.in_runtime = any(isinstance(module, Network) for module in model.modules())
         self.model_device = device_of(model) or batch.x.device
         sample = batch[:1].to(self.model_device).map(lambda tensor: tensor.detach().clone())
         program = _exported(model, sample)
@@ -94,10 +112,10 @@ class Graph:
                 self.constants[node] = program.constants[spec.target].detach()
         output = program.graph.output_node().args[0][-1]
         self.width, self.device = int(output.meta["val"].numel()), batch.x.device
-        if is_classification(batch.task):
+        if is_classification(batch.task) and not whole:
             self.output, self.squashing = _unsquashed(output, self.width)
         else:  # Each output stands alone, so only a sigmoid may go, where logits are wanted.
-            wanted = plain(batch).task.takes_logits
+            wanted = not whole and plain(batch).task.takes_logits
             self.output, self.squashing = _unsquashed(output, 1) if wanted else (output, [])
         needed = {self.output}
         for node in reversed(program.graph.nodes):
@@ -131,7 +149,7 @@ class Graph:
     def fingerprint(self) -> str:
         """A hash of all that it computes with, but for the weights."""
         steps = [(step.format_node(), step.meta.get("val")) for step in self.steps]
-        return digest((steps, self.products), self.constants.values())
+        return digest((steps, self.products, self.in_runtime), self.constants.values())
 
     def _lowered(self, step: fx.Node, values: Mapping[fx.Node, Any], dtype: torch.dtype) -> Any:
         target: Any = step.target
@@ -153,7 +171,9 @@ class Graph:
         results = example if isinstance(example, list | tuple) else [example]
         if target._opname not in RULES:
             raise NoRule
-        name, own = target._opname, results[0].dtype
+        name, own = target._opname, _type_of(step, results[0].dtype, values)
+
+        first = next(SERIALS)
 
         def operand(source: fx.Node) -> Any:
             value = values[source]
@@ -163,36 +183,49 @@ class Graph:
         args, kwargs = fx.map_arg((step.args, step.kwargs), operand)
         constant = partial(_constant, name=name, own=own, dtype=dtype, device=self.device)
         arguments = fx.node.map_aggregate(by_name(target, args, kwargs), constant)
-        found = RULES[name](Call(target, arguments, [r.shape for r in results], own))
+        zero = torch.zeros((), dtype=dtype, device=self.device)
+        found = RULES[name](Call(target, arguments, [r.shape for r in results], own, zero))
         if isinstance(found, Tensor):
             return found.to(self.device, own)
         if own not in FLOATS:
             raise NoRule(f"that gives {str(own).removeprefix('torch.')}")
         if (arithmetic := self._arithmetic(name, own)) != Arithmetic():
-            _mark(
-                found,
-                {values[s] for s in step.all_input_nodes if isinstance(values[s], Node)},
-                arithmetic,
-            )
+            _mark(found, first, arithmetic)
         return found
 
     def _arithmetic(self, name: str, own: torch.dtype) -> Arithmetic:
+        approximates = self.in_runtime or name in FUSED
         if own.itemsize < 4:
             return Arithmetic(half=own)
         error = self.products.convolutions if name in CONVOLUTIONS else self.products.matrices
-        return Arithmetic(products=error if own == torch.float32 else 0.0)
+        error = max(self.products) if name in FUSED else error
+        return Arithmetic(None, error if own == torch.float32 else 0.0, approximates)
+
+
+def _type_of(step: fx.Node, result: torch.dtype, values: Mapping[fx.Node, Any]) -> torch.dtype:
+    """That in which an operator computes. Flags that depend on the input count as float32."""
+    name = step.target._opname  # type: ignore[union-attr]
+    given = {s.meta["val"].dtype for s in step.all_input_nodes if isinstance(values[s], Node)}
+    if torch.bool in given and name not in TAKE_FLAGS:
+        raise NoRule("on the result of a comparison")
+    if name in FUSED and result.itemsize < 4:
+        raise NoRule("in half precision")
+    if name in COMPARISONS:
+        return torch.result_type(*fx.map_arg(step.args, lambda s: s.meta["val"]))
+    is_flag = result == torch.bool and given == {result} and name not in ARITHMETIC
+    return torch.float32 if is_flag else result
 
 
 def _holds(dtype: torch.dtype, other: torch.dtype) -> bool:
     return dtype not in FLOATS or torch.promote_types(dtype, other) == dtype
 
 
-def _mark(found: Any, sources: set[Node], arithmetic: Arithmetic) -> None:
-    """Gives the arithmetic to the nodes that a rule has made from `sources`."""
-    pending, seen = list(found) if isinstance(found, list) else [found], set(sources)
+def _mark(found: Any, first: int, arithmetic: Arithmetic) -> None:
+    """Gives the arithmetic to the nodes that a rule has made, unless they are copies with one."""
+    pending, seen = list(found) if isinstance(found, list) else [found], set[Node]()
     while pending:
-        if (node := pending.pop()) not in seen:
-            node.arithmetic = arithmetic
+        if (node := pending.pop()) not in seen and node.serial > first:
+            node.arithmetic = arithmetic if node.arithmetic.half is None else node.arithmetic
             seen.add(node)
             pending += node.inputs
 
@@ -202,7 +235,16 @@ def _constant(
 ) -> Any:
     """An operator's argument, rounded as the operator does. `own` is the type of its result."""
     fills = name in (*MOVES, *ONE_TO_ONE)
-    copied = fills or name in (*CLAMPS, *FILLS, "maximum", "minimum", "max", "min")
+    copied = fills or name in (
+        *CLAMPS,
+        *FILLS,
+        *COMPARISONS,
+        "threshold",
+        "maximum",
+        "minimum",
+        "max",
+        "min",
+    )
     if isinstance(value, torch.device):
         return device
     if isinstance(value, Tensor):
@@ -219,7 +261,11 @@ def _constant(
 
 def _promoted(operand: Tensor, name: str, own: torch.dtype) -> Tensor:
     """Arithmetic casts whole numbers and flags to the type of its result."""
-    return operand.to(own) if name in ARITHMETIC and not operand.is_floating_point() else operand
+    return (
+        operand.to(own)
+        if name in (*ARITHMETIC, *COMPARISONS, *AND, *OR) and not operand.is_floating_point()
+        else operand
+    )
 
 
 def _unsquashed(output: fx.Node, width: int) -> tuple[fx.Node, list[str]]:

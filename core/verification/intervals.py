@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -18,13 +19,23 @@ from .specification import Specification
 class Intervals:
     """A box around each node of one sample's network, filled in by `advance`.
 
+    Args:
+        known: Boxes that hold already, for some nodes.
+
     Attributes:
         errors: With `rounding`, the slack of each node that rounds. Its box includes that.
         balls: The nodes that only rearrange and rescale the input, each as a box plus an
             ellipsoid of these radii. The first layer with weights is thus bounded exactly.
     """
 
-    def __init__(self, network: NodeGraph, domain: Domain, rounding: bool) -> None:
+    def __init__(
+        self,
+        network: NodeGraph,
+        domain: Domain,
+        rounding: bool,
+        known: Mapping[Node, Box] | None = None,
+    ) -> None:
+        self.known = known or {}
         self.network, self.domain, self.rounding = network, domain, rounding
         self.boxes, self.errors = {network.input: domain.box}, dict[Node, Tensor]()
         self.balls: dict[Node, tuple[Box, Tensor]] = {}
@@ -42,7 +53,8 @@ class Intervals:
                 box = box.within(node.interval(around).widened(node.reach(radii)))
             elif isinstance(node, Affine) and node.one_to_one:
                 self.balls[node] = node.interval(around).widened(error), node.spread(radii)
-        self.boxes[node] = box.widened(error)
+        box = box.widened(error)
+        self.boxes[node] = box.within(self.known[node]) if node in self.known else box
         if error is not None:
             self.errors[node] = error
 
@@ -93,13 +105,32 @@ def interval_bounds(
     return mapped(bound)(domain, others, specification)
 
 
-def mapped(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+class _Most(torch.autograd.Function):
+    @staticmethod
+    def forward(count: Tensor) -> Tensor:
+        return count.amax()
+
+    @staticmethod
+    def setup_context(*_: Any) -> None:
+        """It has no gradient."""
+
+    @staticmethod
+    def vmap(_: Any, dims: Any, count: Tensor) -> tuple[Tensor, None]:
+        return _Most.apply(count), None
+
+
+def most(count: Tensor) -> int:
+    """Its largest element. Inside `mapped` that is over all samples, so they can share a shape."""
+    return int(_Most.apply(count))
+
+
+def mapped(function: Callable[..., Any]) -> Callable[..., Any]:
     """The function of one sample or row, over the first axis of its arguments."""
-    return _unwarned()(torch.vmap(function))
+    return unwarned()(torch.vmap(function))
 
 
 @contextmanager
-def _unwarned() -> Iterator[None]:
+def unwarned() -> Iterator[None]:
     """For some operators `vmap` runs a loop, and says so."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "There is a performance drop")

@@ -1,7 +1,8 @@
-"""Keeps the outcome of each costly attempt, so that a killed run needn't repeat it."""
+"""Keeps the outcome of each costly attempt, so that a later command needn't repeat it."""
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -10,39 +11,43 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .reasons import Reason
+
 
 class Attempt(NamedTuple):
     """What one stage made of one sample.
 
     Attributes:
-        lowest: Of the linear bounds, the lowest over the specification's rows.
-        binaries: Those that an exact search would need.
-        complete: Whether the stage could do all of its work.
+        lowest: The lowest bound of the specification's rows. Above 0 it is a proof.
+        reason: Why the sample stays open, if it does.
         counterexample: The elements of an input that violates the specification.
     """
 
-    proved: bool
-    seconds: float
-    work: float = 0.0
-    lowest: float = 0.0
-    binaries: int = 0
-    complete: bool = True
+    stage: str
+    lowest: float = -math.inf
+    seconds: float = 0.0
+    reason: Reason | None = None
     counterexample: list[float] | None = None
+
+    @property
+    def proved(self) -> bool:
+        return self.lowest > 0 and self.reason is None and self.counterexample is None
 
 
 class Journal:
-    """A line for each attempt. Without a file it keeps nothing."""
+    """A line for each attempt, in a file for each process. Without a folder it keeps nothing."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path, self.earlier = path, dict[str, Attempt]()
-        if path is not None and path.exists():
+    def __init__(self, folder: Path | None, rank: int) -> None:
+        self.path = folder and folder / f"proofs-{rank}.jsonl"
+        self.earlier = dict[str, Attempt]()
+        for path in folder.glob("proofs-*.jsonl") if folder else ():
             for line in path.read_bytes().splitlines():
                 with suppress(ValueError, TypeError):  # A line that was cut short.
                     key, *values = json.loads(line)
                     self.earlier[key] = Attempt(*values)
 
     def add(self, key: str, attempt: Attempt) -> None:
-        if self.path is not None and key not in self.earlier:
+        if self.path is not None:
             # A full disk costs only the means to resume.
             with suppress(OSError):
                 self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,9 @@
 """The rules for layers: convolutions, matrix products, pooling and normalisation."""
 
 import math
+import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -34,23 +36,24 @@ def weighted(call: Call) -> Node:
 
 
 def matrix_product(call: Call) -> Node:
-    return _product(call.operands[0], call.operands[1], call.shape)
+    return product(*call.operands[:2])
 
 
 def addmm(call: Call) -> Node:
     bias, first, second = call.operands[:3]
     if isinstance(bias, Node):
         raise NoRule("with a bias that depends on the input")
-    product = algebra.multiply(_product(first, second, call.shape), call["alpha"])
-    return algebra.add(product, bias * call["beta"])
+    return algebra.add(algebra.multiply(product(first, second), call["alpha"]), bias * call["beta"])
 
 
 def einsum(call: Call) -> Node:
     operands = call["tensors"]
-    if len(operands) != 2 or len(call.nodes) != 1:
-        raise NoRule("unless it has two operands, of which one is constant")
+    if len(operands) != 2:
+        raise NoRule("unless it has two operands")
     if call.dtype.itemsize < 4:
         raise NoRule("in half precision, where it may round and overflow along the way")
+    if len(call.nodes) == 2:
+        return _contracted(call["equation"], *operands)
     (x,), leads = call.nodes, isinstance(operands[0], Node)
     weight = operands[leads]
 
@@ -64,12 +67,38 @@ def einsum(call: Call) -> Node:
     return Weighted(function, copy, weight, None, call.shape, terms)
 
 
-def _product(first: Any, second: Any, shape: torch.Size) -> Node:
-    if isinstance(first, Node) and isinstance(second, Node):
-        raise NoRule("of two tensors that both depend on the input, as in attention")
-    if isinstance(first, Node):
+def _contracted(equation: str, first: Node, second: Node) -> Node:
+    """An einsum of two nodes: all their products, and then the sums."""
+    if not (
+        parts := re.fullmatch(r"([a-zA-Z]+),([a-zA-Z]+)->([a-zA-Z]*)", equation.replace(" ", ""))
+    ):
+        raise NoRule("of two activations, unless it names every axis and its output's")
+    letters = "".join(dict.fromkeys(parts[3] + parts[1] + parts[2]))
+
+    def aligned(x: Node, own: str) -> Node:
+        kept = "".join(letter for letter in letters if letter in own)
+        x = algebra.moved(x, partial(torch.einsum, f"{own}->{kept}"))
+        return Reshape(x, [x.shape[kept.index(c)] if c in kept else 1 for c in letters])
+
+    terms = algebra.multiply(aligned(first, parts[1]), aligned(second, parts[2]))
+    summed = range(len(parts[3]), len(letters))
+    total = algebra.reduced(torch.sum, terms, list(summed)) if summed else terms
+    return Reshape(total, terms.shape[: len(parts[3])])
+
+
+def product(first: Any, second: Any) -> Any:
+    """first @ second."""
+    if not (isinstance(first, Node) or isinstance(second, Node)):
+        return first @ second
+    shape = torch.matmul(*(torch.empty(x.shape, device="meta") for x in (first, second))).shape
+    if not isinstance(second, Node):
         return Weighted(lambda x, w, _: x @ w, first, second, None, shape, first.shape[-1])
-    return Weighted(lambda x, w, _: w @ x, second, first, None, shape, first.shape[-1])
+    if not isinstance(first, Node):
+        return Weighted(lambda x, w, _: w @ x, second, first, None, shape, first.shape[-1])
+    left = Reshape(first, (*first.shape, 1))
+    *before, inner, columns = second.shape if len(second.shape) > 1 else (*second.shape, 1)
+    terms = algebra.multiply(left, Reshape(second, (*before, 1, inner, columns)))
+    return Reshape(algebra.reduced(torch.sum, terms, [len(terms.shape) - 2]), shape)
 
 
 def max_pool(call: Call) -> Any:
@@ -139,6 +168,43 @@ def layer_norm(call: Call) -> Node:
     return algebra.scaled(
         normalised, 1.0 if weight is None else weight, 0.0 if bias is None else bias
     )
+
+
+def rms_norm(call: Call) -> Node:
+    x, eps = call.x, torch.finfo(call.dtype).eps if call["eps"] is None else call["eps"]
+    if call["eps"] is None and call.dtype.itemsize < 4:
+        raise NoRule("in half precision without an eps")
+    dims = range(len(x.shape) - len(call["normalized_shape"]), len(x.shape))
+    mean = algebra.reduced(torch.mean, algebra.named("square", x), list(dims))
+    normalised = algebra.multiply(x, algebra.named("rsqrt", algebra.add(mean, eps)))
+    return normalised if call["weight"] is None else algebra.scaled(normalised, call["weight"])
+
+
+def vector_norm(call: Call) -> Node:
+    if call["ord"] not in (1, 2, math.inf):
+        raise NoRule("of another order than 1, 2 or ∞")
+    return Reshape(
+        algebra.norm(call.x, call["ord"], algebra.axes_of(call.x, call["dim"])), call.shape
+    )
+
+
+def cosine_similarity(call: Call) -> Node:
+    shape = torch.broadcast_shapes(*(x.shape for x in call.operands[:2]))
+    dims = [call["dim"] % len(shape)]
+
+    def unit(x: Any) -> Any:
+        if not isinstance(x, Node):
+            return torch.nn.functional.normalize(x.expand(shape), 2, dims[0], call["eps"])
+        x = algebra.expanded(x, shape)
+        return algebra.divide(x, algebra.larger(algebra.norm(x, 2, dims), call["eps"]))
+
+    terms = algebra.multiply(*map(unit, call.operands[:2]))
+    return Reshape(algebra.reduced(torch.sum, terms, dims), call.shape)
+
+
+def glu(call: Call) -> Node:
+    x, gate = (algebra.moved(call.x, lambda v, at=at: v.chunk(2, call["dim"])[at]) for at in (0, 1))
+    return algebra.multiply(x, algebra.named("sigmoid", gate))
 
 
 def variance(call: Call) -> Node:

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .domain import Domain
 from .forms import back_substituted
-from .intervals import Intervals, mapped
+from .intervals import Intervals, mapped, most
 from .local import colours, local_box, probes
 from .network import NodeGraph
 from .nodes import Affine, Box, Node, Weighted
@@ -15,31 +15,38 @@ from .relaxations import Lines, Nonlinear
 from .specification import Specification
 
 # Rows go backwards in pieces of about this many elements, over all nodes.
-PIECE = 2**21
+PIECE = 2**22
 LEARNING_RATE, DECAY = 0.3, 0.9
 
 
 class LinearBounds(Intervals):
     """One sample's boxes, in which each unstable unit has had a backward pass of its own.
 
+    All but `optimised` can run inside `mapped`, on several samples or boxes side by side.
+
     Args:
         allowed: The multiply-adds that those passes may take. Later units keep their intervals.
         quick: Whether a layer that `local_box` has bounded goes without them.
+        among: How many samples there are side by side.
 
     Attributes:
         work: The multiply-adds so far.
         complete: Whether the allowance was enough.
-        hurried: Whether `quick` left any out.
     """
 
     def __init__(
-        self, network: NodeGraph, domain: Domain, allowed: float, quick: bool = False
+        self,
+        network: NodeGraph,
+        domain: Domain,
+        allowed: float,
+        quick: bool = False,
+        among: int = 1,
+        known: Mapping[Node, Box] | None = None,
     ) -> None:
-        super().__init__(network, domain, rounding=True)
+        super().__init__(network, domain, True, known)
         self.lines: dict[Nonlinear, Lines] = {}
         self.allowed, self.work, self.complete = allowed, network.work(3), True
-        self.quick, self.hurried = quick, False
-        self.rows = max(1, PIECE // network.memory)
+        self.quick, self.rows = quick, max(1, PIECE // (among * network.memory))
         for node in network.nodes[1:]:
             if isinstance(node, Nonlinear):
                 self._tighten(node)
@@ -47,53 +54,68 @@ class LinearBounds(Intervals):
                 self.lines[node] = node.lines(box, node.usual_choice(box))
             self.advance(node)
 
+    def planes(self, specification: Specification) -> tuple[Tensor, Tensor]:
+        """For each row, a form on the input and a constant that together never exceed it."""
+        network, (coefficients, offsets) = self.network, specification
+
+        def plane(form: Tensor) -> tuple[Tensor, Tensor]:
+            found = back_substituted(
+                network.nodes[1:], network.output, form, self.lines, self.errors
+            )
+            return found.forms[network.input], found.lowest
+
+        self.work += network.work(len(coefficients))
+        found = [mapped(plane)(part) for part in coefficients.split(self.rows)]
+        forms, constants = map(torch.cat, zip(*found, strict=True))
+        return forms, constants + offsets
+
+    def least(self, specification: Specification, planes: tuple[Tensor, Tensor]) -> Tensor:
+        """A lower bound of each row, from its plane and the output's box; −∞ if a box has none."""
+        (coefficients, offsets), box = specification, self.boxes[self.network.output]
+        lowest = coefficients @ box.centre.flatten() - coefficients.abs() @ box.radius.flatten()
+        lowest = (lowest + offsets).maximum(mapped(self.domain.minimum)(planes[0]) + planes[1])
+        total = sum((box.upper - box.lower).sum() for box in self.boxes.values())
+        return lowest.where((lowest + total).isfinite(), -torch.inf)
+
     def optimised(self, specification: Specification, steps: int) -> Tensor:
         """A lower bound of each row. Those that aren't above 0 get slopes of their own."""
         forms, offsets = specification
-        box, output = self.boxes[self.network.output], self.network.output
-        lowest = forms @ box.centre.flatten() - forms.abs() @ box.radius.flatten()
-        linear = torch.cat([self._bound(output, part) for part in forms.split(self.rows)])
-        lowest = lowest.maximum(linear) + offsets
-        rows = lowest.argsort()[: int((lowest <= 0).sum())]
-        for part in rows.split(self.rows) if steps and self.lines and len(rows) else ():
-            lowest[part] = self._ascend(forms[part], offsets[part], lowest[part], steps)
+        lowest = self.least(specification, self.planes(specification))
+        if steps and self.lines and lowest.isfinite().all() and (lowest <= 0).any():
+            for part in lowest.argsort()[: int((lowest <= 0).sum())].split(self.rows):
+                lowest[part] = self._ascend(forms[part], offsets[part], lowest[part], steps)
         return lowest
-
-    def unit_forms(self, node: Node, units: Tensor) -> Iterator[Tensor]:
-        """In pieces, the forms that pick these elements of a node."""
-        for part in units.split(self.rows):
-            zeros = self.boxes[node].lower.new_zeros(len(part), node.shape.numel())
-            yield zeros.scatter_(1, part[:, None], 1.0)
 
     def _tighten(self, node: Nonlinear) -> None:
         (source,) = node.inputs
         if _is_first_layer(source) or not self.complete:
             return
-        local = self._locally(source, int(node.unstable(self.boxes[source]).sum()))
+        local = self._locally(source, most(node.unstable(self.boxes[source]).sum()))
         box = self.boxes[source]
-        if not len(units := node.unstable(box).flatten().nonzero()[:, 0]):
+        unstable = node.unstable(box).flatten()
+        if (local and self.quick) or not (count := most(unstable.sum())):
             return
-        if local and self.quick:
-            self.hurried = True
-            return
-        if not self._affords(2 * len(units), source):
+        if not self._affords(2 * count, source):
             self.complete = local
             return
-        forms = self.unit_forms(source, units)
+        units = unstable.to(box.lower).topk(count, sorted=False).indices
+        forms = unit_forms(source, units, max(1, self.rows // 2))
         found = [self._bound(source, torch.cat([part, -part])).view(2, -1) for part in forms]
-        lower, upper = (end.flatten().clone() for end in box)
-        lower[units], negated = torch.cat(found, 1)
-        upper[units] = -negated
-        self.boxes[source] = box.within(Box(lower.view(source.shape), upper.view(source.shape)))
+        lower, negated = torch.cat(found, 1)
+        ends = (
+            end.flatten().scatter(0, units, new).view(source.shape)
+            for end, new in zip(box, (lower, -negated), strict=True)
+        )
+        self.boxes[source] = box.within(Box(*ends))
 
     def _locally(self, source: Node, units: int) -> bool:
         """Tightens the box by `local_box`, if that is the cheaper way."""
         network, box = self.network, self.boxes[source]
         if units <= probes(network) or not self._affords(probes(network), source):
             return False
-        coloured = colours(network, source, self.domain.box.lower, self.rows)
+        coloured = colours(network, source, box.lower.device, self.rows)
         self.work += network.work(probes(network), source)
-        if (count := int(coloured.max()) + 1) > units or not self._affords(count, source):
+        if (count := most(coloured) + 1) > units or not self._affords(count, source):
             return False
         self.work += network.work(count, source)
         self.boxes[source] = box.within(local_box(self, source, coloured, self.rows))
@@ -136,6 +158,13 @@ class LinearBounds(Intervals):
             for choice in choices:
                 choice.data.nan_to_num_(0.5).clamp_(0, 1)
         return best
+
+
+def unit_forms(node: Node, units: Tensor, rows: int) -> Iterator[Tensor]:
+    """In pieces of so many rows, the forms that pick these elements of a node."""
+    every = torch.arange(node.shape.numel(), device=units.device)
+    for part in units.split(rows):
+        yield (every == part[:, None]).double()
 
 
 def _is_first_layer(node: Node) -> bool:

@@ -13,7 +13,7 @@ from .rounding import HALF_ROUNDINGS, Arithmetic
 # Passing over an element takes about as long as this many multiply-adds in a convolution.
 WORK_PER_ELEMENT = 10
 
-_SERIALS = count()
+SERIALS = count()
 
 
 class Box(NamedTuple):
@@ -58,7 +58,7 @@ class Node(ABC):
     colours: Tensor | None = None
 
     def __init__(self, inputs: Sequence["Node"], shape: Sequence[int]) -> None:
-        self.inputs, self.shape, self.serial = tuple(inputs), torch.Size(shape), next(_SERIALS)
+        self.inputs, self.shape, self.serial = tuple(inputs), torch.Size(shape), next(SERIALS)
         self.memory = self.shape.numel()
         self.work = WORK_PER_ELEMENT * self.memory
 
@@ -160,7 +160,8 @@ class Scale(Affine):
     def transposed(self, form: Tensor) -> tuple[Sequence[Tensor], Tensor]:
         shift = self.shift
         offset = dot(form, shift) if isinstance(shift, Tensor) else form.sum() * shift
-        return [form * self.factor], offset
+        is_one = not isinstance(self.factor, Tensor) and self.factor == 1
+        return [form if is_one else form * self.factor], offset
 
 
 class Cast(Scale):
@@ -171,6 +172,17 @@ class Cast(Scale):
 
     def rounding(self, result: Box, *boxes: Box) -> Tensor:
         return self.arithmetic.slack(result.size, half_roundings=1)
+
+
+class Limited(Scale):
+    """The same values, which have no bounds where their size may exceed `most`."""
+
+    def __init__(self, x: Node, most: float) -> None:
+        super().__init__(x, 1.0, 0.0)
+        self.most = most
+
+    def rounding(self, result: Box, *boxes: Box) -> Tensor:
+        return torch.zeros_like(result.lower).where(result.size <= self.most, torch.nan)
 
 
 class Mixing(Affine):
@@ -208,6 +220,14 @@ class Mixing(Affine):
         return slack.masked_fill(overflows, torch.nan)
 
 
+class Filled(Mixing):
+    """A constant where a mask says so, and elsewhere its one input."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], x: Node, zeros: Tensor) -> None:
+        super().__init__(function, [x], x.shape, one_to_one=True)
+        self.zeros = zeros
+
+
 class Interpolated(Mixing):
     """Its weights come from rounded positions, so their error grows with the length of an axis."""
 
@@ -237,6 +257,20 @@ class Variance(Affine):
         squares = boxes[1].size.square().mean(self.dims, keepdim=True)
         slack = Arithmetic().slack(3 * squares, self.inputs[1].shape.numel() / self.shape.numel())
         return slack if self.cancels else slack.where(slack.isnan(), 0)
+
+
+class Alike(Affine):
+    """The values of `exact`, which the model takes from `rounded`, and so with its error."""
+
+    def __init__(self, exact: Node, rounded: Scale) -> None:
+        super().__init__([exact, *rounded.inputs], exact.shape)
+        self.rounded = rounded
+
+    def value(self, *values: Tensor) -> Tensor:
+        return values[0]
+
+    def rounding(self, result: Box, *boxes: Box) -> Tensor:
+        return self.rounded.rounding(result, boxes[1])
 
 
 class Weighted(Affine):
@@ -272,7 +306,7 @@ class Weighted(Affine):
         return Box(centre, centre).widened(self.spread(boxes[0].radius))
 
     def linear(self, *values: Tensor) -> Tensor:
-        return self.function(values[0], self.weight, None)
+        return self.function(values[0], self.weight.to(values[0].dtype), None)
 
     def spread(self, *sizes: Tensor) -> Tensor:
         return self.function(sizes[0], self.weight.abs(), None)

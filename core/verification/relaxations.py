@@ -8,6 +8,7 @@ from torch import Tensor
 
 from .functions import Function
 from .nodes import Box, Node, dot
+from .rounding import APPROXIMATION
 
 TINY = 1e-300
 
@@ -25,18 +26,22 @@ class Lines(NamedTuple):
 
     def transposed(self, form: Tensor) -> tuple[list[Tensor], Tensor]:
         """A form on z and a constant, which together never exceed ⟨form, f(z)⟩."""
-        offset = dot(form, self.upper_offset)
-        offset = offset + dot(form.clamp_min(0), self.lower_offset - self.upper_offset)
-        form = form if form.ndim == self.lower_slope.ndim else form.unsqueeze(-1)
-        return [form * torch.where(form > 0, self.lower_slope, self.upper_slope)], offset
+        rising, falling = form.clamp_min(0), form.clamp_max(0)
+        offset = dot(rising, self.lower_offset) + dot(falling, self.upper_offset)
+        if form.ndim < self.lower_slope.ndim:
+            rising, falling = rising.unsqueeze(-1), falling.unsqueeze(-1)
+        return [torch.addcmul(rising * self.lower_slope, falling, self.upper_slope)], offset
 
     def linear(self, z: Tensor) -> Tensor:
         """slope·z, for lines that are parallel."""
         return self._summed(self.lower_slope * z)
 
+    def spread(self, size: Tensor) -> Tensor:
+        return self._summed(self.lower_slope.abs() * size)
+
     def interval(self, box: Box) -> Box:
         """Holds all that lies between such lines, over a box."""
-        centre, radius = self.linear(box.centre), self._summed(self.lower_slope.abs() * box.radius)
+        centre, radius = self.linear(box.centre), self.spread(box.radius)
         return Box(centre + self.lower_offset, centre + self.upper_offset).widened(radius)
 
     def _summed(self, terms: Tensor) -> Tensor:
@@ -141,7 +146,7 @@ class Product(Nonlinear):
         return Box(corners.amin(0), corners.amax(0))
 
     def rounding(self, result: Box, *boxes: Box) -> Tensor:
-        return self.arithmetic.slack(result.size)
+        return self.arithmetic.slack(result.size) + self.arithmetic.products * result.size
 
     def lines(self, box: Box, choice: Tensor) -> Lines:
         (low_a, low_b), (high_a, high_b) = box.lower.unbind(-1), box.upper.unbind(-1)
@@ -174,6 +179,8 @@ class Smooth(Nonlinear):
         return self.function.range(boxes[0])
 
     def rounding(self, result: Box, *boxes: Box) -> Tensor:
+        if self.arithmetic.approximates and self.function.approximated:
+            return self.arithmetic.slack(result.size + 1 + boxes[0].size, APPROXIMATION)
         cancelled = 1 + boxes[0].size if self.function.cancels else 0
         return self.arithmetic.slack(result.size + cancelled)
 
@@ -185,4 +192,4 @@ class Smooth(Nonlinear):
         return Lines(lower, below.lower, upper, above.upper)
 
     def usual_choice(self, box: Box) -> Tensor:
-        return box.lower.new_full((2, *self.shape), 0.5)
+        return box.lower.new_full((2, *box.lower.shape), 0.5)

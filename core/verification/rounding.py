@@ -8,6 +8,8 @@ from torch import Tensor
 FLOAT32 = torch.finfo(torch.float32)
 # Besides the additions of a sum, each operation may err by this many float32 roundings.
 ROUNDINGS = 8
+# A polynomial that stands for a function may err by so many more.
+APPROXIMATION = 40
 # In half precision an operation computes in float32, and rounds to half this many times at most.
 HALF_ROUNDINGS = 4
 
@@ -20,10 +22,13 @@ class Arithmetic:
         half: The half-precision type that its result is rounded to, if any.
         products: The relative error of each product in a convolution or a matrix product, where
             float32 operands are shortened first, as by TF32.
+        approximates: Whether it takes polynomials for functions such as exp and tanh, whose error
+            doesn't shrink with their value.
     """
 
     half: torch.dtype | None = None
     products: float = 0.0
+    approximates: bool = False
 
     @property
     def error(self) -> float:

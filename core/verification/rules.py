@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from . import algebra, functions, layers
+from . import algebra, attention, functions, layers, recurrent
 from .calls import Call, NoRule, Rule
-from .nodes import Interpolated, Mixing, Node, Reshape
+from .nodes import Filled, Interpolated, Mixing, Node, Reshape
 from .relaxations import ReLU, Smooth
 from .rounding import as_stored
 
@@ -41,6 +41,24 @@ INTERPOLATIONS = ["upsample_linear1d", "upsample_bilinear2d", "upsample_trilinea
 ARITHMETIC = ["add", "sub", "rsub", "mul", "multiply", "div", "divide", "true_divide"]
 CLAMPS = ["clamp", "clip", "hardtanh", "clamp_min", "clamp_max"]
 CONVOLUTIONS = ["convolution", *_per_axis("conv{}d", "conv_transpose{}d")]
+RECURRENT = ["lstm", "gru", "rnn_tanh", "rnn_relu"]
+# These run as one kernel, with functions of its own.
+FUSED = [*RECURRENT, *(f"{name}_cell" for name in RECURRENT), "scaled_dot_product_attention"]
+COMPARISONS = ["gt", "lt", "ge", "le"]
+NOT, AND = ["logical_not", "bitwise_not"], ["logical_and", "bitwise_and", "__and__"]
+OR = ["logical_or", "bitwise_or", "__or__"]
+# These may be given the result of a comparison, which is a node of 0 and 1.
+TAKE_FLAGS = [
+    *RESHAPES,
+    *ONE_TO_ONE,
+    *ARITHMETIC,
+    *NOT,
+    *AND,
+    *OR,
+    "expand",
+    "where",
+    "masked_fill",
+]
 # These take no more from their first argument than its shape.
 FILLS = [
     *("zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", "fill", "zero"),
@@ -54,8 +72,14 @@ def _moved(call: Call) -> Any:
             Mixing(lambda value, at=at: call.run(value)[at], nodes, shape, one_to_one=True)
             for at, shape in enumerate(call.shapes)
         ]
-    masks = call.name in ("where", "masked_fill") and nodes[0].shape == call.shape
-    once = call.name in ONE_TO_ONE or call.get("mode") == "constant" or masks
+    if isinstance(
+        flag := call.get("condition") if call.name == "where" else call.get("mask"), Node
+    ):
+        a, b = call.operands[1:] if call.name == "where" else (call["value"], call["self"])
+        return algebra.expanded(algebra.chosen(flag, a, b), call.shape)
+    if call.name in ("where", "masked_fill") and [n.shape for n in nodes] == [call.shape]:
+        return Filled(call.run, nodes[0], call.zero.expand(call.shape))
+    once = call.name in ONE_TO_ONE or call.get("mode") == "constant"
     return Mixing(call.run, nodes, call.shape, one_to_one=once and len(nodes) == 1)
 
 
@@ -142,11 +166,22 @@ def _power(call: Call) -> Node:
     return Smooth(call.x, functions.power(exponent))
 
 
-def _softmax(call: Call) -> Node:
-    odds = algebra.odds_against(call.x, call["dim"])
-    if "log" in call.name:
-        return algebra.scaled(algebra.named("log", odds), -1.0)
-    return algebra.named("reciprocal", odds)
+def _compared(call: Call) -> Node:
+    """a ≥ b is 1 − [b > a]. A number is compared as the model's type holds it."""
+    a, b = call.operands if call.name in ("gt", "le") else call.operands[::-1]
+    return (
+        algebra.exceeds(a, b)
+        if call.name in ("gt", "lt")
+        else algebra.negated(algebra.exceeds(a, b))
+    )
+
+
+def _threshold(call: Call) -> Node:
+    return algebra.chosen(algebra.exceeds(call.x, call["threshold"]), call.x, call["value"])
+
+
+def _sign(call: Call) -> Node:
+    return algebra.subtract(algebra.exceeds(call.x, 0.0), algebra.exceeds(0.0, call.x))
 
 
 def _each(names: list[str], rule: Rule) -> dict[str, Rule]:
@@ -167,7 +202,7 @@ RULES: Mapping[str, Rule] = {
     "neg": lambda call: algebra.scaled(call.x, -1.0),
     **_each(["linear", *CONVOLUTIONS], layers.weighted),
     **_each(["matmul", "mm", "bmm", "mv"], layers.matrix_product),
-    "addmm": layers.addmm,
+    **_each(["addmm", "baddbmm"], layers.addmm),
     "einsum": layers.einsum,
     "_native_batch_norm_legit_no_training": layers.batch_norm,
     **_each(["group_norm", "instance_norm"], layers.group_norm),
@@ -193,5 +228,19 @@ RULES: Mapping[str, Rule] = {
     "celu": lambda call: Smooth(call.x, functions.elu(call["alpha"], 1.0, 1 / call["alpha"])),
     "softplus": lambda call: Smooth(call.x, functions.softplus(*call.operands[1:])),
     "pow": _power,
-    **_each(["softmax", "_softmax", "log_softmax", "_log_softmax"], _softmax),
+    **_each(["softmax", "_softmax", "log_softmax", "_log_softmax"], attention.softmax),
+    "logsumexp": attention.logsumexp,
+    "scaled_dot_product_attention": attention.scaled_dot_product,
+    **_each(RECURRENT, recurrent.layers),
+    **_each([f"{name}_cell" for name in RECURRENT], recurrent.cell),
+    "glu": layers.glu,
+    "rms_norm": layers.rms_norm,
+    "linalg_vector_norm": layers.vector_norm,
+    "cosine_similarity": layers.cosine_similarity,
+    **_each(COMPARISONS, _compared),
+    **_each(NOT, lambda call: algebra.negated(call.x)),
+    **_each(AND, lambda call: algebra.smaller(*call.operands)),
+    **_each(OR, lambda call: algebra.larger(*call.operands)),
+    "threshold": _threshold,
+    "sign": _sign,
 }

@@ -20,7 +20,7 @@ class Specification(NamedTuple):
     coefficients: Tensor
     offsets: Tensor
 
-    def row(self, at: int) -> "Specification":
+    def row(self, at: int | Tensor) -> "Specification":
         return Specification(self.coefficients[at], self.offsets[at])
 
 

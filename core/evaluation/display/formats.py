@@ -66,6 +66,7 @@ def as_frame(result: Evaluation) -> "pandas.DataFrame":
     others |= {} if result.proved is None else {"proved": result.proved}
     others |= {} if result.radii is None else {"radius": result.radii}
     columns |= {name: values.numpy() for name, values in others.items()}
+    columns |= result._outcomes.open_columns()
     columns |= {} if result.sentences is None else {"sentence": result.sentences}
     return pandas.DataFrame(columns)
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...attacks.goal import EACH_ITS_OWN
 from ...attacks.problem import Convergence
-from ...verification.cascade import StageRecord
+from ...verification.records import StageRecord
 from ...warnings import Caution, gate_rule
 from ..figures import headline_name
 from ..records import EvalRecord, Json, Results

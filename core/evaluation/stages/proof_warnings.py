@@ -1,24 +1,31 @@
 """Says why samples stayed open, and what would help."""
 
+from collections import Counter
 from collections.abc import Sequence
 
-from ...verification.cascade import StageRecord
+from ...verification.reasons import REASONS
+from ...verification.records import StageRecord
 from ...warnings import Caution
+from ..outcomes import Outcomes
 from ..results import Score
 
-STAGES = {"intervals": "Intervals", "linear": "Linear bounds", "exact": "The exact search"}
-REASONS = {
+STAGES = {"intervals": "Intervals", "linear": "Linear bounds", "branching": "Branch and bound"}
+SKIPS = {
     "memory": "left out {}, because the network is too large to bound in 4 GB",
     "work": "were cut short on {}, because the network is large",
     "size": "left out {} with too many unstable units",
     "fruitless": "gave up on {}, having failed on more promising ones",
+    "total": "had no time left for {}",
 }
+# By a reason for open samples, the key of the suite that helps.
+KEYS = {"time": "seconds", "bounds": "seconds", "total": "minutes", "fruitless": "work"}
+EXAMPLES = {"seconds": 300, "minutes": 60, "work": 10}
 # Below this share of the unbroken samples, the proofs are of no use.
 FEW = 0.05
 
 
 def cautions(
-    verified: Score, robust: Score, stages: Sequence[StageRecord], level: float
+    verified: Score, robust: Score, stages: Sequence[StageRecord], level: float, outcomes: Outcomes
 ) -> list[Caution]:
     """None casts doubt: a stage that is left out only leaves the lower bound lower."""
     found: list[Caution] = []
@@ -32,19 +39,38 @@ def cautions(
             "network, the suite certify gives guarantees under L2."
         )
         found.append(Caution("few-proved", message))
+    if why := _why_open(outcomes):
+        found.append(Caution("proofs-open", why))
     skipped = [
-        (reason, f"{STAGES[stage.name]} {REASONS[reason].format(_samples(n))}.")
+        f"{STAGES[stage.name]} {SKIPS[reason].format(_samples(n))}."
         for stage in stages
         for reason, n in stage.skipped.items()
         if stage.eps == level
     ]
     if skipped:
-        remedy = "A smaller network or input would fit."
-        if any(reason != "memory" for reason, _ in skipped):
-            remedy = "To try more, raise the suite's work, as in {name: verify, work: 10}."
-        message = " ".join([*(sentence for _, sentence in skipped), remedy])
-        found.append(Caution("proof-stage-skipped", message))
+        found.append(Caution("proof-stage-skipped", " ".join(skipped)))
     return found
+
+
+def _why_open(outcomes: Outcomes) -> str:
+    columns, sentences = outcomes.open_columns(), []
+    counts = Counter(filter(None, columns.get("open", ())))
+    for reason, n in counts.most_common():
+        pairs = zip(columns["open"], columns["bound"], strict=True)
+        bounds = [bound for own, bound in pairs if own == reason and bound is not None]
+        nearest = (
+            f" (the nearest bound is {max(bounds):.2g}, and a proof needs 0)" if bounds else ""
+        )
+        verb = "is" if n == 1 else "are"
+        sentences.append(f"{_samples(n)} {verb} open because {REASONS[reason]}{nearest}.")
+    if keys := list(dict.fromkeys(KEYS[reason] for reason in counts if reason in KEYS)):
+        sentences.append(
+            f"To go on, raise the suite's {' and '.join(keys)}, as in {{name: verify, "
+            f"{keys[0]}: {EXAMPLES[keys[0]]}}}."
+        )
+    elif "size" in counts:
+        sentences.append("A smaller network, input or budget would fit.")
+    return " ".join(sentences)
 
 
 def _samples(n: int) -> str:

@@ -1,7 +1,9 @@
 """The stage that tries to prove the samples that the attacks left."""
 
+import time
 from dataclasses import replace
 from functools import cached_property, partial
+from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import torch
@@ -9,18 +11,22 @@ from torch import Tensor
 
 from ...attacks.objectives import margin
 from ...batch import Batch
+from ...data.inputs import count
 from ...errors import ToughenError
 from ...models.access import Access
 from ...runtime import distributed
 from ...task import is_classification
 from ...tasks.views import plain
-from ...verification.cascade import LINEAR_WORK, MOST_HELD, MOST_KEPT, Cascade, StageRecord
+from ...verification.branching.lanes import usual_workers
+from ...verification.cascade import LINEAR_WORK, MOST_HELD, MOST_KEPT, Cascade
 from ...verification.claims import Claims
 from ...verification.domain import provable
 from ...verification.faithful import require_one_path, require_same_scores
 from ...verification.graph import Graph, signature, weights_of
-from ...verification.journal import Journal, digest
+from ...verification.journal import Attempt, Journal, digest
 from ...verification.linear import LinearBounds
+from ...verification.reasons import code_of
+from ...verification.records import StageRecord
 from ...verification.specification import (
     Specification,
     both_ends,
@@ -29,7 +35,6 @@ from ...verification.specification import (
     within,
     worst_between,
 )
-from ...verification.workers import cores
 from ..figures import stacked
 from ..line_search import shrink
 from ..outcomes import Outcomes, Scoring
@@ -97,22 +102,23 @@ class ProofStage(EvalStage):
                     "sigmoid. Have it return logits."
                 )
         self.tightening = TIGHTENING_WORK * suite.work
+        total = count(job.data)
+        self.seconds_left, self.samples_left = 60 * suite.minutes, total and total / job.place[1]
 
     @cached_property
     def cascade(self) -> Cascade:
         suite, job, meter = self.suite, self.job, self.context.meter
-        settings = suite.seconds, suite.steps, suite.work
-        context = digest(settings, self.weights.values()) if job.scratch else ""
-        _, rank, among = distributed.state()
-        workers = suite.workers or max(1, cores() // among)
-        journal = Journal(job.scratch and job.scratch / f"proofs-{rank}.jsonl")
-        return Cascade(*settings, workers, journal, context, lambda: meter.advance(0))
+        context = digest(version("toughen"), self.weights.values()) if job.findings else ""
+        workers = suite.workers or usual_workers(self.context.first.x.device)
+        journal = Journal(job.findings, distributed.state()[1])
+        settings = suite.seconds, suite.steps, suite.work, workers
+        return Cascade(*settings, journal, context, lambda: meter.advance(0))
 
     def run(self, chunk: Batch, found: Outcomes) -> Outcomes:
-        """The exact search runs at the threat's own budget, and may break samples too."""
+        """Branch and bound runs at the threat's own budget, and may break samples too."""
         assert found.adversarial is not None
-        own, known = self.context.level, len(self.cascade.records)
-        proved = torch.full_like(found.breaking_eps, -1)
+        own, known, until = self.context.level, len(self.cascade.records), self._allot(len(chunk))
+        proved, attempts = torch.full_like(found.breaking_eps, -1), dict[int, Attempt]()
         worst = chunk.with_inputs(found.adversarial.to(chunk.x.device))
         order = margin(self.tested.reference.logits(worst), chunk.y).argsort(stable=True).cpu()
         last = own
@@ -122,21 +128,43 @@ class ProofStage(EvalStage):
             wanted, last = wanted & (proved >= last) if level > own else wanted, level
             if not (rows := order[wanted[order]].tolist()):
                 continue
-            if not self.fits:
-                self.cascade.record("intervals", level).skip("memory", len(rows))
-                continue
-            claims = self._claims(chunk, level)
-            settled, points = self.cascade.run(claims, rows, level, exact=level == own)
-            self._compare(claims, [row for row in settled if proved[row] < 0], worst)
-            proved[settled] = level
-            found = found.merge(self._rechecked(claims, points), level=own)
+            made, breaks = self._attempted(chunk, rows, level, until)
+            settled = [row for row, attempt in made.items() if attempt.proved]
+            if unchecked := [row for row in settled if proved[row] < 0]:
+                self._compare(self._claims(chunk, level), unchecked, worst)
+            proved[settled], attempts = level, made if level == own else attempts
+            found = found.merge(*breaks, level=own)
+        self.seconds_left = self.cascade.deadline - time.monotonic()
         self.tested.log.proofs += list(self.cascade.records.values())[known:]
-        proofs = replace(found, proved=proved >= own, proved_eps=proved)
+        proofs = replace(_with_reasons(found, attempts), proved=proved >= own, proved_eps=proved)
         if not is_classification(chunk.task):
             outputs = self._worst_outputs(chunk)
             measures = stacked(self.job.task, outputs, plain(chunk).y)
             proofs = replace(proofs, proved_outputs=outputs, proved_measures=measures)
         return found.merge(proofs, level=own)
+
+    def _allot(self, samples: int) -> float:
+        """When branching has to end on a chunk, which gets its share of the time that is left."""
+        share = min(1.0, samples / max(self.samples_left, 1)) if self.samples_left else 0.5
+        self.samples_left = self.samples_left and max(1, self.samples_left - samples)
+        self.cascade.deadline = (now := time.monotonic()) + self.seconds_left
+        return now + share * self.seconds_left
+
+    def _attempted(
+        self, chunk: Batch, rows: list[int], level: float, until: float
+    ) -> tuple[dict[int, Attempt], list[Outcomes]]:
+        """What came of each row, and the outcomes of those that were broken."""
+        if not self.fits:
+            self.cascade.record("intervals", level).skip("memory", len(rows))
+            return dict.fromkeys(rows, Attempt("intervals", reason="size")), []
+        broken = list[Outcomes]()
+
+        def breaks(row: int, point: Tensor) -> bool:
+            broken.append(self._rechecked(chunk, row, point))
+            return len(broken[-1]) > 0
+
+        claims, is_own = self._claims(chunk, level), level == self.context.level
+        return self.cascade.run(claims, rows, level, breaks if is_own else None, until), broken
 
     @torch.no_grad()
     def _worst_outputs(self, chunk: Batch) -> Tensor:
@@ -165,7 +193,8 @@ class ProofStage(EvalStage):
     def conclude(self, result: Evaluation, scoring: Scoring) -> Evaluation:
         result = with_proofs(result, scoring, self.context)
         assert result.verified is not None
-        added = cautions(result.verified, result.robust, result.stages, self.context.level)
+        level, found = self.context.level, scoring.outcomes
+        added = cautions(result.verified, result.robust, result.stages, level, found)
         return replace(result, warnings=result.warnings + added)
 
     def _graph(self, batch: Batch) -> Graph:
@@ -192,19 +221,16 @@ class ProofStage(EvalStage):
         for rows in torch.tensor(settled, device=inputs.x.device).split(size) if settled else ():
             require_same_scores(self.model, claims, rows, inputs[rows])
 
-    def _rechecked(self, claims: Claims, points: dict[int, Tensor]) -> Outcomes:
+    def _rechecked(self, chunk: Batch, row: int, point: Tensor) -> Outcomes:
         """A counterexample breaks a sample only as an attack's does: on the model itself."""
-        if not points:
-            return Outcomes.empty()
-        rows = torch.tensor(list(points), device=claims.batch.x.device)
-        batch, level = claims.batch[rows], self.job.threat.level
+        rows = torch.tensor([row], device=chunk.x.device)
+        batch, level = chunk[rows], self.job.threat.level
         region = self.job.threat.bind(batch)  # The proof's own may be wider.
         recheck = Recheck(self.tested.reference, batch, region)
-        recheck.delta = region.project((torch.stack([*points.values()]) - region.x).to(region.x))
+        recheck.delta = region.project((point.view_as(region.x) - region.x).to(region.x))
         recheck.check(~recheck.broken)
         if not len(broken := recheck.broken.nonzero()[:, 0]):
             return Outcomes.empty()
-        self.cascade.record("exact", level).broken += len(broken)
         sizes = region[broken].size(shrink(recheck, broken)[0]).double().clamp(1e-12, 1)
         answers = batch.y[broken], recheck.predicted[broken], recheck.attacked[broken]
         found = replace(
@@ -213,3 +239,12 @@ class ProofStage(EvalStage):
             adversarial=region.apply(recheck.delta)[broken],
         )
         return view_of(self.context).rechecked(batch[broken], found)
+
+
+def _with_reasons(found: Outcomes, attempts: dict[int, Attempt]) -> Outcomes:
+    bound = torch.full((len(found),), -torch.inf, dtype=torch.float64)
+    codes = torch.zeros(len(found), dtype=torch.uint8)
+    for row, attempt in attempts.items():
+        if attempt.reason is not None:
+            bound[row], codes[row] = attempt.lowest, code_of(attempt.reason)
+    return replace(found, open_bound=bound, open_reason=codes)

@@ -17,7 +17,7 @@ from ...models.trees.ensemble import NotTrees
 from ...models.trees.model import TreeModel
 from ...tasks.views import is_maximised, is_narrowed
 from ...threats.rows import RowRegion
-from ...verification.cascade import StageRecord
+from ...verification.records import StageRecord
 from ...verification.trees.cells import Extent, Grid, grid_of
 from ...verification.trees.goals import Goals, goals_of
 from ...verification.trees.reach import Questions, Rules

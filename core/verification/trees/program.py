@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array, eye_array, hstack
 
-from ..solver import TOLERANCE, solve
 from .links import links_of
 from .reach import FULL, Reach
 from .segments import Array
+from .solver import TOLERANCE, solve
 from .ties import TIE, Referee
 
 # The solver ends at its first solution, or at one this near to the best.

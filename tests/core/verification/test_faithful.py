@@ -6,7 +6,6 @@ from torch import nn
 from unaided import Unaided
 
 from toughen.core import Batch, LInf, Regression, ToughenError, evaluate
-from toughen.core.verification import solver
 from toughen.core.verification.graph import Graph
 
 
@@ -77,11 +76,3 @@ def test_graphs_that_differ_in_a_constant_share_no_saved_attempts():
     batch = Batch(X, torch.zeros(3))
     first, again, other = (Graph(Lambda(lambda x, by=by: x * by), batch) for by in (2, 2, 3))
     assert first.fingerprint == again.fingerprint != other.fingerprint
-
-
-def test_the_solver_is_not_trusted_with_presolve(monkeypatch):
-    milp, asked = solver.milp, []
-    monkeypatch.setattr(solver, "milp", lambda *a, **k: asked.append(k["options"]) or milp(*a, **k))
-    question = {"objective": torch.ones(1).numpy(), "constant": 1.0, "integral": [False]}
-    assert solver.solve(question | {"constraints": [], "seconds": 9, "gap": 1}) == (True, None)
-    assert [options["presolve"] for options in asked] == [False]

@@ -9,13 +9,16 @@ from operators import tangles
 from torch import nn
 
 from toughen.core import L2, Batch, LInf, Noise
-from toughen.core.verification import functions, solver
+from toughen.core.verification import functions
+from toughen.core.verification.branching.by_inputs import InputSplitting
+from toughen.core.verification.branching.by_units import UnitSplitting
+from toughen.core.verification.branching.lanes import started
+from toughen.core.verification.branching.question import Question
 from toughen.core.verification.domain import Domain
 from toughen.core.verification.graph import Graph, weights_of
 from toughen.core.verification.intervals import interval_bounds, mapped
 from toughen.core.verification.linear import LinearBounds
 from toughen.core.verification.nodes import Box, Input
-from toughen.core.verification.program import MILP
 from toughen.core.verification.relaxations import Maximum, Product, ReLU, Smooth
 from toughen.core.verification.rules import RULES
 from toughen.core.verification.specification import Specification
@@ -25,6 +28,8 @@ FUNCTIONS = {
     **functions.NAMED,
     **{f"gelu-{kind}": function for kind, function in functions.GELU.items()},
     **{f"power {exponent}": functions.power(exponent) for exponent in (3, -2, 0.3, 1, 0)},
+    "step": functions.STEP,
+    "root": functions.ROOT,
     "elu": functions.elu(2.0, 1.0, 0.5),
     "softplus": functions.softplus(2.0, 1.0),
 }
@@ -41,6 +46,15 @@ def points(model, threat, x, forms):
         (gradient,) = torch.autograd.grad((model(moved) * forms.repeat(20, 1)).sum(), moved)
         delta = region.step(delta, -gradient, size)
     return torch.cat([region.apply(delta) for delta in (*found, delta)])
+
+
+def branched(kind, question, branches):
+    with started(1) as lanes:
+        prover = kind(question, lanes)
+        for _ in prover.steps():
+            if prover.branches >= branches:
+                break
+    return prover
 
 
 def strays(bounds, inputs):
@@ -86,8 +100,12 @@ def test_no_sampled_or_attacked_point_leaves_the_bounds_of_a_random_network(seed
         # Each row now reaches 0, so that no stage may prove it.
         touching = Specification(rows.coefficients, -reached)
         assert (bounds.optimised(touching, 3) <= 0).all()
-        question = MILP(bounds, Specification(*(p[-1:] for p in touching))).question(0)
-        assert solver.solve(question | {"seconds": 20, "gap": 1e9})[1] is not None
+        quick = graph.network(weights, {}, torch.float32)
+        clauses = Specification(*(part[-2:, None] for part in touching))
+        question = Question(network, quick, domain, clauses, torch.zeros(2, dtype=torch.long))
+        for kind in (UnitSplitting, InputSplitting) if len(SEEDS) > 1 else ():
+            prover = branched(kind, question, 12)
+            assert prover.branches and -math.inf < prover.lowest <= 0
     assert set(RULES) - used == set()
 
 

@@ -1,8 +1,5 @@
-"""The process that runs HiGHS. It is started as a script, so that it imports no torch."""
+"""Asks HiGHS whether a program has a solution."""
 
-import os
-import pickle
-import sys
 from typing import Any
 
 import numpy as np
@@ -48,17 +45,3 @@ def _widened(matrix: Any) -> Any:
     wider = csr_array(matrix)
     wider.resize(wider.shape[0], wider.shape[1] + 1)
     return wider
-
-
-def serve() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # HiGHS prints now and then, whatever it is told.
-    answer = None
-    while True:
-        pickle.dump(answer, answers)
-        answers.flush()
-        answer = solve(pickle.load(sys.stdin.buffer))
-
-
-if __name__ == "__main__":
-    serve()
