@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -15,7 +16,7 @@ from .branching.scheduling import Scheduler
 from .branching.unary import is_unary
 from .claims import Claims
 from .journal import Attempt, Journal
-from .linear import PIECE, LinearBounds
+from .linear import PIECE, LinearBounds, Tightening
 from .reasons import Reason
 from .records import StageRecord
 
@@ -106,7 +107,7 @@ class Cascade:
             attempts.by_quick_lines(lanes)
             # Optimised slopes are part of branching, but its products and maxima start looser.
             is_covered = bool(breaks and self.seconds) and is_unary(claims.typical)
-            attempts.by_optimised_lines([] if is_covered else attempts.left, lanes)
+            attempts.by_optimised_lines([] if is_covered else attempts.untried, lanes)
             if breaks and self.seconds:
                 unbranched = attempts.by_branching(breaks, lanes, min(until, self.deadline))
                 attempts.by_optimised_lines(unbranched if is_covered else [], lanes)
@@ -134,6 +135,10 @@ class _Attempts:
         """The open rows, from the most promising down."""
         rows = [r for r, a in self.found.items() if not a.proved and a.counterexample is None]
         return sorted(rows, key=lambda row: -self.found[row].lowest)
+
+    @property
+    def untried(self) -> list[int]:
+        return [row for row in self.left if row not in self.spent]
 
     def ended(self, reason: Reason) -> dict[int, Attempt]:
         for row in self.left:
@@ -171,16 +176,19 @@ class _Attempts:
             self._count(cascade.record(earlier.stage, self.level), earlier)
 
     def by_quick_lines(self, lanes: Lanes) -> None:
+        """First with only the cheapest bounds on the units, which often suffice."""
         claims, record = self.claims, self.cascade.record("linear", self.level)
-
-        def bounded(rows: list[int]) -> Bounded:
-            lowest, work, complete = claims.by_lines(self._tensor(rows), allowed)
-            return lowest.tolist(), len(rows) * max(work, 0 if complete else allowed / 2), complete
-
         allowed = LINEAR_WORK * self.cascade.work
         size = max(1, min(SIDE_BY_SIDE, PIECE // (ROWS * claims.typical.memory)))
-        rows = [row for row in self.left if row not in self.spent]
-        self._in_pieces("quick", record, bounded, rows, size, lanes)
+
+        def bounded(tightening: Tightening, rows: list[int]) -> Bounded:
+            lowest, work, complete = claims.by_lines(self._tensor(rows), allowed, tightening)
+            return lowest.tolist(), len(rows) * max(work, 0 if complete else allowed / 2), complete
+
+        first = StageRecord("linear", self.level)
+        self._in_pieces("local", first, partial(bounded, "none"), self.untried, size, lanes)
+        record.add(StageRecord("linear", self.level, first.proved, first.proved, 0, first.seconds))
+        self._in_pieces("quick", record, partial(bounded, "dense"), self.untried, size, lanes)
 
     def by_optimised_lines(self, rows: list[int], lanes: Lanes) -> None:
         cascade, allowed = self.cascade, LINEAR_WORK * self.cascade.work
@@ -194,7 +202,7 @@ class _Attempts:
 
         # Its samples are counted already, as the quick bounds tried them or left them out.
         record, own = cascade.record("linear", self.level), StageRecord("linear", self.level)
-        rows = [row for row in rows if self.found[row].lowest > -math.inf and row not in self.spent]
+        rows = [row for row in rows if self.found[row].lowest > -math.inf]
         self._in_pieces("optimised", own, bounded, rows, 1, lanes)
         record.proved, record.seconds = record.proved + own.proved, record.seconds + own.seconds
 
@@ -203,8 +211,8 @@ class _Attempts:
     ) -> list[int]:
         """Returns the open rows that it didn't get to, or that were too large for it."""
         record, unbranched = self.cascade.record("branching", self.level), set[int]()
-        rows = [row for row in self.left if row not in self.spent]
-        outcomes = self.cascade.scheduler.run(rows, self.claims.question, breaks, lanes, until)
+        scheduler = self.cascade.scheduler
+        outcomes = scheduler.run(self.untried, self.claims.question, breaks, lanes, until)
         with _timed(record), closing(outcomes):
             for row, attempt in outcomes:
                 self._enter(

@@ -14,7 +14,7 @@ from .domain import Domain
 from .graph import Graph, Others, others_of
 from .intervals import interval_bounds, mapped
 from .journal import digest
-from .linear import LinearBounds
+from .linear import LinearBounds, Tightening
 from .network import NodeGraph
 from .nodes import Box
 from .specification import Specification
@@ -64,13 +64,15 @@ class Claims:
         specification = self.specification(rows)
         return interval_bounds(self.graph, self.weights, domain, others, specification, True)
 
-    def by_lines(self, rows: Tensor, allowed: float) -> tuple[Tensor, float, bool]:
-        """Each sample's lowest quick linear bound, the work for each, and whether that sufficed."""
+    def by_lines(
+        self, rows: Tensor, allowed: float, tightening: Tightening
+    ) -> tuple[Tensor, float, bool]:
+        """Each sample's lowest linear bound, the work for each, and whether that sufficed."""
         made = list[LinearBounds]()
 
         def bounded(domain: Domain, others: Others, claim: Specification) -> Tensor:
             network = self._network(others) if others else self.typical
-            made.append(bounds := LinearBounds(network, domain, allowed, True, len(rows)))
+            made.append(bounds := LinearBounds(network, domain, allowed, tightening, len(rows)))
             return bounds.least(claim, bounds.planes(claim)).amin()
 
         domain, others = Domain.covering(self.region[rows]), others_of(self.batch[rows])

@@ -1,6 +1,7 @@
 """Linear bounds (CROWN; Zhang et al., 2018), with optimised slopes (Xu et al., 2021)."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -18,6 +19,8 @@ from .specification import Specification
 PIECE = 2**22
 LEARNING_RATE, DECAY = 0.3, 0.9
 
+Tightening = Literal["all", "dense", "none"]
+
 
 class LinearBounds(Intervals):
     """One sample's boxes, in which each unstable unit has had a backward pass of its own.
@@ -26,7 +29,7 @@ class LinearBounds(Intervals):
 
     Args:
         allowed: The multiply-adds that those passes may take. Later units keep their intervals.
-        quick: Whether a layer that `local_box` has bounded goes without them.
+        tightening: Which layers get them: all, those that `local_box` can't bound, or none.
         among: How many samples there are side by side.
 
     Attributes:
@@ -39,14 +42,14 @@ class LinearBounds(Intervals):
         network: NodeGraph,
         domain: Domain,
         allowed: float,
-        quick: bool = False,
+        tightening: Tightening = "all",
         among: int = 1,
         known: Mapping[Node, Box] | None = None,
     ) -> None:
         super().__init__(network, domain, True, known)
         self.lines: dict[Nonlinear, Lines] = {}
         self.allowed, self.work, self.complete = allowed, network.work(3), True
-        self.quick, self.rows = quick, max(1, PIECE // (among * network.memory))
+        self.tightening, self.rows = tightening, max(1, PIECE // (among * network.memory))
         for node in network.nodes[1:]:
             if isinstance(node, Nonlinear):
                 self._tighten(node)
@@ -93,7 +96,8 @@ class LinearBounds(Intervals):
         local = self._locally(source, most(node.unstable(self.boxes[source]).sum()))
         box = self.boxes[source]
         unstable = node.unstable(box).flatten()
-        if (local and self.quick) or not (count := most(unstable.sum())):
+        is_wanted = self.tightening == "all" or (self.tightening == "dense" and not local)
+        if not is_wanted or not (count := most(unstable.sum())):
             return
         if not self._affords(2 * count, source):
             self.complete = local

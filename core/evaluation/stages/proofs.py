@@ -185,7 +185,7 @@ class ProofStage(EvalStage):
             if self.tightening <= 0:
                 break
             network, domain, specification = claims.sample(row)
-            linear = LinearBounds(network, domain, LINEAR_WORK * self.suite.work, quick=True)
+            linear = LinearBounds(network, domain, LINEAR_WORK * self.suite.work, "dense")
             bounds[row] = bounds[row].fmax(linear.optimised(specification, 0))
             self.tightening -= max(linear.work, TIGHTENING_WORK / MOST_TIGHTENED)
         return worst_between(own.task, own.y, bounds.nan_to_num(-torch.inf, -torch.inf))

@@ -40,8 +40,8 @@ class FlatOnnx(nn.Module):
         kinds = {*ports.types.values()}
         if self.network.rounds or kinds not in ({"float32"}, {"float64"}):
             raise ToughenError(
-                f"{path} can't be bounded, because it is quantised, runs in half precision or takes "
-                "whole numbers. Export it in float32."
+                f"{path} can't be bounded, because it is quantised, runs in half precision or "
+                "takes whole numbers. Export it in float32."
             )
         self.dtype: torch.dtype = getattr(torch, kinds.pop())
         self.eval()

@@ -13,9 +13,9 @@ from .condensed import Condensed, Dual, Goal, Layer
 from .hulls import Hulls, Planes
 from .units import RelaxedUnits, relaxed
 
-MOMENTUM = 0.7
-# Learning rates beside that of a slope. β's is a share of the coefficients around its unit.
-TILT_RATE, SPLIT_RATE = 2.0, 0.3
+MOMENTUM = 0.6
+# Learning rates beside that of a slope. β's is a multiple of the coefficients around its unit.
+TILT_RATE, SPLIT_RATE = 1.5, 1.0
 
 
 class Parameters(NamedTuple):

@@ -124,14 +124,14 @@ class InputSplitting(Prover):
     ) -> _Found:
         network, box = self.question.network, known[0]
         held = dict(zip(self.nodes, known, strict=False))
-        bounds = LinearBounds(network, Domain(box, ball), ALLOWED, False, among, held)
+        bounds = LinearBounds(network, Domain(box, ball), ALLOWED, "all", among, held)
         forms, constants = planes = bounds.planes(clause)
         ends = (torch.cat([bounds.boxes[n][at].flatten() for n in self.nodes]) for at in (0, 1))
         rows = bounds.least(clause, planes)
         return _Found(rows, forms.flatten(1), constants, *ends, self._blame(bounds, forms))
 
     def _blame(self, bounds: LinearBounds, forms: Tensor) -> Tensor:
-        """Each unstable unit shares out 1, by how far it moves from face to face. So do the planes."""
+        """Each unstable unit and each plane shares out 1, by how far it moves along each side."""
         network, box = bounds.network, bounds.domain.box
         sides = next(unit_forms(network.input, self.free, len(self.free)))
         sides = sides.view(-1, *network.input.shape) * box.radius

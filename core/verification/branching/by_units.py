@@ -1,11 +1,12 @@
-"""Branch and bound that splits the ranges of units: a ReLU's at 0, and any other's in the middle."""
+"""Branch and bound that splits the ranges of units: a ReLU's at 0, any other's in the middle."""
 
 from collections.abc import Iterator, Mapping
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
-from ..linear import LinearBounds
+from ..linear import LinearBounds, Tightening
 from ..network import NodeGraph
 from ..nodes import Box, Node
 from ..specification import Specification
@@ -15,24 +16,27 @@ from .condensing import Condenser, TooLarge
 from .frontier import Branch, Frontier, branches, stacked
 from .lanes import Lanes
 from .question import Prover, Question
-from .unary import unary
+from .unary import is_unary, unary
 
 # The steps and the learning rate of a first bound, of a child's, and where nothing can be split.
-ROOT, CHILD, STALLED = (30, 0.3), (8, 0.12), (60, 0.1)
+ROOT, CHILD, STALLED = (30, 0.3), (9, 0.09), (60, 0.1)
 MOST_STALLS = 4
 # A batch of branches has about so many variables in all, which on a CPU stay in its cache.
 BATCH = {"cpu": 2**17, "other": 2**24}
-# In multiply-adds: linear bounds before condensing, and at first each layer's ascents in it.
-BEFORE, FIRST_ASCENTS = 3e10, 2e9
-MOST_UNITS = 20_000
+# Each time that it condenses: the steps on each unit's bounds, and what a layer's may take in all.
+ROUNDS = ((12, 2e9), (25, torch.inf), (70, torch.inf))
+# A round's search may cost this share of what the next round's steps would.
+PATIENCE = 0.4
+# The multiply-adds of the linear bounds before it condenses.
+BEFORE = 1e11
 HINTS = 4
 
 
 class UnitSplitting(Prover):
     """Takes the question's boxes one after another.
 
-    It condenses a network cheaply at first. Once the search has cost as much as tighter bounds on
-    the units would, it starts again with those.
+    It condenses a network cheaply at first. Once the search has cost about as much as tighter
+    bounds on the units would, it starts again with those.
     """
 
     def __init__(self, question: Question, lanes: Lanes) -> None:
@@ -57,47 +61,52 @@ class UnitSplitting(Prover):
     def _in_box(self, box: int) -> Iterator[None]:
         question, domain = self.question, self.question.domain.row(box)
         clauses = (question.boxes == box).nonzero()[:, 0]
-        bounds = LinearBounds(question.network, domain, BEFORE, quick=True)
         rows = Specification(*(part.flatten(0, 1) for part in question.clauses.row(clauses)))
-        lowest = bounds.optimised(rows, 0).view(len(clauses), -1).amax(1)
-        self.lowest, self.clauses = float(lowest.min()), clauses[lowest <= 0]
+        # Condensing bounds the units more cheaply, but it needs finite boxes, and a rewritten
+        # network needs tight ones.
+        tried: list[Tightening] = ["none", "dense"] if is_unary(question.network) else ["dense"]
+        for tightening in tried:
+            bounds = LinearBounds(question.network, domain, BEFORE, tightening)
+            lowest = bounds.optimised(rows, 0).view(len(clauses), -1).amax(1)
+            self.lowest, self.clauses = float(lowest.min()), clauses[lowest <= 0]
+            if self.lowest > -torch.inf:
+                break
         if self.lowest == -torch.inf:
             self.obstacle = "unbounded"
         elif len(self.clauses):
-            unstable = (node.unstable(bounds.boxes[node.inputs[0]]).sum() for node in bounds.lines)
-            if sum(map(int, unstable)) > MOST_UNITS:
-                raise TooLarge
             yield
             yield from self._searched(*unary(question.network, bounds.boxes), box)
 
     def _searched(self, network: NodeGraph, known: Mapping[Node, Box], box: int) -> Iterator[None]:
         domain, frontier = self.question.domain.row(box), self.frontier
-        for allowed in (FIRST_ASCENTS, torch.inf):
-            condenser = Condenser(network, domain, known, allowed, self.lanes)
+        for (steps, allowed), (later, _) in pairwise([*ROUNDS, (torch.inf, 0)]):
+            condenser = Condenser(network, domain, known, steps, allowed, self.lanes)
             for _ in condenser.steps():
                 self.kept = 60 * condenser.entries + 40 * network.memory
                 yield
             tree = _Tree(condenser.net, condenser.goal(self.question.clauses.row(self.clauses)))
-            frontier.branches.clear()
-            for part in torch.arange(len(self.clauses), device=self.clauses.device).split(
-                tree.batch
-            ):
-                frontier.add(tree.rooted(part), MOST_STALLS)
-                yield
-            while frontier and frontier.stuck > 0 and tree.work < (condenser.forgone or torch.inf):
-                self._note(tree)
-                yield
-                for found in self.lanes.map(
-                    tree.expanded, frontier.take(tree.batch // 2, self.lanes.count)
-                ):
-                    frontier.add(found, MOST_STALLS)
-            self._note(tree)
+            yield from self._grown(tree, PATIENCE * later * (condenser.step_work or torch.inf))
             if not frontier or frontier.stuck <= 0:
                 break
             known = condenser.boxes
             self.clauses = self.clauses[sorted({branch.clause for branch in frontier.branches})]
         self.lowest = frontier.lowest
         self.obstacle = None if self.lowest > 0 else "precision"
+
+    def _grown(self, tree: "_Tree", allowed: float) -> Iterator[None]:
+        """Until no branch is open, one can't be closed, or it has taken so many multiply-adds."""
+        frontier = self.frontier
+        frontier.branches.clear()
+        for part in torch.arange(len(self.clauses), device=self.clauses.device).split(tree.batch):
+            frontier.add(tree.rooted(part), MOST_STALLS)
+            yield
+        self._note(tree)
+        while frontier and frontier.stuck > 0 and tree.work < allowed:
+            batches = frontier.take(tree.batch // 2, self.lanes.count)
+            for found in self.lanes.map(tree.expanded, batches):
+                frontier.add(found, MOST_STALLS)
+            self._note(tree)
+            yield
 
     def _note(self, tree: "_Tree") -> None:
         self.lowest = max(self.lowest, min(self.frontier.lowest, 0.0))

@@ -24,27 +24,30 @@ from .products import Matrix
 NEGLIGIBLE = 1e-5
 # Hulls help a layer whose ranges over the variables' box are at most so many times its own.
 LOOSEST_BOX = 3.0
-# Units are bounded so many at a time, with so many steps at this rate.
-UNITS, STEPS, RATE = 64, 12, 0.4
+# Units are bounded so many at a time, at this learning rate.
+UNITS, RATE = 64, 0.35
 # Of all layers together, which keeps a search under about 500 MB.
 MOST_ENTRIES = 12 * 10**6
+# The multiply-adds that finding one layer's rows may take: about half a minute.
+MOST_WORK = 6e11
 # What float64 may lose in a bound, for the size of its terms.
 OWN_ROUNDING = 1e-11
 
 
 class TooLarge(Exception):
-    """The condensed network wouldn't fit in memory."""
+    """The condensed network wouldn't fit in memory, or would take too long to find."""
 
 
 class Condenser(Intervals):
     """For a network whose nonlinear nodes are all unary.
 
     Args:
-        allowed: The multiply-adds that an ascent on one layer's bounds may take.
+        steps, allowed: Those of the ascent on a unit's bounds, and the multiply-adds that a layer's
+            ascents may take. A layer that needs more gets none.
 
     Attributes:
         net: The layers so far.
-        forgone: The multiply-adds of the ascents that weren't allowed.
+        step_work: The multiply-adds of one step on the bounds of all its units.
     """
 
     def __init__(
@@ -52,11 +55,13 @@ class Condenser(Intervals):
         network: NodeGraph,
         domain: Domain,
         known: Mapping[Node, Box],
+        steps: int,
         allowed: float,
         lanes: Lanes,
     ) -> None:
         super().__init__(network, domain, True, known)
-        self.allowed, self.lanes, self.forgone, self.entries = allowed, lanes, 0.0, 0
+        self.ascent_steps, self.allowed, self.lanes = steps, allowed, lanes
+        self.step_work, self.entries = 0.0, 0
         self.lines: dict[Nonlinear, Lines] = {}
         # For each node with variables: which of its elements have one, and their ranges.
         self.variables: dict[Node, tuple[Tensor, Box]] = {}
@@ -85,16 +90,21 @@ class Condenser(Intervals):
         gaps = _gaps(node, self.boxes[source])
         least = max(NEGLIGIBLE * float(gaps.max()), 1e-12)
         candidates = (gaps > least).flatten().nonzero()[:, 0]
-        work = 2 * len(candidates) * STEPS * self.net.work if self.net.layers else 0.0
-        self.forgone += work if work > self.allowed else 0.0
-        bounded = partial(self._bounded, node, least, 0 < work <= self.allowed)
+        work = 2 * len(candidates) * self.ascent_steps * self.net.work
+        ascends = bool(self.net.layers) and work <= self.allowed
+        bounded = partial(self._bounded, node, least, ascends)
         size = min(UNITS if self.net.layers else 4 * UNITS, max(1, PIECE // self.network.memory))
+        if self.network.work(len(candidates), source) > MOST_WORK:
+            raise TooLarge
         pieces, found = list(candidates.split(size)) if len(candidates) else [], []
         while pieces:
             count = self.lanes.count
             found += self.lanes.map(bounded, pieces[:count])
             del pieces[:count]
-            if self.entries + sum(rows.weight._nnz() for _, _, rows in found) > MOST_ENTRIES:
+            expected = sum(rows.weight._nnz() for _, _, rows in found) * (
+                1 + len(pieces) / len(found) / 2
+            )
+            if self.entries + expected > MOST_ENTRIES:
                 raise TooLarge
             yield
         units = candidates
@@ -111,13 +121,13 @@ class Condenser(Intervals):
     def _bounded(
         self, node: Nonlinear, least: float, ascends: bool, units: Tensor
     ) -> tuple[Box, Tensor, Rows]:
-        """These units' ranges, which of them still need a variable, and the sparse rows of those."""
+        """These units' ranges, which of them still need a variable, and those ones' sparse rows."""
         (source,) = node.inputs
         rows = self._rows(source, next(unit_forms(source, units, len(units))))
         box = Box(*(end.flatten()[units] for end in self.boxes[source]))
         box = box.within(_ranges(replace(self.net, tilted=False), rows, 0))
         if ascends and len(left := (_gaps(node, box) > least).nonzero()[:, 0]):
-            box = box.within(_with(box, left, _ranges(self.net, rows.at(left), STEPS)))
+            box = box.within(_with(box, left, _ranges(self.net, rows.at(left), self.ascent_steps)))
         rows = rows.at(kept := _gaps(node, box) > least)
         return box, kept, rows._replace(weight=rows.weight.to_sparse())
 
@@ -127,6 +137,7 @@ class Condenser(Intervals):
         reach = matrix.map(torch.abs).push(rows.bias.new_ones(self.net.size, 1))
         hulls = function is None and bool((reach / box.radius).median() <= LOOSEST_BOX)
         layer = Layer(matrix, rows.bias[:, None], rows.error[:, None], values, function, hulls)
+        self.step_work += 2 * len(units) * self.net.work * bool(self.net.layers)
         self.net, self.entries = self.net.extended(layer, box), self.entries + rows.weight._nnz()
         self.variables[node] = units, Box(*(end[:, 0] for end in values))
 

@@ -1,4 +1,4 @@
-"""Looks for a counterexample by projected gradient descent, from the provers' hints and at random."""
+"""Looks for a counterexample by projected gradient descent, from provers' hints and at random."""
 
 from collections.abc import Iterator, Sequence
 

@@ -24,6 +24,8 @@ HOPELESS = 8
 # At a `work` of 1: no further sample is begun after so many hopeless ones in a row, and no further
 # hopeless one is finished after so many in a row have used all their time.
 FRUITLESS_STARTS, FRUITLESS_ENDS = 8, 2
+# So many verdicts earn one more of the latter.
+SUCCESSES_FOR_AN_END = 8
 # Beyond this, the least promising of the paused searches are dropped, and may start again.
 MOST_HELD_BYTES = 15 * 10**8
 
@@ -104,7 +106,8 @@ class Scheduler:
         if may_start and (best is None or best.needs > UNTRIED_SECONDS or self._is_hopeless(best)):
             return _Job(untried.popleft(), Lanes(lanes.threads, 1))
         if best is not None and self._is_hopeless(best):
-            best = best if self.failed_ends < FRUITLESS_ENDS * self.work else None
+            allowed = FRUITLESS_ENDS * self.work + self.successes / SUCCESSES_FOR_AN_END
+            best = best if self.failed_ends < allowed else None
         if best is not None:
             self.paused.remove(best)
         return best

@@ -75,7 +75,7 @@ class Search:
         return sum(prover.held() for prover in self.provers)
 
     def advance(self, stop: Callable[[], bool]) -> bool:
-        """Works until it has ended or should `stop`. True if it stopped at a better counterexample."""
+        """Works until it ends or should `stop`. True if it stopped at a better counterexample."""
         margin = self.descent.margin
         while not (self.proved or self.obstacle or stop()):
             turn, began = min(self.turns, key=lambda t: t.spent / t.share), time.perf_counter()

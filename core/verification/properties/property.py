@@ -65,13 +65,13 @@ def require_room(clauses: int, numbers: int, name: object) -> None:
 class Property:
     """That whenever the input lies between `lower` and `upper`, the outputs keep to their limits.
 
-    `a & b` holds where both do. `a | b`, for two with the same box, holds if at each input one does.
+    `a & b` holds where both do. `a | b`, for two with one box, holds if at each input one does.
 
     Args:
         lower, upper: Shaped like one sample, or one of them a number.
         at_least, at_most: A number, or one for each output. An infinite one is no limit.
         weights: A matrix with a column for each output. The limits are then those of its products
-            with the outputs, so `weights=[[1, -1]], at_least=0` keeps the first ahead of the second.
+            with the outputs, so `weights=[[1, -1]], at_least=0` keeps the first output ahead.
     """
 
     def __init__(

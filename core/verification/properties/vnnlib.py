@@ -200,7 +200,7 @@ def _condition(first: Sum, second: Sum, sign: int, strict: bool, negated: bool) 
 def _violations(
     path: Path, shared: list[Condition], choices: Alternatives, inputs: int, outputs: int
 ) -> Violations:
-    """A condition on one input alone narrows the box. Alternatives with an empty one are dropped."""
+    """A condition on one input alone narrows the box. An alternative whose box is empty goes."""
     whole = np.array([[-np.inf], [np.inf]]).repeat(inputs, 1)
     common, boxes, clauses = _narrow(whole, shared), dict[bytes, int](), list[Clause]()
     require_room(0, len(choices) * len(common), path)
@@ -246,7 +246,7 @@ def _number_of(box: np.ndarray, boxes: dict[bytes, int], path: Path) -> int | No
     if not (finite := np.abs(box) < np.finfo(np.float32).max).all():
         side, place = np.argwhere(~finite)[0]
         raise ToughenError(
-            f"{path} gives the input X_{place} no finite {('lower', 'upper')[side]} end. Each input "
-            "needs both; the file may be cut short."
+            f"{path} gives the input X_{place} no finite {('lower', 'upper')[side]} end. Each "
+            "input needs both; the file may be cut short."
         )
     return boxes.setdefault(box.tobytes(), len(boxes))
