@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from ..linear import LinearBounds, Tightening
+from ..linear import LinearBounds
 from ..network import NodeGraph
 from ..nodes import Box, Node
 from ..specification import Specification
@@ -27,8 +27,8 @@ BATCH = {"cpu": 2**17, "other": 2**24}
 ROUNDS = ((12, 2e9), (25, torch.inf), (70, torch.inf))
 # A round's search may cost this share of what the next round's steps would.
 PATIENCE = 0.4
-# The multiply-adds of the linear bounds before it condenses.
-BEFORE = 1e11
+# The multiply-adds of the linear bounds before it condenses: as a rule, and at most.
+BEFORE = 4e9, 6e10
 HINTS = 4
 
 
@@ -64,9 +64,8 @@ class UnitSplitting(Prover):
         rows = Specification(*(part.flatten(0, 1) for part in question.clauses.row(clauses)))
         # Condensing bounds the units more cheaply, but it needs finite boxes, and a rewritten
         # network needs tight ones.
-        tried: list[Tightening] = ["none", "dense"] if is_unary(question.network) else ["dense"]
-        for tightening in tried:
-            bounds = LinearBounds(question.network, domain, BEFORE, tightening)
+        for allowed in BEFORE[0 if is_unary(question.network) else 1 :]:
+            bounds = LinearBounds(question.network, domain, allowed, "dense")
             lowest = bounds.optimised(rows, 0).view(len(clauses), -1).amax(1)
             self.lowest, self.clauses = float(lowest.min()), clauses[lowest <= 0]
             if self.lowest > -torch.inf:
