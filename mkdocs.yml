@@ -54,6 +54,7 @@ nav:
       - black_boxes.md
       - training.md
       - proofs.md
+      - properties.md
       - words.md
       - tasks.md
       - studies.md

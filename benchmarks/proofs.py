@@ -28,7 +28,7 @@ SETS = {
     "ecg5000": (SERIES, "ucr/ECG5000", ["eval.limit=1000"]),
 }
 TITLES = ["FordA, 0.1", "CIFAR-10, 2/255", "CIFAR-10, 8/255", "ECG5000, 0.1"]
-STAGES = {"intervals": "Intervals", "linear": "Linear bounds", "exact": "Exact search"}
+STAGES = {"intervals": "Intervals", "linear": "Linear bounds", "branching": "Branching"}
 ROWS = [f"{name}/{method}" for name in SETS for method in ("ibp", "mtl-ibp", "auto")]
 ATTACKED = int(os.getenv("ATTACKED", "50"))
 
@@ -60,7 +60,7 @@ def verify(data: Path, row: str, folder: RunFolder) -> str:
         cells[STAGES[stage["name"]]] = f"{stage['seconds']:.0f} s" if stage["tried"] else idle
     name, method = row.split("/")
     record("proofs", {"Data, L∞": TITLES[[*SETS].index(name)], "Method": f"`{method}`"}, cells)
-    return f"the exact search broke {sum(stage['broken'] for stage in own)}"
+    return f"branching broke {sum(stage['broken'] for stage in own)}"
 
 
 def attack(data: Path, row: str, folder: RunFolder) -> str:

@@ -1,48 +1,51 @@
-"""Verifies Wong & Kolter's MNIST network at L∞ 0.1, where exactly 9,562 of 10,000 are robust.
+"""The suite `verify` with its defaults, on published networks whose figures are known.
 
-python benchmarks/proofs_reference.py DATA [IMAGES]
+python benchmarks/proofs_reference.py DATA [NETWORK ...]
 """
 
-import os
+import resource
 import sys
 import time
 from pathlib import Path
 
-import numpy as np
-import psutil
 import torch
-from safetensors.torch import load_file, save_file
-from zoo_networks import cnn_a
+import zoo_networks
+from safetensors.torch import load_file
+from tables import record
+from zoo_members import UNIT, Member, cnn_a, mnist
 
 from toughen.core import LInf, evaluate
 
-THREAT, OUTCOMES = LInf(0.1, (0, 1)), Path("runs/proofs/wong-kolter.safetensors")
 
-
-def reference(data: Path) -> tuple[torch.nn.Module, torch.Tensor, torch.Tensor]:
-    model, digits = cnn_a(), np.load(data / "reference/mnist_test.npz")
+def wong_kolter(data: Path) -> Member:
+    model = zoo_networks.cnn_a()
     model.load_state_dict(load_file(data / "reference/mnist-wong-kolter.safetensors"))
-    x = torch.from_numpy(digits["x"]).reshape(-1, 1, 28, 28) / 255
-    return model.eval(), x, torch.from_numpy(digits["y"]).long()
+    return Member(model, mnist(data, slice(None)), LInf(0.1, UNIT))
 
 
-def main(data: Path, images: int) -> None:
-    (model, x, y), began = reference(data), time.perf_counter()
-    result = evaluate(model, (x[:images], y[:images]), THREAT, suite="verify")
-    seconds, cpu = time.perf_counter() - began, sum(os.times()[:4])
-    print(f"clean {result.clean.correct}, unbroken {result.robust.correct}, ", end="")
-    print(f"proved {result.verified.correct}, in {seconds:.0f} s and {cpu:.0f} CPU seconds")
-    print(
-        f"attacks: {sum(record.seconds for record in result.attacks):.0f} s",
-        *result.stages,
-        sep="\n",
-    )
-    print(
-        f"{psutil.Process().memory_info().rss / 1e9:.2f} GB at the end", *result.warnings, sep="\n"
-    )
-    OUTCOMES.parent.mkdir(parents=True, exist_ok=True)
-    save_file({"proved": result.proved, "survived": result.survived}, OUTCOMES)
+# Each with its budget, and what others prove: β-CROWN, and the best that is published.
+NETWORKS = {
+    "mnist-cnn-a-adv": (lambda data: cnn_a(data, "mnist", 0.3), "0.3", "142", "152"),
+    "cifar-cnn-a-adv": (lambda data: cnn_a(data, "cifar", 2 / 255), "2/255", "91", "97"),
+    "mnist-wong-kolter": (wong_kolter, "0.1", "", "9,562"),
+}
+
+
+def main(data: Path, name: str) -> None:
+    make, budget, beta_crown, best = NETWORKS[name]
+    member, began = make(data), time.perf_counter()
+    result = evaluate(member.model.eval(), member.test, member.threat, suite="verify")
+    seconds, cores = time.perf_counter() - began, torch.get_num_threads()
+    cells = {"Images": result.clean.n, "Unbroken": result.robust.correct}
+    cells = {k: f"{n:,}" for k, n in (cells | {"Proved": result.verified.correct}).items()}
+    cells["Time"] = f"{seconds:.0f} s on {cores} core{'s' if cores > 1 else ''}"
+    cells |= {"β-CROWN": beta_crown, "Best published": best}
+    record("proofs-reference", {"Network, L∞": f"`{name}`, {budget}"}, cells)
+    print(f"attacks: {sum(attack.seconds for attack in result.attacks):.0f} s")
+    print(*result.stages, *result.warnings, sep="\n")
+    print(f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6:.1f} GB at most")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 10_000)
+    for name in sys.argv[2:] or NETWORKS:
+        main(Path(sys.argv[1]), name)

@@ -68,8 +68,8 @@ def a_certificate_rests_on_1000_draws(result):
 
 
 @budget("mlp-verify")
-def the_exact_search_settles_what_bounds_leave(result):
-    assert result.stages[-1].name == "exact" and result.stages[-1].proved
+def branching_settles_what_bounds_leave(result):
+    assert result.stages[-1].name == "branching" and result.stages[-1].proved
     assert result.verified.correct == result.robust.correct
 
 

@@ -97,6 +97,8 @@ class Cascade:
             breaks: Whether an input breaks a sample on the model. Without it there is no branching.
             until: When branching has to end on this chunk.
         """
+        for name in ("intervals", "linear", "branching"):  # Results list them in this order.
+            self.record(name, level)
         attempts = _Attempts(self, claims, level, rows)
         attempts.by_intervals()
         attempts.recall(breaks)

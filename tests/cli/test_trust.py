@@ -102,6 +102,7 @@ def commands(typed, plain):
     yield ["eval", run, f"eval.transfer={typed}"]
     yield ["check", *keys, "model=resnet", "method=abnn", f"method.substitute={typed}"]
     yield ["run", *keys, "--out", typed]
+    yield ["verify", typed, typed]
     yield ["cp", typed, "copy.yaml"]
     yield ["ls"]
 

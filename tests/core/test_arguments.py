@@ -65,7 +65,7 @@ def is_plain_callable(thing):
 UNCHECKED = {"Caution", "Evaluation", "Noise", "Problem", "Score", "Stage"}
 UNCHECKED |= {"InMemory", "Splits", "Unlabelled", "masked_norm"}
 UNCHECKED |= {"DeclaredHead", "Manifest", "ModelFile", "Row", "Scaled", "Standardise"}
-UNCHECKED |= {"TableSchema", "on_rows"}
+UNCHECKED |= {"TableSchema", "on_rows", "Verification"}
 CHECKED = [n for n in core.__all__ if is_plain_callable(getattr(core, n)) and n not in UNCHECKED]
 
 

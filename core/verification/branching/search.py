@@ -17,6 +17,8 @@ from .question import Prover, Question
 INPUT_SHARES = {8: 6.0, 20: 1.0, 48: 0.25}
 # The descent's share of all the time.
 DESCENT_SHARE = 0.12
+# The seconds that the descent counts as having had, by whether attacks have run.
+HEAD_START = {True: 0.012, False: -0.05}
 
 
 @dataclass
@@ -42,7 +44,7 @@ class Search:
         self.descent = Descent(question, self.provers)
         pairs = zip(self.provers, shares, strict=True)
         self.turns = [_Turn(p.steps(), share / sum(shares), prover=p) for p, share in pairs]
-        self.turns.append(_Turn(self.descent.steps(), DESCENT_SHARE, 0.03 if attacked else -0.05))
+        self.turns.append(_Turn(self.descent.steps(), DESCENT_SHARE, HEAD_START[attacked]))
         self.proved, self.last_look = False, math.inf
         # The seconds that it has worked after each step, and its bound then.
         self.trail = [(0.0, -math.inf)]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ...arguments import checked
 from ...errors import ToughenError
 
 MOST_CLAUSES = 100_000
@@ -74,6 +75,7 @@ class Property:
             with the outputs, so `weights=[[1, -1]], at_least=0` keeps the first output ahead.
     """
 
+    @checked
     def __init__(
         self,
         lower: Any,

@@ -28,6 +28,7 @@ from toughen.core import (
     require,
 )
 from toughen.core.verification import cascade
+from toughen.core.verification.branching import scheduling
 
 
 def tiny(seed=0):
@@ -63,16 +64,16 @@ def lowest_margin(model, x, label, eps):
 
 @pytest.mark.slow
 def test_the_verdicts_are_those_of_enumerating_every_activation_pattern():
-    by_exact_search = [0, 0]
+    by_branching = [0, 0]
     for seed in (1, 2):
         model = tiny(seed)
         x, y = labelled_by(model, (3,), 16)
         result = evaluate(model, (x, y), LInf(0.8), suite=Unaided(steps=0, workers=1))
         truth = [lowest_margin(model, row, int(c), 0.8) > 0 for row, c in zip(x, y, strict=True)]
         assert result.proved.tolist() == result.survived.tolist() == truth
-        by_exact_search[0] += result.stages[-1].proved
-        by_exact_search[1] += result.stages[-1].broken
-    assert all(by_exact_search)
+        by_branching[0] += result.stages[-1].proved
+        by_branching[1] += result.stages[-1].broken
+    assert all(by_branching)
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -131,21 +132,38 @@ def test_what_cannot_be_bounded_is_refused_with_the_cause(model, keys, cause):
         evaluate(model, torch.randn(4, 3), **{"threat": L2(0.1)} | keys, suite="verify")
 
 
-@pytest.mark.slow
-def test_bounds_that_prove_nothing_are_given_up_with_advice():
-    layers = [layer for _ in range(8) for layer in (nn.Linear(48, 48), nn.ReLU())]
+def deep():
+    """It lies far beyond its bounds, and yet its first class always leads."""
+    layers = [layer for _ in range(10) for layer in (nn.Linear(48, 48), nn.ReLU())]
     model = nn.Sequential(*layers, nn.Linear(48, 2))
     for layer in layers[::2]:
         nn.init.kaiming_normal_(layer.weight)
-    result = evaluate(model, torch.randn(40, 48), LInf(0.3), suite=Unaided(work=0.01))
-    assert {"few-proved", "proof-stage-skipped"} <= codes(result) and not result.proved.any()
-    assert result.stages[1].tried < 20 and "mtl-ibp" in str(result)
+    model[-1].bias.data[0] = 20
+    return model
+
+
+@pytest.mark.slow
+def test_proofs_that_get_nowhere_are_given_up_and_each_open_sample_says_why():
+    suite = Unaided(seconds=0.3, work=0.2, workers=1)
+    result = evaluate(deep(), torch.randn(12, 48), LInf(1.0), suite=suite)
+    assert {"few-proved", "proofs-open", "proof-stage-skipped"} <= codes(result)
+    frame, branching = result.to_frame(), result.stages[-1]
+    assert frame["open"].value_counts().to_dict() == {"fruitless": 10, "time": 2}
+    assert (frame["bound"] < 0).all() and branching.seconds >= 2 * 0.3
+    assert (branching.tried, branching.skipped) == (2, {"fruitless": 10})
+    assert "mtl-ibp" in str(result) and "the nearest bound is -" in str(result)
+
+
+def test_the_limit_on_the_whole_ends_the_proofs():
+    result = evaluate(deep(), torch.randn(4, 48), LInf(1.0), suite=Unaided(minutes=1e-9))
+    assert result.to_frame()["open"].tolist() == ["total"] * 4
+    assert "raise the suite's minutes" in str(result)
 
 
 def test_a_stage_that_would_not_fit_in_memory_is_left_out_and_named(monkeypatch):
     monkeypatch.setattr(cascade, "MOST_KEPT", 10)
     result = evaluate(tiny(1), torch.randn(30, 3), LInf(0.3), suite="verify")
-    assert [stage.tried for stage in result.stages[1:]] == [0, 0]
+    assert [stage.tried for stage in result.stages[1:]] == [0]
     assert "too large to bound" in str(result) and result.verified.correct < result.robust.correct
 
 
@@ -237,27 +255,37 @@ def test_a_proof_never_lowers_the_headline_and_a_counterexample_does(audit, tmp_
     rows = table((tmp_path / "run/samples.csv").read_text("utf-8"))
     assert [row["proved"] for row in rows] == [row["survived"] for row in rows]
     page = (tmp_path / "run/report.html").read_text("utf-8")
-    assert re.search(r"<h1>.*exactly [\d.]+%", page) and "exact search" in page
+    assert re.search(r"<h1>.*exactly [\d.]+%", page) and "branch and bound" in page
     assert again("eval.suite=fast", "--require", "verified=0.01")[0]["verified"]["correct"]
 
 
 @pytest.mark.slow
-def test_proofs_that_were_cut_short_go_on_from_where_they_were(audit, monkeypatch):
+def test_a_repeated_command_goes_on_with_the_open_samples(audit, monkeypatch, tmp_path):
     _, again = audit
-    search, searched, most = cascade.search, [], [2]
+    search, searched, most = scheduling.Search, [], [2]
 
-    def interrupted(*arguments):
+    def interrupted(*arguments, **keys):
         if len(searched) == most[0]:
             raise ToughenError("Cut short.")
         searched.append(arguments)
-        return search(*arguments)
+        return search(*arguments, **keys)
 
-    monkeypatch.setattr(cascade, "search", interrupted)
-    suite = "eval.suite={name: ./mine.py:Unaided, workers: 1}"
-    again(suite, code=2)
+    def branching(keys, code=0):
+        results, _ = again(f"eval.suite={{name: ./mine.py:Unaided, workers: 1, {keys}}}", code=code)
+        return results["evaluations"][-1].get("stages", [None])[-1]
+
+    assert branching("seconds: 1.0e-9, work: 9")["proved"] == 0
+    rows = table((tmp_path / "run/samples.csv").read_text("utf-8"))
+    assert {row["open"] for row in rows if row["proved"] == "0"} == {"time"}
+    assert all(float(row["bound"]) <= 0 for row in rows if row["open"])
+    monkeypatch.setattr(scheduling, "Search", interrupted)
+    monkeypatch.setattr(scheduling, "SHORTEST", 1e3)
+    branching("seconds: 30", code=2)
     most[0] = None
-    exact = again(suite)[0]["evaluations"][-1]["stages"][-1]
-    assert len(searched) == exact["tried"] == exact["proved"] + exact["broken"] > 2
+    whole = branching("seconds: 30")
+    assert len(searched) == whole["tried"] == whole["proved"] + whole["broken"] > 2
+    assert branching("seconds: 40") | {"seconds": 0} == whole | {"seconds": 0}
+    assert len(searched) == whole["tried"]
 
 
 @pytest.mark.slow
