@@ -106,6 +106,7 @@ def _unmasked(x: Node) -> tuple[Node, Tensor | None]:
         return made, own if hidden is None else own | hidden
     assert isinstance(made, Filled)
     # A score that is hidden already stays so, unless this mask sets it to a higher number.
-    earlier = made.zeros if hidden is None else made.zeros + hidden * MASKED
-    hidden = made.value(earlier) <= MASKED
-    return _zeroed(made, hidden), hidden
+    own = made.value(made.zeros) <= MASKED
+    return _zeroed(made, own), own if hidden is None else made.value(
+        made.zeros + hidden * MASKED
+    ) <= MASKED

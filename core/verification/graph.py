@@ -20,7 +20,7 @@ from ..models.devices import device_of
 from ..models.modes import evaluating
 from ..models.onnx.network import Network
 from ..models.own_precision import OwnPrecision
-from ..runtime.precision import ProductErrors, autocast
+from ..runtime.precision import Float32Flags, ProductErrors, autocast
 from ..task import is_classification
 from ..tasks.views import plain
 from .algebra import finite
@@ -78,7 +78,7 @@ class Graph:
     """What a model in eval mode computes on one sample, shaped like those of `batch`.
 
     Its output is the model's scores before a last softmax, or a lone score before its sigmoid,
-    unless the graph is to be `whole`.
+    unless the graph is to be `whole`. That is the model as a plain call runs it now.
 
     Attributes:
         squashing: The operators that were left off, from the last back.
@@ -88,7 +88,8 @@ class Graph:
     """
 
     def __init__(self, model: nn.Module, batch: Batch, whole: bool = False) -> None:
-        flags = model.flags if isinstance(model, OwnPrecision) else None
+        flags = Float32Flags.current() if whole else None
+        flags = model.flags if isinstance(model, OwnPrecision) else flags
         self.products = flags.errors(batch.x.device) if flags else ProductErrors()
         self.in_runtime = any(isinstance(module, Network) for module in model.modules())
         self.model_device = device_of(model) or batch.x.device
@@ -212,7 +213,11 @@ def _type_of(step: fx.Node, result: torch.dtype, values: Mapping[fx.Node, Any]) 
         raise NoRule("in half precision")
     if name in COMPARISONS:
         return torch.result_type(*fx.map_arg(step.args, lambda s: s.meta["val"]))
-    is_flag = result == torch.bool and given == {result} and name not in ARITHMETIC
+    is_flag = (
+        result == torch.bool
+        and given == {result}
+        and name not in (*ARITHMETIC, "where", "masked_fill")
+    )
     return torch.float32 if is_flag else result
 
 
@@ -260,12 +265,11 @@ def _constant(
 
 
 def _promoted(operand: Tensor, name: str, own: torch.dtype) -> Tensor:
-    """Arithmetic casts whole numbers and flags to the type of its result."""
-    return (
-        operand.to(own)
-        if name in (*ARITHMETIC, *COMPARISONS, *AND, *OR) and not operand.is_floating_point()
-        else operand
-    )
+    """Arithmetic casts whole numbers and flags to the type of its result, and logic takes truth."""
+    if name in (*AND, *OR):
+        return (operand != 0).to(own)
+    is_cast = name in (*ARITHMETIC, *COMPARISONS) and not operand.is_floating_point()
+    return operand.to(own) if is_cast else operand
 
 
 def _unsquashed(output: fx.Node, width: int) -> tuple[fx.Node, list[str]]:

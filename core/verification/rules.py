@@ -176,6 +176,10 @@ def _compared(call: Call) -> Node:
     )
 
 
+def _truth(operand: Any) -> Any:
+    return operand if isinstance(operand, Node | Tensor) else float(bool(operand))
+
+
 def _threshold(call: Call) -> Node:
     return algebra.chosen(algebra.exceeds(call.x, call["threshold"]), call.x, call["value"])
 
@@ -239,8 +243,8 @@ RULES: Mapping[str, Rule] = {
     "cosine_similarity": layers.cosine_similarity,
     **_each(COMPARISONS, _compared),
     **_each(NOT, lambda call: algebra.negated(call.x)),
-    **_each(AND, lambda call: algebra.smaller(*call.operands)),
-    **_each(OR, lambda call: algebra.larger(*call.operands)),
+    **_each(AND, lambda call: algebra.smaller(*map(_truth, call.operands))),
+    **_each(OR, lambda call: algebra.larger(*map(_truth, call.operands))),
     "threshold": _threshold,
     "sign": _sign,
 }

@@ -8,15 +8,17 @@ from torch import Tensor
 
 from ..domain import Domain
 from ..intervals import mapped
-from ..linear import PIECE, LinearBounds, unit_forms
+from ..linear import PIECE, LinearBounds, Tightening, unit_forms
 from ..nodes import Box
 from ..specification import Specification
 from .frontier import Branch, Frontier, branches, stacked
 from .lanes import Lanes
 from .question import Prover, Question
 
-# A box's linear bounds may take so many multiply-adds, and a batch has at most so many boxes.
-ALLOWED, BATCH = 3e10, 256
+# A batch has at most so many boxes, and takes about so many multiply-adds at most.
+BATCH, BATCH_WORK = 256, 4e9
+# Those of one box's linear bounds, with the cost of each call that a batch shares.
+ALLOWED = 1e10
 # A side is not halved below this share of its size, where float32 has few numbers left.
 NARROWEST = 1e-6
 HINTS = 16
@@ -46,9 +48,14 @@ class InputSplitting(Prover):
         super().__init__(question, lanes)
         network, self.frontier = question.network, Frontier()
         self.nodes = list(dict.fromkeys([network.input, *(n.inputs[0] for n in network.nonlinear)]))
-        most = BATCH if question.boxes.device.type == "cpu" else 16 * BATCH
-        self.batch = max(2, min(most, PIECE // (4 * network.memory)))
-        self.free = question.free.nonzero()[:, 0]
+        self.free, scale = question.free.nonzero()[:, 0], 1 if question.boxes.is_cpu else 16
+        # A backward pass for each end of each unit, or else a forward pass for each input.
+        each = (network.work(2 * n.shape.numel(), n) - network.work(0, n) for n in self.nodes)
+        backwards, forwards = sum(each), network.work(4 * question.width + 8) - network.work(0)
+        self.tightening: Tightening = "all" if backwards <= BATCH_WORK * scale / 4 else "none"
+        work = forwards + backwards * (self.tightening == "all")
+        most = min(BATCH * scale, BATCH_WORK * scale / max(work, 1), PIECE / (4 * network.memory))
+        self.batch = max(2, int(most))
 
     def held(self) -> int:
         return self.frontier.bytes
@@ -124,7 +131,7 @@ class InputSplitting(Prover):
     ) -> _Found:
         network, box = self.question.network, known[0]
         held = dict(zip(self.nodes, known, strict=False))
-        bounds = LinearBounds(network, Domain(box, ball), ALLOWED, "all", among, held)
+        bounds = LinearBounds(network, Domain(box, ball), ALLOWED, self.tightening, among, held)
         forms, constants = planes = bounds.planes(clause)
         ends = (torch.cat([bounds.boxes[n][at].flatten() for n in self.nodes]) for at in (0, 1))
         rows = bounds.least(clause, planes)

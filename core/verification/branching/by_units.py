@@ -28,7 +28,7 @@ ROUNDS = ((12, 2e9), (25, torch.inf), (70, torch.inf))
 # A round's search may cost this share of what the next round's steps would.
 PATIENCE = 0.4
 # The multiply-adds of the linear bounds before it condenses: as a rule, and at most.
-BEFORE = 4e9, 6e10
+BEFORE = 4e9, 3e10
 HINTS = 4
 
 
@@ -56,7 +56,10 @@ class UnitSplitting(Prover):
             if self.obstacle is not None:
                 return
             lowest = min(lowest, self.lowest)
-            self.lowest = lowest if box == boxes[-1] else -torch.inf
+            if box != boxes[-1]:
+                self.lowest = -torch.inf
+                yield
+        self.lowest = lowest
 
     def _in_box(self, box: int) -> Iterator[None]:
         question, domain = self.question, self.question.domain.row(box)
@@ -126,7 +129,7 @@ class _Tree:
     def __init__(self, net: Condensed, goal: Goal) -> None:
         self.net, self.goal, self.count, self.work = net, goal, 0, 0.0
         room = BATCH.get(goal.weight.device.type, BATCH["other"])
-        self.batch = 16 * min(max(2, round(room / net.size / 16)), room // 2**13)
+        self.batch = 16 * min(max(2, round(room / max(1, net.size) / 16)), room // 2**13)
         kinds = [torch.full_like(layer.bias[:, 0], bool(layer.function)) for layer in net.layers]
         self.is_smooth = torch.cat([goal.constant.new_zeros(0), *kinds]) > 0
         self.hints: tuple[Tensor, Tensor] | None = None

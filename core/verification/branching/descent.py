@@ -65,7 +65,8 @@ class Descent:
             with torch.enable_grad():
                 outputs = mapped(question.quick.value)(x.requires_grad_())
                 margins = question.margins(outputs, clauses).nan_to_num(torch.inf)
-                (gradient,) = torch.autograd.grad(margins.sum(), x, materialize_grads=True)
+                # Through a step alone, the margins have no gradient.
+                (gradient,) = torch.autograd.grad(margins.sum() + 0 * x.sum(), x)
             x = x.detach()
             self._note(clauses, x, margins.detach())
             gradient = gradient.nan_to_num(0, 0, 0) * domain.box.radius.float()

@@ -63,6 +63,15 @@ def _squares(x: Node, node: Product, box: Box) -> Node:
     squares = algebra.subtract(algebra.named("square", plus), algebra.named("square", minus))
     crossed = Scale(x, centre.flip(-1), -centre * centre.flip(-1) / 2)
     linear = Mixing(lambda value: value.sum(-1), [crossed], node.shape, terms=2)
-    product = algebra.add(algebra.scaled(squares, 0.25), linear)
-    product.arithmetic = node.arithmetic
-    return product
+    return _Rounded(algebra.add(algebra.scaled(squares, 0.25), linear), node)
+
+
+class _Rounded(Scale):
+    """The same values, with the error of the product that they stand for."""
+
+    def __init__(self, x: Node, product: Product) -> None:
+        super().__init__(x, 1.0, 0.0)
+        self.product = product
+
+    def rounding(self, result: Box, *boxes: Box) -> Tensor:
+        return self.product.rounding(result)

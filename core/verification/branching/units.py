@@ -88,7 +88,7 @@ class RelaxedSmooth(RelaxedUnits):
 
     def __init__(self, layer: Layer, box: Box, root: Box) -> None:
         centre, radius = box.centre, box.radius.clamp_min(TINY)
-        steps = torch.linspace(-1, 1, GRID, device=centre.device)[:, None, None]
+        steps = torch.linspace(-1, 1, GRID, device=centre.device).to(centre)[:, None, None]
         values = layer.value(torch.addcmul(centre, steps, radius))
         first = (values[1:] - values[0]) / (steps[1:] + 1)
         last = (values[-1] - values[:-1]) / (1 - steps[:-1])

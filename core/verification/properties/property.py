@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -14,6 +15,7 @@ from ...errors import ToughenError
 MOST_CLAUSES = 100_000
 # Of all boxes' ends together, and of all clauses' coefficients.
 MOST_NUMBERS = 5 * 10**7
+LARGEST = float(np.finfo(np.float32).max)
 
 
 class Condition(NamedTuple):
@@ -86,7 +88,7 @@ class Property:
         weights: Any = None,
     ) -> None:
         low, high = _together(lower=lower, upper=upper)
-        if not (np.isfinite(low) & np.isfinite(high) & (low <= high)).all() or not low.size:
+        if not ((low > -LARGEST) & (low <= high) & (high < LARGEST)).all() or not low.size:
             raise ToughenError("Each input needs a finite lower end, and an upper end no smaller.")
         least, most = (end.ravel() for end in _together(at_least=at_least, at_most=at_most))
         if not (least <= most).all() or not np.isfinite([least, most]).any():
@@ -106,10 +108,16 @@ class Property:
         return cls._of(read_vnnlib(Path(path).expanduser()))
 
     def __and__(self, other: "Property") -> "Property":
-        return self._of(_Joined(self, other, both=True))
+        return self._joined(other, both=True)
 
     def __or__(self, other: "Property") -> "Property":
-        return self._of(_Joined(self, other, both=False))
+        return self._joined(other, both=False)
+
+    def _joined(self, other: object, both: bool) -> Any:
+        if not isinstance(other, Property):
+            return NotImplemented
+        is_alike = isinstance(self._form, _Joined) and self._form.both == both
+        return self._of(_Joined((*(self._form.parts if is_alike else [self]), other), both))
 
     @classmethod
     def _of(cls, form: Any) -> Self:
@@ -127,15 +135,14 @@ class _Limits(NamedTuple):
 
 
 class _Joined(NamedTuple):
-    first: Property
-    second: Property
+    parts: tuple[Property, ...]
     both: bool
 
 
 def first_box(claim: Property) -> np.ndarray:
     """The lower end of its first box, which has the shape of a sample."""
     while isinstance(claim._form, _Joined):
-        claim = claim._form.first
+        claim = claim._form.parts[0]
     return claim._form.lower[0] if isinstance(claim._form, Violations) else claim._form.lower
 
 
@@ -143,8 +150,8 @@ def violations(claim: Property, outputs: int) -> Violations:
     """For a network of so many outputs."""
     form = claim._form
     if isinstance(form, _Joined):
-        first, second = violations(form.first, outputs), violations(form.second, outputs)
-        return _of_either(first, second) if form.both else _of_both(first, second)
+        parts = (violations(part, outputs) for part in form.parts)
+        return reduce(_of_either if form.both else _of_both, parts)
     found = _beyond(form, outputs) if isinstance(form, _Limits) else form
     if found.outputs != outputs:
         raise ToughenError(

@@ -29,6 +29,8 @@ from ..specification import Specification
 from .property import Condition, Property, Violations, first_box, require_room, violations
 
 CHECKED = 4
+# With this added, a bound of exactly 0 rules out a strict condition.
+LEAST = 1e-300
 NO_CONDITION = Condition((), (), -1.0)
 
 
@@ -125,7 +127,7 @@ class _Case:
         else:
             device, dtype = placement(model)
             self.dtype = dtype or torch.float32
-        if shape is not None and np.prod(shape) != corner.numel():
+        if shape is not None and (np.prod(shape) != corner.numel() or min(shape, default=1) < 1):
             raise ToughenError(
                 f"The property has {corner.numel():,} inputs, but the network takes "
                 f"{np.prod(shape):,}."
@@ -142,8 +144,14 @@ class _Case:
         networks = [graph.network(weights_of(whole), {}, t) for t in (torch.float64, torch.float32)]
         # The model sees each input rounded, and rounding keeps their order.
         box = Box(*(end.to(self.dtype).double() for end in (self.lower, self.upper)))
-        clauses = _matrices(found, graph.width, x.device)
         boxes = torch.tensor([clause.box for clause in found.clauses], device=device)
+        clauses = _matrices(found, graph.width, x.device)
+        if self.is_tied:  # Its conditions are on the input before it is rounded.
+            kind, sizes = torch.finfo(self.dtype), box.size.flatten(1)[boxes, :, None]
+            moved = clauses.coefficients[..., found.outputs :].abs() @ (
+                kind.eps * sizes + kind.tiny
+            )
+            clauses = clauses._replace(offsets=clauses.offsets - moved[..., 0])
         self.question = Question(networks[0], networks[1], Domain(box, ()), clauses, boxes)
         self._require_faithful(graph, whole)
 
@@ -199,5 +207,5 @@ def _matrices(found: Violations, width: int, device: torch.device) -> Specificat
             tied = ((found.outputs + at, c) for at, c in condition.inputs)
             for place, coefficient in (*condition.outputs, *tied):
                 coefficients[number, row, place] = coefficient
-            offsets[number, row] = condition.constant
+            offsets[number, row] = condition.constant + LEAST * condition.strict
     return Specification(*(torch.from_numpy(part).to(device) for part in (coefficients, offsets)))

@@ -11,7 +11,15 @@ import numpy as np
 
 from ...errors import ToughenError
 from .expressions import Expression, Malformed, expressions_in, refusal, shown
-from .property import MOST_CLAUSES, MOST_NUMBERS, Clause, Condition, Violations, require_room
+from .property import (
+    LARGEST,
+    MOST_CLAUSES,
+    MOST_NUMBERS,
+    Clause,
+    Condition,
+    Violations,
+    require_room,
+)
 
 NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
 SCALAR = re.compile(r"([XY])_(0|[1-9]\d{0,7})", re.ASCII)
@@ -243,7 +251,7 @@ def _narrow(box: np.ndarray, conditions: Sequence[Condition]) -> list[Condition]
 def _number_of(box: np.ndarray, boxes: dict[bytes, int], path: Path) -> int | None:
     if (box[0] > box[1]).any():
         return None
-    if not (finite := np.abs(box) < np.finfo(np.float32).max).all():
+    if not (finite := np.abs(box) < LARGEST).all():
         side, place = np.argwhere(~finite)[0]
         raise ToughenError(
             f"{path} gives the input X_{place} no finite {('lower', 'upper')[side]} end. Each "

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from torch import nn
 
 from toughen.core import Property, ToughenError, verify
+from toughen.core.runtime.precision import Float32Flags
 
 DECLARED = "".join(f"(declare-const {name} Real)\n" for name in ("X_0", "X_1", "Y_0", "Y_1"))
 SQUARE = "(assert (<= -1 X_0 1))\n(assert (>= X_1 -1))\n(assert (<= X_1 1))\n"
@@ -174,3 +175,47 @@ def test_a_sequence_model_is_proved_to_within_twice_its_true_range(layer):
     box, centre = (x - 0.01, x + 0.01), centre.item()
     assert verify(model, Property(*box, at_most=centre + 2 * rise), 60).status == "unsat"
     assert verify(model, Property(*box, at_most=centre + 0.98 * rise), 60).status == "sat"
+
+
+class Lambda(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def masked_twice(x):
+    scores = x + torch.tensor([0, -1e4, 0])
+    return scores.masked_fill(torch.tensor([False, False, True]), -1e9).softmax(1)[:, :1]
+
+
+@pytest.mark.parametrize(
+    ("function", "claim", "statuses"),
+    [
+        (masked_twice, Property(0, [1, 10010, 1], at_least=0.5), {"sat", "unknown"}),
+        (masked_twice, Property(0, [1, 1, 1], at_least=0.9), {"unsat"}),
+        (
+            lambda x: torch.logical_and(x > 0.5, torch.tensor([0.25])).float(),
+            Property([0], [1], at_most=0.5),
+            {"sat"},
+        ),
+        (torch.relu, Property([-1], [1], at_least=0), {"unsat"}),
+        (lambda x: 3 * x, Property([1], [1], at_most=3), {"unknown"}),
+    ],
+    ids=["a score beyond its mask", "masks", "truth", "exactly at a limit", "a point"],
+)
+def test_edge_cases_get_no_false_verdict(function, claim, statuses):
+    assert verify(Lambda(function), claim, 1).status in statuses
+
+
+def test_a_condition_on_inputs_is_on_them_as_they_are_written(tmp_path):
+    formula = "(assert (<= 0 X_0 0.7)) (assert (<= 0 X_1 0.7)) (assert (>= (+ X_0 X_1) 1.4))"
+    assert verify(distances(), written(tmp_path, DECLARED + formula), 1).status != "unsat"
+
+
+def test_products_in_fewer_bits_are_allowed_for():
+    claim = Property([-1, -1], 1, at_most=2.001)
+    with Float32Flags("medium", True, ("tf32",) * 3 + ("bf16", "ieee", "ieee")).applied():
+        assert verify(distances(), claim, 1).status != "unsat"
