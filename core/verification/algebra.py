@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -114,6 +115,12 @@ def moved(x: Operand, move: Callable[[Tensor], Tensor]) -> Operand:
     if not isinstance(x, Node):
         return move(x)
     return Mixing(move, [x], move(torch.empty(x.shape, device="meta")).shape, one_to_one=True)
+
+
+def chunks(x: Node, count: int, dim: int = -1) -> list[Node]:
+    size = x.shape[dim] // count
+    starts = range(0, x.shape[dim], size)
+    return [moved(x, partial(torch.narrow, dim=dim, start=at, length=size)) for at in starts]
 
 
 def norm(x: Node, order: float, dims: Sequence[int]) -> Node:

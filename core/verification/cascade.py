@@ -61,7 +61,7 @@ class Cascade:
         steps: Those that optimise the slopes.
         work: Scales the limits on each stage's work.
         context: Tells this model from others, in the journal.
-        advance: Hears of each attempt.
+        advance: Hears of each attempt, with the share of the rows that it has ended.
         deadline: By `time.monotonic`, when all but intervals have to end.
     """
 
@@ -71,7 +71,7 @@ class Cascade:
     workers: int
     journal: Journal
     context: str
-    advance: Callable[[], None]
+    advance: Callable[[float], None]
     deadline: float = math.inf
     records: dict[tuple[float, str], StageRecord] = field(default_factory=dict)
     patience: dict[tuple[float, str], Patience] = field(
@@ -197,7 +197,7 @@ class _Attempts:
 
         def bounded(rows: list[int]) -> Bounded:
             network, domain, specification = self.claims.sample(rows[0])
-            bounds = LinearBounds(network, domain, allowed)
+            bounds = LinearBounds(network, domain, allowed, deadline=cascade.deadline)
             lowest = bounds.optimised(specification, cascade.steps if bounds.complete else 0)
             work = max(bounds.work, 0 if bounds.complete else allowed / 2)
             return [float(lowest.min())], work, bounds.complete
@@ -225,7 +225,7 @@ class _Attempts:
                 else:
                     record.skip(str(attempt.reason), 1)
                     unbranched.add(row)
-                self.cascade.advance()
+                self.cascade.advance(1 / len(self.found))
         return [row for row in self.left if row in unbranched]
 
     def _in_pieces(
@@ -263,7 +263,7 @@ class _Attempts:
                     record.skip("work", 0 if complete else len(part) - proved)
                     patience.spend(work, proved > 0)
                     record.tried += len(part)
-                cascade.advance()
+                    cascade.advance(proved / len(self.found))
         record.skip("fruitless", sum(map(len, pieces)))
 
     def _enter(self, row: int, attempt: Attempt) -> None:

@@ -138,8 +138,15 @@ def _wave(value: Map, peak: float) -> Function:
 
 # The square root of a sum of squares, which its slack may take just under 0.
 ROOT = replace(power(0.5), value=lambda z: z.clamp_min(0).sqrt())
-# 1 above 0, and else 0. It jumps between its two corners.
-STEP = Function(lambda z: (z > 0).to(z.dtype), lambda _: [], [0.0, 1e-300], approximated=False)
+
+
+def _step(z: Tensor) -> Tensor:
+    """1 above 0, and else 0. For a descent, it has the gradient of tanh."""
+    return (z > 0).to(z.dtype) + (z.tanh() - z.tanh().detach())
+
+
+# It jumps between its two corners.
+STEP = Function(_step, lambda _: [], [0.0, 1e-300], approximated=False)
 
 with torch.device("cpu"):
     GELU = {"none": _gelu("none", math.sqrt(2)), "tanh": _gelu("tanh", 1.4185)}

@@ -212,7 +212,8 @@ def _type_of(step: fx.Node, result: torch.dtype, values: Mapping[fx.Node, Any]) 
     if name in FUSED and result.itemsize < 4:
         raise NoRule("in half precision")
     if name in COMPARISONS:
-        return torch.result_type(*fx.map_arg(step.args, lambda s: s.meta["val"]))
+        operands: Any = fx.map_arg(step.args, lambda source: source.meta["val"])
+        return torch.result_type(*operands)
     is_flag = (
         result == torch.bool
         and given == {result}
@@ -300,8 +301,8 @@ def _refusal(step: fx.Node, use: str) -> ToughenError:
     where = f"its layer {path} ({kind})" if path else "its forward"
     return ToughenError(
         f"The model can't be bounded: in {where}, there is no rule for the operator "
-        f"{' '.join(filter(None, (str(name), use)))}. Replace it, or use the model shallow; "
-        "attacks, such as the suite fast, need no rules."
+        f"{' '.join(filter(None, (str(name), use)))}. Replace it with one that has a rule; the "
+        "manual's page on proofs lists those. Attacks need no rules."
     )
 
 

@@ -203,7 +203,7 @@ def cosine_similarity(call: Call) -> Node:
 
 
 def glu(call: Call) -> Node:
-    x, gate = (algebra.moved(call.x, lambda v, at=at: v.chunk(2, call["dim"])[at]) for at in (0, 1))
+    x, gate = algebra.chunks(call.x, 2, call["dim"])
     return algebra.multiply(x, algebra.named("sigmoid", gate))
 
 

@@ -1,5 +1,7 @@
 """Linear bounds (CROWN; Zhang et al., 2018), with optimised slopes (Xu et al., 2021)."""
 
+import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
@@ -31,6 +33,7 @@ class LinearBounds(Intervals):
         allowed: The multiply-adds that those passes may take. Later units keep their intervals.
         tightening: Which layers get them: all, those that `local_box` can't bound, or none.
         among: How many samples there are side by side.
+        deadline: By `time.monotonic`, after which it leaves out those passes too.
 
     Attributes:
         work: The multiply-adds so far.
@@ -45,8 +48,10 @@ class LinearBounds(Intervals):
         tightening: Tightening = "all",
         among: int = 1,
         known: Mapping[Node, Box] | None = None,
+        deadline: float = math.inf,
     ) -> None:
         super().__init__(network, domain, True, known)
+        self.deadline = deadline
         self.lines: dict[Nonlinear, Lines] = {}
         self.allowed, self.work, self.complete = allowed, network.work(3), True
         self.tightening, self.rows = tightening, max(1, PIECE // (among * network.memory))
@@ -103,8 +108,12 @@ class LinearBounds(Intervals):
             self.complete = local
             return
         units = unstable.to(box.lower).topk(count, sorted=False).indices
-        forms = unit_forms(source, units, max(1, self.rows // 2))
-        found = [self._bound(source, torch.cat([part, -part])).view(2, -1) for part in forms]
+        found = []
+        for part in unit_forms(source, units, max(1, self.rows // 2)):
+            if time.monotonic() > self.deadline:
+                self.complete = False
+                return
+            found.append(self._bound(source, torch.cat([part, -part])).view(2, -1))
         lower, negated = torch.cat(found, 1)
         ends = (
             end.flatten().scatter(0, units, new).view(source.shape)
@@ -126,7 +135,8 @@ class LinearBounds(Intervals):
         return True
 
     def _affords(self, rows: int, upto: Node) -> bool:
-        return self.work + self.network.work(rows, upto) <= self.allowed
+        in_time = time.monotonic() <= self.deadline
+        return in_time and self.work + self.network.work(rows, upto) <= self.allowed
 
     def _bound(self, start: Node, forms: Tensor, choices: Sequence[Tensor] = ()) -> Tensor:
         network = self.network
@@ -153,7 +163,8 @@ class LinearBounds(Intervals):
                 trail.append(best := best.fmax(lowest.detach()))
                 # A row that would stay below 0 even at its recent rate is given up.
                 gain = (best - trail[-5]) / 4 if step > 4 else torch.inf
-                if step == steps or not ((best <= 0) & (best + gain * (steps - step) > 0)).any():
+                is_hopeful = ((best <= 0) & (best + gain * (steps - step) > 0)).any()
+                if step == steps or not is_hopeful or time.monotonic() > self.deadline:
                     break
                 optimizer.zero_grad()
                 lowest.sum().backward(inputs=choices)

@@ -75,7 +75,7 @@ def _cell(name: str, weights: Sequence[Tensor | None]) -> Cell:
         return _linear(algebra.joined([x, h, whole.new_ones(*x.shape[:-1], 2)], -1), weight)
 
     def lstm(x: Operand, state: State) -> State:
-        admit, keep, new, emit = _chunks(gates(x, state[0], whole), 4)
+        admit, keep, new, emit = algebra.chunks(gates(x, state[0], whole), 4)
         kept = algebra.multiply(algebra.named("sigmoid", keep), state[1])
         added = algebra.multiply(algebra.named("sigmoid", admit), algebra.named("tanh", new))
         c = algebra.add(kept, added)
@@ -84,7 +84,7 @@ def _cell(name: str, weights: Sequence[Tensor | None]) -> Cell:
 
     def gru(x: Operand, state: State) -> State:
         (h,), size = state, len(whole) // 3
-        reset, update = _chunks(algebra.named("sigmoid", gates(x, h, whole[:-size])), 2)
+        reset, update = algebra.chunks(algebra.named("sigmoid", gates(x, h, whole[:-size])), 2)
         recalled = algebra.multiply(reset, _linear(h, of_state[-size:], biases[1][-size:]))
         given = _linear(x, of_input[-size:], biases[0][-size:])
         new = algebra.named("tanh", algebra.add(given, recalled))
@@ -103,7 +103,3 @@ def _linear(x: Operand, weight: Tensor | None, bias: Tensor | None = None) -> Op
         return functional.linear(x, weight, bias)
     shape = (*x.shape[:-1], len(weight))
     return Weighted(functional.linear, x, weight, bias, shape, weight.shape[1])
-
-
-def _chunks(x: Node, count: int) -> list[Node]:
-    return [algebra.moved(x, lambda v, at=at: v.chunk(count, -1)[at]) for at in range(count)]

@@ -111,8 +111,11 @@ class ProofStage(EvalStage):
         context = digest(version("toughen"), self.weights.values()) if job.findings else ""
         workers = suite.workers or usual_workers(self.context.first.x.device)
         journal = Journal(job.findings, distributed.state()[1])
-        settings = suite.seconds, suite.steps, suite.work, workers
-        return Cascade(*settings, journal, context, lambda: meter.advance(0))
+        settings, levels = (
+            (suite.seconds, suite.steps, suite.work, workers),
+            len(self.context.levels),
+        )
+        return Cascade(*settings, journal, context, lambda share: meter.advance(share / levels))
 
     def run(self, chunk: Batch, found: Outcomes) -> Outcomes:
         """Branch and bound runs at the threat's own budget, and may break samples too."""

@@ -3,6 +3,7 @@
 A bound is one pass backwards. Its gradient is one pass forwards, from the input that attains it.
 """
 
+import time
 from typing import NamedTuple
 
 import torch
@@ -142,7 +143,7 @@ class Ascent:
                 total -= step.hulls.offset[:, 0] @ step.weights
         return total.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
 
-    def run(self, steps: int, rate: float) -> None:
+    def run(self, steps: int, rate: float, deadline: float = torch.inf) -> None:
         """Signed steps with momentum, whose length falls to 0. Adam is no better here."""
         chosen, (rates, lowest, highest) = self.chosen, self._limits()
         gradient, mean = chosen.new_zeros(2, *chosen.shape)
@@ -152,6 +153,8 @@ class Ascent:
             move = mean.lerp_(gradient, 1 - MOMENTUM).sign()
             chosen.addcmul_(move, rates, value=rate * (1 - step / steps)).clamp_(lowest, highest)
             self._backward()
+            if time.monotonic() > deadline:
+                break
 
     def _limits(self) -> tuple[Tensor, Tensor, Tensor]:
         """Each parameter's learning rate and range."""

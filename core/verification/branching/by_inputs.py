@@ -1,6 +1,7 @@
 """Branch and bound that halves the input's box, and bounds every unit anew in each half."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -99,7 +100,7 @@ class InputSplitting(Prover):
     def _bounded(self, clauses: Tensor, known: list[Box]) -> list[Branch]:
         """The boxes that stay open. `known` has the boxes of the first of `nodes`."""
         ball = self.question.domain.row(self.question.boxes[clauses]).ball
-        each = mapped(lambda *given: self._in_box(*given, among=len(clauses)))
+        each = mapped(partial(self._in_box, among=len(clauses)))
         found: _Found = each(known, ball, self.question.clauses.row(clauses))
         self.branches += len(clauses)
         (lowest, best), width = found.rows.max(1), found.forms.shape[-1]
@@ -131,11 +132,15 @@ class InputSplitting(Prover):
     ) -> _Found:
         network, box = self.question.network, known[0]
         held = dict(zip(self.nodes, known, strict=False))
-        bounds = LinearBounds(network, Domain(box, ball), ALLOWED, self.tightening, among, held)
+        bounds = LinearBounds(
+            network, Domain(box, ball), ALLOWED, self.tightening, among, held, self.lanes.deadline
+        )
         forms, constants = planes = bounds.planes(clause)
-        ends = (torch.cat([bounds.boxes[n][at].flatten() for n in self.nodes]) for at in (0, 1))
+        lower, upper = (
+            torch.cat([bounds.boxes[n][at].flatten() for n in self.nodes]) for at in (0, 1)
+        )
         rows = bounds.least(clause, planes)
-        return _Found(rows, forms.flatten(1), constants, *ends, self._blame(bounds, forms))
+        return _Found(rows, forms.flatten(1), constants, lower, upper, self._blame(bounds, forms))
 
     def _blame(self, bounds: LinearBounds, forms: Tensor) -> Tensor:
         """Each unstable unit and each plane shares out 1, by how far it moves along each side."""

@@ -1,7 +1,6 @@
 """Branch and bound that splits the ranges of units: a ReLU's at 0, any other's in the middle."""
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -28,7 +27,9 @@ ROUNDS = ((12, 2e9), (25, torch.inf), (70, torch.inf))
 # A round's search may cost this share of what the next round's steps would.
 PATIENCE = 0.4
 # The multiply-adds of the linear bounds before it condenses: as a rule, and at most.
-BEFORE = 4e9, 3e10
+BEFORE = 4e9, 1e11
+# Those bounds' slopes are optimised for a network that is rewritten, and so starts looser.
+SLOPE_STEPS = 20
 HINTS = 4
 
 
@@ -67,26 +68,33 @@ class UnitSplitting(Prover):
         rows = Specification(*(part.flatten(0, 1) for part in question.clauses.row(clauses)))
         # Condensing bounds the units more cheaply, but it needs finite boxes, and a rewritten
         # network needs tight ones.
-        for allowed in BEFORE[0 if is_unary(question.network) else 1 :]:
-            bounds = LinearBounds(question.network, domain, allowed, "dense")
-            lowest = bounds.optimised(rows, 0).view(len(clauses), -1).amax(1)
+        is_plain, deadline = is_unary(question.network), self.lanes.deadline
+        for allowed in BEFORE if is_plain else BEFORE[1:]:
+            bounds = LinearBounds(question.network, domain, allowed, "dense", deadline=deadline)
+            lowest = bounds.optimised(rows, 0 if is_plain else SLOPE_STEPS)
+            lowest = lowest.view(len(clauses), -1).amax(1)
             self.lowest, self.clauses = float(lowest.min()), clauses[lowest <= 0]
             if self.lowest > -torch.inf:
                 break
+        if not len(self.clauses):
+            return
+        yield
         if self.lowest == -torch.inf:
             self.obstacle = "unbounded"
-        elif len(self.clauses):
-            yield
+        else:
             yield from self._searched(*unary(question.network, bounds.boxes), box)
 
     def _searched(self, network: NodeGraph, known: Mapping[Node, Box], box: int) -> Iterator[None]:
         domain, frontier = self.question.domain.row(box), self.frontier
-        for (steps, allowed), (later, _) in pairwise([*ROUNDS, (torch.inf, 0)]):
+        following = [*(steps for steps, _ in ROUNDS[1:]), torch.inf]
+        for (steps, allowed), later in zip(ROUNDS, following, strict=True):
             condenser = Condenser(network, domain, known, steps, allowed, self.lanes)
             for _ in condenser.steps():
                 self.kept = 60 * condenser.entries + 40 * network.memory
                 yield
-            tree = _Tree(condenser.net, condenser.goal(self.question.clauses.row(self.clauses)))
+            tree = _Tree(
+                condenser.net, condenser.goal(self.question.clauses.row(self.clauses)), self.lanes
+            )
             yield from self._grown(tree, PATIENCE * later * (condenser.step_work or torch.inf))
             if not frontier or frontier.stuck <= 0:
                 break
@@ -126,7 +134,8 @@ class _Tree:
         count, work: The branches that it has bounded, and their multiply-adds.
     """
 
-    def __init__(self, net: Condensed, goal: Goal) -> None:
+    def __init__(self, net: Condensed, goal: Goal, lanes: Lanes) -> None:
+        self.lanes = lanes
         self.net, self.goal, self.count, self.work = net, goal, 0, 0.0
         room = BATCH.get(goal.weight.device.type, BATCH["other"])
         self.batch = 16 * min(max(2, round(room / max(1, net.size) / 16)), room // 2**13)
@@ -176,7 +185,7 @@ class _Tree:
         self, clauses: Tensor, stalls: Tensor, box: Box, chosen: Tensor, steps: int, rate: float
     ) -> list[Branch]:
         ascent = Ascent(self.net, self.goal.at(clauses), box, chosen)
-        ascent.run(steps, rate)
+        ascent.run(steps, rate, self.lanes.deadline)
         self.count, self.work = (
             self.count + len(clauses),
             self.work + len(clauses) * steps * self.net.work,

@@ -127,7 +127,13 @@ class Condenser(Intervals):
         box = Box(*(end.flatten()[units] for end in self.boxes[source]))
         box = box.within(_ranges(replace(self.net, tilted=False), rows, 0))
         if ascends and len(left := (_gaps(node, box) > least).nonzero()[:, 0]):
-            box = box.within(_with(box, left, _ranges(self.net, rows.at(left), self.ascent_steps)))
+            box = box.within(
+                _with(
+                    box,
+                    left,
+                    _ranges(self.net, rows.at(left), self.ascent_steps, self.lanes.deadline),
+                )
+            )
         rows = rows.at(kept := _gaps(node, box) > least)
         return box, kept, rows._replace(weight=rows.weight.to_sparse())
 
@@ -177,13 +183,13 @@ def _gaps(node: Nonlinear, box: Box) -> Tensor:
     return lines.upper_offset - lines.lower_offset
 
 
-def _ranges(net: Condensed, rows: Rows, steps: int) -> Box:
+def _ranges(net: Condensed, rows: Rows, steps: int, deadline: float = torch.inf) -> Box:
     if not net.layers and not net.inputs.ball:
         return Box(rows.bias, rows.bias).widened(rows.weight.norm(1, 1) + rows.error)
     goal = rows.both_ends()
     ascent = Ascent(net, goal, net.box, usual(net, goal))
     if steps:
-        ascent.run(steps, RATE)
+        ascent.run(steps, RATE, deadline)
     lower, negated = ascent.certified(slice(None)).chunk(2)
     return Box(lower, -negated)
 

@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from ..intervals import mapped
-from ..nodes import Box
 from .question import Prover, Question
 
 STEPS = 25
@@ -19,12 +18,12 @@ DRAWS = 8
 class Descent:
     """
     Attributes:
-        margin, point: The lowest that any clause has been, and the input at which.
+        margin, point, clause: The lowest that any clause has been, at which input, and which one.
     """
 
     def __init__(self, question: Question, provers: Sequence[Prover]) -> None:
         self.question, self.provers = question, provers
-        self.margin, self.point = torch.inf, torch.zeros(0)
+        self.margin, self.point, self.clause = torch.inf, torch.zeros(0), 0
         self.count = int(min(MOST, max(FEWEST, WORK / sum(n.work for n in question.quick.nodes))))
         self.generator = torch.Generator(question.boxes.device).manual_seed(0)
         self.margins = question.clauses.offsets.new_full(question.boxes.shape, -torch.inf).float()
@@ -42,9 +41,10 @@ class Descent:
         hints = [prover.hints for prover in self.provers if prover.hints is not None]
         nearness = self.margins.argsort().argsort() + 1.0
         count = max(self.count - sum(len(clauses) for clauses, _ in hints), self.count // 3)
-        turns = self.tries[:, None] + torch.arange(min(count, MOST), device=nearness.device)
-        places = (turns * nearness[:, None].sqrt()).flatten().argsort(stable=True)[:count]
-        clauses = places // turns.shape[1]
+        due = (self.tries * nearness.sqrt()).argsort(stable=True)[:count]
+        turns = self.tries[due, None] + torch.arange(count, device=due.device)
+        places = (turns * nearness[due, None].sqrt()).flatten().argsort(stable=True)[:count]
+        clauses = due[places // count]
         self.tries += clauses.bincount(minlength=len(self.tries))
         many = clauses.repeat(DRAWS if self.count > FEWEST else 1)
         lower, upper = question.domain.row(question.boxes[many]).box
@@ -65,8 +65,7 @@ class Descent:
             with torch.enable_grad():
                 outputs = mapped(question.quick.value)(x.requires_grad_())
                 margins = question.margins(outputs, clauses).nan_to_num(torch.inf)
-                # Through a step alone, the margins have no gradient.
-                (gradient,) = torch.autograd.grad(margins.sum() + 0 * x.sum(), x)
+                (gradient,) = torch.autograd.grad(margins.sum(), x)
             x = x.detach()
             self._note(clauses, x, margins.detach())
             gradient = gradient.nan_to_num(0, 0, 0) * domain.box.radius.float()
@@ -86,7 +85,7 @@ class Descent:
 
     def _projected(self, x: Tensor, clauses: Tensor) -> Tensor:
         box, ball = self.question.domain.row(self.question.boxes[clauses])
-        x = x.double().clamp(*Box(*box))
+        x = x.double().clamp(*box)
         if ball:
             centre, radii = ball
             x = centre + (x - centre) / _norms(

@@ -21,10 +21,12 @@ class Lanes:
     """
     Attributes:
         count: How many of the threads its holder may keep busy at present.
+        deadline: By `time.monotonic`, when its holder's time is up. Long steps are then cut short.
     """
 
     threads: ThreadPoolExecutor
     count: int
+    deadline: float = torch.inf
 
     def map(self, function: Callable[[Given], Result], items: Iterable[Given]) -> list[Result]:
         """For at most `count` items."""

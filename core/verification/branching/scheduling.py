@@ -120,7 +120,8 @@ class Scheduler:
         began = time.monotonic()
         length = min(max(SHORTEST, job.spent / 2), LONGEST)
         length = math.inf if self._is_hopeless(job) else length
-        until = min(deadline, began + min(length, self.seconds - job.spent))
+        job.lanes.deadline = min(deadline, began + self.seconds - job.spent)
+        until = min(job.lanes.deadline, began + length)
         if question is not None:
             job.search = Search(question, job.lanes, attacked=True)
         assert job.search is not None

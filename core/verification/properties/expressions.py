@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import sys
 import zlib
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,7 @@ def expressions_in(path: Path) -> list[tuple[int, Expression]]:
     """Those at the top level, each with the number of the line on which it begins."""
     found, stack, first = list[tuple[int, Expression]](), list[list[Expression]](), 0
     for number, line in enumerate(_text_of(path).splitlines(), 1):
-        for token in TOKEN.findall(line):
+        for token in map(sys.intern, TOKEN.findall(line)):
             if token == "(":
                 first = first if stack else number
                 stack.append([])

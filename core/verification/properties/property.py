@@ -12,7 +12,7 @@ import numpy as np
 from ...arguments import checked
 from ...errors import ToughenError
 
-MOST_CLAUSES = 100_000
+MOST_CLAUSES = 500_000
 # Of all boxes' ends together, and of all clauses' coefficients.
 MOST_NUMBERS = 5 * 10**7
 LARGEST = float(np.finfo(np.float32).max)
@@ -49,12 +49,14 @@ class Violations:
     Attributes:
         lower, upper: The boxes' ends, along a first axis.
         outputs: How many the network must have.
+        shapes: Those of its inputs, if they are declared.
     """
 
     lower: np.ndarray
     upper: np.ndarray
     clauses: Sequence[Clause]
     outputs: int
+    shapes: Sequence[Sequence[int]] = ()
 
 
 def require_room(clauses: int, numbers: int, name: object) -> None:
@@ -164,7 +166,7 @@ def _beyond(limits: _Limits, outputs: int) -> Violations:
     weights, count = limits.weights, len(limits.at_least)
     if weights is None:
         outputs = outputs if count == 1 else count
-        rows = [((at, 1.0),) for at in range(outputs)]
+        rows: list[tuple[tuple[int, float], ...]] = [((at, 1.0),) for at in range(outputs)]
     elif count in (1, len(weights)):
         outputs = weights.shape[1]
         rows = [tuple((at, c) for at, c in enumerate(row) if c) for row in weights.tolist()]

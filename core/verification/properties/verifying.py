@@ -1,6 +1,7 @@
 """Settles one property of one model."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import cycle
 from os import PathLike
@@ -134,6 +135,8 @@ class _Case:
             )
         x = corner.reshape(1, *shape or corner.shape).to(device, self.dtype)
         self.violations = found = violations(claim, len(self._answer(x)))
+        if isinstance(model, FlatOnnx) and found.shapes:
+            _require_shapes(found.shapes, [*model.shapes.values()])
         self.lower, self.upper = (
             torch.tensor(end, device=device).reshape(-1, *x.shape)
             for end in (found.lower, found.upper)
@@ -142,8 +145,7 @@ class _Case:
         whole = _WithInput(model) if self.is_tied else model
         graph = Graph(whole, Batch(x, x.new_zeros(1, dtype=torch.long)), whole=True)
         networks = [graph.network(weights_of(whole), {}, t) for t in (torch.float64, torch.float32)]
-        # The model sees each input rounded, and rounding keeps their order.
-        box = Box(*(end.to(self.dtype).double() for end in (self.lower, self.upper)))
+        box = self._covered()
         boxes = torch.tensor([clause.box for clause in found.clauses], device=device)
         clauses = _matrices(found, graph.width, x.device)
         if self.is_tied:  # Its conditions are on the input before it is rounded.
@@ -156,15 +158,25 @@ class _Case:
         self._require_faithful(graph, whole)
 
     def settled(self, search: Search, seconds: float) -> Verification:
-        began = time.perf_counter()
-        while search.advance(lambda: time.perf_counter() - began >= seconds):
+        began = time.monotonic()
+        search.lanes.deadline = deadline = began + seconds
+        while search.advance(lambda: time.monotonic() >= deadline):
             if found := self._violating(search.descent.point, search.descent.clause):
-                return Verification("sat", time.perf_counter() - began, search.branches, *found)
-        spent = time.perf_counter() - began
+                return Verification("sat", time.monotonic() - began, search.branches, *found)
+        spent = time.monotonic() - began
         if search.proved:
             return Verification("unsat", spent, search.branches)
         reason = search.obstacle or "time"
         return Verification("unknown", spent, search.branches, bound=search.lowest, reason=reason)
+
+    def _covered(self) -> Box:
+        """The boxes, both as given and as the model sees them. A fixed input is just rounded."""
+        lower, upper = (end.to(self.dtype).double() for end in (self.lower, self.upper))
+        is_free = self.lower < self.upper
+        return Box(
+            lower.minimum(self.lower).where(is_free, lower),
+            upper.maximum(self.upper).where(is_free, upper),
+        )
 
     def _answer(self, x: Tensor) -> Tensor:
         if isinstance(self.model, FlatOnnx):
@@ -180,7 +192,11 @@ class _Case:
     def _violating(self, point: Tensor, number: int) -> tuple[Tensor, Tensor] | None:
         """The point inside the box as it was given, and the model's outputs, if they violate."""
         clause = self.violations.clauses[number]
-        x = point.double().clamp(self.lower[clause.box], self.upper[clause.box])
+        lower, upper = self.lower[clause.box], self.upper[clause.box]
+        # Each input is a number of the model's type, unless its range has none.
+        x = point.double().clamp(lower, upper).to(self.dtype)
+        x = x.nextafter(x.where(x >= lower, torch.inf).where(x <= upper, -torch.inf))
+        x = x.double().clamp(lower, upper)
         y = self._answer(x.to(self.dtype)).double()
         values = x.flatten().cpu().numpy(), y.cpu().numpy()
         return (x[0], y) if all(c.holds(*values) for c in clause.conditions) else None
@@ -194,6 +210,14 @@ class _Case:
         theirs = torch.stack([self._answer(sample).to(x.device) for sample in x])
         theirs = torch.cat([theirs, x.flatten(1)], 1) if self.is_tied else theirs
         require_explained(graph, weights_of(whole), x, {}, theirs)
+
+
+def _require_shapes(declared: Sequence[Sequence[int]], taken: Sequence[Sequence[int]]) -> None:
+    ours, theirs = ([[n for n in shape if n > 1] for shape in each] for each in (declared, taken))
+    if ours != theirs:
+        raise ToughenError(
+            f"The property declares inputs shaped {declared}, but the network takes {taken}."
+        )
 
 
 def _matrices(found: Violations, width: int, device: torch.device) -> Specification:

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from itertools import chain, pairwise, product
 from pathlib import Path
 
@@ -14,7 +15,6 @@ from .expressions import Expression, Malformed, expressions_in, refusal, shown
 from .property import (
     LARGEST,
     MOST_CLAUSES,
-    MOST_NUMBERS,
     Clause,
     Condition,
     Violations,
@@ -36,6 +36,8 @@ IGNORED = (
 # For each comparison of a with b: the signs s such that s·(a − b) is at most 0, or below it.
 COMPARISONS = {"<=": (1,), "<": (1,), ">=": (-1,), ">": (-1,), "=": (1, -1), "==": (1, -1)}
 CONSTANT = ("", 0)
+# Each condition that multiplying out writes counts as so many numbers, which keeps that quick.
+CONDITION_SIZE = 5
 
 # By ("X" or "Y", place) or CONSTANT, a coefficient.
 Sum = dict[tuple[str, int], float]
@@ -55,7 +57,8 @@ def read_vnnlib(path: Path) -> Violations:
         else:
             choices.append(found)
     sizes = [reader.count(kind) for kind in "XY"]
-    return _violations(path, shared, reader.all_of(choices), *sizes)
+    shapes = [shape for kind, _, shape in reader.tensors.values() if kind == "X"]
+    return replace(_violations(path, shared, reader.all_of(choices), *sizes), shapes=shapes)
 
 
 class _Reader:
@@ -68,6 +71,7 @@ class _Reader:
         self.path, self.scalars = path, dict[str, tuple[str, int]]()
         self.tensors: dict[str, tuple[str, int, list[int]]] = {}
         self.sizes, self.written = {"X": 0, "Y": 0}, 0
+        self.limits: dict[tuple[str, str, str], Alternatives] = {}
 
     def count(self, kind: str) -> int:
         places = {place for own, place in self.scalars.values() if own == kind}
@@ -90,15 +94,19 @@ class _Reader:
             case ["declare-network", str(), *ports] if not (self.tensors or self.scalars):
                 for port in ports:
                     self._declare(port)
+            case ["declare-network", *_]:
+                raise Malformed("it declares a second network, and only one can be verified")
             case [str(name), *_] if name in IGNORED:
                 pass
             case _:
-                raise Malformed(f"{shown(command)} is no assertion, or declaration of one network")
+                raise Malformed(
+                    f"{shown(command)} is neither an assertion nor a declaration of a real"
+                )
         return [()]
 
     def _declare(self, port: Expression) -> None:
         match port:
-            case ["declare-input" | "declare-output" as role, str(name), str(), str(shape), *_]:
+            case ["declare-input" | "declare-output" as role, str(name), str(), str(shape)]:
                 kind, (before, sizes) = "XY"[role == "declare-output"], _indexed(shape)
                 if before or name in self.tensors:
                     raise Malformed(f"{shown(name)} needs a name of its own, and a shape")
@@ -106,10 +114,24 @@ class _Reader:
                 self.sizes[kind] += math.prod(sizes)
                 require_room(0, 2 * self.sizes[kind], self.path)
             case _:
-                raise Malformed(f"{shown(port)} declares no input or output")
+                raise Malformed(
+                    f"{shown(port)} is not a plain input or output, as it has to be here"
+                )
 
     def formula(self, formula: Expression, negated: bool) -> Alternatives:
         match formula:
+            case ["<=" | ">=" as name, str(variable), str(number)] if (
+                not negated and variable in self.scalars and number not in self.scalars
+            ):  # Nearly all of a large file, and often the same again.
+                key = name, variable, number
+                if key not in self.limits:
+                    first, second, (sign,) = (
+                        self._atom(variable),
+                        self._atom(number),
+                        COMPARISONS[name],
+                    )
+                    self.limits[key] = [(_condition(first, second, sign, False, False),)]
+                return self.limits[key]
             case [str(name), first, second, *more] if name in COMPARISONS:
                 sums = pairwise(map(self.sum, (first, second, *more)))
                 strict = name in ("<", ">")
@@ -131,11 +153,13 @@ class _Reader:
         raise Malformed(f"{shown(formula)} is not a comparison, or an and/or of those")
 
     def all_of(self, parts: list[Alternatives]) -> Alternatives:
+        if all(len(part) == 1 for part in parts):
+            return [tuple(chain.from_iterable(part[0] for part in parts))]
         count = 1
         for part in parts:
             count = min(count * len(part), MOST_CLAUSES + 1)
         self.written += count * sum(max(map(len, part), default=0) + 1 for part in parts)
-        require_room(count, self.written * MOST_NUMBERS // 10**7, self.path)
+        require_room(count, CONDITION_SIZE * self.written, self.path)
         return [tuple(chain.from_iterable(choice)) for choice in product(*parts)]
 
     def _any_of(self, parts: list[Alternatives]) -> Alternatives:
@@ -171,7 +195,7 @@ class _Reader:
             raise Malformed(f"{shown(token)} is neither a number nor a declared variable")
         kind, first, shape = self.tensors[name]
         if len(index) != len(shape) or any(at >= n for at, n in zip(index, shape, strict=True)):
-            raise Malformed(f"{shown(token)} lies outside the shape {shape}")
+            raise Malformed(f"{shown(token)} needs an index within the shape {shape}")
         place = sum(at * math.prod(shape[axis + 1 :]) for axis, at in enumerate(index))
         return {(kind, first + place): 1.0}
 

@@ -63,6 +63,7 @@ BOXES = (
     [
         (SQUARE + "(assert (>= Y_0 2.001))", "unsat"),
         (SQUARE + "(assert (>= Y_0 2))", "sat"),
+        (SQUARE + "(assert (<= X_0 0.1)) (assert (> Y_1 0.1))", "unknown"),
         (SQUARE + "(assert (<= Y_0 0.5)) (assert (>= Y_1 0.51))", "unsat"),
         (SQUARE + "(assert (and (<= Y_0 0.5) (>= Y_1 0.49)))", "sat"),
         (SQUARE + "(assert (or (>= Y_0 3) (<= Y_1 -0.999)))", "sat"),
@@ -201,10 +202,18 @@ def masked_twice(x):
             Property([0], [1], at_most=0.5),
             {"sat"},
         ),
+        (torch.clone, Property([0], [0.7], at_most=0.69999999), {"unknown"}),
         (torch.relu, Property([-1], [1], at_least=0), {"unsat"}),
         (lambda x: 3 * x, Property([1], [1], at_most=3), {"unknown"}),
     ],
-    ids=["a score beyond its mask", "masks", "truth", "exactly at a limit", "a point"],
+    ids=[
+        "a score beyond its mask",
+        "masks",
+        "truth",
+        "a rounded end",
+        "exactly at a limit",
+        "a point",
+    ],
 )
 def test_edge_cases_get_no_false_verdict(function, claim, statuses):
     assert verify(Lambda(function), claim, 1).status in statuses
