@@ -23,7 +23,7 @@ PEERS = {"α,β-CROWN": "abcrown_wall_s", "VeriNet": "verinet_wall_s", "nnenum":
 
 def cell(times: list[float]) -> str:
     """How many were settled, and their median time."""
-    return f"{len(times)}, {median(times):.1f} s" if times else "0"
+    return f"{len(times)}, {median(times):.{1 if median(times) >= 1 else 2}f} s" if times else "0"
 
 
 def main(folder: Path) -> None:

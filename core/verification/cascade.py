@@ -22,12 +22,12 @@ from .records import StageRecord
 
 # The limits at a `work` of 1. Linear bounds on one sample, in multiply-adds: about three seconds.
 LINEAR_WORK = 3e10
-# A stage of bounds stops after so much work without a proof.
-FRUITLESS_WORK = 3e10
+# A stage of bounds stops after so much work without a proof; sooner, if a like one follows it.
+FRUITLESS_WORK, FRUITLESS_BEFORE_ANOTHER = 3e10, 1e9
 # In elements, which keeps each stage under about a gigabyte.
 MOST_HELD, MOST_KEPT = 12 * 10**6, 8 * 10**6
 # Quick linear bounds take up to so many samples side by side, with room for so many rows of each.
-SIDE_BY_SIDE, ROWS = 64, 8
+SIDE_BY_SIDE, ROWS = 64, 4
 
 # Each of some rows' lowest bound, the work that they took together, and whether that sufficed.
 Bounded = tuple[list[float], float, bool]
@@ -247,8 +247,10 @@ class _Attempts:
             patience.fruitless, patience.failures = 0.0, 0
         pieces = [rows[at : at + size] for at in range(0, len(rows), size)]
         count = lanes.count if lanes else 1
+        is_followed = name in ("intervals", "local") and self.claims.typical.memory <= MOST_KEPT
+        allowed = (FRUITLESS_BEFORE_ANOTHER if is_followed else FRUITLESS_WORK) * cascade.work
         with _timed(record):
-            while pieces and not patience.exhausted(FRUITLESS_WORK * cascade.work):
+            while pieces and not patience.exhausted(allowed):
                 if lanes and time.monotonic() >= cascade.deadline:
                     record.skip("total", sum(map(len, pieces)))
                     return
@@ -264,7 +266,7 @@ class _Attempts:
                     patience.spend(work, proved > 0)
                     record.tried += len(part)
                     cascade.advance(proved / len(self.found))
-        record.skip("fruitless", sum(map(len, pieces)))
+        record.skip("fruitless", 0 if is_followed else sum(map(len, pieces)))
 
     def _enter(self, row: int, attempt: Attempt) -> None:
         self.found[row] = attempt

@@ -18,7 +18,7 @@ from .relaxations import Lines, Nonlinear
 from .specification import Specification
 
 # Rows go backwards in pieces of about this many elements, over all nodes.
-PIECE = 2**22
+PIECE = 2**23
 LEARNING_RATE, DECAY = 0.3, 0.9
 
 Tightening = Literal["all", "dense", "none"]
