@@ -43,10 +43,8 @@ class Patience:
 
     def spend(self, work: float, success: bool) -> None:
         self.fruitless = 0.0 if success else self.fruitless + work
-        self.failures, self.successes = (
-            0 if success else self.failures + 1,
-            self.successes + success,
-        )
+        self.failures = 0 if success else self.failures + 1
+        self.successes += success
 
     def exhausted(self, allowed: float) -> bool:
         return self.failures >= 2 and self.fruitless >= allowed
@@ -217,9 +215,8 @@ class _Attempts:
         outcomes = scheduler.run(self.untried, self.claims.question, breaks, lanes, until)
         with _timed(record), closing(outcomes):
             for row, attempt in outcomes:
-                self._enter(
-                    row, attempt._replace(lowest=max(attempt.lowest, self.found[row].lowest))
-                )
+                lowest = max(attempt.lowest, self.found[row].lowest)
+                self._enter(row, attempt._replace(lowest=lowest))
                 if attempt.seconds and attempt.reason != "size":
                     self._count(record, attempt)
                 else:
@@ -257,24 +254,27 @@ class _Attempts:
                 taken, pieces = pieces[:count], pieces[count:]
                 results = lanes.map(bounded, taken) if lanes else map(bounded, taken)
                 for part, (bounds, work, complete) in zip(taken, results, strict=True):
-                    for row, lowest in zip(part, bounds, strict=True):
-                        if lowest > self.found[row].lowest:
-                            reason = None if lowest > 0 else self.found[row].reason
-                            self._enter(row, Attempt(record.name, lowest, reason=reason))
-                    record.proved += (proved := sum(lowest > 0 for lowest in bounds))
+                    proved = self._raise_bounds(record, part, bounds)
                     record.skip("work", 0 if complete else len(part) - proved)
                     patience.spend(work, proved > 0)
-                    record.tried += len(part)
-                    cascade.advance(proved / len(self.found))
         record.skip("fruitless", 0 if is_followed else sum(map(len, pieces)))
+
+    def _raise_bounds(self, record: StageRecord, rows: list[int], bounds: list[float]) -> int:
+        """Returns how many of the rows they prove."""
+        for row, lowest in zip(rows, bounds, strict=True):
+            if lowest > self.found[row].lowest:
+                reason = None if lowest > 0 else self.found[row].reason
+                self._enter(row, Attempt(record.name, lowest, reason=reason))
+        proved = sum(lowest > 0 for lowest in bounds)
+        record.tried += len(rows)
+        record.proved += proved
+        self.cascade.advance(proved / len(self.found))
+        return proved
 
     def _enter(self, row: int, attempt: Attempt) -> None:
         self.found[row] = attempt
-        if (
-            row in self.keys
-            and attempt.reason in (None, "time")
-            and (attempt.proved or attempt.seconds)
-        ):
+        had_its_time = attempt.reason == "time" and attempt.seconds > 0
+        if row in self.keys and (attempt.proved or attempt.counterexample or had_its_time):
             self.cascade.journal.add(self.keys[row], attempt)
 
     def _count(self, record: StageRecord, attempt: Attempt) -> None:

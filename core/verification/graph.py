@@ -1,11 +1,7 @@
-"""Exports a model's graph, and turns that into a network of nodes."""
+"""Turns a model's exported graph into a network of nodes."""
 
-import io
-import logging
 import operator
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, redirect_stderr
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,17 +10,16 @@ from torch import Tensor, fx, nn
 from torch.export.graph_signature import InputKind, OutputKind
 
 from ..batch import Batch
-from ..errors import ToughenError, is_out_of_memory
-from ..models.calling import as_outputs, call
+from ..errors import ToughenError
 from ..models.devices import device_of
-from ..models.modes import evaluating
 from ..models.onnx.network import Network
 from ..models.own_precision import OwnPrecision
-from ..runtime.precision import Float32Flags, ProductErrors, autocast
+from ..runtime.precision import Float32Flags, ProductErrors
 from ..task import is_classification
 from ..tasks.views import plain
 from .algebra import finite
 from .calls import Call, NoRule, by_name
+from .exporting import exported
 from .journal import digest
 from .network import NodeGraph
 from .nodes import SERIALS, Cast, Input, Node
@@ -94,7 +89,8 @@ class Graph:
         self.in_runtime = any(isinstance(module, Network) for module in model.modules())
         self.model_device = device_of(model) or batch.x.device
         sample = batch[:1].to(self.model_device).map(lambda tensor: tensor.detach().clone())
-        program = _exported(model, sample)
+        others = {name: rows[0] for name, rows in others_of(sample).items()}
+        program = exported(model, sample.x, others)
         specs, placeholders = program.graph_signature, program.graph.find_nodes(op="placeholder")
         if any(spec.kind == OutputKind.BUFFER_MUTATION for spec in specs.output_specs):
             raise ToughenError(
@@ -123,7 +119,6 @@ class Graph:
             needed.update(node.all_input_nodes if node in needed else ())
         self.steps = [n for n in program.graph.nodes if n in needed and n.op != "placeholder"]
         with torch.no_grad():
-            others = {name: rows[0] for name, rows in others_of(sample).items()}
             dtype = torch.promote_types(batch.x.dtype, torch.float32)
             self.network(weights_of(model), others, dtype)  # Refuses what has no rule.
 
@@ -304,51 +299,3 @@ def _refusal(step: fx.Node, use: str) -> ToughenError:
         f"{' '.join(filter(None, (str(name), use)))}. Replace it with one that has a rule; the "
         "manual's page on proofs lists those. Attacks need no rules."
     )
-
-
-class _Called(nn.Module):
-    def __init__(self, model: nn.Module, names: list[str]) -> None:
-        super().__init__()
-        self.model, self.names = model, names
-
-    def forward(self, x: Tensor, *others: Tensor) -> Tensor:
-        extras = dict(zip(self.names, others, strict=True))
-        return as_outputs(call(self.model, x.clone(), extras.pop("mask", None), extras), 1)
-
-
-def _exported(model: nn.Module, sample: Batch) -> Any:
-    """Without in-place operations, so that each value has a node of its own."""
-    if any(isinstance(module, torch.jit.ScriptModule) for module in model.modules()):
-        raise ToughenError(
-            "A TorchScript module can't be bounded; give a pt2 file, or its class and weights."
-        )
-    others = {name: rows[0] for name, rows in others_of(sample).items()}
-    try:
-        with evaluating(model), torch.no_grad(), autocast(sample.x.device, False), _quiet():
-            called, inputs = _Called(model, list(others)), (sample.x, *others.values())
-            return torch.export.export(called, inputs, strict=False).run_decompositions({})
-    except ToughenError:
-        raise
-    except Exception as error:  # The exporter raises many kinds.
-        if is_out_of_memory(error):
-            raise
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]
-        if "data-dependent" in str(error):
-            cause = "its forward branches on the values of a tensor"
-        raise ToughenError(
-            f"The model can't be bounded, because torch.export gives no graph of it: "
-            f"{cause.rstrip('.')}. Write its forward in torch operations alone, or attack it with "
-            "the suite fast."
-        ) from error
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """When it fails, the exporter prints the graph so far."""
-    level = logging.root.manager.disable
-    logging.disable(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
-            yield
-    finally:
-        logging.disable(level)

@@ -41,11 +41,13 @@ def cautions(
         found.append(Caution("few-proved", message))
     if why := _why_open(outcomes):
         found.append(Caution("proofs-open", why))
+    own = [stage for stage in stages if stage.eps == level]
+    # Branching takes up whatever the bounds before it left out.
+    own = [stage for stage in own if stage.name == "branching"] or own
     skipped = [
         f"{STAGES[stage.name]} {SKIPS[reason].format(_samples(n))}."
-        for stage in stages
+        for stage in own
         for reason, n in stage.skipped.items()
-        if stage.eps == level
     ]
     if skipped:
         found.append(Caution("proof-stage-skipped", " ".join(skipped)))
