@@ -87,10 +87,15 @@ def _zeroed(x: Node, hidden: Tensor) -> Node:
     return Mixing(lambda value: value.where(~hidden, 0), [x], x.shape, one_to_one=True)
 
 
+def _adds_a_tensor(x: Node) -> bool:
+    if type(x) is not Scale or isinstance(x.factor, Tensor):
+        return False
+    return x.factor == 1 and isinstance(x.shift, Tensor)
+
+
 def _unmasked(x: Node) -> tuple[Node, Tensor | None]:
     """The scores without the masks that were last applied to them, and what those hide."""
-    adds = type(x) is Scale and isinstance(x.shift, Tensor) and not isinstance(x.factor, Tensor)
-    if not (isinstance(x, Reshape | Filled) or (adds and x.factor == 1)):  # type: ignore[attr-defined]
+    if not (isinstance(x, Reshape | Filled) or _adds_a_tensor(x)):
         return x, None
     scores, hidden = _unmasked(x.inputs[0])
     if isinstance(x, Reshape):
@@ -105,8 +110,8 @@ def _unmasked(x: Node) -> tuple[Node, Tensor | None]:
         made.size = made.shift.abs()
         return made, own if hidden is None else own | hidden
     assert isinstance(made, Filled)
-    # A score that is hidden already stays so, unless this mask sets it to a higher number.
     own = made.value(made.zeros) <= MASKED
-    return _zeroed(made, own), own if hidden is None else made.value(
-        made.zeros + hidden * MASKED
-    ) <= MASKED
+    if hidden is None:
+        return _zeroed(made, own), own
+    # A score that is hidden already stays so, unless this mask sets it to a higher number.
+    return _zeroed(made, own), made.value(made.zeros + hidden * MASKED) <= MASKED

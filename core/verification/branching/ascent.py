@@ -143,15 +143,16 @@ class Ascent:
                 total -= step.hulls.offset[:, 0] @ step.weights
         return total.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
 
-    def run(self, steps: int, rate: float, deadline: float = torch.inf) -> None:
-        """Signed steps with momentum, whose length falls to 0. Adam is no better here."""
+    def run(self, steps: int, rate: Tensor | float, deadline: float = torch.inf) -> None:
+        """Signed steps with momentum, whose length falls to 0. `rate` may differ by branch."""
         chosen, (rates, lowest, highest) = self.chosen, self._limits()
+        rates *= rate
         gradient, mean = chosen.new_zeros(2, *chosen.shape)
         by_parameter, values = Parameters.of(self.net, gradient), torch.empty_like(self.values)
         for step in range(steps):
             self._forward(values, by_parameter, 2 / (step + 2))
             move = mean.lerp_(gradient, 1 - MOMENTUM).sign()
-            chosen.addcmul_(move, rates, value=rate * (1 - step / steps)).clamp_(lowest, highest)
+            chosen.addcmul_(move, rates, value=1 - step / steps).clamp_(lowest, highest)
             self._backward()
             if time.monotonic() > deadline:
                 break

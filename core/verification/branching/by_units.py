@@ -16,7 +16,7 @@ from .tree import Tree
 from .unary import is_unary, unary
 
 # A branch with nothing to split is bounded again so many times, and then given up.
-MOST_STALLS = 4
+MOST_STALLS = 8
 # Each time that it condenses: the steps on each unit's bounds, and what a layer's may take in all.
 ROUNDS = ((12, 2e9), (25, torch.inf), (70, torch.inf))
 # A round's search may cost this share of what the next round's steps would.

@@ -144,10 +144,8 @@ class Scheduler:
         job.needs = job.spent * max(0.25, 2 ** min(search.doublings, 100) - 1)
         reason = search.obstacle or ("time" if job.spent >= self.seconds else None)
         if (reason or self._is_hopeless(job)) and not job.was_hopeless:
-            job.was_hopeless, self.failed_starts = (
-                True,
-                self.failed_starts + (reason != "precision"),
-            )
+            job.was_hopeless = True
+            self.failed_starts += reason != "precision"
         if reason is not None:
             self.failed_ends += reason == "time"
             return Attempt("branching", job.lowest, job.spent, reason)

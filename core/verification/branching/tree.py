@@ -1,5 +1,7 @@
 """Bounds the branches of a condensed network, and splits their units."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -10,14 +12,25 @@ from .frontier import Branch, branches, stacked
 from .lanes import Lanes
 
 # The steps and the learning rate of a first bound, of a child's, and where nothing can be split.
-ROOT, CHILD, STALLED = (30, 0.3), (9, 0.09), (60, 0.1)
+ROOT, CHILD, STALLED = (30, 0.3), (12, 0.09), (60, 0.1)
 # A batch of branches has about so many variables in all, which on a CPU stay in its cache.
 BATCH = {"cpu": 2**17, "other": 2**24}
+# A branch's learning rate is scaled by its pace, which falls where its steps lowered the bound.
+FASTER, SLOWER = 1.25, 0.4
 HINTS = 4
 
 
+class _Parents(NamedTuple):
+    """What each of some branches takes over, besides its box and its parameters."""
+
+    lowest: Tensor
+    clauses: Tensor
+    stalls: Tensor
+    pace: Tensor
+
+
 class Tree:
-    """A branch's state is its box, its parameters, and last the unit to split and its coefficient.
+    """A branch's state is its box, its parameters, its pace, the unit to split and its coefficient.
 
     Attributes:
         batch: How many branches it bounds at once.
@@ -38,25 +51,26 @@ class Tree:
     def rooted(self, clauses: Tensor) -> list[Branch]:
         box = Box(*(end.repeat(1, len(clauses)) for end in self.net.box))
         chosen = usual(self.net, self.goal.at(clauses))
-        return self._bounded(clauses, torch.zeros_like(clauses), box, chosen, *ROOT)
+        none = torch.full_like(chosen[0], -torch.inf)
+        parents = _Parents(none, clauses, torch.zeros_like(clauses), torch.ones_like(none))
+        return self._bounded(parents, box, chosen, *ROOT)
 
     def expanded(self, taken: list[Branch]) -> list[Branch]:
         """The children that stay open."""
         found, stalled = [], [branch for branch in taken if branch.stalls]
         if stalled:
-            _, clauses, stalls, states = stacked(stalled)
-            steps, rate = STALLED
-            rate /= 3 ** (int(stalls.min()) - 1)
-            found += self._bounded(clauses, stalls, *self._unpacked(states.T), steps, rate)
+            lowest, clauses, stalls, states = stacked(stalled)
+            parents = _Parents(lowest, clauses, stalls, states[:, -3])
+            found += self._bounded(parents, *self._unpacked(states.T), *STALLED)
         if len(stalled) < len(taken):
-            _, clauses, stalls, states = stacked([b for b in taken if not b.stalls])
-            box, chosen = self._split(states.T)
-            found += self._bounded(clauses.repeat(2), stalls.repeat(2), box, chosen, *CHILD)
+            *numbers, states = stacked([branch for branch in taken if not branch.stalls])
+            parents = _Parents(*(part.repeat(2) for part in (*numbers, states[:, -3])))
+            found += self._bounded(parents, *self._split(states.T), *CHILD)
         return found
 
     def _unpacked(self, states: Tensor) -> tuple[Box, Tensor]:
         units, states = len(self.net.box.lower), states.contiguous()
-        return Box(states[:units], states[units : 2 * units]), states[2 * units : -2]
+        return Box(states[:units], states[units : 2 * units]), states[2 * units : -3]
 
     def _split(self, states: Tensor) -> tuple[Box, Tensor]:
         """The lower halves, and then the upper. β starts where it leaves the bound as it was."""
@@ -73,10 +87,11 @@ class Tree:
         return box, chosen
 
     def _bounded(
-        self, clauses: Tensor, stalls: Tensor, box: Box, chosen: Tensor, steps: int, rate: float
+        self, parents: _Parents, box: Box, chosen: Tensor, steps: int, rate: float
     ) -> list[Branch]:
+        clauses = parents.clauses
         ascent = Ascent(self.net, self.goal.at(clauses), box, chosen)
-        ascent.run(steps, rate, self.lanes.deadline)
+        ascent.run(steps, rate * parents.pace, self.lanes.deadline)
         self.count += len(clauses)
         self.work += len(clauses) * steps * self.net.work
         lowest = ascent.lowest().double()
@@ -88,8 +103,9 @@ class Tree:
         self.hints = clauses[worst], self.net.inputs.points(ascent.values[: self.net.width, worst])
         score, unit = _scores(ascent).max(0)
         a = torch.cat([ascent.a, torch.zeros_like(score[None])]).gather(0, unit[None])
-        states = torch.cat([*box, chosen, unit[None], a]).T[left]
-        stalls = (stalls + 1).where(score <= 0, 0)
+        pace = (parents.pace * torch.where(lowest > parents.lowest, FASTER, SLOWER)).clamp_max(1)
+        states = torch.cat([*box, chosen, pace[None], unit[None], a]).T[left]
+        stalls = (parents.stalls + 1).where(score <= 0, 0)
         return branches(lowest[left], clauses[left], stalls[left], states)
 
 
