@@ -29,7 +29,16 @@ FILE = ROOT / "tests" / "fixtures" / "surface.json"
 ADAPTERS = ("timeseries", "video", "text", "image", "audio", "tabular")
 PACKAGES = ("core", "reports", "cli", "adapters", *(f"adapters.{name}" for name in ADAPTERS))
 # Users are handed these and never make one, so their constructors aren't promised.
-RECEIVED = ("Evaluation", "Score", "Caution", "Problem", "Noise", "Manifest", "Reading")
+RECEIVED = (
+    "Evaluation",
+    "Score",
+    "Caution",
+    "Verification",
+    "Problem",
+    "Noise",
+    "Manifest",
+    "Reading",
+)
 # What an Evaluation's fields hold. The manual shows their fields, but not their types' names.
 RECORDS = {"attacks": AttackRecord, "curve": Point, "queries": Queries, "convergence": Convergence}
 # A variable in the manual is named after its class, as `batch` is, or else as here.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..nodes import Box
-from .condensed import Condensed, Dual, Goal, Layer
+from .condensed import Condensed, Dual, Goal, UnitLayer
 from .hulls import Hulls, Planes
 from .units import RelaxedUnits, relaxed
 
@@ -52,7 +52,7 @@ def usual(net: Condensed, goal: Goal) -> Tensor:
 class _Pass:
     """One layer's part in the passes, with its views of the ascent's tensors."""
 
-    def __init__(self, ascent: "Ascent", layer: Layer, span: slice) -> None:
+    def __init__(self, ascent: "Ascent", layer: UnitLayer, span: slice) -> None:
         net, self.layer, self.span = ascent.net, layer.quick, span
         self.place = slice(net.width + span.start, net.width + span.stop)
         self.hulls = net.hulls(self.layer)

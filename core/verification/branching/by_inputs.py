@@ -12,7 +12,7 @@ from ..intervals import mapped
 from ..linear import PIECE, LinearBounds, Tightening, unit_forms
 from ..nodes import Box
 from ..specification import Specification
-from .frontier import Branch, Frontier, branches, stacked
+from .frontier import Frontier, OpenBranch, branches, stacked
 from .lanes import Lanes
 from .question import Prover, Question
 
@@ -79,7 +79,7 @@ class InputSplitting(Prover):
         if self.lowest <= 0:
             self.obstacle = "precision" if self.lowest > -torch.inf else "unbounded"
 
-    def _expanded(self, taken: list[Branch]) -> list[Branch]:
+    def _expanded(self, taken: list[OpenBranch]) -> list[OpenBranch]:
         """A few boxes are halved twice over, since a small batch takes as long as a larger one."""
         _, clauses, _, states = stacked(taken)
         ends, promise = states[:, : -len(self.free)], states[:, -len(self.free) :]
@@ -97,7 +97,7 @@ class InputSplitting(Prover):
         boxes = [Box(*(end.reshape(-1, *node.shape) for end in pair)) for node, *pair in parts]
         return self._bounded(clauses, boxes)
 
-    def _bounded(self, clauses: Tensor, known: list[Box]) -> list[Branch]:
+    def _bounded(self, clauses: Tensor, known: list[Box]) -> list[OpenBranch]:
         """The boxes that stay open. `known` has the boxes of the first of `nodes`."""
         ball = self.question.domain.row(self.question.boxes[clauses]).ball
         each = mapped(partial(self._in_box, among=len(clauses)))

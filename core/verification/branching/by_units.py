@@ -8,11 +8,11 @@ from ..linear import LinearBounds
 from ..network import NodeGraph
 from ..nodes import Box, Node
 from ..specification import Specification
-from .condensing import Condenser, TooLarge
+from .condensing import CannotCondense, Condenser
 from .frontier import Frontier
 from .lanes import Lanes
 from .question import Prover, Question
-from .tree import Tree
+from .tree import SplitTree
 from .unary import is_unary, unary
 
 # A branch with nothing to split is bounded again so many times, and then given up.
@@ -46,7 +46,7 @@ class UnitSplitting(Prover):
         for box in boxes:
             try:
                 yield from self._in_box(box)
-            except TooLarge:
+            except CannotCondense:
                 self.obstacle = "size"
             if self.obstacle is not None:
                 return
@@ -87,7 +87,7 @@ class UnitSplitting(Prover):
                 self.kept = 60 * condenser.entries + 40 * network.memory
                 yield
             goal = condenser.goal(self.question.clauses.row(self.clauses))
-            tree = Tree(condenser.net, goal, self.lanes)
+            tree = SplitTree(condenser.net, goal, self.lanes)
             yield from self._grown(tree, PATIENCE * later * (condenser.step_work or torch.inf))
             if not frontier or frontier.stuck <= 0:
                 break
@@ -96,7 +96,7 @@ class UnitSplitting(Prover):
         self.lowest = frontier.lowest
         self.obstacle = None if self.lowest > 0 else "precision"
 
-    def _grown(self, tree: Tree, allowed: float) -> Iterator[None]:
+    def _grown(self, tree: SplitTree, allowed: float) -> Iterator[None]:
         """Until no branch is open, one can't be closed, or it has taken so many multiply-adds."""
         frontier = self.frontier
         frontier.branches.clear()
@@ -111,7 +111,7 @@ class UnitSplitting(Prover):
             self._note(tree)
             yield
 
-    def _note(self, tree: Tree) -> None:
+    def _note(self, tree: SplitTree) -> None:
         self.lowest = max(self.lowest, min(self.frontier.lowest, 0.0))
         self.branches, tree.count = self.branches + tree.count, 0
         if tree.hints is not None:

@@ -23,15 +23,15 @@ from .products import Matrix
 ELEMENTWISE = 100
 
 
-class Rows(NamedTuple):
+class AffineRows(NamedTuple):
     """weight·variables + bias ± error."""
 
     weight: Tensor
     bias: Tensor
     error: Tensor
 
-    def at(self, rows: Tensor) -> "Rows":
-        return Rows(*(part[rows] for part in self))
+    def at(self, rows: Tensor) -> "AffineRows":
+        return AffineRows(*(part[rows] for part in self))
 
     def both_ends(self) -> "Goal":
         """A branch for each row, and then one for each row's negative."""
@@ -69,7 +69,7 @@ class Dual(NamedTuple):
     tilt: Tensor
 
 
-class Layer:
+class UnitLayer:
     """Units that don't depend on each other. Without a `function` they are ReLUs.
 
     Attributes:
@@ -97,11 +97,11 @@ class Layer:
         return len(self.bias)
 
     @cached_property
-    def quick(self) -> "Layer":
+    def quick(self) -> "UnitLayer":
         """The same in float32."""
         bias, error, *ends = (part.float() for part in (self.bias, self.error, *self.values))
         matrix = self.matrix.map(Tensor.float)
-        return Layer(matrix, bias, error, Box(*ends), self.function, self.hulls is not None)
+        return UnitLayer(matrix, bias, error, Box(*ends), self.function, self.hulls is not None)
 
     def constant(self, form: Tensor, equations: Tensor) -> Tensor:
         """What its shifts, biases and errors add to a bound."""
@@ -161,7 +161,7 @@ class Condensed:
     """
 
     inputs: FreeInputs
-    layers: tuple[Layer, ...]
+    layers: tuple[UnitLayer, ...]
     box: Box
     tilted: bool = False
 
@@ -186,10 +186,10 @@ class Condensed:
         products = sum((6 if self.hulls(layer) else 2) * layer.matrix.work for layer in self.layers)
         return products + ELEMENTWISE * (self.size + 3 * len(self.box.lower)) * (1 + self.tilted)
 
-    def hulls(self, layer: Layer) -> Hulls | None:
+    def hulls(self, layer: UnitLayer) -> Hulls | None:
         return layer.hulls if self.tilted else None
 
-    def extended(self, layer: Layer, box: Box) -> "Condensed":
+    def extended(self, layer: UnitLayer, box: Box) -> "Condensed":
         ends = (torch.cat(pair) for pair in zip(self.box, box, strict=True))
         tilted = self.tilted or layer.hulls is not None
         return Condensed(self.inputs, (*self.layers, layer), Box(*ends), tilted)

@@ -16,7 +16,7 @@ from ..nodes import Box, Node
 from ..relaxations import Lines, Nonlinear, Smooth
 from ..specification import Specification
 from .ascent import Ascent, usual
-from .condensed import Condensed, FreeInputs, Goal, Layer, Rows, outwards
+from .condensed import AffineRows, Condensed, FreeInputs, Goal, UnitLayer, outwards
 from .lanes import Lanes
 from .products import Matrix
 
@@ -34,7 +34,7 @@ MOST_WORK = 6e11
 OWN_ROUNDING = 1e-11
 
 
-class TooLarge(Exception):
+class CannotCondense(Exception):
     """The condensed network wouldn't fit in memory, or would take too long to find."""
 
 
@@ -95,7 +95,7 @@ class Condenser(Intervals):
         bounded = partial(self._bounded, node, least, ascends)
         size = min(UNITS if self.net.layers else 4 * UNITS, max(1, PIECE // self.network.memory))
         if self.network.work(len(candidates), source) > MOST_WORK:
-            raise TooLarge
+            raise CannotCondense
         pieces, found = list(candidates.split(size)) if len(candidates) else [], []
         while pieces:
             count = self.lanes.count
@@ -105,7 +105,7 @@ class Condenser(Intervals):
                 1 + len(pieces) / len(found) / 2
             )
             if self.entries + expected > MOST_ENTRIES:
-                raise TooLarge
+                raise CannotCondense
             yield
         units = candidates
         if found:
@@ -115,12 +115,12 @@ class Condenser(Intervals):
             units = candidates[chosen := torch.cat(kept)]
             if len(units):
                 own = outwards(Box(*(end[chosen, None] for end in box)))
-                self._append(node, units, Rows(*map(torch.cat, zip(*rows, strict=True))), own)
+                self._append(node, units, AffineRows(*map(torch.cat, zip(*rows, strict=True))), own)
         return units
 
     def _bounded(
         self, node: Nonlinear, least: float, ascends: bool, units: Tensor
-    ) -> tuple[Box, Tensor, Rows]:
+    ) -> tuple[Box, Tensor, AffineRows]:
         """These units' ranges, which of them still need a variable, and those ones' sparse rows."""
         (source,) = node.inputs
         rows = self._rows(source, next(unit_forms(source, units, len(units))))
@@ -137,12 +137,12 @@ class Condenser(Intervals):
         rows = rows.at(kept := _gaps(node, box) > least)
         return box, kept, rows._replace(weight=rows.weight.to_sparse())
 
-    def _append(self, node: Nonlinear, units: Tensor, rows: Rows, box: Box) -> None:
+    def _append(self, node: Nonlinear, units: Tensor, rows: AffineRows, box: Box) -> None:
         function = node.function if isinstance(node, Smooth) else None
         values, matrix = node.interval(Box(*(end.double() for end in box))), Matrix.of(rows.weight)
         reach = matrix.map(torch.abs).push(rows.bias.new_ones(self.net.size, 1))
         hulls = function is None and bool((reach / box.radius).median() <= LOOSEST_BOX)
-        layer = Layer(matrix, rows.bias[:, None], rows.error[:, None], values, function, hulls)
+        layer = UnitLayer(matrix, rows.bias[:, None], rows.error[:, None], values, function, hulls)
         self.step_work += 2 * len(units) * self.net.work * bool(self.net.layers)
         self.net, self.entries = self.net.extended(layer, box), self.entries + rows.weight._nnz()
         self.variables[node] = units, Box(*(end[:, 0] for end in values))
@@ -158,7 +158,7 @@ class Condenser(Intervals):
         if error.any():
             self.errors[node] = self.errors.get(node, 0) + error
 
-    def _rows(self, start: Node, forms: Tensor) -> Rows:
+    def _rows(self, start: Node, forms: Tensor) -> AffineRows:
         network, inputs = self.network, self.net.inputs
 
         def pulled(form: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -175,7 +175,7 @@ class Condenser(Intervals):
             return torch.cat(parts), bias, found.error
 
         weight, bias, error = mapped(pulled)(forms)
-        return Rows(weight, bias, error + OWN_ROUNDING * (weight.norm(1, 1) + bias.abs()))
+        return AffineRows(weight, bias, error + OWN_ROUNDING * (weight.norm(1, 1) + bias.abs()))
 
 
 def _gaps(node: Nonlinear, box: Box) -> Tensor:
@@ -183,7 +183,7 @@ def _gaps(node: Nonlinear, box: Box) -> Tensor:
     return lines.upper_offset - lines.lower_offset
 
 
-def _ranges(net: Condensed, rows: Rows, steps: int, deadline: float = torch.inf) -> Box:
+def _ranges(net: Condensed, rows: AffineRows, steps: int, deadline: float = torch.inf) -> Box:
     if not net.layers and not net.inputs.ball:
         return Box(rows.bias, rows.bias).widened(rows.weight.norm(1, 1) + rows.error)
     goal = rows.both_ends()

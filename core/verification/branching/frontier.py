@@ -11,7 +11,7 @@ from torch import Tensor
 ROOM = 48 * 10**6
 
 
-class Branch(NamedTuple):
+class OpenBranch(NamedTuple):
     """`stalls` counts the times that it was bounded again for want of anything to split."""
 
     lowest: float
@@ -28,7 +28,7 @@ class Frontier:
     """
 
     def __init__(self) -> None:
-        self.branches: list[Branch] = []
+        self.branches: list[OpenBranch] = []
         self.stuck = torch.inf
 
     def __len__(self) -> int:
@@ -42,14 +42,14 @@ class Frontier:
     def bytes(self) -> int:
         return len(self) and len(self) * (self.branches[0].state.nbytes + 400)
 
-    def add(self, found: list[Branch], most_stalls: int) -> None:
+    def add(self, found: list[OpenBranch], most_stalls: int) -> None:
         for branch in found:
             if branch.stalls > most_stalls:
                 self.stuck = min(self.stuck, branch.lowest)
             else:
                 bisect.insort(self.branches, branch, key=attrgetter("lowest"))
 
-    def take(self, most: int, lanes: int) -> list[list[Branch]]:
+    def take(self, most: int, lanes: int) -> list[list[OpenBranch]]:
         """A batch of up to so many for each lane."""
         count = min(len(self), most * lanes)
         span = slice(count) if self.bytes < ROOM else slice(len(self) - count, None)
@@ -59,15 +59,21 @@ class Frontier:
         return [taken[at::parts] for at in range(parts)]
 
 
-def branches(lowest: Tensor, clauses: Tensor, stalls: Tensor, states: Tensor) -> list[Branch]:
+def branches(lowest: Tensor, clauses: Tensor, stalls: Tensor, states: Tensor) -> list[OpenBranch]:
     """From a row of each. Every state is copied, so that it doesn't keep the others alive."""
     copies = states.contiguous().unbind()
     return list(
-        map(Branch, lowest.tolist(), clauses.tolist(), stalls.tolist(), map(Tensor.clone, copies))
+        map(
+            OpenBranch,
+            lowest.tolist(),
+            clauses.tolist(),
+            stalls.tolist(),
+            map(Tensor.clone, copies),
+        )
     )
 
 
-def stacked(taken: list[Branch]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def stacked(taken: list[OpenBranch]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The inverse of `branches`."""
     *numbers, states = zip(*taken, strict=True)
     lowest, clauses, stalls = (torch.tensor(part, device=states[0].device) for part in numbers)

@@ -13,7 +13,7 @@ from ..journal import Attempt
 from ..reasons import Reason
 from .lanes import Lanes
 from .question import Question
-from .search import Search
+from .search import ProofSearch
 
 # A search runs for half as long as it has so far, within these seconds, and is then ranked anew.
 SHORTEST, LONGEST = 1.0, 4.0
@@ -36,7 +36,7 @@ class _Job:
 
     row: int
     lanes: Lanes
-    search: Search | None = None
+    search: ProofSearch | None = None
     spent: float = 0.0
     needs: float = 0.0
     lowest: float = -math.inf
@@ -123,7 +123,7 @@ class Scheduler:
         job.lanes.deadline = min(deadline, began + self.seconds - job.spent)
         until = min(job.lanes.deadline, began + length)
         if question is not None:
-            job.search = Search(question, job.lanes, attacked=True)
+            job.search = ProofSearch(question, job.lanes, attacked=True)
         assert job.search is not None
         found = job.search.advance(lambda: self.stopped or time.monotonic() >= until)
         job.spent += time.monotonic() - began

@@ -29,7 +29,7 @@ class _Turn:
     prover: Prover | None = None
 
 
-class Search:
+class ProofSearch:
     """
     Args:
         attacked: Whether attacks have failed on the question already. If not, the descent leads.

@@ -8,7 +8,7 @@ from torch import Tensor
 from ..nodes import Box
 from .ascent import Ascent, Parameters, usual
 from .condensed import Condensed, Goal
-from .frontier import Branch, branches, stacked
+from .frontier import OpenBranch, branches, stacked
 from .lanes import Lanes
 
 # The steps and the learning rate of a first bound, of a child's, and where nothing can be split.
@@ -29,7 +29,7 @@ class _Parents(NamedTuple):
     pace: Tensor
 
 
-class Tree:
+class SplitTree:
     """A branch's state is its box, its parameters, its pace, the unit to split and its coefficient.
 
     Attributes:
@@ -48,14 +48,14 @@ class Tree:
         self.is_smooth = torch.cat([goal.constant.new_zeros(0), *kinds]) > 0
         self.hints: tuple[Tensor, Tensor] | None = None
 
-    def rooted(self, clauses: Tensor) -> list[Branch]:
+    def rooted(self, clauses: Tensor) -> list[OpenBranch]:
         box = Box(*(end.repeat(1, len(clauses)) for end in self.net.box))
         chosen = usual(self.net, self.goal.at(clauses))
         none = torch.full_like(chosen[0], -torch.inf)
         parents = _Parents(none, clauses, torch.zeros_like(clauses), torch.ones_like(none))
         return self._bounded(parents, box, chosen, *ROOT)
 
-    def expanded(self, taken: list[Branch]) -> list[Branch]:
+    def expanded(self, taken: list[OpenBranch]) -> list[OpenBranch]:
         """The children that stay open."""
         found, stalled = [], [branch for branch in taken if branch.stalls]
         if stalled:
@@ -88,7 +88,7 @@ class Tree:
 
     def _bounded(
         self, parents: _Parents, box: Box, chosen: Tensor, steps: int, rate: float
-    ) -> list[Branch]:
+    ) -> list[OpenBranch]:
         clauses = parents.clauses
         ascent = Ascent(self.net, self.goal.at(clauses), box, chosen)
         ascent.run(steps, rate * parents.pace, self.lanes.deadline)

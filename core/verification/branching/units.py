@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from ..nodes import Box
-from .condensed import Layer
+from .condensed import UnitLayer
 
 TINY = 1e-20
 # The envelope of a smooth function is found on so many points.
@@ -86,7 +86,7 @@ class RelaxedSmooth(RelaxedUnits):
 
     holder = 1
 
-    def __init__(self, layer: Layer, box: Box, root: Box) -> None:
+    def __init__(self, layer: UnitLayer, box: Box, root: Box) -> None:
         centre, radius = box.centre, box.radius.clamp_min(TINY)
         steps = torch.linspace(-1, 1, GRID, device=centre.device).to(centre)[:, None, None]
         values = layer.value(torch.addcmul(centre, steps, radius))
@@ -129,5 +129,5 @@ class RelaxedSmooth(RelaxedUnits):
         return (gap[0] + gap[1] / 2 + gap[2] / 4).abs()
 
 
-def relaxed(layer: Layer, box: Box, root: Box) -> RelaxedUnits:
+def relaxed(layer: UnitLayer, box: Box, root: Box) -> RelaxedUnits:
     return RelaxedReLU(box) if layer.function is None else RelaxedSmooth(layer, box, root)

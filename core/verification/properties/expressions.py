@@ -69,4 +69,4 @@ def _text_of(path: Path) -> str:
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
         raise ToughenError(f"{path} is damaged: {error}.") from error
     except UnicodeDecodeError as error:
-        raise ToughenError(f"{path} isn't text in UTF-8, as a VNN-LIB file is.") from error
+        raise ToughenError(f"{path} isn't in UTF-8, as a VNN-LIB file is.") from error

@@ -20,7 +20,7 @@ from ...models.modes import evaluating
 from ...models.onnx.flat import FlatOnnx
 from ..branching.lanes import started, usual_workers
 from ..branching.question import Question
-from ..branching.search import Search
+from ..branching.search import ProofSearch
 from ..domain import Domain
 from ..faithful import require_explained
 from ..graph import Graph, weights_of
@@ -99,7 +99,7 @@ def verify(
     with evaluating(model), torch.no_grad():
         case = _Case(model, claim, shape)
         with started(workers or usual_workers(case.lower.device)) as lanes:
-            return case.settled(Search(case.question, lanes, attacked=False), seconds)
+            return case.settled(ProofSearch(case.question, lanes, attacked=False), seconds)
 
 
 class _WithInput(nn.Module):
@@ -157,7 +157,7 @@ class _Case:
         self.question = Question(networks[0], networks[1], Domain(box, ()), clauses, boxes)
         self._require_faithful(graph, whole)
 
-    def settled(self, search: Search, seconds: float) -> Verification:
+    def settled(self, search: ProofSearch, seconds: float) -> Verification:
         began = time.monotonic()
         search.lanes.deadline = deadline = began + seconds
         while search.advance(lambda: time.monotonic() >= deadline):

@@ -10,7 +10,7 @@ import torch
 from toughen.core import Property, verify
 from toughen.core.models.onnx.flat import FlatOnnx
 from toughen.core.verification.branching.lanes import started
-from toughen.core.verification.branching.search import Search
+from toughen.core.verification.branching.search import ProofSearch
 from toughen.core.verification.properties.verifying import _Case
 
 CHOSEN = ("3_1_batch", "prop_3_0.03", "img4720", "dubinsrejoin_case_unsafe_41")
@@ -20,12 +20,12 @@ def moved_until_violated(network, claim, steps):
     """The provers after so many steps each, on a property that a descent's best point violates."""
     with torch.no_grad(), started(1) as lanes:
         case = _Case(FlatOnnx(network), Property.read(claim), None)
-        question, descent = case.question, Search(case.question, lanes, attacked=False).descent
+        question, descent = case.question, ProofSearch(case.question, lanes, attacked=False).descent
         list(islice(descent.steps(), 100))
         outputs = case.model.answer(descent.point)[None].double()
         margin = question.margins(outputs, torch.tensor([descent.clause]))
         clauses = question.clauses._replace(offsets=question.clauses.offsets - margin)
-        provers = Search(replace(question, clauses=clauses), lanes, attacked=False).provers
+        provers = ProofSearch(replace(question, clauses=clauses), lanes, attacked=False).provers
         for prover in provers:
             list(islice(prover.steps(), steps))
     return provers

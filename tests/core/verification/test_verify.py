@@ -262,7 +262,7 @@ def test_a_proof_never_lowers_the_headline_and_a_counterexample_does(audit, tmp_
 @pytest.mark.slow
 def test_a_repeated_command_goes_on_with_the_open_samples(audit, monkeypatch, tmp_path):
     _, again = audit
-    search, searched, most = scheduling.Search, [], [2]
+    search, searched, most = scheduling.ProofSearch, [], [2]
 
     def interrupted(*arguments, **keys):
         if len(searched) == most[0]:
@@ -278,7 +278,7 @@ def test_a_repeated_command_goes_on_with_the_open_samples(audit, monkeypatch, tm
     rows = table((tmp_path / "run/samples.csv").read_text("utf-8"))
     assert {row["open"] for row in rows if row["proved"] == "0"} == {"time"}
     assert all(float(row["bound"]) <= 0 for row in rows if row["open"])
-    monkeypatch.setattr(scheduling, "Search", interrupted)
+    monkeypatch.setattr(scheduling, "ProofSearch", interrupted)
     monkeypatch.setattr(scheduling, "SHORTEST", 1e3)
     branching("seconds: 30", code=2)
     most[0] = None
