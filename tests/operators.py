@@ -159,6 +159,15 @@ BLOCKS = [
 ]
 
 
+class Lambda(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 class Tangle(nn.Module):
     """Three inputs, so that sampling finds the extremes; then layers of blocks side by side."""
 

@@ -76,7 +76,7 @@ def _odds_against(x: Node, dim: int, hidden: Tensor | None) -> Node:
         idle = torch.eye(size, dtype=torch.bool, device=value.device)
         idle = idle.view(size, size, *[1] * len(after))
         idle = idle if hidden is None else idle | hidden.reshape(others) | hidden.reshape(own)
-        return value.where(~idle, 0)
+        return value * ~idle
 
     odds = algebra.named("exp", Mixing(needed, [gaps], gaps.shape))
     odds = odds if hidden is None else _zeroed(odds, hidden.reshape(others))
@@ -84,7 +84,8 @@ def _odds_against(x: Node, dim: int, hidden: Tensor | None) -> Node:
 
 
 def _zeroed(x: Node, hidden: Tensor) -> Node:
-    return Mixing(lambda value: value.where(~hidden, 0), [x], x.shape, one_to_one=True)
+    """By a product, so that a score without bounds leaves its whole row without them."""
+    return Mixing(lambda value: value * ~hidden, [x], x.shape, one_to_one=True)
 
 
 def _adds_a_tensor(x: Node) -> bool:

@@ -2,20 +2,11 @@
 
 import pytest
 import torch
-from torch import nn
+from operators import Lambda
 from unaided import Unaided
 
 from toughen.core import Batch, LInf, Regression, ToughenError, evaluate
 from toughen.core.verification.graph import Graph
-
-
-class Lambda(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def proofs(function, x, eps, **keys):

@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 import torch
 from onnx import helper, numpy_helper
+from operators import Lambda
 from torch import nn
 
 from toughen.core import Property, ToughenError, verify
@@ -176,15 +177,6 @@ def test_a_sequence_model_is_proved_to_within_twice_its_true_range(layer):
     box, centre = (x - 0.01, x + 0.01), centre.item()
     assert verify(model, Property(*box, at_most=centre + 2 * rise), 60).status == "unsat"
     assert verify(model, Property(*box, at_most=centre + 0.98 * rise), 60).status == "sat"
-
-
-class Lambda(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def masked_twice(x):

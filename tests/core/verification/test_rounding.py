@@ -9,7 +9,7 @@ import os
 
 import pytest
 import torch
-from operators import BLOCKS, grid, w
+from operators import BLOCKS, grid, unrolled, w
 from torch import nn
 from torch.nn import functional as F
 
@@ -50,9 +50,15 @@ UNGUARDED = [
     lambda h: F.instance_norm(h),
     lambda h: F.group_norm(h, 2),
     lambda h: F.group_norm(grid(h).contiguous(memory_format=LAST), 1),
+    lambda h: h.sin() + h.logsumexp(2, True),
+    lambda h: F.normalize(h, dim=2),
+    lambda h: torch.where(h > 0.1, h, 0.3 * h + 1),
+    lambda h: F.scaled_dot_product_attention(grid(h), grid(h), grid(h), is_causal=True),
+    lambda h: unrolled(torch.lstm, h, 4, 2)[0],
     lambda h: h.half().to(h.dtype),
     lambda h: h.bfloat16().to(h.dtype),
 ]
+NOT_IN_HALF = ("** 0.3", "einsum", "attention", "unrolled", "_cell")
 # Each takes (N, 2, 6000).
 LONG = [
     lambda h: F.avg_pool1d(h, 6000),
@@ -105,8 +111,8 @@ def constants_in(dtype):
 
 
 def runs(block, x):
-    """In half precision, a few operators have no kernel, and two have no rule."""
-    if x.dtype != torch.float32 and any(part in describe(block) for part in ("** 0.3", "einsum")):
+    """In half precision, a few operators have no kernel, and some have no rule."""
+    if x.dtype != torch.float32 and any(part in describe(block) for part in NOT_IN_HALF):
         return False
     try:
         return block(x) is not None
