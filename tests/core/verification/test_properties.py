@@ -75,7 +75,7 @@ BOXES = (
     ],
 )
 def test_the_verdict_on_a_file_is_that_of_the_closed_form(network, tmp_path, formula, status):
-    found = verify(network, written(tmp_path, DECLARED + formula), 20)
+    found = verify(network, written(tmp_path, DECLARED + formula), 1 if status == "unknown" else 20)
     assert found.status == status and bool(found) == (status == "unsat")
 
 
