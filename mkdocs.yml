@@ -63,6 +63,7 @@ nav:
   - Reference:
       - recipes.md
       - methods.md
+      - frequency.md
       - evaluation.md
       - threats.md
       - runs.md

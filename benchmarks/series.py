@@ -42,6 +42,8 @@ def measured(folder: Path, part: str, keys: list[str]) -> tuple[float, float, fl
     notes = [caution.code for caution in (*outcome.warnings, *result.warnings)]
     if trials := outcome.history[0].get("trials"):
         notes.insert(0, list(trials["scores"])[trials["chosen"]])
+    if networks := outcome.history[0].get("networks"):
+        notes.append(networks["chosen"])
     return 100 * result.clean.accuracy, 100 * result.robust.accuracy, seconds, ", ".join(notes)
 
 

@@ -54,7 +54,7 @@ def augmentation_share(samples: Samples, kind: type[VFATS | VFATWS]) -> None:
 
     with channels_last(model, samples.batch(rows[:1])):
         whole = seconds(step)
-    part = seconds(lambda: method.viewed(samples.training_batch(rows)))
+    part = seconds(lambda: method._viewed(samples.training_batch(rows)))
     print(
         f"{kind.__name__}: loading, crops and views take {part:.3f} s of {whole:.2f} s: "
         f"{part / whole:.1%}"

@@ -33,3 +33,6 @@ def show_rows(comparison: Comparison) -> None:
         cells[shown[0]] += f" ({tables.terms(row).headline})" if row.task else ""
         table.add_row(*(printable(cells[column]) for column in shown))
     console().print(table)
+    for recipe in comparison.recipes:
+        if unequal := comparison.inequalities(recipe):
+            print(printable(f"{recipe}: {unequal}" if recipe else unequal))

@@ -45,6 +45,11 @@ from .evaluation.suites.certify import Certify as Certify
 from .evaluation.suites.corruptions import Corruptions as Corruptions
 from .evaluation.suites.unseen import Unseen as Unseen
 from .evaluation.suites.verify import Verify as Verify
+from .frequency.spectra import band_split as band_split
+from .frequency.views import LowBand as LowBand
+from .frequency.views import Mix as Mix
+from .frequency.views import STFAug as STFAug
+from .frequency.views import TFAug as TFAug
 from .methods.aat import AAT as AAT
 from .methods.adversarial import PGDAT as PGDAT
 from .methods.adversarial import FastAT as FastAT
@@ -55,6 +60,8 @@ from .methods.awp import AWP as AWP
 from .methods.base import Loss as Loss
 from .methods.base import Method as Method
 from .methods.base import Stage as Stage
+from .methods.consistency import cosine as cosine
+from .methods.consistency import spectral as spectral
 from .methods.elle import ELLE as ELLE
 from .methods.fdcr import FDCR as FDCR
 from .methods.fgsm_pgk import FGSMPGK as FGSMPGK
@@ -65,6 +72,8 @@ from .methods.mart import MART as MART
 from .methods.memory import Memory as Memory
 from .methods.nfgsm import NFGSM as NFGSM
 from .methods.oudefend import OUDefend as OUDefend
+from .methods.parts import Consistency as Consistency
+from .methods.parts import OnView as OnView
 from .methods.smoothing import Smoothing as Smoothing
 from .methods.trades import TRADES as TRADES
 from .methods.vat import VAT as VAT
@@ -88,6 +97,8 @@ from .runs.loading import load as load
 from .runtime.rng import Noise as Noise
 from .task import Classification as Classification
 from .task import Task as Task
+from .task import jsd as jsd
+from .task import kl as kl
 from .tasks.multilabel import MultiLabel as MultiLabel
 from .tasks.regression import Forecast as Forecast
 from .tasks.regression import Regression as Regression

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 import torch
 from torch import Tensor, nn
 
-from .arguments import Checked
+from .arguments import Checked, checked
 
 if TYPE_CHECKING:
     from .batch import Batch
@@ -184,11 +184,13 @@ def nearness(margins: Tensor) -> Tensor:
     return -(0.2 - margins).relu().log1p()
 
 
+@checked
 def kl(first: Tensor, second: Tensor) -> Tensor:
     """KL(softmax(first) ‖ softmax(second)), from logits."""
     return _kl(first.log_softmax(1), second.log_softmax(1))
 
 
+@checked
 def jsd(first: Tensor, second: Tensor) -> Tensor:
     """The Jensen-Shannon divergence between the two softmaxes, from logits."""
     log_p, log_q = first.log_softmax(1), second.log_softmax(1)

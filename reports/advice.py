@@ -112,8 +112,13 @@ class Adviser:
     def _codes(self) -> list[str]:
         return [warning.code for warning in wording.warnings(self.results.headline)]
 
+    @property
+    def _longer(self) -> str:
+        key = "passes" if self.recipe["train"].get("passes") else "epochs"
+        return f"train.{key}={3 * self.recipe['train'][key]:g}"
+
     def _learn(self, finding: str) -> NextStep:
-        keys = [f"train.epochs={3 * self.recipe['train']['epochs']}"]
+        keys = [self._longer]
         keys += ["train.minutes=null"] if self.recipe["train"]["minutes"] else []
         if self.recipe["method"]["name"] == "refit":
             return NextStep(
@@ -178,7 +183,7 @@ class Adviser:
         if codes & {"zero-budget", "budget-too-large"}:
             return  # The warning says what to do about ε.
         if codes & {"no-gain", "unclear-gain"}:
-            keys = f"train.epochs={3 * self.recipe['train']['epochs']}", "train.minutes=null"
+            keys = self._longer, "train.minutes=null"
             if rounds := self.recipe["method"].get("rounds"):
                 keys = (f"method.rounds={3 * rounds}",)  # type: ignore[assignment]
             yield NextStep("Hardening gained nothing clear. Train for longer.", self._run(*keys))

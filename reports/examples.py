@@ -13,7 +13,7 @@ from toughen.core.evaluation.display.wording import number
 from toughen.core.evaluation.examples import ANSWERS, as_tensors
 from toughen.core.evaluation.records import Json
 from toughen.core.evaluation.results import Evaluation
-from toughen.core.frequency.augment import View
+from toughen.core.frequency.views import View
 from toughen.core.methods.vfat import VFATWS
 from toughen.core.runs.folder import RunFolder
 from toughen.core.runtime.files import read_tensors

@@ -2,14 +2,13 @@
 
 import io
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
 from toughen.core.batch import Batch
-from toughen.core.frequency.augment import View
-from toughen.core.frequency.spectra import gaussian_split
 
 from .drawing import data_url
 
@@ -17,15 +16,14 @@ STRIP_FRAMES = 8
 MOST_LOSSLESS_PIXELS = 64 * 64
 
 
-def stages(clean: Batch, attacked: Batch, views: Mapping[str, View]) -> dict[str, Tensor]:
+def stages(clean: Batch, attacked: Batch, views: Mapping[str, Any]) -> dict[str, Tensor]:
     """What each row of a strip shows, for all samples, from 0 to 1."""
-    weak = views["weak"]
-    low, high = gaussian_split(clean, weak.kernel, weak.width)
+    low, high = views["weak"].blur.bands(clean)
     return {
         "clean": clean.x,
         "low band": low,
         "high band, amplified": _amplified(high),
-        "weak view": weak(clean).x,
+        "weak view": views["weak"](clean).x,
         "strong view": views["strong"](clean).x,
         "attacked": attacked.x,
         "perturbation, amplified": _amplified(attacked.x - clean.x),

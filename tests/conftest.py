@@ -77,7 +77,7 @@ def toughen():
 
 def tiny_in(folder):
     keys = [f"data.path={write_ucr(folder / 'data')}", "train.epochs=6", "model.widths=[8]"]
-    return ["timeseries/folder", *keys, "train.augment=[]", "eval.eps=[]"]
+    return ["timeseries/folder", *keys, "model.trials=null", "train.augment=[]", "eval.eps=[]"]
 
 
 @pytest.fixture

@@ -83,6 +83,11 @@ def test_every_command_has_known_flags_and_keys(words, tmp_path, monkeypatch):
     assert [Recipe.resolve(written) for written in documents]
 
 
+def test_the_example_of_a_view_runs():
+    losses = names_after_running("docs/frequency.md")["losses"]
+    assert len(losses) == 2 and all(loss.requires_grad and loss > 0 for loss in losses)
+
+
 def test_the_recipe_and_the_study_that_are_shown_resolve(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("mine.py").write_bytes((ROOT / "examples" / "mine.py").read_bytes())

@@ -24,6 +24,7 @@ from ..shared.manifest.selection import Sides
 from ..shared.manifest.sources import blocks_of, linked, uncommon
 from ..shared.networks.published import (
     OWN,
+    fine_tuning_rate,
     own_pipeline,
     pipeline_note,
     pipeline_settings,
@@ -39,7 +40,6 @@ from .samples import Images
 LARGEST_USUAL_SIDE = 224
 # Of 255. Twelve bits that are stored as sixteen span 16, and scaling overshoots a little.
 FAINT = 20
-RELATIVE_RATE = 0.03
 
 
 @dataclass(eq=False, kw_only=True)
@@ -128,10 +128,7 @@ class Image(Media):
         training, model = suggested_training(count, steps=3400, most_epochs=60), {}
         if network := splits.facts.get("network"):
             training = suggested_training(count, steps=700, most_epochs=20) | HARDENING
-            # Robust features are other features, so the rate is far above that of fine-tuning.
-            # BatchNorm undoes the filters' scale, so there a step must be relative to it. Without
-            # BatchNorm, as in a transformer, a network bears less.
-            rate = float(f"{RELATIVE_RATE * (splits.facts.get('filter_rms') or 0):.1g}") or 1e-4
+            rate = fine_tuning_rate(splits.facts.get("filter_rms"))
             training |= {"optimizer": "adamw", "lr": rate}
             model = {"size": Published._least_size(network, side)}
         return {

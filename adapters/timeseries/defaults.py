@@ -8,7 +8,7 @@ from ..shared.schedule import suggested_training
 # Below this many samples, a tenth is too few to choose a checkpoint by, and too many to spare.
 SMALL, TINY = 1000, 200
 # Most series bear a little warping. Some need every detail, and some have no start and no sign.
-TRIALS = [["warp", "scale"], [], ["roll", "flip", "reverse"]]
+TRIALS = [["gentle"], [], ["roll", "flip", "reverse"]]
 
 
 def suggestions(n: int, facts: Mapping[str, Any], model: str = "") -> dict[str, dict[str, Any]]:

@@ -10,9 +10,6 @@ from toughen.core import HiddenSequence, Standardise, ToughenError, masked_norm
 
 from ..shared.networks.layers import blank
 
-# The first layer's stride leaves about so many steps.
-POSITIONS = 96
-
 
 class WideKernel(nn.Module):
     """Convolutions with SiLU, the first of them long and strided (after Zhang et al., 2017).
@@ -26,6 +23,7 @@ class WideKernel(nn.Module):
         stride: How far each later layer shortens the series.
         kernel: The most steps of the first filters. They span a quarter of a series at most.
         cosines: How many coefficients. With 1, position doesn't count.
+        positions: The first layer's stride leaves about so many steps.
     """
 
     def __init__(
@@ -40,14 +38,15 @@ class WideKernel(nn.Module):
         stride: int = 2,
         kernel: int = 64,
         cosines: int = 8,
+        positions: int = 96,
     ) -> None:
         super().__init__()
-        if not widths or min(*widths, stride, kernel, cosines) < 1:
+        if not widths or min(*widths, stride, kernel, cosines, positions) < 1:
             raise ToughenError(
-                f"widths, stride, kernel and cosines must be 1 or more, not {widths}, {stride}, "
-                f"{kernel} and {cosines}."
+                f"widths, stride, kernel, cosines and positions must be 1 or more, not {widths}, "
+                f"{stride}, {kernel}, {cosines} and {positions}."
             )
-        first = max(1, round(steps / POSITIONS))
+        first = max(1, round(steps / positions))
         shapes = [(max(3, min(kernel, steps // 4), 2 * first), first)]
         shapes += [(max(5, stride), stride)] * (len(widths) - 1)
         self.standardise = Standardise(mean, std)

@@ -1,9 +1,10 @@
 """From a video file to a fixed number of upright, square frames."""
 
 import errno
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import av
@@ -16,26 +17,31 @@ from ..shared.files.cache import Undecodable
 from ..shared.files.images import opened
 from ..shared.files.suffixes import VIDEO
 from ..shared.limits import MOST_ASPECT, MOST_FRAME_PIXELS, MOST_FRAMES
+from .sampling import USUAL_RATE, FrameSampling, PacketIndex
 from .stills import parts
 
 SUFFIXES = VIDEO
 # PQ and HLG, as ITU-T H.273 numbers them.
 HDR_TRANSFERS = (16, 18)
-# A frame rate is steady if no frame lasts longer than so many usual ones.
-STEADY = 2.5
 
 # Takes a frame and the aspect of its pixels.
 Convert = Callable[[av.VideoFrame, float], np.ndarray]
 
 
-def decode(path: Path, frames: int, side: int, timed: bool = True) -> np.ndarray:
+def decode(
+    path: Path, frames: int, side: int, timed: bool = True, snippet: int | None = None
+) -> np.ndarray:
     """Frames from the middles of equal spans of the clip, as bytes shaped (frames, side, side, 3).
 
     The shorter side is scaled to `side`, and the longer one cropped about its centre. A clip with
-    too few frames repeats them. Unless `timed`, the spans have equally many frames, even where
-    the frame rate varies.
+    too few frames repeats them.
+
+    Args:
+        timed: If false, the spans have equally many frames, even where the frame rate varies.
+        snippet: With it, each span gives so many frames, close enough together to show motion.
     """
-    return _frames(path, frames, partial(_square, side=side), middles=True, timed=timed)
+    sampling = FrameSampling(frames, snippet or 1, timed=timed)
+    return _frames(path, sampling, partial(_square, side=side))
 
 
 def decode_for(
@@ -46,7 +52,16 @@ def decode_for(
     def prepared(frame: av.VideoFrame, _: float) -> np.ndarray:
         return pipeline([fromarray(_upright(frame.to_ndarray(format="rgb24"), frame))])[0]
 
-    return _frames(path, frames, prepared, middles=False, timed=False)
+    return _frames(path, FrameSampling(frames, middles=False, timed=False), prepared)
+
+
+def duration(path: Path) -> float | None:
+    """In seconds, as its header states it."""
+    if path.is_dir():
+        return len(parts(path)) / USUAL_RATE
+    with suppress(av.FFmpegError, OSError, ValueError, Undecodable), _opened(path) as container:
+        return container.duration and container.duration / av.time_base
+    return None
 
 
 def hdr_remarks(paths: Sequence[Path]) -> list[str]:
@@ -63,26 +78,24 @@ def hdr_remarks(paths: Sequence[Path]) -> list[str]:
     ]
 
 
-def _frames(path: Path, frames: int, convert: Convert, middles: bool, timed: bool) -> np.ndarray:
-    def evenly(total: int) -> list[int]:
-        return [(2 * number + middles) * total // (2 * frames) for number in range(frames)]
-
+def _frames(path: Path, sampling: FrameSampling, convert: Convert) -> np.ndarray:
     if path.is_dir():
         stills = parts(path)
-        return np.stack([convert(_still(stills[at]), 1.0) for at in evenly(len(stills))])
+        return np.stack([convert(_still(stills[at]), 1.0) for at in sampling.of(len(stills))])
     try:
-        expected, times = _count_packets(path)
-        by_time = _by_time(times, frames) if timed and len(times) == expected else None
-        images, found = _sample(path, by_time or evenly(expected), convert)
-        if found and found != expected:
-            images, _ = _sample(path, evenly(found), convert)
+        index = _indexed(path)
+        wanted = sampling.of(index.count, index.rate, index.times)
+        if (images := _only(path, index, wanted, convert)) is None:
+            images, found = _sample(path, wanted, convert)
+            if found and found != index.count:
+                images, _ = _sample(path, sampling.of(found, index.rate), convert)
     except av.FFmpegError as error:
         if error.errno == errno.EINVAL:  # All that a decoder says of a frame past `max_pixels`.
             raise Undecodable(
                 f"damaged, or its frames are past the limit of {MOST_FRAME_PIXELS:,} pixels"
             ) from error
         raise Undecodable(error.strerror or "can't be decoded") from error
-    if len(images) != frames:
+    if len(images) != sampling.frames:
         raise Undecodable("holds no frames")
     return np.stack(images)
 
@@ -92,15 +105,6 @@ def _still(file: Path) -> av.VideoFrame:
         return av.VideoFrame.from_image(opened(file))
     except Undecodable as error:
         raise Undecodable(f"its frame {file.name}: {error}") from error
-
-
-def _by_time(starts: list[int], frames: int) -> list[int] | None:
-    """The frames on show in the middles of equal spans of time, if the frame rate varies."""
-    times = np.sort(starts)
-    if len(gaps := np.diff(times)) < 2 or gaps.max() <= STEADY * np.median(gaps):
-        return None
-    moments = times[0] + (np.arange(frames) + 0.5) / frames * (gaps.sum() + gaps[-1])
-    return (times.searchsorted(moments, "right") - 1).tolist()
 
 
 def _opened(path: Path) -> InputContainer:
@@ -119,16 +123,17 @@ def _stream(container: InputContainer) -> VideoStream:
     return stream
 
 
-def _count_packets(path: Path) -> tuple[int, list[int]]:
-    """The number of frames, and their times. Headers overstate it, and packets seldom do."""
-    count, end, last, times = 0, 0.0, None, []
+def _indexed(path: Path) -> PacketIndex:
+    """Headers overstate the number of frames, and packets seldom do."""
+    end, last = 0.0, None
     with _opened(path) as container:
-        video = _stream(container).index
+        video = _stream(container)
+        # AVI stores no times of presentation.
+        index = PacketIndex(float(video.average_rate or USUAL_RATE), container.format.name != "avi")
         for last in (packet for packet in container.demux() if packet.size):
-            count += last.stream_index == video
-            if last.stream_index == video and last.pts is not None:
-                times.append(last.pts)
-            if count > MOST_FRAMES:
+            if last.stream_index == video.index:
+                index.add(last.pts, last.is_keyframe, last.is_discard)
+            if index.count > MOST_FRAMES:
                 raise Undecodable(f"past the limit of {MOST_FRAMES:,} frames; cut it into clips")
             if last.pts is not None and last.time_base:
                 end = max(end, float((last.pts + (last.duration or 0)) * last.time_base))
@@ -137,7 +142,37 @@ def _count_packets(path: Path) -> tuple[int, list[int]]:
         stated = (container.duration or 0) / av.time_base if matroska else 0
     if (last is not None and last.is_corrupt) or end < 0.9 * stated - 0.25:
         raise Undecodable("cut short")
-    return count, times
+    return index
+
+
+def _only(
+    path: Path, index: PacketIndex, wanted: list[int], convert: Convert
+) -> list[np.ndarray] | None:
+    """The wanted frames, from only the packets that they depend on; or None, if that fails."""
+    if (needed := index.needed(wanted)) is None:
+        return None
+    in_order = sorted(index.times)
+    times, images = {in_order[at] for at in wanted}, {}
+    with _opened(path) as container, suppress(av.InvalidDataError):
+        stream = _stream(container)
+        for frame in _decoded(container, stream, needed, times):
+            if frame.pts in times:
+                images[frame.pts] = convert(frame, float(stream.sample_aspect_ratio or 1))
+    return [images[in_order[at]] for at in wanted] if len(images) == len(times) else None
+
+
+def _decoded(
+    container: InputContainer, stream: VideoStream, needed: set[int], times: set[int]
+) -> Iterator[av.VideoFrame]:
+    codec, packets = stream.codec_context, (p for p in container.demux(stream) if p.size)
+    for at, packet in enumerate(islice(packets, max(needed) + 1)):
+        if at in needed:
+            # No other frame is predicted from a non-reference one.
+            codec.skip_frame = "DEFAULT" if packet.pts in times else "NONREF"
+            yield from codec.decode(packet)
+            if at + 1 not in needed:
+                yield from codec.decode(None)
+                codec.flush_buffers()
 
 
 def _sample(path: Path, wanted: list[int], convert: Convert) -> tuple[list[np.ndarray], int]:

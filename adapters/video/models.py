@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from toughen.core import HiddenSequence, Standardise, ToughenError
@@ -13,6 +14,44 @@ from ..shared.networks.resnet import Block, Bottleneck, StagedNetwork, convoluti
 
 # The statistics of Kinetics-400, which video networks customarily use on any footage.
 MEAN, STD = (0.43216, 0.394666, 0.37645), (0.22803, 0.22145, 0.216989)
+MOTION_GAIN = 0.7
+
+
+class MotionCNN(nn.Module):
+    """Takes a clip as pairs of frames, and averages their logits.
+
+    2D convolutions with SiLU see each pair's mean, which shows what is there, and its difference,
+    which shows how that moves. So it can learn from one pair of each clip, and answer from all.
+
+    Args:
+        width: The features of the first stage. Each later one adds as many.
+        blocks: The convolutions in each stage. A stage's first halves each side.
+    """
+
+    def __init__(
+        self, classes: int, *, width: int = 32, blocks: Sequence[int] = (1, 1, 1, 1)
+    ) -> None:
+        super().__init__()
+        if not blocks or min(width, *blocks) < 1:
+            raise ToughenError(f"width and blocks must be 1 or more, not {width} and {blocks}.")
+        layers, inputs = list[nn.Module](), 6
+        for stage, count in enumerate(blocks, 1):
+            for stride in (2, *[1] * (count - 1)):
+                side, outputs = 3 if layers else 5, stage * width
+                shape = (1, side, side), (1, stride, stride), (0, side // 2, side // 2)
+                filters = nn.Conv3d(inputs, outputs, *shape, bias=False)
+                layers.append(nn.Sequential(filters, nn.BatchNorm3d(outputs), nn.SiLU()))
+                inputs = outputs
+        self.standardise, self.layers = Standardise(MEAN, STD), nn.Sequential(*layers)
+        self.hidden, self.head = HiddenSequence("CTHW"), nn.Linear(inputs, classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.standardise(x)
+        if x.shape[2] % 2:
+            x = torch.cat([x, x[:, :, -1:]], 2)
+        first, second = x[:, :, 0::2], x[:, :, 1::2]
+        pairs = torch.cat([(first + second) / 2, MOTION_GAIN * (second - first)], 1)
+        return self.head(self.hidden(self.layers(pairs)).mean((2, 3, 4)))
 
 
 class ResNet3D(StagedNetwork):

@@ -43,8 +43,8 @@ def _of_class(factory: type) -> dict[str, inspect.Parameter]:
 
 
 def _parameters(factory: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    owner = factory.__init__ if inspect.isclass(factory) and not is_dataclass(factory) else factory
-    owner = owner.func if isinstance(owner, partial) else owner
+    owner: Any = factory.func if isinstance(factory, partial) else factory
+    owner = owner.__init__ if inspect.isclass(owner) and not is_dataclass(owner) else owner
     try:
         hints = typing.get_type_hints(owner, include_extras=True)
     except (NameError, TypeError):

@@ -13,7 +13,7 @@ Augmentation = Callable[[Batch], Batch]
 
 def augmentations(batch: Batch) -> dict[str, Augmentation]:
     if batch.axes in ("CT", "T") and batch.x.is_floating_point():
-        return {"warp": warp, "scale": scale, "roll": roll, "flip": flip, "reverse": reverse}
+        return {change.__name__: change for change in (warp, scale, gentle, roll, flip, reverse)}
     return {"colour": colour, "erase": erase} if batch.axes in ("CHW", "CTHW") else {}
 
 
@@ -33,6 +33,11 @@ def scale(batch: Batch) -> Batch:
     """Each channel's swing about its mean grows or shrinks by up to 15%."""
     gains = 2 * torch.rand_like(batch.x[..., :1]) - 1
     return batch.with_inputs(batch.x + 0.15 * gains * _swing(batch))
+
+
+def gentle(batch: Batch) -> Batch:
+    """Half of the samples are warped and scaled, so that the rest still show every detail."""
+    return batch.with_inputs(torch.where(_signed(batch) > 0, scale(warp(batch)).x, batch.x))
 
 
 def roll(batch: Batch) -> Batch:

@@ -11,7 +11,9 @@ from torch import Tensor
 from ..batch import SPACE, Batch, along, per_sample
 from ..errors import ToughenError, listing
 
-Mix = Literal["temporal-cutmix", "3d-cutmix", "temporal-cutmixup", "3d-cutmixup", "subtle-mixup"]
+MixName = Literal[
+    "temporal-cutmix", "3d-cutmix", "temporal-cutmixup", "3d-cutmixup", "subtle-mixup"
+]
 
 
 def partners(batch: Batch) -> Tensor:
@@ -21,7 +23,7 @@ def partners(batch: Batch) -> Tensor:
 
 
 def partner_share(
-    batch: Batch, mix: Mix, gamma: float | None = None, dominant: bool = False
+    batch: Batch, mix: MixName, gamma: float | None = None, dominant: bool = False
 ) -> Tensor:
     """Draw B's share for each sample.
 
@@ -36,8 +38,8 @@ def partner_share(
         gamma: By default uniform on [0, 1] for each sample, and on [0.8, 1] for SubtleMixUp.
         dominant: Whether A must keep at least half, because the mix keeps A's label.
     """
-    if mix not in get_args(Mix):
-        raise ToughenError(f"There is no mix {mix}; choose from {listing(get_args(Mix))}.")
+    if mix not in get_args(MixName):
+        raise ToughenError(f"There is no mix {mix}; choose from {listing(get_args(MixName))}.")
     user, x = f"The mix {mix}", batch.x
     drawn, coin, slope, *three = torch.rand(6, len(batch), device=x.device, dtype=x.dtype)
     subtle = mix == "subtle-mixup"

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from ..arguments import checked
 from ..batch import SPACE, Batch, along
 from ..errors import ToughenError
 from ..runtime.precision import at_least_float32
@@ -21,7 +22,8 @@ def gaussian_taps(kernel: int, sigma: float) -> list[float]:
     return [height / sum(heights) for height in heights]
 
 
-def gaussian_split(
+@checked
+def band_split(
     batch: Batch, kernel: int = 3, sigma: float = 0.5, over: str | None = None
 ) -> tuple[Tensor, Tensor]:
     """The low band (a Gaussian blur) and the high band (the rest), which add up to the input.

@@ -18,6 +18,7 @@ from ..attacks.problem import Problem
 from ..batch import Batch
 from ..data.tokens import trimmed
 from ..errors import ToughenError
+from ..frequency.views import View
 from ..models.adoption import as_batch
 from ..models.calling import logits
 from ..models.embedding import embedded, holds_tokens
@@ -26,6 +27,7 @@ from ..runtime.patching import changed
 from ..speedups.folding import in_eval_for_attack
 from ..task import Task, is_classification
 from ..threats.base import Threat
+from ..threats.bounds import limits
 from ..threats.regions import Region
 
 Design = dict[str, Any]
@@ -160,6 +162,17 @@ class Method(Checked, nn.Module, ABC):
             name = type(self).__name__
             raise ToughenError(f"{name} needs a threat to train against, as in {name}(LInf(0.1)).")
         return self.threat.drawn().bind(batch)
+
+    def viewed(self, batch: Batch, view: View) -> Batch:
+        """A view of the batch within the threat's bounds. Padding and fixed steps don't change."""
+        seen = view(batch)
+        if not isinstance(seen, Batch) or seen.x.shape != batch.x.shape:
+            raise ToughenError(
+                "A view must give a batch of the same shape, as in `return batch.with_inputs(x)`."
+            )
+        bounds = limits(self.threat.bounds, batch) if self.threat else None
+        x = seen.x if bounds is None else seen.x.clamp(*bounds)
+        return seen.with_inputs(x if batch.free is None else x.where(batch.free, batch.x))
 
     def scaled(self, share: float) -> AbstractContextManager[None]:
         """Train against this share of the budget, for a block."""

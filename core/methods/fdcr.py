@@ -8,15 +8,14 @@ from torch import Tensor, nn
 
 from ..batch import Batch, along
 from ..data.tokens import counterparts
-from ..errors import ToughenError, require_choice
+from ..errors import require_choice
 from ..frequency.weightings import BandWeights, LearnedWeights
 from ..models.calling import in_step
 from ..models.hidden import Tap
-from ..runtime.precision import at_least_float32
 from ..threats.base import Threat
 from .adversarial import on_cross_entropy
 from .base import Loss, Method, fitting, require_weight
-from .consistency import spectral
+from .consistency import in_proportion, require_frequencies, spectral
 
 BETA = 3.0
 
@@ -49,7 +48,7 @@ class FDCR(Method):
         self,
         threat: Threat | None = None,
         *,
-        weight: float | Literal["auto"] = 1.0,
+        weight: float | Literal["auto"] = "auto",
         weighting: Literal["uniform", "low-pass", "high-pass", "band", "learned"] = "uniform",
         cutoff: float = 0.25,
         band: tuple[float, float] = (0.25, 0.75),
@@ -75,14 +74,7 @@ class FDCR(Method):
             self.weights = LearnedWeights()
 
     def check(self, model: nn.Module, batch: Batch) -> None:
-        hidden = self.tap(model, batch)[1]
-        steps = hidden.x.shape[hidden.dim("T", "FDCR")]
-        frequencies = 2 * torch.arange(steps // 2 + 1, device=batch.x.device) / steps
-        if self.weights is not None and not self.weights(frequencies).any():
-            raise ToughenError(
-                f"The hidden sequence has {steps} steps, so none of its frequencies lies in FDCR's "
-                "band, and it wouldn't defend at all. Widen the band, or name an earlier layer."
-            )
+        require_frequencies(self.weights, self.tap(model, batch)[1])
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
         attacked = self.perturb(model, batch, self.attack)
@@ -94,23 +86,13 @@ class FDCR(Method):
         drift = spectral(hidden, moved, self.weights, self.reduction).mean()
         loss, metrics = fitting(scores, batch)
         if isinstance(self.weight, str):
-            harm = batch.task.divergence(scores, attacked_scores).mean().detach()
-            relative = drift / _variance(hidden).clamp_min(1e-20)
-            loss = loss + BETA * harm * relative / relative.detach().clamp_min(1e-20)
+            harm = batch.task.divergence(scores, attacked_scores).mean()
+            loss = loss + BETA * in_proportion(drift, hidden, harm)
         else:
             loss = loss + self.weight * drift
         if self.adversarial_ce:
             loss = loss + self.adversarial_ce * fitting(attacked_scores, batch).loss
         return Loss(loss, metrics | {"consistency": drift.detach()})
-
-
-def _variance(hidden: Batch) -> Tensor:
-    """Each feature's over the samples and their valid steps, summed."""
-    x, dims = at_least_float32(hidden.x), (0, hidden.dim("T", "FDCR"))
-    valid = torch.ones_like(x) if hidden.valid is None else hidden.valid.expand_as(x)
-    count = valid.sum(dims, keepdim=True).clamp_min(1)
-    mean = (x * valid).sum(dims, keepdim=True) / count
-    return ((x - mean).square() * valid / count).sum()
 
 
 def _aligned(hidden: Batch, places: Tensor) -> Batch:

@@ -7,10 +7,10 @@ from torch.nn.functional import cross_entropy
 
 from ..batch import Batch
 from ..models.calling import logits
+from ..task import kl
 from ..threats.base import Threat
 from .adversarial import on_cross_entropy
 from .base import Loss, Method, accuracy, require_weight
-from .consistency import kl
 
 
 class MART(Method):

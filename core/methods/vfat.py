@@ -6,28 +6,27 @@ In all three methods adv(v) is one signed step on cross-entropy from a random st
 import copy
 from collections.abc import Sequence
 from functools import partial
-from typing import Literal, get_args
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from ..attacks.oracle import Oracle
 from ..batch import Batch, constant
-from ..errors import ToughenError, require_choice
-from ..frequency.augment import View
-from ..frequency.mixes import Mix
+from ..errors import ToughenError
+from ..frequency.mixes import MixName
+from ..frequency.views import STFAug, TFAug, View
 from ..models.calling import logits
 from ..models.modes import frozen, mixes_samples
 from ..threats.base import Threat
-from ..threats.bounds import limits
 from .adversarial import one_step
 from .base import Loss, Method, classification, fitting, require_weight
-from .consistency import cosine
-
-Consistency = Literal["jsd", "kl", "cosine"]
+from .consistency import Distance, distance, require_angle
 
 
 class _OnViews(Method):
+    """`views` holds the "weak" one, the "strong" one or both. Any `View` may replace either."""
+
     small_steps = True
     any_task = True
     single_step = True
@@ -37,11 +36,10 @@ class _OnViews(Method):
         self.views, self.attack = views, one_step(step_size)
 
     def check(self, model: nn.Module, batch: Batch) -> None:
-        self.viewed(batch)
+        self._viewed(batch)
 
-    def viewed(self, batch: Batch) -> list[Batch]:
-        bounds = limits(self.threat.bounds, batch) if self.threat else None
-        return [view(batch, bounds) for view in self.views.values()]
+    def _viewed(self, batch: Batch) -> list[Batch]:
+        return [self.viewed(batch, view) for view in self.views.values()]
 
 
 class _Consistent(_OnViews):
@@ -53,25 +51,23 @@ class _Consistent(_OnViews):
         views: dict[str, View],
         step_size: float,
         weights: Sequence[float],
-        consistency: Consistency,
+        consistency: Distance,
         anchor: str = "weak",
         attack_jsd: float = 0.0,
     ) -> None:
         super().__init__(threat, views, step_size)
         if not 0 <= weights[0] <= 1:
             raise ToughenError(f"weight is a share of the loss, from 0 to 1, not {weights[0]}.")
-        require_choice("consistency", consistency, *get_args(Consistency))
         self.weight, self.view_weights = weights[0], (1.0, *weights[1:])
         self.consistency, self.anchor = consistency, anchor
         self.attack_jsd = require_weight("attack_jsd", attack_jsd)
 
     def check(self, model: nn.Module, batch: Batch) -> None:
         super().check(model, batch)
-        if self.consistency == "cosine" and logits(model, batch)[0].numel() == 1:
-            raise ToughenError("One output has no angle to another; choose consistency jsd or kl.")
+        require_angle(self.consistency, model, batch)
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
-        views = self.viewed(batch)
+        views = self._viewed(batch)
         attacked = self._attacked(model, views)
         # Eq. 17 sends the weak view and its attack through as one batch.
         groups = [Batch.join([views[0], attacked[0]]), *attacked[1:]]
@@ -80,8 +76,8 @@ class _Consistent(_OnViews):
         scores = torch.cat([logits(model, group) for group in _passes(model, groups)])
         weak, *others = scores.split(len(batch))
         anchor = others.pop() if self.anchor == "clean" else weak
-        distances = {"jsd": batch.task.jsd, "kl": batch.task.divergence, "cosine": cosine}
-        drifts = torch.stack([distances[self.consistency](anchor, o).mean() for o in others])
+        between = distance(self.consistency, batch.task)
+        drifts = torch.stack([between(anchor, other).mean() for other in others])
         drift = drifts @ constant(self.view_weights, drifts)
         (first, _), (second, metrics) = fitting(weak, batch), fitting(others[0], batch)
         fit, metrics = (first + second) / 2, metrics | {"consistency": drift.detach()}
@@ -133,18 +129,18 @@ class VFATW(_Consistent):
         kernel: int = 3,
         sigma: float | None = 0.5,
         random_shift: bool = False,
-        consistency: Consistency = "jsd",
+        consistency: Distance = "jsd",
         attack: bool = True,
         step_size: float = 1.25,
     ) -> None:
-        views = {"weak": View(shift, kernel, sigma, random_shift)}
+        views = {"weak": TFAug(shift, kernel, sigma, random_shift)}
         super().__init__(threat, views, step_size, [weight], consistency)
         self.defends = attack
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
         if self.defends:
             return super().loss(model, batch)
-        return classification(model, self.viewed(batch)[0])
+        return classification(model, self._viewed(batch)[0])
 
 
 class VFATS(_OnViews):
@@ -166,17 +162,17 @@ class VFATS(_OnViews):
         strong_shift: float = 8,
         strong_kernel: int = 5,
         strong_sigma: float | None = 1.0,
-        mix: Mix | None = "3d-cutmixup",
+        mix: MixName | None = "3d-cutmixup",
         gamma: float | None = None,
         mixed: Literal["high", "whole"] = "high",
         step_size: float = 1.25,
     ) -> None:
-        strong = View(strong_shift, strong_kernel, strong_sigma, False, mix, gamma, mixed)
+        strong = STFAug(strong_shift, strong_kernel, strong_sigma, False, mix, gamma, mixed)
         super().__init__(threat, {"strong": strong}, step_size)
         self.with_view = with_view
 
     def loss(self, model: nn.Module, batch: Batch) -> Loss:
-        (view,) = self.viewed(batch)
+        (view,) = self._viewed(batch)
         attacked = self.perturb(model, view, self.attack)
         return classification(model, Batch.join([view, attacked]) if self.with_view else attacked)
 
@@ -205,15 +201,15 @@ class VFATWS(_Consistent):
         strong_shift: float = 8,
         strong_kernel: int = 5,
         strong_sigma: float | None = 1.0,
-        mix: Mix | None = "3d-cutmixup",
+        mix: MixName | None = "3d-cutmixup",
         gamma: float | None = None,
         mixed: Literal["high", "whole"] = "high",
-        consistency: Consistency = "jsd",
+        consistency: Distance = "jsd",
         anchor: Literal["weak", "clean"] = "weak",
         attack_jsd: float = 0.0,
         step_size: float = 1.25,
     ) -> None:
-        strong = View(strong_shift, strong_kernel, strong_sigma, random_shift, mix, gamma, mixed)
-        views = {"weak": View(shift, kernel, sigma, random_shift), "strong": strong}
+        strong = STFAug(strong_shift, strong_kernel, strong_sigma, random_shift, mix, gamma, mixed)
+        views = {"weak": TFAug(shift, kernel, sigma, random_shift), "strong": strong}
         weights = [weight, require_weight("strong_weight", strong_weight)]
         super().__init__(threat, views, step_size, weights, consistency, anchor, attack_jsd)

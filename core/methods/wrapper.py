@@ -1,4 +1,4 @@
-"""The base of the methods that wrap another: AWP and ELLE."""
+"""The base of the methods that wrap another, such as AWP."""
 
 from collections.abc import Mapping
 from pathlib import Path

@@ -14,6 +14,7 @@ from ..runtime.devices import working_device
 from ..threats.norms import LInf
 from ..training.augmentation import LENGTH
 from ..training.loop import Trainer
+from ..training.passes import WAYS
 from .plan import Plan
 
 FEW = 4
@@ -35,31 +36,38 @@ def estimate_cost(plan: Plan, trust: bool) -> Estimate:
     settings = plan.recipe.train_config
     whole = min(settings.batch_size, len(plan.train))
     size = few = min(FEW, whole)
-    trainer, seconds = _step(plan, few, trust)
+    trainer, seconds, passes = _step(plan, few, trust)
     small = peak = _peak_bytes(trainer.device)
     if (fitting := min(whole, int(few * MOST_SECONDS / seconds))) > few:
-        size, (trainer, seconds) = fitting, _step(plan, fitting, trust)
+        size, (trainer, seconds, passes) = fitting, _step(plan, fitting, trust)
         peak = _peak_bytes(trainer.device)
     if small is not None and peak is not None and size < whole:
         peak = peak + (peak - small) * (whole - size) / (size - few) if size > few else None
-    seen = settings.epochs * len(plan.train) * (1 - settings.validation)
-    trials = sum(not isinstance(names, str) for names in settings.augment)
-    seen *= 1 + LENGTH * trials * (trials > 1)
+    trials = sum(not isinstance(names, str) for names in settings.augment) or 1
+    trials += max(0, len(plan.to_try) - 1)
+    epochs = settings.epochs * (1 + LENGTH * trials * (trials > 1))
+    seen = (settings.passes / passes if settings.passes else epochs) * len(plan.train)
+    seen *= 1 - settings.validation
     gradient = _gradient(trainer.model, sample_across_classes(plan.test, size, 0), trainer.device)
     training, attack = seconds * seen / size, gradient * len(plan.attacked())
     training = min(training, 60 * (settings.minutes or math.inf))
     return Estimate(training, attack, peak, trainer.device.type)
 
 
-def _step(plan: Plan, size: int, trust: bool) -> tuple[Trainer, float]:
-    """The first step prepares kernels, so the quicker of two later ones counts."""
+def _step(plan: Plan, size: int, trust: bool) -> tuple[Trainer, float, float]:
+    """With a step's seconds, and its passes for each sample.
+
+    The first step prepares kernels, so the quicker of two later ones counts.
+    """
     recipe = plan.recipe
     plain = {"validation": 0.0, "guard": False, "augment": (), "minutes": None, "eps_hold": 0.0}
+    plain |= {"passes": None}
     settings = replace(recipe.train_config, epochs=3, batch_size=size, accumulate=1, **plain)  # type: ignore[arg-type]
     method, threat = recipe.method(trust), recipe.threat()
     trainer = Trainer(plan.new_model(), method, threat, settings, device=recipe.device)
     history = trainer.run(sample_across_classes(plan.train, size, 0)).history
-    return trainer, min(epoch["seconds"] for epoch in history[1:])
+    step = min(history[1:], key=lambda epoch: epoch["seconds"])
+    return trainer, step["seconds"], max(2, sum(step[way] for way in WAYS) / size)
 
 
 def _gradient(model: nn.Module, samples: Samples, device: torch.device) -> float:

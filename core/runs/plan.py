@@ -24,7 +24,7 @@ from ..progress import Progress
 from ..task import is_classification
 from ..threats.base import Threat
 from ..warnings import Caution
-from . import heads, manifests, targets
+from . import heads, manifests, networks, targets
 from .heads import Facts, new_model
 from .ordering import Order, kept_order
 from .recipe import Recipe
@@ -101,6 +101,8 @@ class Plan:
             splits = replace(splits, facts={**splits.facts, **adapter.measure(train)})
         facts = {**splits.facts, "classes": len(splits.classes)}
         facts |= targets.facts_of(task, train, splits.facts)
+        if chosen := heads.stored_in_weights(draft).get("facts", {}).get(networks.CHOSEN):
+            facts[networks.CHOSEN] = chosen
         suggested = adapter.suggest(splits)
         recipe = Recipe.resolve(document, facts=facts, suggested=suggested)
         order, facts, notes = kept_order(recipe, facts, splits.classes, train)
@@ -195,6 +197,22 @@ class Plan:
 
     def new_model(self) -> nn.Module:
         return new_model(self.recipe, self.facts)[0]
+
+    @property
+    def to_try(self) -> dict[str, Self]:
+        """By title, the plan with each network of `model.trials`. Given weights settle that."""
+        keys = self.recipe.values["model"]
+        if "weights" in keys or networks.CHOSEN in self.facts:
+            return {}
+        return {
+            networks.title(own): replace(self, facts=self.facts | {networks.CHOSEN: own})
+            for own in keys.get(networks.KEY, ())
+        }
+
+    def with_network(self, title: str | None) -> Self:
+        """With the facts of that one of `to_try`. Where no trials were made, the first stands."""
+        plans = self.to_try
+        return plans[title] if title else next(iter(plans.values()), self)
 
 
 def _suits(task: str, splits: Splits, recipe: Recipe) -> bool:

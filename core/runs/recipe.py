@@ -30,6 +30,7 @@ from ..task import Task
 from ..threats.base import Threat
 from ..threats.words import WordSwaps
 from ..training.settings import TrainConfig
+from . import networks
 from .channels import by_channel
 from .naming import component, imported, model_digest
 from .trust import Admit, Code
@@ -236,7 +237,9 @@ class Recipe:
     def model(self, facts: Mapping[str, Any]) -> nn.Module:
         """A new model, given the facts that its constructor names and the recipe doesn't set."""
         wanted = parameters(self.factories["model"])
-        model = self._build("model", nn.Module, {k: v for k, v in facts.items() if k in wanted})
+        supplied = {k: v for k, v in facts.items() if k in wanted}
+        supplied |= networks.keys_for(self.factories["model"], self.values["model"], facts)
+        model = self._build("model", nn.Module, supplied)
         adapter, name = self.factories["data"], self.values["model"]["name"]
         own = name in getattr(adapter, "models", {})
         if "targets" in facts and (own or self.factories["model"] is adapter.published):  # type: ignore[attr-defined]
@@ -306,6 +309,8 @@ class _Draft:
             return
         if section == "data":
             head = self._shared(section, given, UNLABELLED_KEYS)
+        if section == "model" and (trials := given.pop(networks.KEY, None)) is not None:
+            head |= networks.to_try(self.factories[section], trials, given, errors)
         given = by_channel(given, self.facts) if section == "threat" else given
         factory, offered = self.factories[section], self._offered(section, given)
         suites = given.pop("suite", offered.pop("suite", "fast")) if section == "eval" else None
@@ -321,7 +326,8 @@ class _Draft:
             complete=self.facts is not None or section not in ("model", "threat"),
         )
         if section == "model":
-            settings.pop("weights", None)
+            for key in ("weights", *networks.varied(head)):
+                settings.pop(key, None)
         if section == "eval":
             settings["suite"] = _suite_items(suites, errors, self.admit)
             for item in settings.get("threats", ()):

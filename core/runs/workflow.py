@@ -17,6 +17,7 @@ from ..methods.base import Design
 from ..progress import Progress
 from ..runtime.distributed import on_first
 from ..runtime.files import read_tensors, write_tensors
+from ..training import additions
 from ..training.loop import Trainer
 from ..training.own import OwnSetup
 from ..training.passes import WAYS
@@ -90,8 +91,9 @@ def run(
 
 def _undefended(recipe: str, overrides: Sequence[str], trust: bool) -> Plan:
     """It lacks the method, and what `train` adds to one, and meets the same attacks."""
-    kept = [text for text in overrides if not text.strip().startswith("method")]
-    plain = ["method=standard", "train.awp=null", "train.elle=null"]
+    added = "method", "train.view", "train.consistency"
+    kept = [text for text in overrides if not text.strip().startswith(added)]
+    plain = ["method=standard", *(f"train.{key}=null" for key in additions.KEYS)]
     return read_plan(recipe, [*kept, *plain], Progress(), trust)
 
 
@@ -109,6 +111,7 @@ def carry_out(
                 progress.say(REUSING)
             else:
                 training = train(folder, plan, trainer, log)
+                plan = plan.with_network(training.get("networks", {}).get("chosen"))
                 on_first(lambda: store_model(folder, plan, trainer.model, training, trainer.design))
             assess_trained(folder, plan, progress, trust)
     return Done(folder, [suite.name for suite, _ in plan.recipe.suites()])
@@ -262,11 +265,12 @@ def checked_trainer(
         if file == RunFolder(file.parent).model_file:
             _require_match(plan, file, f"method.{key}")
     settings, offered = recipe.train_config, recipe.adapter().augmentations
+    to_try = plan.to_try if model is None else {}
     model, own = plan.new_model() if model is None else model, OwnSetup(plan.validation)
     trainer = Trainer(
         model, method, threat, settings, recipe.seed, progress, own, offered, recipe.device
     )
-    trainer.design = design
+    trainer.design, trainer.networks = design, {k: v.new_model for k, v in to_try.items()}
     trainer.check(plan.train)
     for samples in filter(None, (plan.test, plan.more)):
         trainer.check_threat(samples)
@@ -329,6 +333,8 @@ def train(folder: RunFolder, plan: Plan, trainer: Trainer, log: tracking.Log) ->
     if trials := outcome.history[0].get("trials"):
         chosen = trainer.settings.augment[trials["chosen"]]
         training["trials"] = trials | {"chosen": list(chosen)}
+    if tried := outcome.history[0].get("networks"):
+        training["networks"] = tried
     if probe := outcome.history[0].get("probe"):
         training["probe"] = probe | {"eps": outcome.learnable}
     on_first(lambda: folder.write_history(outcome.history))

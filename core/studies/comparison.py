@@ -11,12 +11,15 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.stats import rankdata
 
-from ..errors import ToughenError
+from ..errors import ToughenError, listing
 from ..evaluation.figures import standing
 from ..runs.folder import RunFolder
 from ..runs.pairing import Run, differences
 from ..runs.significance import Difference, holm
 from .folder import StudyFolder, is_finished
+
+# The sections in which the rows of a fair comparison agree, and how far their costs may differ.
+EQUAL, LIKE_COST = ("data", "model", "train"), 0.1
 
 
 class Spread(NamedTuple):
@@ -152,6 +155,25 @@ class Comparison:
     @property
     def rows(self) -> list[MethodRow]:
         return [row for rows in self.recipes.values() for row in rows]
+
+    def inequalities(self, recipe: str) -> str | None:
+        """A sentence on what its rows don't share besides their methods, if there is anything."""
+        rows = [row for row in self.recipes[recipe] if row.passes]
+        recipes = [next(iter(row.runs.values())).folder.identity()["recipe"] for row in rows]
+        keys = {(part, key) for own in recipes for part in EQUAL for key in own[part]}
+        unequal = [
+            f"{part}.{key}"
+            for part, key in sorted(keys)
+            if any(own[part].get(key) != recipes[0][part].get(key) for own in recipes)
+        ]
+        found = [f"differ in {listing(unequal)}"] if unequal else []
+        passes = [row.passes for row in rows]
+        if passes and max(passes) > (1 + LIKE_COST) * min(passes):
+            found.append(
+                f"took from {min(passes):,.0f} to {max(passes):,.0f} passes a sample, which "
+                "train.passes would make equal"
+            )
+        return f"Besides their methods, the rows {' and '.join(found)}." if found else None
 
     def mean_ranks(self) -> dict[str, float]:
         """Of the methods that have a rank on every recipe, from the best down."""

@@ -1,11 +1,13 @@
 """Checks every cell before any runs, and finds what is left to do and what that will cost."""
 
 import traceback
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from ..config.document import Document
 from ..errors import ToughenError
@@ -17,6 +19,9 @@ from ..runs.recipe import Recipe
 from ..runs.workflow import checked_trainer
 from .folder import StudyFolder, is_finished
 from .grid import Cell, StudyGrid
+
+# Keys of `train` that would help any method, and so mustn't be one method's advantage.
+SHARED = {"optimizer", "average"}
 
 
 class PendingRun(NamedTuple):
@@ -39,11 +44,7 @@ class Pending:
     def of(cls, grid: StudyGrid, folder: StudyFolder, progress: Progress) -> Self:
         pending, held, trust = cls(), Held(), grid.consent.everything
         estimates: dict[tuple[str, str], Estimate | str] = {}
-        for cell, document in grid.cells.items():
-            with _naming(cell):
-                Recipe.resolve(document, admit=grid.consent.admit)
-        progress.start("Checking the cells", len(grid.cells))
-        for cell, document in grid.cells.items():
+        for cell, document in on_equal_terms(grid, progress, held):
             with _naming(cell, _data_hint(cell, document)):
                 plan = Plan.of(document, Progress(), held=held)
                 path = folder.place(cell, plan.recipe, identity_of(plan, "run"))
@@ -54,6 +55,32 @@ class Pending:
             pending.places[cell] = path
             progress.advance(1)
         return pending
+
+
+def on_equal_terms(
+    grid: StudyGrid, progress: Progress, held: Held
+) -> Iterator[tuple[Cell, Document]]:
+    """The cells, where each method has the optimiser and the EMA that any on its recipe prefers.
+
+    A key that a cell states stays as it is. Every recipe is checked before any data is read.
+    """
+    preferring: dict[str, dict[str, Cell]] = defaultdict(dict)
+    for cell, document in grid.cells.items():
+        with _naming(cell):
+            method = Recipe.resolve(document, admit=grid.consent.admit).factories["method"]
+        for key in SHARED & getattr(method, "preferred", {}).keys() - document["train"].keys():
+            preferring[cell.recipe].setdefault(key, cell)
+
+    @cache
+    def settings_of(cell: Cell) -> dict[str, Any]:
+        """The adapter's suggestions overrule a method's, so only its plan can tell."""
+        with _naming(cell, _data_hint(cell, grid.cells[cell])):
+            return dict(Plan.of(grid.cells[cell], Progress(), held=held).recipe.values["train"])
+
+    progress.start("Checking the cells", len(grid.cells))
+    for cell, document in grid.cells.items():
+        shared = {key: settings_of(first)[key] for key, first in preferring[cell.recipe].items()}
+        yield cell, document | {"train": shared | document["train"]}
 
 
 def explained(error: Exception) -> str:

@@ -1,7 +1,6 @@
 """The augmentations of `train.augment`, and the short trials that choose among them."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,8 +25,8 @@ Names = tuple[str, ...]
 
 # A trial's share of the run's steps, and of the samples that it holds out; and the most of those.
 LENGTH, HELD_OUT, MOST_HELD_OUT = 0.2, 0.3, 512
-# Under `train.minutes`, the share of the time that all trials together may take.
-SHARE_OF_THE_TIME = 0.25
+# Under `train.minutes` or `train.passes`, the share that one trial may take.
+SHARE_OF_THE_BUDGET = 0.07
 
 
 def choices(settings: TrainConfig, known: Augmentations) -> list[Names]:
@@ -52,13 +51,12 @@ def augmenter(names: Names, known: Augmentations, threat: Threat) -> Callable[[B
 
 
 def trial_setup(
-    data: Samples, settings: TrainConfig, count: int, seed: int
+    data: Samples, settings: TrainConfig, seed: int
 ) -> tuple[Samples, Samples, TrainConfig]:
-    """What each of `count` trials trains on, what it is scored on, and its settings."""
+    """What a trial trains on, what it is scored on, and its settings."""
     train, held_out = split(data, HELD_OUT, seed)
-    epochs = max(1, round(LENGTH * settings.epochs * len(data) / max(1, len(train))))
-    minutes = settings.minutes and settings.minutes * SHARE_OF_THE_TIME / count
-    short = replace(settings, epochs=epochs, minutes=minutes)
+    more, share = len(data) / max(1, len(train)), SHARE_OF_THE_BUDGET
+    short = settings.shortened(share * more, share, max(1, round(LENGTH * settings.epochs * more)))
     return train, sample_across_classes(held_out, MOST_HELD_OUT, seed), short
 
 
@@ -82,10 +80,10 @@ def scores(model: nn.Module, batch: Batch, threat: Threat) -> Tensor:
     return (found.exp() if is_classification(batch.task) else found).mean(0)
 
 
-def winner(found: Sequence[Tensor]) -> int:
-    """The first choice stands, unless another leads it by more than two standard errors."""
+def winner(found: Sequence[Tensor], errors: float, least: float = 0.0) -> int:
+    """The first choice stands, unless another leads by so many standard `errors`, and `least`."""
     leads = torch.stack(list(found)).cpu().double() - found[0].cpu()
     if leads.shape[1] < 2:
         return 0
-    errors = leads.std(1) / leads.shape[1] ** 0.5
-    return int(leads.mean(1).where(leads.mean(1) > 2 * errors, 0).argmax())
+    needed = (errors * leads.std(1) / leads.shape[1] ** 0.5).clamp_min(least)
+    return int(leads.mean(1).where(leads.mean(1) > needed, 0).argmax())

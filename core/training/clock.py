@@ -1,11 +1,14 @@
-"""How far training has come: by its steps or, under `train.minutes`, by the time."""
+"""How far training has come: by its steps, or by the time or the passes that it may take."""
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..runtime.distributed import on_first
+from .passes import WAYS
 from .settings import TrainConfig
+from .validation import Epoch
 
 # The rest is left for the last validation.
 SHARE_OF_THE_TIME = 0.95
@@ -13,21 +16,30 @@ SHARE_OF_THE_TIME = 0.95
 
 @dataclass
 class Clock:
-    """Every process goes by the first one's time.
+    """Every process goes by the first one's time and passes.
 
     Attributes:
+        samples: How many are trained on.
         spent: The seconds that were used before it was made.
+        passes: Those of all processes so far.
         done: The share of training that was done at the last look.
     """
 
     settings: TrainConfig
+    samples: int
     spent: float = 0.0
+    passes: float = 0.0
     done: float = 0.0
     began: float = field(default_factory=lambda: time.perf_counter())
 
+    @classmethod
+    def after(cls, earlier: Sequence[Epoch], settings: TrainConfig, samples: int) -> "Clock":
+        seconds = sum(epoch.get("seconds", 0) for epoch in earlier)
+        return cls(settings, samples, seconds, sum(e.get(w, 0) for e in earlier for w in WAYS))
+
     def at(self, step: int, steps: int) -> float:
         """The share that is done midway through `step`, from 0, of all `steps`."""
-        self.done = max((step + 0.5) / steps, min(1.0, self._by_time()))
+        self.done = max((step + 0.5) / steps, min(1.0, self._used()))
         return self.done
 
     @property
@@ -36,13 +48,15 @@ class Clock:
 
     def epochs(self, finished: int) -> int:
         """How many there will be in all, at the speed so far."""
-        share, most = self._by_time(), self.settings.epochs
+        share, most = self._used(), self.settings.epochs
         if not (finished and share):
             return most
         return min(most, max(finished + 1, math.ceil(finished / share)))
 
-    def _by_time(self) -> float:
-        if not (minutes := self.settings.minutes):
+    def _used(self) -> float:
+        minutes, passes = self.settings.minutes, self.settings.passes
+        if not (minutes or passes):
             return 0.0
-        seconds = on_first(lambda: self.spent + time.perf_counter() - self.began)
-        return seconds / (SHARE_OF_THE_TIME * 60 * minutes)
+        seconds, taken = on_first(lambda: (time.perf_counter() - self.began, self.passes))
+        by_time = (self.spent + seconds) / (SHARE_OF_THE_TIME * 60 * minutes) if minutes else 0.0
+        return max(by_time, taken / (passes * self.samples) if passes else 0.0)

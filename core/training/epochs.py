@@ -68,7 +68,7 @@ class Epochs:
         counts = Counter[str]()
         if self.replayer:
             self.replayer.forget()
-        first, taken = (number - 1) * steps, 0
+        first, taken, earlier = (number - 1) * steps, 0, self.clock.passes
         while taken < steps and not self.clock.is_up:
             done = self.clock.at(first + taken, settings.epochs * steps)
             learner.method.threat = self.threat.scaled(budget := settings.budget(done))
@@ -77,6 +77,7 @@ class Epochs:
             with self._in_phase(done):
                 metrics = self._step(together, first + taken, budget, passes)
             self.schedule.after_step()
+            self.clock.passes = earlier + passes.counts.total() * self.stepper.state.num_processes
             for name, value in metrics.items():
                 totals[name] += value
             counts.update(metrics.keys())
@@ -94,6 +95,7 @@ class Epochs:
         means |= {"pieces": self.stepper.pieces} if self.stepper.pieces > 1 else {}
         means |= {"lr": self.schedule.rate, "eps": self.threat.level * budget, "skipped": skipped}
         cost = {way: sum(distributed.from_each(n)) for way, n in passes.counts.items()}
+        self.clock.passes = earlier + sum(cost.values())
         return {"epoch": number, **means, **cost}
 
     def _in_phase(self, done: float) -> AbstractContextManager[None]:

@@ -1,7 +1,7 @@
 """The one training loop."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -39,6 +39,8 @@ from ..runtime.precision import autocast
 from ..runtime.seeding import seeded
 from ..threats.base import Threat
 from ..threats.discrete import require_embeddings
+from . import additions
+from .additions import with_additions
 from .anchor import Anchor, CleanLimit, pressure_after
 from .augmentation import Augmentations, augmenter, choices
 from .checks import check_soft_labels, check_targets, scan
@@ -56,7 +58,7 @@ from .scheduling import ScheduledOptimizer
 from .self_training import can_teach, labelled_by
 from .settings import TrainConfig
 from .speed import Tuning, tuned
-from .state import TrainState
+from .state import TrainState, stored_history
 from .stepping import Learner, Stepper
 from .trials import Trials
 from .validation import Epoch, best, clean_score, is_due, overfits_catastrophically, validate
@@ -78,6 +80,7 @@ class Trainer:
     Attributes:
         model: After `check`, it includes whatever the method has added, which `design` describes.
         offered: Gives the augmentations that `train.augment` may name.
+        networks: By title, what builds each model that trials choose among, in place of `model`.
         part_of: For a probe, the epochs of the run whose start it stands for.
     """
 
@@ -95,7 +98,8 @@ class Trainer:
     ) -> None:
         self.offered = augmentations or usual_augmentations
         self.own = own or OwnSetup()
-        self.model, self.method, self.threat = model, settings.added_to(method), threat
+        self.model, self.method, self.threat = model, with_additions(method, settings), threat
+        settings = replace(settings, epochs=settings.most_epochs)
         self.design: Design | None = None
         self.settings, self.seed, self.progress = settings, seed, progress or Progress()
         self.device = _device_for(model, device)
@@ -106,6 +110,8 @@ class Trainer:
         self.tuning: Tuning
         self.watches_training = False
         self.part_of = 0
+        self.networks: Mapping[str, Callable[[], nn.Module]] = {}
+        self.trials: Trials
         self.limit: CleanLimit | None = None
 
     @property
@@ -129,6 +135,9 @@ class Trainer:
             more: Further samples, none of which is held out. If they have no labels, the model's
                 own answers stand in.
         """
+        self.trials = Trials(self._copy_trained, self._place, self.threat, self.seed, self.progress)
+        if len(self.networks) > 1 and self.design is None:
+            self._choose_network(data.to(self.device), checkpoint)
         threat, settings = changed([(self.method, "threat", self.threat)]), self.settings
         # In float16 the optimiser's moments underflow.
         with exclusive(self.model), threat, torch.enable_grad(), widened(self.model, [torch.half]):
@@ -156,6 +165,18 @@ class Trainer:
                 defends = self.method.defends
                 return conclude(self.model, state, defends, settings.keep, self.bf16, self.limit)
 
+    def _choose_network(self, data: Samples, checkpoint: Path | None) -> None:
+        if checkpoint is not None and on_first(checkpoint.exists):
+            record = stored_history(checkpoint)[0]
+        else:
+            first = choices(self.settings, self.offered(self._example(data)))[0]
+            settings = replace(self.settings, lr=self.settings.peak)
+            self.trials.networks(self._divided(data)[0], settings, first, self.networks)
+            record = self.trials.record
+        if "networks" in record:
+            chosen = self.networks[record["networks"]["chosen"]]()
+            self.model = self.learner.model = move(chosen, self.device)
+
     def _divided(self, data: Samples) -> tuple[Samples, Samples | None]:
         train, validation = data, self.own.validation
         if validation is None and self.settings.validation:
@@ -181,7 +202,7 @@ class Trainer:
             settings = replace(
                 self.settings, lr=self.settings.peak, augment=among[0], epochs=epochs
             )
-            teacher = self._copy_trained(settings, train, Standard())[0]
+            teacher = self._copy_trained(settings, train, method=Standard())[0]
         return labelled_by(teacher, more, train, size)
 
     def _limit(self, validation: Samples | None) -> CleanLimit | None:
@@ -222,6 +243,8 @@ class Trainer:
                 self.method.check(self.model, example)
             if soft is not None:
                 check_soft_labels(self.model, self.method, self._place(soft), outputs.shape[1])
+            if self.settings.passes and isinstance(self.model, torch.jit.ScriptModule):
+                raise ToughenError("TorchScript's passes can't be counted; set epochs, not passes.")
             if self.settings.batch_size == 1:
                 alone = self._place(train.batch(torch.arange(1)))
                 require_training_alone(self.model, alone, self.own.held)
@@ -277,7 +300,7 @@ class Trainer:
             self.threat,
             lambda batch: augmented(self._place(batch)),
             self.progress,
-            clock := Clock(settings, sum(e.get("seconds", 0) for e in state.history or [trials])),
+            clock := Clock.after(state.history or [trials], settings, len(train)),
             body_of(self.model, example) if settings.head_first else [],
         )
         monitor = BudgetMonitor(train, self.threat, settings, self.method.defends, self.progress)
@@ -313,7 +336,7 @@ class Trainer:
         return state
 
     def _trials(self, data: Samples, known: Augmentations) -> Epoch:
-        trials = Trials(self._copy_trained, self._place, self.threat, self.seed, self.progress)
+        trials = self.trials
         settings, among = self.settings, choices(self.settings, known)
         if settings.lr == "auto":
             trials.probe(data, replace(settings, augment=among[0]), self.model, self.method.defends)
@@ -322,12 +345,16 @@ class Trainer:
         return trials.record
 
     def _copy_trained(
-        self, settings: TrainConfig, data: Samples, method: Method | None = None
+        self,
+        settings: TrainConfig,
+        data: Samples,
+        start: nn.Module | None = None,
+        method: Method | None = None,
     ) -> tuple[nn.Module, list[Epoch]]:
         """The copy has what the settings add to the model and to its own method already."""
-        pair: Any = copied(nn.ModuleList([self.model, self.method]))
+        pair: Any = copied(nn.ModuleList([self.model if start is None else start, self.method]))
         model, own = pair
-        added: dict[str, Any] = dict.fromkeys(("awp", "elle", "lora", "max_clean_drop"))
+        added: dict[str, Any] = dict.fromkeys((*additions.KEYS, "lora", "max_clean_drop"))
         settings = replace(settings, validation=0.0, guard=False, anchor=0.0, **added)
         trial = Trainer(model, method or own, self.threat, settings, self.seed, device=self.device)
         trial.design, trial.offered = self.design, self.offered

@@ -2,20 +2,19 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from ..methods.awp import AWP
-from ..methods.base import Method
-from ..methods.elle import ELLE
 from ..runtime.precision import Precision
 
 Count = Annotated[int, Field(ge=1)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+# A name, or a mapping of the `name` and its arguments.
+Part = str | dict[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +52,9 @@ class TrainConfig:
         anchor: The weight of a loss that holds a trained model to its own first clean answers.
         max_clean_drop: The points of clean accuracy that it may lose on the validation split.
         lora: The rank of LoRA, to train that in place of the weight matrices. It is merged back.
+        passes: In place of `epochs`, the forward and backward passes to spend on each sample.
+        view: The method trains on this view of each batch, such as "tf-aug".
+        consistency: A term to add to the method's loss: "jsd", "kl", "cosine" or "spectral".
     """
 
     epochs: Count = 10
@@ -89,14 +91,19 @@ class TrainConfig:
     anchor: Annotated[float, Field(ge=0)] = 0.0
     max_clean_drop: Annotated[float, Field(ge=0, le=100)] | None = None
     lora: Count | None = None
+    passes: Annotated[float, Field(gt=0, le=1e7)] | None = None
+    view: Part | None = None
+    consistency: Part | None = None
 
-    def added_to(self, method: Method) -> Method:
-        method = ELLE(method, self.elle, adaptive=self.elle_adaptive) if self.elle else method
-        return AWP(method, self.awp, start=self.awp_start) if self.awp else method
+    def shortened(self, length: float, time: float, epochs: int) -> Self:
+        """For a trial, with so many `epochs`, and these shares of the passes and of the minutes."""
+        passes, minutes = self.passes and length * self.passes, self.minutes and time * self.minutes
+        return replace(self, epochs=epochs, passes=passes, minutes=minutes)
 
     def ignored(self, given: Iterable[str]) -> list[str]:
         """A sentence for each of the given keys that the other settings leave without effect."""
         needs = {
+            "epochs": (not self.passes, "passes=null"),
             "momentum": (self.optimizer != "adamw", "optimizer=sgd or muon"),
             "milestones": (self.schedule == "step", "schedule=step"),
             "lr_warmup": (self.schedule != "cyclic", "a schedule other than cyclic"),
@@ -105,6 +112,11 @@ class TrainConfig:
         }
         idle = (key for key in given if key in needs and not needs[key][0])
         return [f"{key} has no effect without {needs[key][1]}." for key in idle]
+
+    @property
+    def most_epochs(self) -> int:
+        """Under `passes`, no method takes less than a forward and a backward pass an epoch."""
+        return math.ceil(self.passes / 2) if self.passes else self.epochs
 
     @property
     def peak(self) -> float:

@@ -12,6 +12,10 @@ from .feasibility import TooLarge
 from .validation import Epoch
 
 
+def stored_history(checkpoint: Path) -> list[Epoch]:
+    return list(read_tensors(checkpoint)[1]["history"])
+
+
 @dataclass
 class TrainState:
     """No generator is stored, because each epoch seeds its own.

@@ -1,19 +1,20 @@
-"""Short runs on copies of the model, which choose the augmentations and the learning rate."""
+"""Short runs on copies of the model, which choose the network, augmentations and learning rate."""
 
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..batch import Batch
 from ..data.samples import InMemory, Samples, sample_across_classes, split
 from ..progress import Progress
 from ..runtime.distributed import on_first
+from ..task import is_classification
 from ..threats.base import Threat
 from .augmentation import Names, losses, scores, trial_setup, winner
 from .feasibility import has_learnt, is_skilled
@@ -28,9 +29,13 @@ NEAR, TRANSFORMER = 0.05, 0.1
 # One try's share of the run's steps, the fewest and the most, and the samples that it is scored on.
 PROBE_LENGTH, PROBE_STEPS, PROBE_SCORED = 0.03, (8, 60), 96
 MOST_HALVINGS = 4
+# A short trial underrates an augmentation, which slows learning at first. So other augmentations
+# must lead the first by this much of the true class's probability.
+LEAST_LEAD = 0.05
+SCORED_AT_ONCE = 128
 
-Train = Callable[[TrainConfig, Samples], tuple[nn.Module, Sequence[Epoch]]]
-"""Trains a copy of the model, and gives it with its history."""
+Train = Callable[[TrainConfig, Samples, nn.Module | None], tuple[nn.Module, Sequence[Epoch]]]
+"""Trains a copy of this model, or else of the trainer's own, and gives it with its history."""
 
 
 @dataclass
@@ -43,23 +48,51 @@ class Trials:
     seed: int
     progress: Progress
     record: Epoch = field(default_factory=dict)
+    # The chosen network's scores, which needn't be found again under the same settings.
+    _known: tuple[TrainConfig, Tensor] | None = None
+
+    def networks(
+        self,
+        data: Samples,
+        settings: TrainConfig,
+        augment: Names,
+        among: Mapping[str, Callable[[], nn.Module]],
+    ) -> None:
+        train, held_out, short = trial_setup(data, settings, self.seed)
+        if not len(held_out):
+            return
+        short = replace(short, augment=augment)
+        self.progress.start("Trying networks", len(among))
+        found = {k: self._scores(short, train, held_out, build()) for k, build in among.items()}
+        chosen = list(found)[on_first(lambda: winner(list(found.values()), 1))]
+        self.progress.say(f"Trials chose the network with {chosen}.")
+        self._known = short, found[chosen]
+        self.record["networks"] = _outcome(chosen, found)
 
     def augmentations(self, data: Samples, settings: TrainConfig, among: list[Names]) -> None:
         if len(among) == 1:
             return
-        train, held_out, short = trial_setup(data, settings, len(among), self.seed)
+        train, held_out, short = trial_setup(data, settings, self.seed)
         if not len(held_out):
             return
-        batch, found = self.place(held_out.batch(torch.arange(len(held_out)))), []
         self.progress.start("Trying augmentations", len(among))
-        for names in among:
-            model = self._trained(replace(short, augment=names), train)
-            found.append(scores(model, batch, self.threat))
-            self.progress.advance(1)
-        chosen = on_first(lambda: winner(found))
+        found = [self._scores(replace(short, augment=names), train, held_out) for names in among]
+        least = LEAST_LEAD if is_classification(data.task) else 0.0
+        chosen = on_first(lambda: winner(found, 2, least))
         self.progress.say(f"Trials chose the augmentations: {', '.join(among[chosen]) or 'none'}.")
-        means = {"+".join(n) or "none": float(s.mean()) for n, s in zip(among, found, strict=True)}
-        self.record["trials"] = {"chosen": chosen, "n": len(held_out), "scores": means}
+        titles = ("+".join(names) or "none" for names in among)
+        self.record["trials"] = _outcome(chosen, dict(zip(titles, found, strict=True)))
+
+    def _scores(
+        self, short: TrainConfig, train: Samples, held_out: Samples, start: nn.Module | None = None
+    ) -> Tensor:
+        if self._known and self._known[0] == short and len(self._known[1]) == len(held_out):
+            found = self._known[1]
+        else:
+            model, batches = self._trained(short, train, start), held_out.batches(SCORED_AT_ONCE)
+            found = torch.cat([scores(model, self.place(b), self.threat) for b in batches])
+        self.progress.advance(1)
+        return found
 
     def probe(self, data: Samples, settings: TrainConfig, model: nn.Module, defends: bool) -> None:
         """Finds the learning rate and, if the budget seems too large to learn, one that isn't."""
@@ -70,7 +103,9 @@ class Trials:
         count = size * round(min(max(PROBE_LENGTH * whole, PROBE_STEPS[0]), PROBE_STEPS[1]))
         train = sample_across_classes(rest, count, self.seed)
         minutes = settings.minutes and settings.minutes * PROBE_LENGTH / 2
-        short = replace(settings, epochs=math.ceil(count / len(train)), minutes=minutes)
+        short = replace(
+            settings, epochs=math.ceil(count / len(train)), minutes=minutes, passes=None
+        )
         short = replace(short, eps_warmup=0.0, eps_hold=0.0, head_first=0.0, average=0.0)
         self.progress.start("Probing the learning rate", None)
         first = _first_rate(model, settings)
@@ -119,13 +154,20 @@ class Trials:
     def _clean(self, model: nn.Module, batch: Batch) -> float:
         return on_first(lambda: clean_score(model, InMemory(batch), len(batch)))
 
-    def _trained(self, settings: TrainConfig, data: Samples) -> nn.Module:
+    def _trained(
+        self, settings: TrainConfig, data: Samples, start: nn.Module | None = None
+    ) -> nn.Module:
         began = time.perf_counter()
-        model, history = self.train(settings, data)
+        model, history = self.train(settings, data, start)
         cost = Counter({way: sum(epoch[way] for epoch in history) for way in WAYS})
         for key, spent in {**cost, "seconds": time.perf_counter() - began}.items():
             self.record[key] = self.record.get(key, 0) + spent
         return model
+
+
+def _outcome(chosen: int | str, found: Mapping[str, Tensor]) -> Epoch:
+    means = {title: float(each.mean()) for title, each in found.items()}
+    return {"chosen": chosen, "n": len(next(iter(found.values()))), "scores": means}
 
 
 def _first_rate(model: nn.Module, settings: TrainConfig) -> float:

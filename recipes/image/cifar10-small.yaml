@@ -13,7 +13,7 @@ method:
     pgd-at: {steps: 5}
     trades: {steps: 5}
     mart: {steps: 5}
-    fdcr: {steps: 5, weight: auto}
+    fdcr: {steps: 5}
 threat:
   name: linf
   eps: 8/255

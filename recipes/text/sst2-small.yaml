@@ -10,7 +10,7 @@ model:
 method:
   name: fdcr
   presets:
-    fdcr: {steps: 3, weight: auto}
+    fdcr: {steps: 3}
     pgd-at: {steps: 3}
     trades: {steps: 3}
 threat:

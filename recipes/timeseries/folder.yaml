@@ -5,6 +5,11 @@ data:
 model:
   name: wide-kernel
   presets:
+    wide-kernel:
+      # Short trials choose between long filters that know their place, and short ones that don't.
+      trials:
+        - {widths: [32, 48, 64, 64]}
+        - {kernel: 9, positions: 192, cosines: 1}
     resnet: {widths: [32, 64, 64]}
 method:
   name: auto

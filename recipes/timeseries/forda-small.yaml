@@ -13,7 +13,7 @@ method:
     standard: {train: {epochs: 12}}
     pgd-at: {steps: 5, train: {epochs: 15}}
     trades: {steps: 5, train: {epochs: 12}}
-    fdcr: {steps: 5, weight: auto, train: {epochs: 12}}
+    fdcr: {steps: 5, train: {epochs: 12}}
 threat:
   name: linf
   eps: 0.1

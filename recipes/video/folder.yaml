@@ -1,26 +1,32 @@
-# Your own clips, in class folders or a table. Set data.path; batch size and epochs follow the data.
+# Your own clips, in class folders or a table. Set data.path; frames and epochs follow the data.
 adapter: video
 data:
   path:
-  frames: 8
-  size: 48
+  frames: auto
+  size: auto
+  snippet: auto
+  # A mirror would turn "swipe left" into "swipe right".
+  flip: false
 model:
-  name: resnet18
-  width: 16
-  stem: [3, 5, 5]
+  # Or a pretrained network, for clips or for images, such as timm/resnet18.a1_in1k.
+  name: motion-cnn
+  presets:
+    resnet18:
+      width: 16
+      stem: [3, 5, 5]
+      train: {lr: 0.002, schedule: cyclic}
 method:
   name: auto
   presets:
-    fdcr: {weight: auto}
+    auto: {steps: 4, label_smoothing: 0.1}
 threat:
   name: linf
   eps: 8/255
   bounds: [0, 1]
 train:
-  lr: 0.002
-  weight_decay: 0.05
-  schedule: cyclic
+  weight_decay: 0.1
   eps_warmup: 0.3
+  augment: auto
   # For a pretrained network: the head learns first, and ε stays 0 for a while.
   head_first: auto
   eps_hold: auto

@@ -15,7 +15,7 @@ method:
   presets:
     pgd-at: {steps: 5}
     trades: {steps: 5}
-    fdcr: {steps: 5, weight: auto}
+    fdcr: {steps: 5}
 threat:
   name: linf
   eps: 8/255

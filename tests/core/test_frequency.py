@@ -6,15 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.ndimage import correlate1d
 
-from toughen.core import Batch, ToughenError
+from toughen.core import Batch, ToughenError, cosine, jsd, kl, spectral
 from toughen.core.frequency.spectra import (
     band_pass,
-    gaussian_split,
+    band_split,
     gaussian_taps,
     temporal_spectra,
 )
 from toughen.core.frequency.weightings import BandWeights, LearnedWeights
-from toughen.core.methods.consistency import cosine, jsd, kl, spectral
 
 
 def batch_of(x, axes, mask=None):
@@ -31,7 +30,7 @@ def test_taps_of_the_usual_blur():
 @pytest.mark.parametrize("size", [1, 2, 7])
 def test_bands_are_a_reflected_blur_and_the_rest(axes, blurred, size):
     x = torch.randn(2, *[size] * len(axes))
-    low, high = gaussian_split(batch_of(x, axes), 5, 1.0)
+    low, high = band_split(batch_of(x, axes), 5, 1.0)
     expected = x.numpy()
     for dim in blurred:
         expected = correlate1d(expected, gaussian_taps(5, 1.0), dim, mode="mirror")
@@ -42,14 +41,14 @@ def test_bands_are_a_reflected_blur_and_the_rest(axes, blurred, size):
 def test_padding_enters_neither_band():
     x = torch.randn(1, 2, 6)
     padded = torch.cat([x, torch.full((1, 2, 3), 99.0)], 2)
-    low, high = gaussian_split(batch_of(padded, "CT", torch.arange(9)[None] < 6), 5, 1.0)
-    torch.testing.assert_close(low[..., :6], gaussian_split(batch_of(x, "CT"), 5, 1.0)[0])
+    low, high = band_split(batch_of(padded, "CT", torch.arange(9)[None] < 6), 5, 1.0)
+    torch.testing.assert_close(low[..., :6], band_split(batch_of(x, "CT"), 5, 1.0)[0])
     assert not high[..., 6:].any()
 
 
 def test_unnamed_axes_are_asked_for():
     with pytest.raises(ToughenError, match="Pass axes="):
-        gaussian_split(batch_of(torch.zeros(1, 2, 3), None))
+        band_split(batch_of(torch.zeros(1, 2, 3), None))
 
 
 @given(lengths=st.lists(st.integers(1, 12), min_size=1, max_size=4))
@@ -131,8 +130,8 @@ def test_bands_are_orthogonal_projections_that_add_up(shape, cut, seed):
 def test_a_blur_keeps_a_level_and_stays_within_the_range(shape, reach, sigma, level):
     x, axes = torch.rand(shape), {3: "CT", 4: "CHW", 5: "CTHW"}[len(shape)]
     batch = Batch(x, torch.zeros(len(x)).long(), axes=axes)
-    low, high = gaussian_split(batch, 2 * reach + 1, sigma)
-    raised, _ = gaussian_split(batch.with_inputs(x + level), 2 * reach + 1, sigma)
+    low, high = band_split(batch, 2 * reach + 1, sigma)
+    raised, _ = band_split(batch.with_inputs(x + level), 2 * reach + 1, sigma)
     torch.testing.assert_close(low + high, x)
     torch.testing.assert_close(raised, low + level)
     assert x.min() - 1e-6 <= low.min() and low.max() <= x.max() + 1e-6

@@ -227,8 +227,12 @@ def takes_clips(source: str) -> bool:
         from torchvision import models
 
         return name in models.list_models(models.video)
-    kinds = () if owner == "timm" else published_config(source, NAMING).get("architectures") or ()
-    return any(kind.endswith("ForVideoClassification") for kind in kinds)
+    config = {} if owner == "timm" else published_config(source, NAMING)
+    if "model_type" not in config:
+        return False
+    from transformers.models.auto.modeling_auto import MODEL_FOR_VIDEO_CLASSIFICATION_MAPPING_NAMES
+
+    return config["model_type"] in MODEL_FOR_VIDEO_CLASSIFICATION_MAPPING_NAMES
 
 
 def torchvision_weights(source: str, video: bool = False) -> Any:

@@ -18,6 +18,7 @@ from .preparing import pixels, probed
 
 # The fact that files are decoded by the pipeline of the network that the facts describe.
 OWN = "own_pipeline"
+RELATIVE_RATE = 0.03
 
 
 class Published(Headed):
@@ -42,7 +43,7 @@ class Published(Headed):
         super().__init__(network, classes)
         if size is not None and size < 8:
             raise ToughenError(f"size must be 8 or more, not {size}.")
-        self.library = library_of(network, "T" in self.axes)
+        self.library = library_of(network, "frames" in network)
         self.size = (size or network["size"]) if resize else None
         self.shape = (self.size,) * 2 if size or "shape" not in network else tuple(network["shape"])
         self.standardise = Standardise(network["mean"], network["std"])
@@ -60,7 +61,11 @@ class Published(Headed):
 
         Scaling them up further adds no detail, and multiplies the cost of every pass.
         """
-        if (size := max(64, 2 * side)) >= network["size"]:
+        return Published._size_if_taken(network, max(64, 2 * side))
+
+    @staticmethod
+    def _size_if_taken(network: Description, size: int) -> int | None:
+        if size >= network["size"]:
             return None
         try:
             with torch.device("meta"):
@@ -104,6 +109,15 @@ def describe(source: str, classes: Sequence[str] | None, video: bool) -> Descrip
         library = library_for(source, video)
         network = with_head(library.describe(source), source, classes)
         return network | probed(library.steps(network))
+
+
+def fine_tuning_rate(filter_rms: float | None) -> float:
+    """Robust features are other features, so the rate is far above that of ordinary fine-tuning.
+
+    BatchNorm undoes the filters' scale, so there a step must be relative to it. Without BatchNorm,
+    as in a transformer, a network bears less.
+    """
+    return float(f"{RELATIVE_RATE * (filter_rms or 0):.1g}") or 1e-4
 
 
 def own_pipeline(network: Description) -> Callable[[Sequence[Image.Image]], np.ndarray]:

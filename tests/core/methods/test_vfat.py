@@ -7,10 +7,9 @@ from torch import nn
 
 from helpers import Linear, small_cnn, waves
 from toughen.adapters.timeseries import ResNet
-from toughen.core import VFATS, VFATW, VFATWS, Batch, LInf, ToughenError, fit
-from toughen.core.frequency.augment import View
+from toughen.core import VFATS, VFATW, VFATWS, Batch, LInf, STFAug, TFAug, ToughenError, fit
 from toughen.core.frequency.mixes import partner_share, partners
-from toughen.core.frequency.spectra import gaussian_split
+from toughen.core.frequency.spectra import band_split
 from toughen.core.methods import vfat
 
 MIXES = ["temporal-cutmix", "3d-cutmix", "temporal-cutmixup", "3d-cutmixup", "subtle-mixup"]
@@ -22,20 +21,20 @@ def clips(n=3, shape=(2, 16, 6, 6)):
 
 def test_a_shift_of_zero_returns_the_clip():
     batch = clips()
-    assert torch.equal(View(0, 3, 0.5)(batch).x, batch.x)
+    assert torch.equal(TFAug(0, 3, 0.5)(batch).x, batch.x)
 
 
 @pytest.mark.parametrize(("frames", "shift"), [(16, 6), (8, 3), (32, 12)])
 def test_tf_aug_leaves_the_low_band_and_rolls_the_high_one(frames, shift):
     batch = clips(shape=(2, frames, 6, 6))
-    low, high = gaussian_split(batch, 3, 0.5)
-    torch.testing.assert_close(View(6, 3, 0.5)(batch).x - high.roll(shift, 2), low)
+    low, high = band_split(batch, 3, 0.5)
+    torch.testing.assert_close(TFAug(6, 3, 0.5)(batch).x - high.roll(shift, 2), low)
 
 
 def test_a_random_shift_is_some_roll_for_each_clip():
     batch = clips(12)
-    low, high = gaussian_split(batch, 3, 0.5)
-    moved = View(6, 3, 0.5, random_shift=True)(batch).x - low
+    low, high = band_split(batch, 3, 0.5)
+    moved = TFAug(6, 3, 0.5, random_shift=True)(batch).x - low
     shifts = [
         n
         for a, b in zip(moved, high, strict=True)
@@ -47,17 +46,17 @@ def test_a_random_shift_is_some_roll_for_each_clip():
 
 def test_series_shift_within_their_valid_length():
     x, mask = torch.randn(2, 1, 12), torch.arange(12) < torch.tensor([[8], [12]])
-    view = View(8, 3, 0.5)(Batch(x, torch.zeros(2), mask, axes="CT")).x
-    alone = View(8, 3, 0.5)(Batch(x[:1, :, :8], torch.zeros(1), axes="CT")).x
+    view = TFAug(8, 3, 0.5)(Batch(x, torch.zeros(2), mask, axes="CT")).x
+    alone = TFAug(8, 3, 0.5)(Batch(x[:1, :, :8], torch.zeros(1), axes="CT")).x
     torch.testing.assert_close(view[:1], torch.cat([alone, x[:1, :, 8:]], 2))
 
 
 def test_without_time_the_high_band_is_exchanged():
     batch = Batch(torch.rand(2, 3, 5, 5), torch.zeros(2), axes="CHW")
-    low, high = gaussian_split(batch)
-    torch.testing.assert_close(View(6, 3, 0.5)(batch).x, low + high.flip(0))
+    low, high = band_split(batch)
+    torch.testing.assert_close(TFAug(6, 3, 0.5)(batch).x, low + high.flip(0))
     with pytest.raises(ToughenError, match="temporal-cutmix needs an axis T"):
-        View(6, 3, 0.5, mix="temporal-cutmix")(batch)
+        STFAug(6, 3, 0.5, mix="temporal-cutmix")(batch)
 
 
 def test_no_sample_is_its_own_partner():
@@ -68,8 +67,8 @@ def test_no_sample_is_its_own_partner():
 @pytest.mark.parametrize("mix", MIXES)
 @pytest.mark.parametrize("mixed", ["high", "whole"])
 def test_a_mix_lies_between_its_parts_and_of_equal_parts_is_them(mix, mixed):
-    view, batch = View(0, 5, 1.0, mix=mix, mixed=mixed), clips(2)
-    low = gaussian_split(batch, 5, 1.0)[0] * (mixed == "high")
+    view, batch = STFAug(0, 5, 1.0, mix=mix, mixed=mixed), clips(2)
+    low = band_split(batch, 5, 1.0)[0] * (mixed == "high")
     own, result = batch.x - low, view(batch).x - low
     assert (result >= own.amin(0) - 1e-6).all() and (result <= own.amax(0) + 1e-6).all()
     assert not result.allclose(own)
@@ -211,8 +210,8 @@ def test_jsd_in_the_attack_can_turn_it_away_from_the_weak_view():
 
 
 def test_views_are_clipped_to_the_bounds():
-    assert VFATWS(LInf(0.1)).viewed(clips())[0].x.max() > 1
-    assert all(0 <= v.x.min() <= v.x.max() <= 1 for v in VFATWS(LInf(0.1, (0, 1))).viewed(clips()))
+    assert VFATWS(LInf(0.1))._viewed(clips())[0].x.max() > 1
+    assert all(0 <= v.x.min() <= v.x.max() <= 1 for v in VFATWS(LInf(0.1, (0, 1)))._viewed(clips()))
 
 
 def test_views_share_a_pass_only_where_that_changes_nothing(monkeypatch):
@@ -237,7 +236,7 @@ def test_more_padding_changes_no_view(mix):
         mask = torch.arange(steps) < lengths
         padded = torch.where(mask[:, None], nn.functional.pad(x, (0, steps - 12)), filler)
         torch.manual_seed(0)
-        view = View(8, 5, 1.0, mix=mix)(Batch(padded, torch.zeros(4), mask, axes="CT"))
+        view = STFAug(8, 5, 1.0, mix=mix)(Batch(padded, torch.zeros(4), mask, axes="CT"))
         views.append((view.x * mask[:, None])[..., :12])
     torch.testing.assert_close(*views)
 

@@ -12,9 +12,8 @@ from helpers import small_cnn, waves
 from toughen.adapters.image import Published, ResNet
 from toughen.adapters.timeseries.wide_kernel import WideKernel
 from toughen.adapters.video import Video
-from toughen.core import FDCR, Batch, HiddenSequence, LInf, Progress, ToughenError, fit
+from toughen.core import FDCR, Batch, HiddenSequence, LInf, LowBand, Progress, ToughenError, fit
 from toughen.core.data.augmentations import augmentations
-from toughen.core.frequency.augment import View
 from toughen.core.speedups import sizing
 from toughen.core.training import clock
 from toughen.core.training.augmentation import winner
@@ -77,7 +76,8 @@ def test_trials_drop_an_augmentation_that_destroys_the_label():
     ]
     assert found["chosen"] == 1 and found["scores"]["scale"] > found["scores"]["reverse"] + 0.05
     noise = torch.randn(3, 50)
-    assert winner([noise[0], noise[0] + 0.01 * (noise[1] - noise[1].mean()) + 1e-4]) == 0
+    assert winner([noise[0], noise[0] + 0.01 * (noise[1] - noise[1].mean()) + 1e-4], 2) == 0
+    assert [winner([noise[0], noise[0] + lead], 2, 0.05) for lead in (0.04, 0.06)] == [0, 1]
     with pytest.raises(ToughenError, match="Did you mean warp"):
         trained(augment=["wrap"])
 
@@ -140,7 +140,7 @@ def test_fdcrs_automatic_weight_ignores_the_hidden_states_scale():
 
 
 def test_without_a_sigma_the_kernel_is_the_blurs_strength():
-    assert [View(6, k, None).width for k in (3, 5, 7)] == pytest.approx([0.8, 1.1, 1.4])
+    assert [LowBand(k, None).sigma for k in (3, 5, 7)] == pytest.approx([0.8, 1.1, 1.4])
 
 
 def test_clips_need_not_be_cropped_in_training(tmp_path):
