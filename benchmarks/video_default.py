@@ -3,7 +3,8 @@
     python benchmarks/video_default.py DATA [default] [pretrained] [motion]
 
 Each run goes through the command line, from an empty cache, on the threads that the environment
-allows. Seconds are means over the folds.
+allows. Training is the mean over the folds. The whole command is timed on the first fold, which
+alone has a curve.
 """
 
 import sys
@@ -56,14 +57,17 @@ def main(data: str, names: list[str], scratch: Path) -> None:
         if name == "motion":
             write_motion(scratch / "motion")
             folds = [[f"data.path={scratch / 'motion'}"]]
-        folders, began = [], time.perf_counter()
+        folders, seconds = [], []
         for number, fold in enumerate(folds, 1):
             fold.append(f"data.cache={scratch / f'{name}-{number}'}")
+            fold += ["eval.eps=[]"] if folders else []
+            began = time.perf_counter()
             folders.append(run(f"video/{name}-{number}", "video/folder", *fold, *keys))
+            seconds.append(time.perf_counter() - began)
         training = mean(results(folder)["cost"]["train_seconds"] for folder in folders)
         cells = {"Clean": pooled(folders, "correct"), "Robust": pooled(folders, "survived")}
         cells |= {"Training": f"{training:.0f} s"}
-        cells |= {"The whole command": f"{(time.perf_counter() - began) / len(folds):.0f} s"}
+        cells |= {"The whole command": f"{seconds[0]:.0f} s"}
         record("video", {"Data": title, "Keys": shown}, cells)
         print("Warnings:", warned(folders))
 

@@ -4,7 +4,7 @@ In all three methods adv(v) is one signed step on cross-entropy from a random st
 """
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Literal
 
@@ -31,9 +31,9 @@ class _OnViews(Method):
     any_task = True
     single_step = True
 
-    def __init__(self, threat: Threat | None, views: dict[str, View], step_size: float) -> None:
+    def __init__(self, threat: Threat | None, views: Mapping[str, View], step_size: float) -> None:
         super().__init__(threat)
-        self.views, self.attack = views, one_step(step_size)
+        self.views, self.attack = dict(views), one_step(step_size)
 
     def check(self, model: nn.Module, batch: Batch) -> None:
         self._viewed(batch)
@@ -48,7 +48,7 @@ class _Consistent(_OnViews):
     def __init__(
         self,
         threat: Threat | None,
-        views: dict[str, View],
+        views: Mapping[str, View],
         step_size: float,
         weights: Sequence[float],
         consistency: Distance,

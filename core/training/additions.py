@@ -14,7 +14,7 @@ from ..methods.parts import Consistency, OnView
 from .settings import Part, TrainConfig
 
 KEYS = ("view", "consistency", "elle", "awp")
-TERMS = ("jsd", "kl", "cosine", "spectral")
+TERMS: tuple[Any, ...] = ("jsd", "kl", "cosine", "spectral")
 
 
 def with_additions(method: Method, settings: TrainConfig) -> Method:

@@ -6,8 +6,6 @@ model:
   name: mel-resnet
 method:
   name: auto
-  presets:
-    fdcr: {weight: auto}
 threat:
   # A share of each clip's RMS.
   name: linf

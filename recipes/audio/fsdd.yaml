@@ -9,8 +9,6 @@ model:
   name: mel-resnet
 method:
   name: fast-at
-  presets:
-    fdcr: {weight: auto}
 threat:
   # A share of each clip's RMS.
   name: linf

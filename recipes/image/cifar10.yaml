@@ -8,7 +8,6 @@ model:
 method:
   name: fast-at
   presets:
-    fdcr: {weight: auto}
     # Under SGD at this learning rate, its adaptive layers diverge.
     abnn: {train: {optimizer: adamw, lr: 0.002, weight_decay: 0.05}}
 threat:

@@ -15,7 +15,6 @@ model:
 method:
   name: auto
   presets:
-    fdcr: {weight: auto}
     auto: {steps: 2}
 threat:
   name: linf

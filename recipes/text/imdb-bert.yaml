@@ -8,8 +8,6 @@ model:
   name: google-bert/bert-base-uncased
 method:
   name: fdcr
-  presets:
-    fdcr: {weight: auto}
 threat:
   # A share of the RMS of each token's embedding.
   name: linf

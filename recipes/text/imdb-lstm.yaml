@@ -10,8 +10,6 @@ model:
   layers: 2
 method:
   name: fdcr
-  presets:
-    fdcr: {weight: auto}
 threat:
   # A share of the RMS of each token's embedding.
   name: linf

@@ -9,7 +9,6 @@ model:
 method:
   name: auto
   presets:
-    fdcr: {weight: auto}
     pgd-at: {steps: 3}
 threat:
   # Unless eps is set here, it is 0.05 of the RMS of each token's embedding.

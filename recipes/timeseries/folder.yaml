@@ -14,7 +14,6 @@ model:
 method:
   name: auto
   presets:
-    fdcr: {weight: auto}
     auto: {steps: 3, beta: 3, label_smoothing: 0.1}
 threat:
   # Unless eps is set here, in the data's own units, it is a tenth of each channel's

@@ -10,8 +10,6 @@ model:
   stride: 1
 method:
   name: fdcr
-  presets:
-    fdcr: {weight: auto}
 threat:
   name: linf
   eps: 0.1

@@ -14,8 +14,6 @@ model:
     swin-t: {train: {lr: 0.09}}
 method:
   name: vfat-ws
-  presets:
-    fdcr: {weight: auto}
 threat:
   name: linf
   eps: 8/255
