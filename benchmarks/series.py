@@ -5,8 +5,7 @@
 `validation` trains on 70% of each training part and attacks the rest. `test` attacks up to 1,000
 test series. Both use the suite `fast` and one thread, and count the processor time of training. The
 environment's SETS may list fewer sets, and its COLUMN names the column of the docs' table to record
-in. To measure a release, put its code first on PYTHONPATH. `train.augment=chosen` takes what the
-default's trials chose, and so spares a baseline its own.
+in. To measure a release, put its code first on PYTHONPATH.
 """
 
 import os
@@ -17,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import torch
-from tables import record, recorded
+from tables import record
 
 from toughen.core import Progress, evaluate
 from toughen.core.runs.workflow import checked_trainer, read_plan
@@ -25,9 +24,6 @@ from toughen.core.runs.workflow import checked_trainer, read_plan
 
 def measured(folder: Path, part: str, keys: list[str]) -> tuple[float, float, float, str]:
     keys = [f"data.path={folder}", "eval.limit=1000", *keys]
-    if "train.augment=chosen" in keys:
-        names = recorded("series", folder.name, "Augmentations").replace("none", "")
-        keys.append(f"train.augment=[{names.replace('+', ',')}]")
     plan = read_plan("timeseries/folder", keys, Progress())
     if part == "validation":
         from toughen.core.data.samples import split  # Releases keep it elsewhere.
@@ -47,6 +43,11 @@ def measured(folder: Path, part: str, keys: list[str]) -> tuple[float, float, fl
     return 100 * result.clean.accuracy, 100 * result.robust.accuracy, seconds, ", ".join(notes)
 
 
+def chosen(notes: str) -> dict[str, str]:
+    filters = "short" if "cosines=1" in notes else "long"
+    return {"Filters": filters, "Augmentations": notes.split(",")[0]}
+
+
 def main(data: str, part: str, *keys: str) -> None:
     torch.set_num_threads(1)
     folders, rows = sorted(Path(data).glob("ucr*/*"), key=lambda folder: folder.name), []
@@ -59,7 +60,7 @@ def main(data: str, part: str, *keys: str) -> None:
         for folder, row in zip(folders, rows, strict=True):
             record("series", {"Data set": folder.name}, {column: f"{row[0]:.1f} / {row[1]:.1f}"})
             if column == "The default":
-                record("series", {"Data set": folder.name}, {"Augmentations": row[3].split(",")[0]})
+                record("series", {"Data set": folder.name}, chosen(row[3]))
         record("series", {"Data set": "**Mean**"}, {column: f"{means[0]} / {means[1]}"})
         record("series", {"Data set": "Seconds of training, mean"}, {column: means[2]})
 

@@ -35,12 +35,6 @@ def record(name: str, row: Mapping[str, object], cells: Mapping[str, object]) ->
         update()
 
 
-def recorded(name: str, key: str, column: str) -> str:
-    """A cell of the row that begins with `key`."""
-    header, rows = _read(name)
-    return next(row[column] for row in rows if row[header[0]] == key)
-
-
 def with_tables(page: str) -> str:
     return TABLE.sub(lambda match: f"<!-- table: {match[1]} -->\n\n{_markdown(match[1])}", page)
 

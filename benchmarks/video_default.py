@@ -3,8 +3,7 @@
     python benchmarks/video_default.py DATA [default] [pretrained] [motion]
 
 Each run goes through the command line, from an empty cache, on the threads that the environment
-allows. Training is the mean over the folds. The whole command is timed on the first fold, which
-alone has a curve.
+allows. Seconds are means over the folds.
 """
 
 import sys
@@ -20,7 +19,7 @@ from tables import record
 
 RUNS = {
     "default": ("UCF-101", "The defaults"),
-    "pretrained": ("UCF-101", "`model=timm/resnet18.a1_in1k threat.eps=2/255`"),
+    "pretrained": ("UCF-101", "`model=timm/resnet18.a1_in1k threat.eps=2/255 eval.eps=[]`"),
     "motion": ("Motion", "The defaults"),
 }
 DIRECTIONS = {"left": (0, -1), "right": (0, 1), "up": (-1, 0), "down": (1, 0)}
@@ -57,17 +56,14 @@ def main(data: str, names: list[str], scratch: Path) -> None:
         if name == "motion":
             write_motion(scratch / "motion")
             folds = [[f"data.path={scratch / 'motion'}"]]
-        folders, seconds = [], []
+        folders, began = [], time.perf_counter()
         for number, fold in enumerate(folds, 1):
             fold.append(f"data.cache={scratch / f'{name}-{number}'}")
-            fold += ["eval.eps=[]"] if folders else []
-            began = time.perf_counter()
             folders.append(run(f"video/{name}-{number}", "video/folder", *fold, *keys))
-            seconds.append(time.perf_counter() - began)
         training = mean(results(folder)["cost"]["train_seconds"] for folder in folders)
         cells = {"Clean": pooled(folders, "correct"), "Robust": pooled(folders, "survived")}
         cells |= {"Training": f"{training:.0f} s"}
-        cells |= {"The whole command": f"{seconds[0]:.0f} s"}
+        cells |= {"The whole command": f"{(time.perf_counter() - began) / len(folds):.0f} s"}
         record("video", {"Data": title, "Keys": shown}, cells)
         print("Warnings:", warned(folders))
 

@@ -5,7 +5,11 @@ from corpora import write_reviews
 from helpers import write_ucr
 
 SETTINGS = {
-    "timeseries": ("timeseries/folder", write_ucr, ["model.widths=[4, 8]", "train.augment=[warp]"]),
+    "timeseries": (
+        "timeseries/folder",
+        write_ucr,
+        ["model.widths=[4, 8]", "model.trials=null", "train.augment=[warp]"],
+    ),
     "video": (
         "video/folder",
         media.write_clips,

@@ -30,7 +30,7 @@ class Faulty(Standard):
 
 def write_study(root, methods):
     keys = {"train.epochs": 4, "model.widths": [8], "eval.eps": [], "train.validation": 0}
-    keys |= {"eval.effort": 0.05, "train.augment": []}
+    keys |= {"eval.effort": 0.05, "train.augment": [], "model.trials": None}
     recipes = {"waves": {"recipe": "timeseries/folder", "data.path": str(write_ucr(root / "data"))}}
     study = {"recipes": recipes, "methods": methods, "seeds": [0, 1], "set": keys}
     (root / "study.yaml").write_text(json.dumps(study))

@@ -16,7 +16,7 @@ from toughen.core import ABNN, L2, Burst, LInf, Progress, fit
 
 FILE = Path(__file__).parents[2] / "fixtures" / "curves.json"
 CASES = {name: {"method": name} for name in METHODS} | {
-    "fdcr": {"method": {"name": "fdcr", "layer": "5", "weighting": "learned"}},
+    "fdcr": {"method": {"name": "fdcr", "weight": 1, "layer": "5", "weighting": "learned"}},
     "atas": {"method": {"name": "atas", "warmup": 1}},
     "awp": {"method": "fast-at", "awp": 0.01},
     "elle": {"method": "fast-at", "elle": 100},

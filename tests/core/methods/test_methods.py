@@ -63,11 +63,11 @@ def kl(a, b):
         (VAT(L2(0.1), weight=2), [ce(1) + 2 * kl(1, 1 + s * 0.1 * 5**0.5) for s in (1, -1)]),
         # The hidden change is (−0.3, 0.3): all at the Nyquist frequency.
         (FDCR(LInf(0.1), weight=2), [ce(1) + 2 * 0.09]),
-        (FDCR(LInf(0.1), reduction="sum"), [ce(1) + 0.18]),
-        (FDCR(LInf(0.1), weighting="low-pass"), [ce(1)]),
-        (FDCR(LInf(0.1), weighting="high-pass"), [ce(1) + 0.09]),
-        (FDCR(LInf(0.1), weighting="band"), [ce(1)]),
-        (FDCR(LInf(0.1), weighting="learned"), [ce(1) + 0.09]),
+        (FDCR(LInf(0.1), weight=1, reduction="sum"), [ce(1) + 0.18]),
+        (FDCR(LInf(0.1), weight=1, weighting="low-pass"), [ce(1)]),
+        (FDCR(LInf(0.1), weight=1, weighting="high-pass"), [ce(1) + 0.09]),
+        (FDCR(LInf(0.1), weight=1, weighting="band"), [ce(1)]),
+        (FDCR(LInf(0.1), weight=1, weighting="learned"), [ce(1) + 0.09]),
         (FDCR(LInf(0.1), weight=0, adversarial_ce=0.5), [ce(1) + 0.5 * ce(0.7)]),
     ],
 )

@@ -93,12 +93,14 @@ def test_faults_are_named(read, text, overrides, message):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", catalogue.studies())
 def test_every_cell_of_a_shipped_study_is_a_sound_recipe(name):
-    for document in StudyGrid.read(name, ["seeds=0"]).cells.values():
+    for document in StudyGrid.read(name, ["seeds=0", "threat.eps=0.1"]).cells.values():
         recipe = Recipe.resolve(document)
         assert recipe.method().threat is not None
-        if not name.startswith("cross-domain"):
+        if name.endswith("-small"):
+            assert not recipe.train_config.validation
+        elif not name.startswith(("cross-domain", "frequency-parts")):
             assert recipe.train_config.keep == "last"
-        if name.startswith("vfat"):
+        if name.startswith("vfat") and not name.endswith("-small"):
             assert not recipe.train_config.eps_warmup and not recipe.adapter().crop
         if name.startswith("fdcr") and recipe.values["adapter"] == "text":
             assert recipe.train_config.eps_warmup
