@@ -122,7 +122,9 @@ class Video(Media):
         return replace(splits, facts={**splits.facts, "network": network, **found})
 
     def suggest(self, splits: Splits) -> dict[str, dict[str, Any]]:
-        facts = {**splits.facts, "framing": self._as_taken(splits.facts)._asdict()}
+        # A network's own pipeline frames its clips, and the keys don't.
+        framing = {} if splits.facts.get(OWN) else self._as_taken(splits.facts)._asdict()
+        facts = {**splits.facts, "framing": framing}
         return suggestions(len(splits.train), facts)
 
     def corruptions(self, lexicon: Lexicon | None = None) -> dict[str, Corruption]:
@@ -133,13 +135,15 @@ class Video(Media):
         if is_pretrained and reading.purpose == "audit":
             network = _described(reading.model, None)
             return {"channels": 3, "classes": network["outputs"], "network": network, OWN: True}
-        facts = {**frame_facts(declared(reading.model)[0]), "channels": 3}
-        if "auto" not in (self.frames, self.size, self.snippet):
-            return facts
-        usual = PAIRS if reading.model == "motion-cnn" else WHOLE
-        if is_pretrained and not _takes_clips(reading.model):
-            usual = STILLS
-        return facts | {"framing": usual.for_clips(files)._asdict()}
+        shape, stored = declared(reading.model)
+        facts = {**frame_facts(shape), "channels": 3}
+        if "auto" in (self.frames, self.size, self.snippet):
+            usual = PAIRS if reading.model == "motion-cnn" else WHOLE
+            usual = STILLS if is_pretrained and not _takes_clips(reading.model) else usual
+            facts["framing"] = usual.for_clips(files)._asdict()
+        # An export keeps this fact, so that its audit takes the frames as training did.
+        snippet = stored.get("snippet") or self._as_taken(facts).snippet
+        return facts | ({"snippet": snippet} if snippet else {})
 
     def remarks(self, arrays: list[Decoded], facts: Facts) -> list[str]:
         return hdr_remarks([array.source for array in spread_out(arrays)])
@@ -162,6 +166,7 @@ class Video(Media):
         """What a model's file declares overrules the keys."""
         frames, size, snippet = self._framing(facts)
         frames, size = facts.get("frames", frames), facts.get("side", size)
+        snippet = facts.get("snippet", snippet)
         return Framing(frames, size, None if not snippet or frames % snippet else snippet)
 
     def samples(

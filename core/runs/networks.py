@@ -48,5 +48,10 @@ def keys_for(
     return {key: typed[key] for key in keys}
 
 
+def chosen_in(stored: Mapping[str, Any]) -> dict[str, Keys]:
+    """That fact alone, of what a run stores with its weights."""
+    return {key: value for key, value in stored.get("facts", {}).items() if key == CHOSEN}
+
+
 def title(keys: Keys) -> str:
     return " ".join(f"{key}={value}".replace(" ", "") for key, value in keys.items())

@@ -101,8 +101,7 @@ class Plan:
             splits = replace(splits, facts={**splits.facts, **adapter.measure(train)})
         facts = {**splits.facts, "classes": len(splits.classes)}
         facts |= targets.facts_of(task, train, splits.facts)
-        if chosen := heads.stored_in_weights(draft).get("facts", {}).get(networks.CHOSEN):
-            facts[networks.CHOSEN] = chosen
+        facts |= networks.chosen_in(heads.stored_in_weights(draft))
         suggested = adapter.suggest(splits)
         recipe = Recipe.resolve(document, facts=facts, suggested=suggested)
         order, facts, notes = kept_order(recipe, facts, splits.classes, train)

@@ -18,7 +18,7 @@ from ..models.hooks import own_task
 from ..progress import Progress
 from ..task import is_classification
 from ..warnings import Caution
-from . import heads, manifests, targets
+from . import heads, manifests, networks, targets
 from .channels import channel_names
 from .heads import Facts
 from .plan import Plan
@@ -60,6 +60,7 @@ class AuditData:
             splits = replace(splits, test=tested, manifest=stored)
         samples = splits.test or splits.train
         found = {"classes": max(2, len(splits.classes)), **splits.facts}
+        found |= networks.chosen_in(heads.stored_in_weights(draft))
         if facts and found.get("channels") != facts.get("channels"):
             raise ToughenError(
                 f"The data has {found.get('channels')} channels, but the model takes "

@@ -29,7 +29,7 @@ from .trust import Admit, Consent, remember
 # The keys of `data` that say where its samples lie, and how that one place is laid out.
 PLACE_KEYS = ("name", "config", "split", "fold", "layout", "lists", *UNLABELLED_KEYS)
 # Those that a run's model was built for, and that leave the samples the same ones.
-MODEL_KEYS = ("size", "grey", "frames", "rate", "max_length", "tokenizer")
+MODEL_KEYS = ("size", "grey", "frames", "snippet", "rate", "max_length", "tokenizer")
 
 
 def elsewhere(values: Mapping[str, Any], path: str) -> document.Document:

@@ -22,7 +22,7 @@ from ..training.loop import Trainer
 from ..training.own import OwnSetup
 from ..training.passes import WAYS
 from ..training.validation import Epoch
-from . import heads, leakage, manifests, tracking
+from . import heads, leakage, manifests, networks, tracking
 from .again import Again
 from .assessment import assess, check_suites
 from .audit_plan import later_plan
@@ -79,6 +79,8 @@ def run(
     done = carry_out(plan, RunFolder(out), progress, trust, trackers)
     if twin:
         progress.say("Now the same without the defence, as a baseline.")
+        chosen = networks.chosen_in(read_tensors(done.folder.model_file)[1])
+        twin = replace(twin, facts=twin.facts | chosen)
         carry_out(twin, done.folder.twin, progress, trust, trackers)
     elif is_own:
         progress.say("Now the model as it came, as a baseline.")

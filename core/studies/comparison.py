@@ -166,6 +166,9 @@ class Comparison:
             for part, key in sorted(keys)
             if any(own[part].get(key) != recipes[0][part].get(key) for own in recipes)
         ]
+        trainings = (run.results.training or {} for row in rows for run in row.runs.values())
+        if len({training.get("networks", {}).get("chosen") for training in trainings}) > 1:
+            unequal.append("the network that their trials chose")
         found = [f"differ in {listing(unequal)}"] if unequal else []
         passes = [row.passes for row in rows]
         if passes and max(passes) > (1 + LIKE_COST) * min(passes):

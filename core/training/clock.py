@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..errors import ToughenError
 from ..runtime.distributed import on_first
 from .passes import WAYS
 from .settings import TrainConfig
@@ -35,7 +36,14 @@ class Clock:
     @classmethod
     def after(cls, earlier: Sequence[Epoch], settings: TrainConfig, samples: int) -> "Clock":
         seconds = sum(epoch.get("seconds", 0) for epoch in earlier)
-        return cls(settings, samples, seconds, sum(e.get(w, 0) for e in earlier for w in WAYS))
+        passes = sum(epoch.get(way, 0) for epoch in earlier for way in WAYS)
+        if settings.passes and "epoch" not in earlier[0] and passes > settings.passes * samples / 2:
+            raise ToughenError(
+                f"The trials before training took {passes / samples:.0f} passes a sample, which is "
+                f"over half of train.passes={settings.passes:g}. Raise that, or state train.lr, "
+                "train.augment and the model's keys, so that no trials are needed."
+            )
+        return cls(settings, samples, seconds, passes)
 
     def at(self, step: int, steps: int) -> float:
         """The share that is done midway through `step`, from 0, of all `steps`."""

@@ -102,9 +102,9 @@ class Trials:
         whole = settings.epochs * len(data) / size
         count = size * round(min(max(PROBE_LENGTH * whole, PROBE_STEPS[0]), PROBE_STEPS[1]))
         train = sample_across_classes(rest, count, self.seed)
-        minutes = settings.minutes and settings.minutes * PROBE_LENGTH / 2
-        short = replace(
-            settings, epochs=math.ceil(count / len(train)), minutes=minutes, passes=None
+        share = PROBE_LENGTH / 2
+        short = settings.shortened(
+            share * len(data) / len(train), share, math.ceil(count / len(train))
         )
         short = replace(short, eps_warmup=0.0, eps_hold=0.0, head_first=0.0, average=0.0)
         self.progress.start("Probing the learning rate", None)

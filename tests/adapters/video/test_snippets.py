@@ -95,3 +95,16 @@ def test_an_image_network_takes_a_clip_frame_by_frame(tmp_path, class_folders):
     trainer.run(plan.train)
     assert x.shape[2:] == (3, 96, 96) and plan.train.training_batch(torch.arange(2)).x.shape[2] == 1
     torch.testing.assert_close(trainer.model(x), sum(map(trainer.model, x.split(1, 2))) / 3)
+
+
+@pytest.mark.slow
+def test_an_export_is_audited_on_the_frames_that_it_was_trained_on(toughen, tmp_path):
+    for name, step in {"left": (0, -1), "right": (0, 1)}.items():
+        for take in range(4):
+            write_clip(tmp_path / "clips" / name / f"{take}.avi", moving(step, 32, take))
+    data, keys = tmp_path / "clips", ["threat.eps=0", "eval.eps=[]"]
+    small = ["data.size=16", "model.width=2", "train.epochs=1"]
+    toughen("run", "video/folder", f"data.path={data}", *small, *keys, "--out", tmp_path / "run")
+    toughen("export", tmp_path / "run", "--format", "pt2")
+    said = toughen("audit", tmp_path / "run" / "pt2", data, *keys, "--out", tmp_path / "audit")
+    assert "8 frames, in runs of 2, of 16 × 16" in " ".join(said.output.split())

@@ -1,6 +1,7 @@
 """A budget of passes, what a study's methods share, and the trials that choose a network."""
 
 import json
+import shutil
 
 import pytest
 import torch
@@ -23,6 +24,14 @@ def test_every_method_spends_its_passes_and_ends_its_schedule(method):
     history = history_of(fit(small_cnn(), waves(64), method=method, threat=LInf(0.1), **keys))
     spent = sum(epoch["forward"] + epoch["backward"] for epoch in history) / 64
     assert 60 <= spent <= 66 and history[-1]["lr"] < 1e-5
+
+
+def test_a_probe_leaves_most_of_the_passes_or_says_that_it_cannot():
+    keys = {"threat": LInf(0.1), "lr": "auto", "batch_size": 8, "validation": 0}
+    history = history_of(fit(small_cnn(), waves(64), passes=100, **keys))
+    assert sum(epoch["forward"] + epoch["backward"] for epoch in history[1:]) > 64 * 60
+    with pytest.raises(ToughenError, match=r"over half of train\.passes=2"):
+        fit(small_cnn(), waves(64), passes=2, **keys)
 
 
 def test_a_study_gives_every_method_the_optimiser_that_one_prefers(tmp_path):
@@ -58,7 +67,8 @@ def test_a_small_study_trains_all_its_methods_alike(name):
 def test_the_network_that_trials_chose_is_the_runs_own(toughen, tmp_path):
     data, out = f"data.path={write_ucr(tmp_path / 'data', n=96)}", tmp_path / "run"
     keys = ["timeseries/folder", data, NETWORKS, "train.augment=[]", "eval.eps=[]"]
-    toughen("run", *keys, "train.epochs=15", "--out", out)
+    toughen("run", *keys, "train.epochs=15", "--baseline", "--out", out)
+    assert load(out / "baseline").head.in_features == 72
     tried = json.loads((out / "results.json").read_text("utf-8"))["training"]["networks"]
     assert tried["chosen"] == "widths=[8] positions=96" and len(tried["scores"]) == 2
     assert load(out).head.in_features == 72 and tried["chosen"] in (out / "report.html").read_text(
@@ -67,6 +77,8 @@ def test_the_network_that_trials_chose_is_the_runs_own(toughen, tmp_path):
 
     plan = read_plan(keys[0], [*keys[1:], f"model.weights={out / 'model.safetensors'}"], Progress())
     assert not plan.to_try and plan.new_model().head.weight.equal(load(out).head.weight)
+    copy = shutil.copy(out / "model.safetensors", tmp_path / "copy.safetensors")
+    toughen("eval", *keys, f"model.weights={copy}", "--out", tmp_path / "again")
     assert "Reusing" in toughen("run", out / "recipe.yaml", "--out", out).stderr
 
 
