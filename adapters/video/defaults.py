@@ -43,9 +43,7 @@ def suggestions(count: int, facts: Mapping[str, Any]) -> dict[str, Any]:
         training, batch_size = suggested_fine_tuning(count), 2
     elif network:
         training = suggested_training(count, steps=600, most_epochs=60) | HARDENING
-        # Frames of a few hundred clips vary little, and can't replace the pretrained features.
-        rate = fine_tuning_rate((facts.get("filter_rms") or 0) / 3)
-        training |= {"optimizer": "adamw", "lr": rate}
+        training |= {"optimizer": "adamw", "lr": fine_tuning_rate(facts.get("filter_rms"))}
         if size := facts.get("framing", {}).get("size"):
             model = {"size": Published._size_if_taken(network, size)}
         batch_size = 16
