@@ -187,7 +187,7 @@ def test_the_tables_of_results_are_those_of_the_benchmarks_files():
     shown = tables["TABLE"].findall(MANUAL)
     assert sorted(shown) == sorted(file.stem for file in tables["RESULTS"].glob("*.csv"))
     assert tables["with_tables"](MANUAL) == MANUAL
-    changed = MANUAL.replace("| `standard` | 9", "| `standard` | 1")
+    changed = MANUAL.replace("| `pgd-at` | 92.6 /", "| `pgd-at` | 99.9 /")
     assert tables["with_tables"](changed) == MANUAL != changed
 
 
